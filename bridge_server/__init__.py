@@ -1,0 +1,58 @@
+"""Trains RLlib on simulators that dial in. See `Trainer` and `BridgeEnv`."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+# Ray starts its processes with fork and exec, which gRPC's fork handlers would stall and log about.
+os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+
+if TYPE_CHECKING:
+    from bridge_server.envs import BridgeEnv, BridgeParallelEnv, BridgeVectorEnv
+    from bridge_server.errors import (
+        CheckpointError,
+        ConfigError,
+        ListenError,
+        SimulatorFailed,
+        TrainingDiverged,
+    )
+    from bridge_server.rllib.policy import load_policy
+    from bridge_server.rllib.trainable import BridgeTrainable
+    from bridge_server.trainer import Trainer
+
+__all__ = [
+    "BridgeEnv",
+    "BridgeParallelEnv",
+    "BridgeTrainable",
+    "BridgeVectorEnv",
+    "CheckpointError",
+    "ConfigError",
+    "ListenError",
+    "SimulatorFailed",
+    "Trainer",
+    "TrainingDiverged",
+    "load_policy",
+]
+
+# Loaded on first use, so that the port can open before Ray and torch are imported.
+_HOMES = {
+    "BridgeEnv": "envs",
+    "BridgeParallelEnv": "envs",
+    "BridgeTrainable": "rllib.trainable",
+    "BridgeVectorEnv": "envs",
+    "Trainer": "trainer",
+    "load_policy": "rllib.policy",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
+    except ModuleNotFoundError as error:
+        extra = "pettingzoo" if error.name == "pettingzoo" else "server"
+        raise ModuleNotFoundError(
+            f'{name} needs {error.name}. Install it with: pip install "rllib-bridge[{extra}]"',
+            name=error.name,
+        ) from None

@@ -1,0 +1,76 @@
+"""Play a Gymnasium environment."""
+
+import argparse
+import contextlib
+import functools
+from typing import Any
+
+import gymnasium
+
+from bridge_client.adapters.driver import (
+    Script,
+    add_num_envs,
+    check_unchanged,
+    drive,
+    find_mask,
+    find_stats,
+    json_part,
+)
+from bridge_client.adapters.play import Play
+from bridge_client.episode import Episode, Request
+from bridge_client.errors import InvalidData
+from bridge_client.loading import load_callable
+from bridge_client.wire.declaration import Role
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("env", metavar="ENV", help="a Gymnasium id, or module:callable")
+    add_num_envs(parser)
+
+
+def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
+    with contextlib.ExitStack() as stack:
+        envs = [
+            stack.enter_context(contextlib.closing(_make(arguments.env)))
+            for _ in range(arguments.num_envs)
+        ]
+        role = Role(envs[0].observation_space, envs[0].action_space)
+        with play.connect(**role._asdict()) as client:
+            drive(client, envs, functools.partial(_script, role), play)
+        return client.summary()
+
+
+def _make(name: str) -> gymnasium.Env:
+    # Gymnasium's own "module:Name-v0" imports a module that registers the id.
+    if ":" in name and name.rpartition(":")[2].replace(".", "_").isidentifier():
+        env = load_callable(name)()
+    else:
+        try:
+            env = gymnasium.make(name, disable_env_checker=True)
+        except (gymnasium.error.Error, ModuleNotFoundError) as error:
+            raise InvalidData(f"{name}: {error}") from None
+    if not isinstance(getattr(env, "action_space", None), gymnasium.Space):
+        raise InvalidData(
+            f"{name}: expected a Gymnasium environment, got a {type(env).__name__}. "
+            "For several agents, use bridge-client pettingzoo."
+        )
+    return env
+
+
+def _script(declared: Role, env: gymnasium.Env, episode: Episode) -> Script:
+    observation, info = env.reset(seed=episode.seed, options=episode.options or None)
+    check_unchanged("observation_space", declared.observation_space, env.observation_space)
+    check_unchanged("action_space", declared.action_space, env.action_space)
+    reward: Any = 0.0
+    terminated = truncated = False
+    while not (terminated or truncated):
+        mask = find_mask(observation, info)
+        action = yield Request(episode, observation, reward, mask, json_part(info))
+        observation, reward, terminated, truncated, info = env.step(action)
+    episode.end(
+        observation,
+        reward,
+        terminated=bool(terminated),
+        info=json_part(info),
+        stats=find_stats(info),
+    )

@@ -1,0 +1,169 @@
+"""The simulator's handle on a server."""
+
+import atexit
+import numbers
+import os
+import reprlib
+import socket
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+from gymnasium import spaces
+
+from bridge_client.channel import Endpoint, FilePath
+from bridge_client.connection import Connection
+from bridge_client.episode import Episode, Request, send
+from bridge_client.errors import InvalidData, ServerStopped
+from bridge_client.parcel import Parcel
+from bridge_client.session import Session
+from bridge_client.wire.declaration import Declaration, Role
+
+DEFAULT_TIMEOUT_S = 300.0
+
+
+class Client:
+    """Made by `connect`. Threads may share one; their calls take turns."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+        atexit.register(session.close)
+
+    def start_episode(self, *, train: bool = True) -> Episode:
+        """Starts an episode. With `train=False` it is played greedily and never trained on.
+
+        It costs no round trip, except under an env adapter, whose `reset()` it waits for.
+        """
+        with self._session.lock:
+            record = self._session.open(train)
+            while not record.granted:
+                self._session.ask(Parcel())
+            return Episode(self._session, record)
+
+    def act(
+        self,
+        episodes: Sequence[Episode],
+        observations: Sequence[Any],
+        rewards: Sequence[Any] | None = None,
+        masks: Sequence[Any] | None = None,
+        *,
+        infos: Sequence[Any] | None = None,
+        states: Sequence[Any] | None = None,
+    ) -> list[Any]:
+        """Does `Episode.act` for many open episodes in one message. Actions come in order."""
+        count = len(episodes)
+        if any(getattr(episode, "_session", None) is not self._session for episode in episodes):
+            raise InvalidData("episodes: expected episodes that this client started.")
+        if len(set(episodes)) != count:
+            raise InvalidData("episodes: one of them is there twice.")
+        arguments = zip(
+            episodes,
+            _one_each(observations, "observations", count, None),
+            _one_each(rewards, "rewards", count, 0.0),
+            _one_each(masks, "masks", count, None),
+            _one_each(infos, "infos", count, None),
+            _one_each(states, "states", count, None),
+            strict=True,
+        )
+        with self._session.lock:
+            requests = [Request(*each) for each in arguments]
+            send(self._session, requests)
+            return [request.actions() for request in requests]
+
+    def summary(self) -> dict[str, Any]:
+        """What has been played: `episodes`, `steps`, `return_mean`, `steps_per_s` and `stats`."""
+        return self._session.tally.summary()
+
+    def close(self) -> None:
+        """Leaves the server. Episodes that are still open train as truncated."""
+        atexit.unregister(self._session.close)
+        self._session.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        self.close()
+        return isinstance(error, ServerStopped)
+
+
+def connect(
+    address: str | None = None,
+    *,
+    observation_space: spaces.Space | None = None,
+    action_space: spaces.Space | None = None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
+    state_space: spaces.Space | None = None,
+    name: str | None = None,
+    seed: int | None = None,
+    timeout_s: float | None = DEFAULT_TIMEOUT_S,
+    token: str | None = None,
+    tls_ca: FilePath | None = None,
+    tls_cert: FilePath | None = None,
+    tls_key: FilePath | None = None,
+) -> Client:
+    """Dials a server and declares the simulator's spaces.
+
+    Args:
+        address: HOST:PORT. By default BRIDGE_ADDRESS, then 127.0.0.1:9900.
+        observation_space: With `action_space`, the spaces of a simulator with one agent.
+        roles: For several agents: {name: (observation_space, action_space)}.
+        state_space: With `roles`, the space of the global state, which only training sees.
+        name: What the server calls this client.
+        seed: Episode k, from 0, gets the seed `seed + k`. It wins over the run's seed.
+        timeout_s: How long to wait for a server, now and after a cut link. None is for ever.
+        token: By default BRIDGE_TOKEN.
+        tls_ca: Turns TLS on: the PEM file that vouches for the server. By default BRIDGE_TLS_CA.
+        tls_cert: With `tls_key`, this client's own certificate.
+    """
+    declaration = _declare(observation_space, action_space, roles, state_space)
+    if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
+        raise InvalidData(f"seed: expected a whole number from 0, got {seed!r}.")
+    hello = declaration.to_hello()
+    hello.name = name or f"{socket.gethostname()}:{os.getpid()}"
+    endpoint = Endpoint.resolve(address, token, tls_ca, tls_cert, tls_key)
+    connection = Connection(endpoint, hello, timeout_s)
+    return Client(Session(connection, declaration, None if seed is None else int(seed)))
+
+
+def _declare(
+    observation_space: spaces.Space | None,
+    action_space: spaces.Space | None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None,
+    state_space: spaces.Space | None,
+) -> Declaration:
+    if roles is None:
+        if observation_space is None or action_space is None:
+            raise InvalidData("connect() needs observation_space and action_space, or roles.")
+        if state_space is not None:
+            raise InvalidData("state_space is for several agents. Give connect() their roles.")
+        return Declaration.single(observation_space, action_space)
+    if observation_space is not None or action_space is not None:
+        raise InvalidData("connect() takes observation_space and action_space, or roles; not both.")
+    if not isinstance(roles, Mapping) or not roles or not all(map(_is_role, roles.items())):
+        raise InvalidData(
+            "roles: expected {name: (observation_space, action_space)}, "
+            f"got {reprlib.repr(roles)}."
+        )
+    return Declaration({name: Role(*pair) for name, pair in roles.items()}, True, state_space)
+
+
+def _is_role(item: tuple[Any, Any]) -> bool:
+    name, pair = item
+    return isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2
+
+
+def _one_each(values: Any, name: str, count: int, default: Any) -> Sequence[Any]:
+    if values is None:
+        return [default] * count
+    if isinstance(values, Mapping) or not hasattr(values, "__len__") or len(values) != count:
+        raise InvalidData(
+            f"{name}: expected a sequence of {count}, one for each episode, "
+            f"got {reprlib.repr(values)}."
+        )
+    return values

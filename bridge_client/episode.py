@@ -1,0 +1,255 @@
+"""One run of the simulator, from a reset to its end."""
+
+import numbers
+import reprlib
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from bridge_client.errors import EpisodeAborted, InvalidData, suggest
+from bridge_client.parcel import Parcel
+from bridge_client.records import Agent, Lane, Record
+from bridge_client.rows import Row
+from bridge_client.session import Session
+from bridge_client.wire import messages
+from bridge_client.wire.values import checked_stats, finite_number
+
+
+class Episode:
+    """Made by `Client.start_episode`.
+
+    With several agents, observations, rewards, masks and infos are mappings by agent.
+    """
+
+    def __init__(self, session: Session, record: Record) -> None:
+        self._session = session
+        self._record = record
+        self._multi_agent = session.declaration.multi_agent
+
+    @property
+    def seed(self) -> int | None:
+        """The seed to reset the simulator with, if somebody gave one."""
+        return self._record.seed
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The trainer's options for this episode's reset."""
+        return self._record.options
+
+    def act(
+        self,
+        observation: Any,
+        reward: Any = 0.0,
+        *,
+        mask: Any = None,
+        info: Mapping[Any, Any] | None = None,
+        state: Any = None,
+    ) -> Any:
+        """Returns the action for an observation. `reward` is what the previous action earned.
+
+        With several agents it answers those that `observation` holds. `reward` may also hold
+        agents whose turn it is not.
+        """
+        with self._session.lock:
+            request = Request(self, observation, reward, mask, info, state)
+            send(self._session, [request])
+            return request.actions()
+
+    def end(
+        self,
+        observation: Any = None,
+        reward: Any = 0.0,
+        *,
+        terminated: bool | Mapping[Any, bool],
+        info: Mapping[Any, Any] | None = None,
+        stats: Mapping[str, float] | None = None,
+        state: Any = None,
+    ) -> None:
+        """Ends the episode with its last observation and reward.
+
+        `terminated` is False if it was only cut short, as by a time limit. `stats` are the
+        simulator's own numbers, which the metrics average. With several agents, all that are
+        left end now; one that is terminated needs no observation.
+        """
+        with self._session.lock:
+            self._check_open()
+            if self._multi_agent:
+                rows = self._last_rows(observation, reward, terminated, info)
+            else:
+                lane = self._record.lanes[None]
+                rows = [Row(lane, _last_kind(terminated), observation, reward, None, info)]
+            end = messages.End(episode=self._record.number, stats=checked_stats(stats))
+            parcel = Parcel(self._session.packer.pack(rows), ends={self._record: end})
+            if state is not None:
+                parcel.states[self._record] = self._session.packer.pack_state(state)
+            self._session.tell(parcel)
+
+    def join(self, agent: Agent, role: str | None = None) -> None:
+        """Adds an agent. `role` may be left out if there is only one."""
+        with self._session.lock:
+            self._check_open()
+            self._check_multi_agent("join")
+            roles = list(self._session.declaration.roles)
+            if isinstance(agent, numbers.Integral) and abs(int(agent)) < 2**63:
+                agent = int(agent)
+            elif not isinstance(agent, str):
+                raise InvalidData(f"agent: expected a str or an int, got {reprlib.repr(agent)}.")
+            if agent in self._record.lanes:
+                raise InvalidData(f"agent {agent!r} has joined already.")
+            if role is None and len(roles) == 1:
+                role = roles[0]
+            if role not in roles:
+                raise InvalidData(
+                    f"role: expected one of {roles}, got {role!r}.{suggest(role, roles)}"
+                )
+            self._session.join(self._record, agent, roles.index(role))
+
+    def leave(
+        self,
+        agent: Agent,
+        observation: Any,
+        reward: float = 0.0,
+        *,
+        terminated: bool,
+        info: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Ends one agent's life with its last observation and reward. It may join again."""
+        with self._session.lock:
+            self._check_open()
+            self._check_multi_agent("leave")
+            row = Row(self._lane(agent), _last_kind(terminated), observation, reward, None, info)
+            self._session.tell(Parcel(self._session.packer.pack([row])))
+
+    def __enter__(self) -> "Episode":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        """Abandons an episode that has not ended: its steps train, its return does not count."""
+        with self._session.lock:
+            if not self._record.closed:
+                end = messages.End(episode=self._record.number, abandoned=True)
+                self._session.tell(Parcel(ends={self._record: end}))
+        return isinstance(error, EpisodeAborted) and self._record.aborted
+
+    def _check_open(self) -> None:
+        if self._record.aborted:
+            raise EpisodeAborted("The trainer has reset this episode. Start another.")
+        if self._record.closed:
+            raise InvalidData("This episode has ended. Start another with client.start_episode().")
+
+    def _check_multi_agent(self, call: str) -> None:
+        if not self._multi_agent:
+            raise InvalidData(f"{call}() is for several agents. Give connect() their roles.")
+
+    def _lane(self, agent: Any) -> Lane:
+        lanes = self._record.lanes
+        if agent not in lanes:
+            raise InvalidData(
+                f"agent {agent!r} is not in this episode, which has {reprlib.repr(list(lanes))}. "
+                f"Call episode.join(agent, role) first.{suggest(agent, lanes)}"
+            )
+        return lanes[agent]
+
+    def _by_agent(self, value: Any, name: str) -> Mapping[Any, Any]:
+        if value is None or (name == "reward" and isinstance(value, numbers.Real) and not value):
+            return {}
+        if not isinstance(value, Mapping):
+            example = next(iter(self._record.lanes), "agent")
+            raise InvalidData(
+                f"{name}: with several agents, expected a mapping such as "
+                f"{{{example!r}: {name}}}, got {reprlib.repr(value)}."
+            )
+        for agent in value:
+            self._lane(agent)
+        return value
+
+    def _last_rows(self, observation: Any, reward: Any, terminated: Any, info: Any) -> list[Row]:
+        observations = self._by_agent(observation, "observation")
+        rewards, infos = self._by_agent(reward, "reward"), self._by_agent(info, "info")
+        rows = []
+        for agent, lane in self._record.lanes.items():
+            kind = _last_kind(
+                terminated.get(agent) if isinstance(terminated, Mapping) else terminated
+            )
+            layout = self._session.packer.observations[lane.role]
+            if agent in observations:
+                last = observations[agent]
+            elif lane.latest is None:
+                # It never acted, so nothing learns from this row; it carries the reward.
+                last = layout.join([np.zeros(x.shape).clip(x.low, x.high) for x in layout.leaves])
+            elif kind == messages.TERMINATED:
+                columns, index = lane.latest
+                last = layout.join([column[index] for column in columns])
+            else:
+                raise InvalidData(
+                    f"observation: agent {agent!r} is missing. An agent that is cut short needs "
+                    "its last observation, from which the rest of its return is estimated."
+                )
+            rows.append(Row(lane, kind, last, rewards.get(agent, 0.0), None, infos.get(agent)))
+        return rows
+
+
+class Request:
+    """One episode's call for actions."""
+
+    def __init__(
+        self,
+        episode: Episode,
+        observation: Any,
+        reward: Any = 0.0,
+        mask: Any = None,
+        info: Any = None,
+        state: Any = None,
+    ) -> None:
+        episode._check_open()
+        self._episode = episode
+        self.record = episode._record
+        self.state = state
+        self.rewards: dict[Lane, float] = {}
+        lanes = self.record.lanes
+        if not episode._multi_agent:
+            self.rows = [Row(lanes[None], messages.ACT, observation, reward, mask, info)]
+            return
+        observations = episode._by_agent(observation, "observation")
+        rewards = episode._by_agent(reward, "reward")
+        masks, infos = episode._by_agent(mask, "mask"), episode._by_agent(info, "info")
+        self.rows = [
+            Row(lanes[a], messages.ACT, seen, rewards.get(a, 0.0), masks.get(a), infos.get(a))
+            for a, seen in observations.items()
+        ]
+        for agent in rewards:
+            if agent not in observations:
+                self.rewards[lanes[agent]] = finite_number(rewards[agent], f"reward[{agent!r}]")
+
+    def is_answered(self) -> bool:
+        return self.record.aborted or not any(row.lane.waiting for row in self.rows)
+
+    def actions(self) -> Any:
+        self._episode._check_open()
+        if self._episode._multi_agent:
+            return {row.lane.agent: row.lane.action for row in self.rows}
+        return self.rows[0].lane.action
+
+
+def send(session: Session, requests: Sequence[Request], *, partial: bool = False) -> None:
+    """Sends the requests in one message, and waits for their actions."""
+    parcel = Parcel(session.packer.pack([row for request in requests for row in request.rows]))
+    for request in requests:
+        if request.rewards:
+            parcel.rewards.update(request.rewards)
+        if request.state is not None:
+            parcel.states[request.record] = session.packer.pack_state(request.state)
+    session.ask(parcel, partial=partial)
+
+
+def _last_kind(terminated: Any) -> "messages.RowKind.ValueType":
+    if not isinstance(terminated, numbers.Integral | np.bool_) or terminated not in (0, 1):
+        raise InvalidData(f"terminated: expected True or False, got {reprlib.repr(terminated)}.")
+    return messages.TERMINATED if terminated else messages.TRUNCATED

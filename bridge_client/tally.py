@@ -1,0 +1,61 @@
+"""A client's own count of what it has played."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from bridge_client.parcel import Parcel
+from bridge_client.records import Record
+
+
+class Tally:
+    def __init__(self, multi_agent: bool) -> None:
+        self._multi_agent = multi_agent
+        self._episodes = 0
+        self._steps = 0
+        self._return_sum = 0.0
+        self._stat_sums: dict[str, float] = {}
+        self._stat_counts: Counter[str] = Counter()
+        self._first_at: float | None = None
+        self._latest_at = 0.0
+
+    def count(self, parcel: Parcel) -> None:
+        """Counts a parcel, before its lanes have moved on."""
+        self._latest_at = time.monotonic()
+        if self._first_at is None:
+            self._first_at = self._latest_at
+        for packed in parcel.rows:
+            for lane, reward in zip(packed.lanes, packed.message.rewards, strict=True):
+                self._count_step(lane.record)
+                if self._multi_agent or lane.latest is not None:
+                    lane.record.total_reward += reward
+        for lane, reward in parcel.rewards.items():
+            lane.record.total_reward += reward
+        for record, end in parcel.ends.items():
+            if not end.abandoned:
+                self._count_episode(record.total_reward, end.stats)
+
+    def summary(self) -> dict[str, Any]:
+        seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
+        return {
+            "episodes": self._episodes,
+            "steps": self._steps,
+            "return_mean": self._return_sum / self._episodes if self._episodes else None,
+            "steps_per_s": self._steps / seconds if seconds else 0.0,
+            "stats": {
+                name: sum_ / self._stat_counts[name] for name, sum_ in self._stat_sums.items()
+            },
+        }
+
+    def _count_step(self, record: Record) -> None:
+        # However many agents report on an action, it was one step of the simulator.
+        self._steps += record.acted
+        record.acted = False
+
+    def _count_episode(self, total_reward: float, stats: Mapping[str, float]) -> None:
+        self._episodes += 1
+        self._return_sum += total_reward
+        for name, value in stats.items():
+            self._stat_sums[name] = self._stat_sums.get(name, 0.0) + value
+            self._stat_counts[name] += 1

@@ -1,0 +1,12 @@
+"""How much a client may ask of a server."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Limits:
+    message_bytes: int = 64 * 2**20
+    space_depth: int = 16
+    space_leaves: int = 256
+    open_episodes: int = 4096
+    clients: int = 1024

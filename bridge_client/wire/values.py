@@ -1,0 +1,63 @@
+"""The values beside observations and actions: rewards, statistics and JSON."""
+
+import json
+import math
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bridge_client.errors import InvalidData
+
+
+def finite_number(value: Any, name: str) -> float:
+    number = math.nan
+    if type(value) is float:
+        number = value
+    elif not isinstance(value, str | bytes):
+        try:
+            number = float(np.asarray(value).item())
+        except (TypeError, ValueError, OverflowError, RuntimeError):
+            number = math.nan
+    if not math.isfinite(number):
+        raise InvalidData(f"{name}: expected a finite number, got {reprlib.repr(value)}.")
+    return number
+
+
+def checked_stats(stats: Any) -> dict[str, float]:
+    if stats is None:
+        return {}
+    if not isinstance(stats, Mapping):
+        raise InvalidData(f"stats: expected {{name: number}}, got {reprlib.repr(stats)}.")
+    return {str(name): finite_number(value, f'stats["{name}"]') for name, value in stats.items()}
+
+
+def encode_json(value: Any, name: str) -> str:
+    """Returns a mapping as JSON, or nothing if it is empty. Arrays become lists."""
+    if value is None:
+        return ""
+    if not isinstance(value, Mapping):
+        raise InvalidData(f"{name}: expected a mapping, got {reprlib.repr(value)}.")
+    try:
+        return json.dumps(dict(value), default=_plain) if value else ""
+    except (TypeError, ValueError, RecursionError) as error:
+        raise InvalidData(f"{name}: expected JSON values; {error}.") from None
+
+
+def decode_json(text: str, name: str) -> dict[str, Any]:
+    try:
+        value = json.loads(text) if text else {}
+    except (ValueError, RecursionError):
+        value = None
+    if not isinstance(value, dict):
+        raise InvalidData(f"{name}: expected a JSON object, got {reprlib.repr(text)}.")
+    return value
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"got {reprlib.repr(value)}")

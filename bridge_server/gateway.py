@@ -1,0 +1,232 @@
+"""Serves gRPC on a thread of its own, and carries each stream's messages to the hub."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import logging
+import threading
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from bridge_client.errors import InvalidData
+from bridge_client.wire import PACKAGE, messages
+from bridge_server.control import ControlService
+from bridge_server.errors import ListenError
+from bridge_server.hub import Full, Hub, Unsuited
+from bridge_server.peer import Peer, plain_text
+from bridge_server.security import Security
+
+logger = logging.getLogger(__name__)
+
+_Status = tuple[grpc.StatusCode, str]
+_Handler = Callable[[Any, grpc.aio.ServicerContext], Awaitable[Any]]
+
+# How long the episodes of a client whose link is cut wait for it.
+RESUME_S = 60.0
+_HELLO_S = 60.0
+_OK: _Status = (grpc.StatusCode.OK, "")
+_RECONNECT: _Status = (grpc.StatusCode.UNAVAILABLE, "the server is stopping or starting over")
+_CODES = {
+    InvalidData: grpc.StatusCode.INVALID_ARGUMENT,
+    Unsuited: grpc.StatusCode.FAILED_PRECONDITION,
+    Full: grpc.StatusCode.RESOURCE_EXHAUSTED,
+}
+
+
+class Gateway:
+    def __init__(self, hub: Hub, address: str, security: Security) -> None:
+        self.control = ControlService()
+        self._hub = hub
+        self._security = security
+        self._pump_due = False
+        self._last_refusal = ""
+        self._loop = asyncio.new_event_loop()
+        self._farewell: asyncio.Future[_Status] = self._loop.create_future()
+        opened: concurrent.futures.Future[int] = concurrent.futures.Future()
+        self._thread = threading.Thread(
+            target=self._run, args=(address, opened), name="gateway", daemon=True
+        )
+        self._thread.start()
+        self.port = opened.result()
+
+    def close(self, finished: bool) -> None:
+        """Ends every stream. Clients leave if the run is `finished`, and otherwise reconnect."""
+        if self._thread.is_alive():
+            self._loop.call_soon_threadsafe(
+                _resolve, self._farewell, _OK if finished else _RECONNECT
+            )
+            self._thread.join(10)
+
+    def _run(self, address: str, opened: concurrent.futures.Future[int]) -> None:
+        asyncio.set_event_loop(self._loop)
+        try:
+            self._loop.run_until_complete(self._serve(address, opened))
+        except Exception as error:
+            if opened.done():
+                raise
+            opened.set_exception(ListenError(f"Cannot listen on {address}: {error}"))
+        finally:
+            self._loop.close()
+
+    async def _serve(self, address: str, opened: concurrent.futures.Future[int]) -> None:
+        server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),  # gRPC shares a used port unless told not to.
+                ("grpc.max_receive_message_length", min(self._hub.limits.message_bytes, 2**31 - 1)),
+                ("grpc.keepalive_time_ms", 10_000),
+                ("grpc.keepalive_timeout_ms", 30_000),
+                ("grpc.http2.ping_timeout_ms", 30_000),
+                ("grpc.http2.max_pings_without_data", 0),
+                # Clients ping too, all through a long update.
+                ("grpc.http2.max_ping_strikes", 0),
+            ]
+        )
+        await self._add_services(server)
+        if self._security.credentials is None:
+            port = server.add_insecure_port(address)
+        else:
+            port = server.add_secure_port(address, self._security.credentials)
+        await server.start()
+        opened.set_result(port)
+        await self._farewell
+        await server.stop(grace=2)
+        if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in leftovers:
+                task.cancel()
+            await asyncio.wait(leftovers, timeout=1)
+
+    async def _add_services(self, server: grpc.aio.Server) -> None:
+        unary = grpc.unary_unary_rpc_method_handler
+        services = {
+            f"{PACKAGE}.Bridge": {
+                "Connect": grpc.stream_stream_rpc_method_handler(self._guard(self._connect))
+            },
+            f"{PACKAGE}.Control": {
+                "GetStatus": unary(self._guard(self.control.get_status)),
+                "ChangeSettings": unary(self._guard(self.control.change_settings)),
+            },
+        }
+        checker = health.aio.HealthServicer()
+        for name, methods in services.items():
+            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
+            await checker.set(name, health_pb2.HealthCheckResponse.SERVING)
+        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
+        names = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
+        reflection.enable_server_reflection(names, server)
+
+    def _guard(self, handler: _Handler) -> _Handler:
+        async def guarded(request: Any, context: grpc.aio.ServicerContext) -> Any:
+            if not self._security.admits(context.invocation_metadata()):
+                await context.abort(
+                    grpc.StatusCode.UNAUTHENTICATED,
+                    "The token is missing or wrong. Set BRIDGE_TOKEN to the server's token.",
+                )
+            return await handler(request, context)
+
+        return guarded
+
+    async def _connect(self, _: object, context: grpc.aio.ServicerContext) -> None:
+        conversation = asyncio.ensure_future(self._converse(context))
+        try:
+            await asyncio.wait([conversation, self._farewell], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            conversation.cancel()
+        code, details = (self._farewell if self._farewell.done() else conversation).result()
+        context.set_code(code)
+        # Details travel in a header, whose size is limited.
+        context.set_details(details[:1500])
+
+    async def _converse(self, context: grpc.aio.ServicerContext) -> _Status:
+        stream = object()
+        peer = None
+        try:
+            hello = await asyncio.wait_for(_read(context, "hello"), _HELLO_S)
+            if hello is None:
+                return _RECONNECT
+            while not self._hub.attached:
+                await asyncio.sleep(0.02)
+            peer, welcome = self._hub.greet(hello, stream)
+            await context.write(messages.ServerMessage(welcome=welcome).SerializeToString())
+            while (step := await _read(context, "step")) is not None:
+                if (reply := await self._exchange(peer, stream, step)) is None:
+                    return _RECONNECT
+                await context.write(messages.ServerMessage(reply=reply).SerializeToString())
+                if step.last and not reply.refusal:
+                    return _OK
+        except (InvalidData, Unsuited, Full) as error:
+            if str(error) != self._last_refusal:
+                self._last_refusal = str(error)
+                logger.warning("Refused a client. %s", plain_text(str(error), 500))
+            return _CODES[type(error)], str(error)
+        except (asyncio.TimeoutError, grpc.aio.BaseError, grpc.RpcError):
+            pass  # The client never spoke, or its link is gone.
+        finally:
+            if peer is not None:
+                self._hang_up(peer, stream)
+        return _RECONNECT
+
+    def _exchange(
+        self, peer: Peer, stream: object, step: messages.Step
+    ) -> Awaitable[messages.Reply | None]:
+        replied: asyncio.Future[messages.Reply | None] = self._loop.create_future()
+
+        def deliver(reply: messages.Reply | None) -> None:
+            if threading.current_thread() is self._thread:
+                _resolve(replied, reply)
+            else:
+                with contextlib.suppress(RuntimeError):  # The loop has closed.
+                    self._loop.call_soon_threadsafe(_resolve, replied, reply)
+
+        self._hub.receive(peer, stream, step, deliver)
+        self._pump_soon()
+        return replied
+
+    def _hang_up(self, peer: Peer, stream: object) -> None:
+        if self._hub.suspend(peer, stream):
+            self._loop.call_later(RESUME_S, self._expire, peer.id, peer.heard_at)
+        self._pump_soon()
+
+    def _expire(self, client_id: str, heard_at: float) -> None:
+        with self._hub.lock:
+            peer = self._hub.peers.get(client_id)
+            if peer is None or peer.stream is not None:
+                return
+            if peer.heard_at == heard_at:
+                self._hub.dismiss(peer)
+                self._pump_soon()
+            else:
+                self._loop.call_later(RESUME_S, self._expire, client_id, peer.heard_at)
+
+    def _pump_soon(self) -> None:
+        # Steps that came in the same turn of the loop then share one forward pass.
+        if not self._pump_due:
+            self._pump_due = True
+            self._loop.call_soon(self._pump)
+
+    def _pump(self) -> None:
+        self._pump_due = False
+        self._hub.pump()
+
+
+async def _read(context: grpc.aio.ServicerContext, kind: str) -> Any:
+    """Returns the next message, which must be of this kind, or None at the stream's end."""
+    data = await context.read()
+    if data is grpc.aio.EOF:
+        return None
+    try:
+        message = messages.ClientMessage.FromString(data)
+    except DecodeError as error:
+        raise InvalidData(f"Expected a ClientMessage: {error}.") from None
+    if (found := message.WhichOneof("kind")) != kind:
+        raise InvalidData(f"Expected a {kind}, got {f'a {found}' if found else 'nothing'}.")
+    return getattr(message, kind)
+
+
+def _resolve(future: asyncio.Future[Any], value: object) -> None:
+    if not future.done():
+        future.set_result(value)

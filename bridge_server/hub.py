@@ -1,0 +1,330 @@
+"""Where clients meet whoever acts on them. It knows neither gRPC nor Ray.
+
+The gateway calls `greet`, `receive`, `suspend` and `dismiss`. One consumer, a sampler or the env
+adapters, calls `attach`, and then `take`, `answer`, `grant`, `abort` and `send` while it holds
+`lock`.
+"""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from bridge_client.errors import BridgeError, InvalidData
+from bridge_client.wire import VERSION, messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns
+from bridge_client.wire.limits import Limits
+from bridge_client.wire.values import encode_json
+from bridge_server.decoding import BoundsWatch
+from bridge_server.errors import Interrupted
+from bridge_server.lanes import Arrival, Episode, Lane, Offer
+from bridge_server.peer import Deliver, Peer, plain_text
+
+# `interrupt` may run in a signal handler, where it cannot take the lock, so waits look often.
+_POLL_S = 0.05
+
+
+class Unsuited(BridgeError):
+    """A hello is well formed, and does not suit this run."""
+
+
+class Full(BridgeError):
+    """There is no room for another client."""
+
+
+class Hub:
+    def __init__(self, limits: Limits = Limits()) -> None:  # noqa: B008
+        self.lock = threading.Condition(threading.RLock())
+        self.limits = limits
+        self.watch = BoundsWatch()
+        self.attached = False
+        self.driven = False
+        # The run's spaces, with sorted keys. The first accepted hello fixes them.
+        self.declaration: Declaration | None = None
+        # If set, `pump` calls it on the gateway's thread, which spares each step a thread switch.
+        self.on_arrivals: Callable[[], None] | None = None
+        self.peers: dict[str, Peer] = {}
+        self._admit: Callable[[Declaration], None] | None = None
+        self._seeds: np.random.Generator | None = None
+        self._options = "{}"
+        self._arrivals: deque[Arrival] = deque()
+        self._answered: set[Peer] = set()
+        self._failure: BaseException | None = None
+        self._interrupted = False
+
+    def attach(
+        self,
+        *,
+        driven: bool = False,
+        declaration: Declaration | None = None,
+        admit: Callable[[Declaration], None] | None = None,
+        seed: Sequence[int] | None = None,
+        options: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Lets clients in. Those of an earlier consumer reconnect, and start over.
+
+        `admit` sees the first declaration, and raises Unsuited to refuse it.
+        """
+        with self.lock:
+            for peer in self.peers.values():
+                peer.gone, peer.stream = True, None
+                if peer.deliver is not None:
+                    peer.deliver(None)
+            self.peers.clear()
+            self._arrivals.clear()
+            self._answered.clear()
+            self.on_arrivals = None
+            self.driven, self.declaration, self._admit = driven, declaration, admit
+            self._seeds = None if seed is None else np.random.default_rng(seed)
+            self.set_options(options or {})
+            self.attached = True
+
+    def set_options(self, options: Mapping[str, Any]) -> None:
+        """Sets what simulators receive at the start of their next episodes."""
+        self._options = encode_json(options, "options") or "{}"
+
+    def greet(self, hello: messages.Hello, stream: object) -> tuple[Peer, messages.Welcome]:
+        if hello.version.major != VERSION.major:
+            raise Unsuited(
+                f"It speaks protocol {hello.version.major}.{hello.version.minor}, and the server "
+                f"{VERSION.major}.{VERSION.minor}. Install the same major version on both sides."
+            )
+        if not 16 <= len(hello.client_id) <= 128:
+            raise InvalidData("client_id: expected a random text of 16 to 128 characters.")
+        declaration = Declaration.from_hello(hello, self.limits)
+        with self.lock:
+            self._check_suits(declaration.canonical())
+            resumed = hello.client_id in self.peers
+            if not resumed:
+                self._add_peer(Peer(hello, declaration, self.limits, self.watch))
+            peer = self.peers[hello.client_id]
+            peer.stream = stream
+            self.lock.notify_all()
+            return peer, messages.Welcome(
+                version=VERSION,
+                resumed=resumed,
+                driven=self.driven,
+                seed=None if peer.seed is None else messages.Seed(value=peer.seed),
+                options=peer.options,
+                max_message_bytes=self.limits.message_bytes,
+                max_open_episodes=self.limits.open_episodes,
+            )
+
+    def receive(self, peer: Peer, stream: object, step: messages.Step, deliver: Deliver) -> None:
+        """Takes a Step. `deliver` gets its Reply, now or later, on any thread."""
+        with self.lock:
+            peer.heard_at = time.monotonic()
+            if peer.stream is not stream:
+                deliver(None)
+            elif step.sequence and step.sequence == peer.sequence:
+                if peer.deliver is None:
+                    deliver(peer.last_reply)
+                else:
+                    peer.deliver = deliver
+            else:
+                try:
+                    self._apply(peer, step, deliver)
+                except InvalidData as error:
+                    peer.last_error = plain_text(str(error), 300)
+                    deliver(messages.Reply(sequence=step.sequence, refusal=str(error)))
+
+    def suspend(self, peer: Peer, stream: object) -> bool:
+        """Notes that a stream has ended, and returns whether its client may still come back."""
+        with self.lock:
+            if peer.stream is not stream:
+                return False
+            peer.stream = None
+            if self.driven or not peer.sequence:
+                # An env adapter's step() is waiting, and has no way to wait for a return.
+                self.dismiss(peer)
+                return False
+            if peer.episodes and peer.queued < 3:
+                self._enqueue(Arrival(peer, suspended=list(peer.episodes.values())))
+            return True
+
+    def dismiss(self, peer: Peer) -> None:
+        """Forgets a client, and abandons its episodes."""
+        with self.lock:
+            if peer.gone:
+                return
+            peer.gone, peer.stream = True, None
+            del self.peers[peer.id]
+            arrival = Arrival(peer, ended=list(peer.episodes.values()))
+            for episode in arrival.ended:
+                arrival.dropped += peer.close_episode(episode, abandoned=True)
+            peer.offers.clear()
+            if arrival.ended:
+                self._enqueue(arrival)
+            self.lock.notify_all()
+
+    def pump(self) -> None:
+        """Tells the consumer that something has arrived."""
+        with self.lock:
+            if self.on_arrivals is None:
+                self.lock.notify_all()
+            else:
+                self.on_arrivals()
+
+    def take(self, wanted: Callable[[Arrival], bool] | None = None) -> list[Arrival]:
+        """Returns the oldest arrival of each client, where it is wanted."""
+        taken, left, seen = [], deque[Arrival](), set()
+        for arrival in self._arrivals:
+            if arrival.peer in seen or (wanted is not None and not wanted(arrival)):
+                left.append(arrival)
+            else:
+                taken.append(arrival)
+                arrival.peer.queued -= 1
+                self._answered.add(arrival.peer)
+            seen.add(arrival.peer)
+        self._arrivals = left
+        return taken
+
+    def answer(self, lanes: Sequence[Lane], actions: Columns) -> None:
+        """Gives lanes of one role their actions: a row each, in the dtypes of the action space."""
+        start = 0
+        for peer, group in itertools.groupby(lanes, lambda lane: lane.episode.peer):
+            theirs = list(group)
+            columns = [column[start : start + len(theirs)] for column in actions]
+            start += len(theirs)
+            if peer.gone:
+                continue
+            for lane in theirs:
+                lane.waiting, lane.episode.acted = False, True
+            peer.unanswered -= len(theirs)
+            peer.outbox.actions.append(peer.codec.encode_actions(theirs, columns))
+            self._answered.add(peer)
+
+    def grant(self, offer: Offer, seed: int | None, options: Mapping[str, Any] | None) -> None:
+        """Lets an offered episode start. It then arrives under the number `offer.episode`."""
+        grant = messages.Grant(
+            episode=offer.episode,
+            seed=None if seed is None else messages.Seed(value=seed),
+            options=encode_json(options, "options"),
+        )
+        peer = offer.peer
+        if peer.offers.pop(offer.episode, None):
+            peer.unanswered -= 1
+            peer.outbox.grants.append(grant)
+            self._answered.add(peer)
+
+    def abort(self, episode: Episode) -> None:
+        """Closes an episode that is waiting for an action. Nothing more of it arrives."""
+        peer = episode.peer
+        if peer.episodes.get(episode.number) is episode:
+            peer.close_episode(episode, abandoned=True)
+            peer.outbox.aborted.append(episode.number)
+            self._answered.add(peer)
+
+    def send(self) -> None:
+        """Sends each Reply that is due."""
+        for peer in self._answered:
+            outbox = peer.outbox
+            # A client that asks for nothing may run one Step ahead of the consumer, and no more.
+            complete = not peer.unanswered and peer.queued <= 1
+            begun = outbox.actions or outbox.grants or outbox.aborted
+            if complete or (peer.partial and self.driven and begun):
+                self._reply(peer)
+        self._answered.clear()
+
+    def wait_for(self, condition: Callable[[], Any], timeout_s: float | None = None) -> bool:
+        """Waits, and returns False at the timeout. It raises what `fail` or `interrupt` left."""
+        deadline = time.monotonic() + (np.inf if timeout_s is None else timeout_s)
+        with self.lock:
+            while True:
+                if self._interrupted:
+                    raise Interrupted("The server is stopping.")
+                if self._failure is not None:
+                    raise self._failure
+                if condition():
+                    return True
+                if (left := deadline - time.monotonic()) <= 0:
+                    return False
+                self.lock.wait(min(left, _POLL_S))
+
+    def fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def simulators(self) -> list[dict[str, Any]]:
+        """The connected clients, for the status."""
+        with self.lock:
+            now = time.monotonic()
+            return [
+                {
+                    "name": peer.name,
+                    "steps": peer.steps,
+                    "open_episodes": len(peer.episodes),
+                    # Waiting for the server is not idling.
+                    "idle_s": 0.0 if peer.deliver else round(now - peer.heard_at, 3),
+                    "last_error": peer.last_error,
+                }
+                for peer in self.peers.values()
+                if peer.stream is not None
+            ]
+
+    def _check_suits(self, declaration: Declaration) -> None:
+        if self.declaration is None:
+            if self._admit is not None:
+                self._admit(declaration)
+            self.declaration = declaration
+        elif found := self.declaration.difference(declaration):
+            raise Unsuited(f"Its spaces differ from those of this run. {found}.")
+
+    def _add_peer(self, peer: Peer) -> None:
+        if len(self.peers) >= self.limits.clients:
+            absent = next((other for other in self.peers.values() if other.stream is None), None)
+            if absent is None:
+                raise Full(
+                    f"It would be client {len(self.peers) + 1:,}, and the limit is "
+                    f"{self.limits.clients:,}. Raise the server's --max-clients."
+                )
+            self.dismiss(absent)
+        peer.options = self._options
+        if self._seeds is not None:
+            # Room is left above for the episodes' own numbers, within a signed 32-bit seed.
+            peer.seed = int(self._seeds.integers(2**30))
+        self.peers[peer.id] = peer
+
+    def _apply(self, peer: Peer, step: messages.Step, deliver: Deliver) -> None:
+        if step.sequence <= peer.sequence or peer.deliver is not None:
+            raise InvalidData(
+                f"sequence: expected a number above {peer.sequence}, after that Step's Reply; "
+                f"got {step.sequence}."
+            )
+        self._enqueue(peer.apply(step, self.driven))
+        peer.sequence, peer.partial, peer.deliver = step.sequence, step.partial, deliver
+        if step.last:
+            self._reply(peer)
+            self.dismiss(peer)
+        elif not peer.unanswered or self.driven:
+            self._answered.add(peer)
+            self.send()
+
+    def _enqueue(self, arrival: Arrival) -> None:
+        if (
+            arrival.blocks
+            or arrival.started
+            or arrival.ended
+            or arrival.offers
+            or arrival.suspended
+        ):
+            arrival.peer.queued += 1
+            self._arrivals.append(arrival)
+
+    def _reply(self, peer: Peer) -> None:
+        if peer.deliver is None:
+            return
+        reply, peer.outbox = peer.outbox, messages.Reply()
+        reply.sequence = peer.sequence
+        if peer.options != self._options:
+            reply.options = peer.options = self._options
+        deliver, peer.deliver, peer.last_reply = peer.deliver, None, reply
+        peer.heard_at = time.monotonic()
+        deliver(reply)
