@@ -1,0 +1,259 @@
+"""Writing and reading one checkpoint.
+
+No portable call swaps two directories, so a checkpoint is replaced from within. Its new files go
+into `.writing`, and the one rename of that to `.written` commits them. They then move up, and
+until they all have, readers prefer those in `.written`.
+"""
+
+import contextlib
+import hashlib
+import os
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from safetensors import SafetensorError
+from safetensors.numpy import load_file, save_file
+
+from bridge_server.checkpoints import disk
+from bridge_server.checkpoints.manifest import (
+    KIND,
+    MANIFEST,
+    PART_NAME,
+    Manifest,
+    damaged,
+    decode_manifest,
+    encode_manifest,
+)
+from bridge_server.errors import CheckpointError
+
+_WRITING = ".writing"
+_WRITTEN = ".written"
+_RLLIB_FILES = ("rllib_checkpoint.json", "algorithm_state.pkl", "class_and_ctor_args.pkl")
+
+
+@dataclass
+class Checkpoint:
+    content: dict[str, Any]
+    tensors: dict[str, dict[str, np.ndarray]]
+
+
+def write_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
+    """Writes a checkpoint whole or not at all. Other files beside a former one are kept."""
+    path = Path(path)
+    tensors = {part: _storable(part, arrays) for part, arrays in checkpoint.tensors.items()}
+    try:
+        _check_replaceable(path)
+        with disk.made_directory(path), disk.locked(path):
+            _move_up(path)
+            _commit(path, checkpoint.content, tensors)
+            with contextlib.suppress(OSError):  # It is readable already; the next write retries.
+                _move_up(path)
+    except (OSError, SafetensorError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise CheckpointError(f"Cannot write the checkpoint {path}: {reason}.") from None
+
+
+def read_checkpoint(
+    path: str | os.PathLike[str], parts: Collection[str] | None = None
+) -> Checkpoint:
+    """Reads and verifies a checkpoint, with those of `parts` that it has; by default, all."""
+    while True:
+        seen = _version(Path(path))
+        try:
+            checkpoint = _read(_locate(Path(path)), parts)
+        except CheckpointError:
+            if _version(Path(path)) == seen:
+                raise
+        else:
+            if _version(Path(path)) == seen:
+                return checkpoint
+        # A running trainer replaced it meanwhile.
+
+
+def verify_checkpoint(directory: Path) -> None:
+    """Checks every file, without holding the tensors in memory."""
+    for part, expected in _read_manifest(directory).parts.items():
+        _verified_file(directory, part, expected)
+
+
+def holds_checkpoint(directory: Path) -> bool:
+    """Whether this is a checkpoint of ours, sound or not."""
+    try:
+        return KIND.encode() in _current(directory, MANIFEST).read_bytes()
+    except OSError:
+        return False
+
+
+def _storable(part: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    if not PART_NAME.fullmatch(part):
+        raise CheckpointError(f"Expected a part's name to be a lower-case word, got {part!r}.")
+    # Safetensors takes an array's memory as it lies, whatever its strides.
+    stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    for name, array in stored.items():
+        if array.dtype.kind not in "biuf":
+            raise CheckpointError(f'{part}["{name}"]: expected numbers, got {array.dtype}.')
+        if part == "weights" and not np.isfinite(array).all():
+            raise CheckpointError(
+                f'No checkpoint was written: weights["{name}"] holds NaN or infinity. '
+                "Carry on from an earlier checkpoint, perhaps with a lower learning rate."
+            )
+    return stored
+
+
+def _check_replaceable(path: Path) -> None:
+    if not os.path.lexists(path) or holds_checkpoint(path):
+        return
+    if not path.is_dir() or set(os.listdir(path)) - {_WRITING, _WRITTEN}:
+        if holds_checkpoint(path):  # Another writer has just finished.
+            return
+        raise CheckpointError(
+            f"Cannot write a checkpoint to {path}: it exists and is not a checkpoint. "
+            "Choose a new or empty directory."
+        )
+
+
+def _commit(path: Path, content: dict[str, Any], tensors: dict[str, dict[str, np.ndarray]]) -> None:
+    draft = path / _WRITING
+    shutil.rmtree(draft, ignore_errors=True)
+    try:
+        draft.mkdir()
+        parts = {}
+        for part, arrays in tensors.items():
+            file = draft / _file_name(part)
+            save_file(arrays, file)
+            with contextlib.suppress(OSError):  # Safetensors ignores the umask.
+                file.chmod(draft.stat().st_mode & 0o666)
+            disk.sync(file)
+            parts[part] = _measure(file)
+        disk.write_file(draft / MANIFEST, encode_manifest(Manifest(content, parts)))
+        disk.sync(draft)
+        draft.rename(path / _WRITTEN)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+    disk.sync(path)
+
+
+def _move_up(path: Path) -> None:
+    written = path / _WRITTEN
+    if not written.exists():
+        return
+    if (written / MANIFEST).exists():
+        for part in _part_names(path / MANIFEST) - _part_names(written / MANIFEST):
+            (path / _file_name(part)).unlink(missing_ok=True)
+    for name in sorted(os.listdir(written), key=lambda name: name == MANIFEST):
+        (written / name).replace(path / name)
+    disk.sync(path)
+    written.rmdir()
+
+
+def _part_names(manifest: Path) -> set[str]:
+    try:
+        return set(decode_manifest(manifest.read_bytes(), manifest).parts)
+    except (OSError, CheckpointError):
+        return set()
+
+
+def _file_name(part: str) -> str:
+    return f"{part}.safetensors"
+
+
+def _current(directory: Path, name: str) -> Path:
+    committed = directory / _WRITTEN / name
+    return committed if os.path.exists(committed) else directory / name
+
+
+def _measure(file: Path) -> dict[str, Any]:
+    digest = hashlib.sha256()
+    with file.open("rb") as stream:
+        while block := stream.read(2**20):
+            digest.update(block)
+        return {"bytes": stream.tell(), "sha256": digest.hexdigest()}
+
+
+def _version(path: Path) -> list[Any]:
+    """A value that changes whenever a writer takes a step that a reader could notice."""
+    version: list[Any] = []
+    for directory in _candidates(path):
+        version.append(os.path.realpath(directory))
+        with contextlib.suppress(OSError):
+            version.append(sorted(os.listdir(directory / _WRITTEN)))
+        with contextlib.suppress(OSError):
+            version.append(_current(directory, MANIFEST).read_bytes())
+    return version
+
+
+def _candidates(path: Path) -> tuple[Path, ...]:
+    return path, path / "latest", path / "checkpoints" / "latest"
+
+
+def _locate(path: Path) -> Path:
+    for directory in _candidates(path):
+        if os.path.exists(_current(directory, MANIFEST)):
+            return Path(os.path.realpath(directory)) if directory.is_symlink() else directory
+    if path.name == MANIFEST and os.path.isfile(path):
+        return path.parent
+    if path.name in _RLLIB_FILES or any(os.path.exists(path / name) for name in _RLLIB_FILES):
+        raise CheckpointError(
+            f"{path} is one of RLlib's own checkpoints. Convert it first: "
+            f"bridge-server import {path} -o CHECKPOINT"
+        )
+    try:
+        os.listdir(path)
+        problem = f"it has no {MANIFEST} and no checkpoints/latest"
+    except OSError as error:
+        problem = str(error.strerror)
+        if os.path.islink(path):
+            problem = f"it is a link to {os.readlink(path)}, which cannot be opened"
+    raise CheckpointError(
+        f"No checkpoint at {path}: {problem}. Give a checkpoint's directory, or a run's."
+    )
+
+
+def _read(directory: Path, parts: Collection[str] | None) -> Checkpoint:
+    manifest = _read_manifest(directory)
+    tensors = {}
+    for part, expected in manifest.parts.items():
+        if parts is None or part in parts:
+            file = _verified_file(directory, part, expected)
+            try:
+                arrays = load_file(file)
+            except (OSError, SafetensorError, TypeError) as error:
+                raise damaged(file, str(error)) from None
+            tensors[part] = {name: np.require(array, None, "W") for name, array in arrays.items()}
+    return Checkpoint(manifest.content, tensors)
+
+
+def _read_manifest(directory: Path) -> Manifest:
+    file = _current(directory, MANIFEST)
+    try:
+        return decode_manifest(file.read_bytes(), file)
+    except OSError as error:
+        raise _unreadable(file, error) from None
+
+
+def _verified_file(directory: Path, part: str, expected: dict[str, Any]) -> Path:
+    file = _current(directory, _file_name(part))
+    try:
+        found = _measure(file)
+    except OSError as error:
+        raise _unreadable(file, error) from None
+    if found["bytes"] != expected["bytes"]:
+        raise damaged(file, f"expected {expected['bytes']:,} bytes, found {found['bytes']:,}")
+    if found != expected:
+        raise damaged(file, "its checksum does not match")
+    return file
+
+
+class Unreadable(CheckpointError):
+    """Not known to be damage: with the right permissions, say, the checkpoint may be sound."""
+
+
+def _unreadable(file: Path, error: OSError) -> CheckpointError:
+    if isinstance(error, PermissionError):
+        return Unreadable(f"Cannot read {file}: {error.strerror}.")
+    missing = isinstance(error, FileNotFoundError)
+    return damaged(file, "it is missing" if missing else str(error.strerror))

@@ -1,0 +1,150 @@
+"""A run's checkpoints.
+
+Numbered directories, which appear and vanish by one rename each, are the truth. The links `latest`
+and `best` and the choice of what to keep all follow from them, so no crash leaves them at odds.
+"""
+
+import contextlib
+import json
+import logging
+import math
+import os
+import re
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from bridge_server.checkpoints import disk
+from bridge_server.checkpoints.files import Unreadable, holds_checkpoint, verify_checkpoint
+from bridge_server.checkpoints.manifest import NewerFormat
+from bridge_server.errors import CheckpointError
+
+logger = logging.getLogger(__name__)
+
+# The serial number orders them: after a fallback, iterations repeat.
+_NUMBERED = re.compile(r"(\d{6,})-(?:iteration-\d+|copy-of-latest|copy-of-best)")
+_LITTER = ".unfinished-"
+_SCORE = "score.json"
+
+
+class CheckpointStore:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path = Path(path)
+        self._problems: dict[Path, CheckpointError | None] = {}
+
+    def save(self, write: Callable[[Path], None], *, iteration: int, score: float | None) -> Path:
+        """Has `write` make a checkpoint, which becomes `latest`, and `best` if it earns that."""
+        draft = self._path / f"{_LITTER}checkpoint"
+        try:
+            with disk.made_directory(self._path), disk.locked(self._path):
+                self._sweep()
+                try:
+                    write(draft)
+                    if score is not None and math.isfinite(score):
+                        disk.write_file(draft / _SCORE, json.dumps(float(score)).encode())
+                    disk.sync(draft)
+                    self._adopt_copies()
+                    saved = draft.rename(self._next_path(f"iteration-{iteration}"))
+                    self._problems[saved] = None
+                    self._link_and_prune(saved)
+                finally:
+                    self._sweep()
+        except OSError as error:
+            raise CheckpointError(
+                f"Cannot write a checkpoint in {self._path}: {error.strerror or error}."
+            ) from None
+        return saved
+
+    def resumable(self) -> Path | None:
+        """The newest sound checkpoint, or None if there never was one."""
+        self._problems.clear()
+        try:
+            candidates = self._numbered()
+        except OSError as error:
+            raise CheckpointError(f"Cannot read {self._path}: {error.strerror}.") from None
+        numbered = set(map(os.path.realpath, candidates))
+        for name, position in (("best", len(candidates)), ("latest", 0)):
+            link = self._path / name
+            if os.path.lexists(link) and os.path.realpath(link) not in numbered:
+                candidates.insert(position, link)
+        problems = []
+        for candidate in candidates:
+            problem = self._problem(candidate)
+            if problem is None:
+                for skipped in problems:
+                    logger.warning("Passing over a checkpoint for %s. %s", candidate.name, skipped)
+                return candidate
+            if isinstance(problem, NewerFormat | Unreadable):
+                raise problem
+            problems.append(str(problem))
+        if problems:
+            summary = f"Every checkpoint in {self._path} is damaged, so the run cannot resume."
+            raise CheckpointError("\n  ".join([summary, *problems]))
+        return None
+
+    def _numbered(self) -> list[Path]:
+        """Newest first."""
+        names = os.listdir(self._path) if self._path.exists() else []
+        numbered = [self._path / name for name in names if _NUMBERED.fullmatch(name)]
+        return sorted(numbered, key=_serial, reverse=True)
+
+    def _next_path(self, name: str) -> Path:
+        serial = max(map(_serial, self._numbered()), default=0) + 1
+        return self._path / f"{serial:06}-{name}"
+
+    def _problem(self, checkpoint: Path) -> CheckpointError | None:
+        if checkpoint not in self._problems:
+            try:
+                verify_checkpoint(checkpoint)
+                self._problems[checkpoint] = None
+            except CheckpointError as error:
+                self._problems[checkpoint] = error
+        return self._problems[checkpoint]
+
+    def _adopt_copies(self) -> None:
+        """A copy that followed the links made directories of them, which no link can replace."""
+        for name in ("best", "latest"):
+            copy = self._path / name
+            if not copy.is_symlink() and (holds_checkpoint(copy) or _has_tensors(copy)):
+                # `best` goes last in line, or a crash just now would resume from it.
+                first = self._path / f"{0:06}-copy-of-{name}"
+                oldest = name == "best" and not first.exists()
+                copy.rename(first if oldest else self._next_path(f"copy-of-{name}"))
+
+    def _link_and_prune(self, latest: Path) -> None:
+        numbered = self._numbered()
+        sound = [each for each in numbered if self._problem(each) is None]
+        scores = {each: score for each in reversed(sound) if (score := _score(each)) is not None}
+        best = max(scores, key=scores.__getitem__, default=latest)
+        for name, target in (("latest", latest), ("best", best)):
+            link = self._path / f"{_LITTER}{name}"
+            link.symlink_to(target.name)
+            link.replace(self._path / name)
+        disk.sync(self._path)
+        for each in set(numbered) - {best, *sound[:2]}:
+            if not isinstance(self._problems.pop(each), NewerFormat | Unreadable):
+                each.rename(self._path / f"{_LITTER}{each.name}")
+
+    def _sweep(self) -> None:
+        for litter in self._path.glob(f"{_LITTER}*"):
+            if litter.is_dir() and not litter.is_symlink():
+                shutil.rmtree(litter, ignore_errors=True)
+            else:
+                with contextlib.suppress(OSError):
+                    litter.unlink()
+
+
+def _serial(checkpoint: Path) -> int:
+    return int(checkpoint.name.partition("-")[0])
+
+
+def _has_tensors(directory: Path) -> bool:
+    return (directory / "weights.safetensors").exists()
+
+
+def _score(checkpoint: Path) -> float | None:
+    try:
+        score = float((checkpoint / _SCORE).read_text())
+    except (OSError, ValueError):
+        return None
+    return score if math.isfinite(score) else None
