@@ -49,6 +49,7 @@ class Hub:
         # If set, `pump` calls it on the gateway's thread, which spares each step a thread switch.
         self.on_arrivals: Callable[[], None] | None = None
         self.peers: dict[str, Peer] = {}
+        self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
         self._admit: Callable[[Declaration], None] | None = None
         self._seeds: np.random.Generator | None = None
         self._options = "{}"
@@ -129,6 +130,7 @@ class Hub:
             else:
                 try:
                     self._apply(peer, step, deliver)
+                    self.steps_received += 1
                 except InvalidData as error:
                     peer.last_error = plain_text(str(error), 300)
                     deliver(messages.Reply(sequence=step.sequence, refusal=str(error)))

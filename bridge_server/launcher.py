@@ -24,6 +24,7 @@ MAX_FAILED_STARTS = 4
 FIRST_DELAY_S = 0.25
 LONGEST_DELAY_S = 8.0
 STEADY_S = 30.0
+STEPS_BEFORE_A_CRASH = 20  # Fewer, and it is a crash at the first actions, not bad luck.
 QUOTED_LINES = 20
 LINE_BYTES = 2000
 BURST_LINES = 100
@@ -37,8 +38,8 @@ class Launcher:
     """Keeps `copies` of a command running until it is closed.
 
     A copy that ends is started again. After several starts in a row that came to nothing,
-    `on_failure` is called once, from another thread. A start came to something if the count that
-    `progress` gives rose meanwhile, or, without `progress`, if it lasted `STEADY_S`.
+    `on_failure` is called once, from another thread. `progress` counts the steps that the server
+    has received; without it, only a start that lasted `STEADY_S` came to something.
     """
 
     def __init__(
@@ -109,7 +110,8 @@ class Launcher:
             if status is None or self._stopping.is_set():
                 return
             steady = time.monotonic() - began >= STEADY_S
-            worked = self._progress() != before if self._progress else steady
+            enough = 1 if steady or status == 0 else STEPS_BEFORE_A_CRASH
+            worked = self._progress() - before >= enough if self._progress else steady
             failed_starts = 0 if worked else failed_starts + 1
             ending = _describe(status)
             if failed_starts and status in _CANNOT_RUN:

@@ -60,7 +60,11 @@ class Listener:
             environment["BRIDGE_TLS_CA"] = os.path.abspath(tls_cert)
         try:
             self._launcher = Launcher(
-                sim, copies=num_sims, environment=environment, on_failure=self.hub.fail
+                sim,
+                copies=num_sims,
+                environment=environment,
+                on_failure=self.hub.fail,
+                progress=lambda: self.hub.steps_received,
             )
         except BaseException:
             self.close(finished=False)

@@ -108,9 +108,16 @@ def test_always_exiting_with_0_at_once_is_a_failure(launch, failures):
 def test_short_runs_that_make_progress_are_always_restarted(launch, failures, tmp_path, status):
     steps = tmp_path / "steps"
     steps.touch()
-    launch(f"echo >> steps; exit {status}", progress=lambda: steps.stat().st_size)
+    launch(f"printf '%30s\\n' >> steps; exit {status}", progress=lambda: steps.stat().st_size)
     lines(steps, launcher.MAX_FAILED_STARTS + 2)
     assert failures.empty()
+
+
+def test_a_crash_at_the_first_action_is_no_progress(launch, failures, tmp_path):
+    steps = tmp_path / "steps"
+    steps.touch()
+    launch("echo >> steps; exit 1", progress=lambda: steps.stat().st_size)
+    assert "4 times in a row" in str(failures.get(timeout=60))
 
 
 def test_a_killed_simulator_is_restarted_and_its_children_end(launch, tmp_path, caplog):
