@@ -1,0 +1,82 @@
+"""The `bridge-server` command: picks the subcommand, and turns errors into exit statuses."""
+
+import argparse
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from bridge_client.errors import BridgeError
+from bridge_server.cli.plain_text import plain
+from bridge_server.errors import ConfigError, suggest
+
+__all__ = ["main"]
+
+# Each has a module with `add_arguments(parser)` and `run(arguments) -> int`, which must import
+# with no extra installed.
+COMMANDS = {
+    "train": ("train", "train on the simulators that connect (the default)"),
+    "serve": ("serve", "answer with a checkpoint's greedy actions, with no training"),
+    "status": ("status", "show what a running server is doing"),
+    "set": ("set_settings", "change settings of a running server"),
+    "import": ("import_rllib", "turn a checkpoint of RLlib's own into one of ours"),
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise ConfigError(f"{message.removeprefix('argument ').rstrip('.')}. See {self.prog} -h.")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        return _run(list(sys.argv[1:] if argv is None else argv))
+    except BridgeError as error:
+        print(f"bridge-server: {plain(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, ConfigError) else 1
+    except KeyboardInterrupt:  # Only where there is nothing to save: the servers handle signals.
+        return 130
+
+
+def _run(words: list[str]) -> int:
+    named = bool(words) and not words[0].startswith("-")
+    command = words.pop(0) if named else "train"
+    if command not in COMMANDS:
+        raise ConfigError(
+            f'Unknown command "{command}".{suggest(command, COMMANDS)} '
+            f"The commands are {', '.join(COMMANDS)}. To train, write --algo NAME."
+        )
+    module_name, summary = COMMANDS[command]
+    module = importlib.import_module(f"{__name__}.{module_name}")
+    others = "\n".join(f"  {name:8}{about}" for name, (_, about) in COMMANDS.items())
+    parser = _Parser(
+        prog=f"bridge-server {command}" if named else "bridge-server",
+        description=summary if named else f"commands, each with its own -h:\n{others}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,  # A later flag would break a script that abbreviates.
+    )
+    module.add_arguments(parser)
+    arguments, unknown = parser.parse_known_args(_attach_negative_numbers(words))
+    if unknown:
+        word = unknown[0].partition("=")[0]
+        if word.startswith("-"):
+            hint = suggest(word, _flags_of(parser)) or f" See {parser.prog} -h."
+            raise ConfigError(f"Unknown flag {word}.{hint}")
+        parser.error(f'Unexpected word "{word}". Put quotes around a value that holds spaces')
+    return module.run(arguments)
+
+
+def _flags_of(parser: argparse.ArgumentParser) -> list[str]:
+    return re.findall(r"^ +(?:-\w[^,\n]*, )?(--[\w-]+)", parser.format_help(), re.MULTILINE)
+
+
+def _attach_negative_numbers(words: list[str]) -> list[str]:
+    """argparse takes -200 for a value, but -2e2 for a flag."""
+    joined: list[str] = []
+    for word in words:
+        if joined and re.fullmatch(r"--[\w-]+", joined[-1]) and re.match(r"-\.?\d", word):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined

@@ -1,0 +1,27 @@
+"""Tell a missing extra from a bug, before anything imports it."""
+
+from importlib.util import find_spec
+
+from bridge_client.errors import BridgeError
+
+# Import names. Looking one up does not import it.
+SERVER = (
+    "ray",
+    "torch",
+    "grpc_health",
+    "grpc_reflection",
+    "rich",
+    "safetensors",
+    "tensorboardX",
+    "yaml",
+)
+
+
+def require_server_extra() -> None:
+    missing = [name for name in SERVER if find_spec(name) is None]
+    if missing:
+        raise BridgeError(
+            f"This command needs the server extra, rllib-bridge[server] "
+            f"(missing: {', '.join(missing)}). "
+            'In a clone of the project, run: pip install ".[server]"'
+        )

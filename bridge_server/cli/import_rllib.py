@@ -1,0 +1,29 @@
+"""`bridge-server import`."""
+
+import argparse
+from pathlib import Path
+
+from bridge_server.cli.extras import require_server_extra
+from bridge_server.cli.plain_text import plain
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "source", metavar="RLLIB_CHECKPOINT", type=Path, help="a directory that RLlib's PPO saved"
+    )
+    parser.add_argument(
+        "-o", "--output", metavar="CHECKPOINT", type=Path, required=True, help="a new directory"
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    require_server_extra()
+    from bridge_server.cli.terminal import Terminal
+    from bridge_server.importing import import_checkpoint
+
+    with Terminal() as terminal:
+        left_behind = import_checkpoint(arguments.source, arguments.output)
+        terminal.say(f"Wrote {arguments.output}")
+        if left_behind:
+            terminal.say("\n  - ".join(["Not carried over:", *map(plain, left_behind)]))
+    return 0

@@ -1,0 +1,37 @@
+"""`bridge-server train`: its arguments."""
+
+import argparse
+
+from bridge_server.cli import flags
+from bridge_server.cli.extras import require_server_extra
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_flags(parser, "the run", flags.RUN)
+    add_config_arguments(parser)
+    flags.add_flags(parser, "stop at whichever comes first", flags.STOPPING)
+    for title, group in flags.LISTENING.items():
+        flags.add_flags(parser, title, group)
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    """The arguments that `run_config.load` needs."""
+    group = parser.add_argument_group("settings")
+    group.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="extend",
+        nargs="+",
+        help="a setting of the algorithm, such as lr=3e-4; repeatable",
+    )
+    group.add_argument(
+        "--config", metavar="FILE", help="YAML or JSON: long flags as keys, and `settings:`"
+    )
+    flags.add_flag(group, flags.MAX_CONFIG_BYTES)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    require_server_extra()
+    from bridge_server.cli.training_run import train
+
+    return train(arguments)
