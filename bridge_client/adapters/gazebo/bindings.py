@@ -1,0 +1,61 @@
+"""Imports Gazebo's Python bindings, whose names carry a number before the Jetty release."""
+
+import functools
+import importlib
+import importlib.util
+from dataclasses import dataclass
+from typing import Any
+
+from bridge_client.adapters.gazebo.errors import TaskError
+
+# The suffixes of gz.sim, gz.math and sdformat.
+_RELEASES = {"Jetty": ("", "", ""), "Harmonic": ("8", "7", "14")}
+
+
+@dataclass(frozen=True)
+class Bindings:
+    release: str
+    sim: Any
+    math: Any
+
+    @property
+    def resets_in_place(self) -> bool:
+        """Harmonic cannot reset a world from Python, and freezes a body whose velocity is set."""
+        return self.release != "Harmonic"
+
+    def transport(self) -> Any:
+        return _sensor_module("gz.transport")
+
+    def message(self, module: str, name: str) -> Any:
+        return getattr(_sensor_module(f"gz.msgs.{module}_pb2"), name)
+
+
+def _sensor_module(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise TaskError(
+            f"sensors and --video need the Python module {name} ({error}). "
+            "`make gazebo` installs a Gazebo that has it."
+        ) from None
+
+
+def installed_release() -> str | None:
+    """The release whose bindings this Python has, found without loading them."""
+    if importlib.util.find_spec("gz") is not None:
+        for release, suffixes in _RELEASES.items():
+            if importlib.util.find_spec(f"gz.sim{suffixes[0]}") is not None:
+                return release
+    return None
+
+
+@functools.cache
+def load() -> Bindings:
+    release = installed_release()
+    if release is None:
+        raise TaskError(f"this Python has no bindings of Gazebo {' or '.join(_RELEASES)}.")
+    sim, math, sdformat = _RELEASES[release]
+    # gz.sim returns types of these two modules, and fails unless they are loaded.
+    math_module = importlib.import_module(f"gz.math{math}")
+    importlib.import_module(f"sdformat{sdformat}")
+    return Bindings(release, importlib.import_module(f"gz.sim{sim}"), math_module)

@@ -1,0 +1,121 @@
+"""`bridge-client gazebo`: starts Gazebo's process, and sees it to its end."""
+
+import argparse
+import dataclasses
+import json
+import math
+import os
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from bridge_client.adapters.driver import whole_number
+from bridge_client.adapters.gazebo import installation, process, video
+from bridge_client.adapters.gazebo.blueprint import Launch
+from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.rules import Rules
+from bridge_client.adapters.gazebo.scene import Scene
+from bridge_client.adapters.play import Play
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("world", metavar="WORLD.sdf", help="a world with a <bridge:task>")
+    add(
+        "--copies",
+        type=whole_number(1),
+        metavar="N",
+        help="copies of the task in one Gazebo (default: the task's <copies>, or 1)",
+    )
+    add("--gui", action="store_true", help="show the world in Gazebo's window")
+    add(
+        "--real-time-factor",
+        type=_factor,
+        metavar="F",
+        help="the pace; 0 is as fast as possible (default: 1 with --gui, otherwise 0)",
+    )
+    add("--video", metavar="FILE", help=f"record the episodes: {', '.join(video.FORMATS)}")
+    add("--camera", metavar="NAME", help="the camera sensor to record (default: an overview)")
+
+
+def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
+    launch = _launch(arguments)
+    with tempfile.TemporaryDirectory(prefix="bridge-gazebo-") as scratch:
+        folder = Path(scratch)
+        Rules(Scene(Path(launch.world), folder).task())  # many faults need no Gazebo to show
+        python = installation.find_python()
+        order = {"launch": dataclasses.asdict(launch), "play": dataclasses.asdict(play)}
+        (folder / "order.json").write_text(json.dumps(order))
+        variables = installation.environment(python, Path(launch.world), folder, launch.gui)
+        status = _supervise(python, folder, variables)
+        if not (folder / "result.json").exists():
+            raise TaskError(_describe_death(python, status))
+        result = json.loads((folder / "result.json").read_text())
+    if "error" in result:
+        raise TaskError(result["error"])
+    if "interrupted" in result:
+        raise KeyboardInterrupt
+    return result["summary"]
+
+
+def _factor(text: str) -> float:
+    try:
+        if 0 <= float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f'expected a number from 0, got "{text}"')
+
+
+def _launch(arguments: argparse.Namespace) -> Launch:
+    if arguments.video is not None:
+        path = Path(arguments.video)
+        if path.suffix.lower() not in video.FORMATS:
+            raise TaskError(
+                f'--video: expected a file in {", ".join(video.FORMATS)}; got "{path}".'
+            )
+        if not os.access(path.parent, os.W_OK):
+            raise TaskError(f"--video: {path.parent} is not a folder that can be written to.")
+    elif arguments.camera is not None:
+        raise TaskError("--camera chooses what --video records. Add --video FILE.")
+    if arguments.gui and not any(os.environ.get(name) for name in installation.SCREEN):
+        raise TaskError("--gui needs a screen, but DISPLAY is not set. --video FILE needs none.")
+    factor = arguments.real_time_factor
+    return Launch(
+        arguments.world,
+        arguments.copies,
+        float(arguments.gui) if factor is None else factor,
+        arguments.gui,
+        arguments.video,
+        arguments.camera,
+    )
+
+
+def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> int:
+    """Gazebo has its own process, so that a crash can be reported and a hang can be ended."""
+    lifeline, holder = os.pipe()
+    command = [str(python), "-m", process.__name__, str(folder), str(lifeline)]
+    child = subprocess.Popen(command, env=variables, pass_fds=[lifeline])
+    os.close(lifeline)
+    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        return child.wait()
+    finally:
+        os.close(holder)
+        try:
+            child.wait(process.GRACE_S)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            child.kill()
+            child.wait()
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _describe_death(python: Path, status: int) -> str:
+    if status < 0:
+        return f"Gazebo was ended by {signal.Signals(-status).name}. Any message of its is above."
+    return (
+        f"{python} ended with status {status}; its message is above. It needs Gazebo's bindings, "
+        "grpcio, protobuf, numpy and gymnasium."
+    )

@@ -1,0 +1,63 @@
+"""Finds a Python with Gazebo's bindings, and the environment variables that it needs."""
+
+import json
+import os
+import shutil
+import sys
+import uuid
+from pathlib import Path
+
+import bridge_client
+from bridge_client.adapters.gazebo import bindings
+from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.scene import resource_paths
+
+SETTING = "BRIDGE_GAZEBO_PYTHON"
+SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
+
+
+def find_python() -> Path:
+    if chosen := os.environ.get(SETTING):
+        found = shutil.which(chosen)
+        if found is None:
+            raise TaskError(f'{SETTING}: "{chosen}" is not a program. Name a Python interpreter.')
+        return Path(found).absolute()
+    if bindings.installed_release() is not None:
+        return Path(sys.executable)
+    # Beside the virtual environment too, so that the command works from any folder.
+    for folder in (Path.cwd(), Path(sys.prefix).parent):
+        if (python := folder / ".gazebo" / "bin" / "python").exists():
+            return python
+    raise TaskError(
+        "Gazebo's Python bindings were not found. Run `make gazebo` in a clone of rllib-bridge, "
+        f"or set {SETTING} to a Python that can import gz.sim."
+    )
+
+
+def environment(python: Path, world_file: Path, folder: Path, gui: bool) -> dict[str, str]:
+    """The variables for Gazebo's process. `folder` is its scratch space."""
+    variables = dict(os.environ)
+
+    def prepend(name: str, *paths: Path) -> None:
+        variables[name] = os.pathsep.join(filter(None, [*map(str, paths), variables.get(name)]))
+
+    # That Python gets this very client, and none of the packages that lie beside it.
+    (folder / "path").mkdir()
+    (folder / "path" / "bridge_client").symlink_to(Path(bridge_client.__file__).parent)
+    prepend("PYTHONPATH", folder / "path")
+    prepend("PATH", python.parent)
+    variables["GZ_SIM_RESOURCE_PATH"] = os.pathsep.join(map(str, resource_paths(world_file)))
+    # Simulators in one partition would hear each other's sensors and commands.
+    variables["GZ_PARTITION"] = f"bridge-{uuid.uuid4().hex}"
+    variables.setdefault("GZ_IP", "127.0.0.1")
+    variables["GZ_TRANSPORT_IMPLEMENTATION"] = "zeromq"  # contact sensors rely on its ordering
+    # What `conda activate` would set.
+    prefix = python.parent.parent
+    for name, path in (("OGRE_RESOURCE_PATH", "OGRE"), ("OGRE2_RESOURCE_PATH", "OGRE-Next")):
+        if (prefix / "conda-meta").is_dir() and (prefix / "lib" / path).is_dir():
+            variables[name] = str(prefix / "lib" / path)
+    # With no screen in sight, sensors render through EGL. Only the viewer gets the screen.
+    screen = {name: variables.pop(name) for name in SCREEN if name in variables}
+    if gui:
+        variables["BRIDGE_GAZEBO_SCREEN"] = json.dumps(screen)
+    return variables

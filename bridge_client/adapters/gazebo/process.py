@@ -1,0 +1,122 @@
+"""The process that holds Gazebo. `command` starts it, under a Python that has the bindings."""
+
+import contextlib
+import json
+import logging
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from bridge_client.adapters.gazebo import blueprint
+from bridge_client.adapters.gazebo.arena import Arena
+from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.loop import play_episodes
+from bridge_client.adapters.gazebo.video import Video
+from bridge_client.adapters.play import Play
+from bridge_client.errors import BridgeError
+
+GRACE_S = 5.0  # from a request to stop, until the process is ended by force
+
+
+def main(folder: Path, lifeline: int) -> None:
+    """Reads `folder`/order.json, plays it, and writes `folder`/result.json."""
+    logging.basicConfig(format="%(message)s")
+    result: dict[str, Any] = {}
+    try:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, _interrupt)
+        threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
+        order = json.loads((folder / "order.json").read_text())
+        result["summary"] = _run(blueprint.Launch(**order["launch"]), Play(**order["play"]), folder)
+    except KeyboardInterrupt:
+        result["interrupted"] = True
+    except BridgeError as error:
+        result["error"] = f"{_user_line(error)}{error}"
+    except (Exception, SystemExit) as error:
+        traceback.print_exc()
+        result["error"] = f"{_user_line(error)}{type(error).__name__}: {error}"
+    _ignore_signals()
+    with contextlib.suppress(OSError):  # the parent may be gone
+        (folder / "result.json").write_text(json.dumps(result))
+        sys.stdout.flush()
+    # Gazebo's threads call into Python, and can crash or hang an interpreter that shuts down.
+    os._exit(0)
+
+
+def _run(launch: blueprint.Launch, play: Play, folder: Path) -> dict[str, Any]:
+    plan = blueprint.draw(launch, folder)
+    with contextlib.ExitStack() as stack:
+        video = None
+        if launch.video is not None:
+            video = Video(Path(launch.video), 1 / (plan.tick_s * plan.ticks))
+            stack.callback(video.close)
+        arena = Arena(plan)
+        declaration = arena.rehearse()
+        if launch.gui:
+            stack.enter_context(_viewer())
+        with play.connect(**declaration) as client:
+            play_episodes(client, arena, play, video)
+        return client.summary()
+
+
+@contextlib.contextmanager
+def _viewer() -> Iterator[None]:
+    environment = dict(os.environ)
+    environment.update(json.loads(environment.pop("BRIDGE_GAZEBO_SCREEN")))
+    try:
+        # `gz` is a wrapper that starts the window as its child, so both get a group to be ended by.
+        viewer = subprocess.Popen(["gz", "sim", "-g"], env=environment, start_new_session=True)
+    except FileNotFoundError:
+        raise TaskError("--gui needs the command `gz` on the PATH.") from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(viewer.pid, signal.SIGKILL)
+        viewer.wait()
+
+
+def _user_line(error: BaseException) -> str:
+    """The last line of the user's own Python on the way to the error, as a prefix."""
+    package = str(Path(__file__).parents[2])
+    lines = [
+        f"{frame.filename}:{frame.lineno}: "
+        for frame in traceback.extract_tb(error.__traceback__)
+        if not frame.filename.startswith((package, sys.prefix, sys.base_prefix, "<"))
+    ]
+    return lines[-1] if lines else ""
+
+
+def _ignore_signals() -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: None)
+
+
+def _interrupt(number: int, frame: object) -> None:
+    # Ctrl-C reaches both processes, so the request to stop comes twice.
+    _ignore_signals()
+    raise KeyboardInterrupt
+
+
+def _follow_parent(lifeline: int) -> None:
+    """The parent holds the pipe's other end, and closes it to say stop, or by dying."""
+    os.read(lifeline, 1)
+    main_thread = threading.main_thread().ident
+    assert main_thread is not None
+    deadline = time.monotonic() + GRACE_S
+    while time.monotonic() < deadline:
+        # Repeated, because Gazebo holds the signal handlers while it loads a world.
+        signal.pthread_kill(main_thread, signal.SIGTERM)
+        time.sleep(0.2)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]))

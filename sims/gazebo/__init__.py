@@ -1,0 +1,1 @@
+"""Gazebo worlds, their training configs, and the demo."""
