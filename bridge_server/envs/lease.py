@@ -1,0 +1,87 @@
+"""An environment's share of a listener. The last one to close closes the port."""
+
+import contextlib
+import os
+import threading
+from collections.abc import Iterator
+from functools import cached_property
+
+from bridge_client.errors import BridgeError
+from bridge_client.wire.declaration import Declaration
+from bridge_server.envs.config import EnvConfig
+from bridge_server.envs.slot import Slot
+from bridge_server.envs.switchboard import Switchboard
+from bridge_server.errors import ConfigError
+from bridge_server.listener import Listener
+
+# Reentrant, because the garbage collector may close a vector env at any moment.
+_lock = threading.RLock()
+_open: dict[Switchboard, EnvConfig] = {}
+# A listener's threads do not survive a fork.
+os.register_at_fork(after_in_child=_open.clear)
+
+
+class Lease:
+    def __init__(self, config: EnvConfig, *, slots: int = 1, multi_agent: bool = False) -> None:
+        self.timeout_s = config.timeout_s
+        self.slots = [Slot() for _ in range(slots)]
+        self._closed = False
+        with _lock:
+            board = _find(config, multi_agent)
+            if board is None:
+                board = Switchboard(Listener(**config.listener_arguments()), multi_agent)
+                _open[board] = config
+            with board.hub.lock:
+                board.slots += self.slots
+        self._board = board
+        self.address = board.listener.address
+
+    @cached_property
+    def declaration(self) -> Declaration:
+        with self.board() as board:
+            return board.declaration(self.timeout_s)
+
+    @contextlib.contextmanager
+    def board(self) -> Iterator[Switchboard]:
+        if self._closed:
+            raise BridgeError("The environment is closed.")
+        with self._board.hub.lock:
+            yield self._board
+
+    def close(self) -> None:
+        with _lock:
+            if self._closed:
+                return
+            with self.board() as board:
+                self._closed = True
+                board.slots = [slot for slot in board.slots if slot not in self.slots]
+                if board.slots:
+                    for slot in self.slots:
+                        board.drop(slot)
+                    board.hub.send()
+                    return
+            if _open.pop(board, None) is not None:
+                board.listener.close(finished=True)
+
+
+def _find(config: EnvConfig, multi_agent: bool) -> Switchboard | None:
+    for board, first in list(_open.items()):
+        if config.listen == board.listener.address:
+            _check_agrees(config, first, multi_agent != board.multi_agent)
+            return board
+        # Port 0 names no port, so it takes the same config to mean the same one.
+        if (config.listen, config.shared) == (first.listen, first.shared) and (
+            multi_agent == board.multi_agent
+        ):
+            return board
+    return None
+
+
+def _check_agrees(config: EnvConfig, first: EnvConfig, other_kind: bool) -> None:
+    keys = [key for key, value in config.shared.items() if first.shared.get(key) != value]
+    if keys or other_kind:
+        what = f'another "{keys[0]}"' if keys else "another number of agents"
+        raise ConfigError(
+            f"listen: an environment of this process has {config.listen} open, with {what}. "
+            "Choose another port; port 0 picks a free one."
+        )
