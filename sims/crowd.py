@@ -25,7 +25,9 @@ class Crowd(ParallelEnv):
         self.possible_agents = list(CHOICES)
         self.agents: list[str] = []
         self.state_space = spaces.MultiBinary(len(CHOICES))
-        self.action_spaces = {agent: spaces.Discrete(count) for agent, count in CHOICES.items()}
+        self.action_spaces: dict[str, spaces.Space] = {
+            agent: spaces.Discrete(count) for agent, count in CHOICES.items()
+        }
         counters = spaces.Box(0, TICKS, (3,))
         drone = spaces.Dict(observation=counters, action_mask=spaces.MultiBinary(3))
         self.observation_spaces = {a: drone if _is_drone(a) else counters for a in CHOICES}

@@ -24,7 +24,9 @@ class TwoStep(ParallelEnv):
         self.agents: list[str] = []
         self.state_space = spaces.Box(0, 1, (3,))
         self.observation_spaces = {agent: spaces.Box(0, 1, (5,)) for agent in self.possible_agents}
-        self.action_spaces = {agent: spaces.Discrete(2) for agent in self.possible_agents}
+        self.action_spaces: dict[str, spaces.Space] = {
+            agent: spaces.Discrete(2) for agent in self.possible_agents
+        }
         self._state = START
 
     def observation_space(self, agent: str) -> spaces.Space:

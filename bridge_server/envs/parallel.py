@@ -42,7 +42,7 @@ class BridgeParallelEnv(ParallelEnv):
         self.address = self._lease.address
 
     @property
-    def possible_agents(self) -> list[Agent]:  # type: ignore[override]
+    def possible_agents(self) -> list[Agent]:
         """Every agent seen so far. Simulators declare only roles, so at first this resets."""
         if not self._roles:
             self.reset()
@@ -55,11 +55,11 @@ class BridgeParallelEnv(ParallelEnv):
         return self._spaces_of(agent).action_space
 
     @property
-    def observation_spaces(self) -> dict[Agent, gymnasium.Space]:  # type: ignore[override]
+    def observation_spaces(self) -> dict[Agent, gymnasium.Space]:
         return {agent: self.observation_space(agent) for agent in self.possible_agents}
 
     @property
-    def action_spaces(self) -> dict[Agent, gymnasium.Space]:  # type: ignore[override]
+    def action_spaces(self) -> dict[Agent, gymnasium.Space]:
         return {agent: self.action_space(agent) for agent in self.possible_agents}
 
     @cached_property
@@ -137,7 +137,8 @@ class BridgeParallelEnv(ParallelEnv):
                 f"actions: expected a mapping such as {{{self.agents[0]!r}: action}}, "
                 f"got {reprlib.repr(actions)}."
             )
-        for agent in actions.keys() - self.agents:
+        if strangers := actions.keys() - self.agents:
+            agent = strangers.pop()
             raise InvalidData(
                 f"actions: agent {agent!r} is not among {reprlib.repr(self.agents)}."
                 f"{suggest(agent, self._due.keys() - actions.keys())}"
@@ -157,11 +158,12 @@ class BridgeParallelEnv(ParallelEnv):
         slot = self._slot
         rows = self._take_rows(living)
         lanes = slot.episode.lanes.values() if slot.episode else ()
-        joined = [(lane.agent, lane.role) for lane in lanes]
+        joined: list[tuple[Any, str]] = [(lane.agent, lane.role) for lane in lanes]
         joined += [(agent, row.lane.role) for agent, row in rows.items()]
-        self._roles.update(joined)  # type: ignore[arg-type]
+        self._roles.update(joined)
         agents = list(dict.fromkeys([*living, *(agent for agent, _ in joined)]))
-        observations, infos = {}, {agent: {} for agent in agents}
+        observations = {}
+        infos: dict[Agent, dict[str, Any]] = {agent: {} for agent in agents}
         rewards = dict.fromkeys(agents, 0.0)
         terminations, truncations = dict.fromkeys(agents, False), dict.fromkeys(agents, False)
         for agent, row in rows.items():
