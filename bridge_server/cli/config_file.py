@@ -18,6 +18,8 @@ TAB_WIDTHS = (2, 4, 8)
 _TAG = "tag:yaml.org,2002:"
 _PLAIN_TAGS = {_TAG + name for name in ("str", "int", "float", "bool", "null", "seq", "map")}
 _INDENT = re.compile(r"^[ \t]+", re.MULTILINE)
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)  # Pasted along from Markdown.
+_SLASH_COMMENT = re.compile(r"^[ \t]*//.*", re.MULTILINE)  # JSON as editors allow it.
 _GLUED_PAIR = re.compile(r"\s*([A-Za-z_][\w.-]*)(?::(?=\S)|\s*=)")
 
 
@@ -30,12 +32,13 @@ class Entry:
     text: str | None = None  # Of a scalar, as written: `run_dir: 007` is not the number 7.
     children: dict[str, "Entry"] = field(default_factory=dict)  # Of a mapping.
     items: tuple["Entry", ...] = ()  # Of a list.
-    quoted: bool = False
 
 
 def read_config_file(path: Path, max_bytes: int) -> Entry:
     """The file's top-level mapping."""
-    text = read_text(path, max_bytes)
+    text = _FENCE.sub("", read_text(path, max_bytes))
+    if _SLASH_COMMENT.sub("", text).lstrip().startswith("{"):
+        text = _SLASH_COMMENT.sub("", text)
     root = _parse_with_tabs(text, str(path), max_bytes)
     if root.value is None:
         return Entry({}, root.origin)
@@ -169,7 +172,7 @@ class _Parser:
         # JSON escapes a rare character as two halves, which PyYAML leaves apart.
         text = node.value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         is_text = node.tag == _TAG + "str" if node.tag else node.style is not None
-        return Entry(text if is_text else resolve(text), origin, text, quoted=is_text)
+        return Entry(text if is_text else resolve(text), origin, text)
 
     def _children(self, node: yaml.MappingNode, depth: int) -> dict[str, Entry]:
         own: dict[str, Entry] = {}

@@ -10,6 +10,7 @@ SERVER = (
     "torch",
     "grpc_health",
     "grpc_reflection",
+    "pydantic",
     "rich",
     "safetensors",
     "tensorboardX",

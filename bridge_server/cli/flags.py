@@ -25,7 +25,7 @@ class Expected(ValueError):
 def text(word: str) -> str:
     if not word.strip():
         raise Expected("some text")
-    return word
+    return word.strip()
 
 
 def path(word: str) -> str:

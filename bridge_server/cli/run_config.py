@@ -137,7 +137,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = None if resolve(text) == text != "none" else '"'
+        style = None if resolve(text) == text else '"'
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 
     def represent_items(self, items: Any) -> yaml.SequenceNode:

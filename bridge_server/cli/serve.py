@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace) -> int:
         try:
             stop.wake_with(listener.interrupt)
             terminal.say(f"Listening on {listener.address}", "bold")
-            terminal.say(f"Serving {arguments.checkpoint} until Ctrl-C.")
+            terminal.say("Loading the checkpoint...")
             from bridge_server.serving import serve
 
             with contextlib.suppress(Interrupted):

@@ -5,7 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from bridge_server import settings as schema
 from bridge_server.cli.config_file import Entry, add_once, missing_space_hint, parse_value
+from bridge_server.cli.scalars import resolve
 from bridge_server.errors import ConfigError, SettingError
 
 Layer = dict[str, Entry]
@@ -27,16 +29,14 @@ def from_mapping(section: Entry) -> Layer:
     return layer
 
 
-def from_words(words: Iterable[str], origin: str | None = None) -> Layer:
+def from_words(words: Iterable[str], origin: str = "--set") -> Layer:
     """Of two words with one key, the later wins, as with flags."""
     layer: Layer = {}
     for word in words:
         name, _, text = (part.strip() for part in word.partition("="))
         if not name or not text:
-            raise ConfigError(
-                f'{origin or "--set"}: expected KEY=VALUE, such as lr=3e-4, got "{word}".'
-            )
-        entry = parse_value(text, origin or f"--set {name}")
+            raise ConfigError(f'{origin}: expected KEY=VALUE, such as lr=3e-4, got "{word}".')
+        entry = replace(parse_value(text, f"{origin} {name}"), origin=origin)
         layer = merge(layer, dict(_leaves(name, entry)))
     return layer
 
@@ -48,7 +48,8 @@ def merge(lower: Layer, upper: Layer) -> Layer:
     kept = {
         key: entry
         for key, entry in lower.items()
-        if identity(key) not in parents and names.isdisjoint([identity(key), *_parents(key)])
+        if identity(key) not in parents
+        and names.isdisjoint([identity(key), *_parents(identity(key))])
     }
     return {**kept, **upper}
 
@@ -59,7 +60,7 @@ def values(layer: Layer) -> dict[str, Any]:
 
 def identity(key: str) -> str:
     """One name for all the spellings of a setting."""
-    return _spelling(key)
+    return next(iter(schema.flatten({key: 0})))
 
 
 @contextlib.contextmanager
@@ -76,22 +77,26 @@ def locating_errors(layer: Layer) -> Iterator[None]:
         raise
 
 
-def _spelling(key: str) -> str:
-    # The names of options belong to the simulator, dashes included.
-    return key if key.startswith("options.") else key.replace("-", "_")
-
-
-def _parents(key: str) -> list[str]:
-    parts = _spelling(key).split(".")
-    return [".".join(parts[:count]) for count in range(1, len(parts))]
+def _parents(name: str) -> list[str]:
+    return [name[:end] for end, character in enumerate(name) if character == "."]
 
 
 def _leaves(key: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
-    for name, child in entry.children.items():
-        yield from _leaves(f"{key}.{name}", child)
-    if not entry.children:
-        if key == "mixer" and (entry.text or "").lower() == "none":
-            entry = replace(entry, value="none")
-        elif entry.value == "none" and not entry.quoted and not key.startswith("options."):
-            entry = replace(entry, value=None)
-        yield _spelling(key), entry
+    ((spelling, _),) = schema.flatten({key: 0}).values()  # As the trainer's errors have it.
+    if schema.is_open(spelling):
+        yield spelling, entry
+    elif isinstance(entry.value, dict):
+        for name, child in entry.children.items():
+            yield from _leaves(f"{key}.{name}", child)
+    elif schema.flatten({key: entry.value}):  # Not a heading left empty.
+        yield spelling, replace(entry, value=_meaning(entry))
+
+
+def _meaning(entry: Entry) -> Any:
+    if entry.text is None:
+        return entry.value
+    if entry.text.lower() == "none":
+        return None
+    # Templates and exports quote everything, and no setting takes "0.5" as a name.
+    unquoted = resolve(entry.text)
+    return unquoted if isinstance(unquoted, int | float) else entry.value

@@ -25,17 +25,14 @@ class Stop:
 
     def __enter__(self) -> "Stop":
         self._former = {number: signal.getsignal(number) for number in self._numbers}
-        self.catch_signals()
+        for number in self._numbers:
+            signal.signal(number, self._on_signal)
         return self
 
     def __exit__(self, *_: object) -> None:
         for number, handler in self._former.items():
             # Python takes seconds to unload torch. A late signal must not spoil the status.
             signal.signal(number, signal.SIG_IGN if self.reason else handler)
-
-    def catch_signals(self) -> None:
-        for number in self._numbers:
-            signal.signal(number, self._on_signal)
 
     def wake_with(self, interrupt: Callable[[], None]) -> None:
         self._interrupt = interrupt
@@ -83,7 +80,9 @@ class TimeLimit:
     def passed(self, status: Mapping[str, Any], now: float) -> str | None:
         if not self._has_stepped:
             self._has_stepped = status["env_steps"] > self._steps_at_start
-            if self._has_stepped or status["state"] == "building":
+            state = status["state"]
+            is_starting = state == "building" or (state == "waiting" and status["clients"])
+            if self._has_stepped or is_starting:
                 self._began = now
         if now - self._began < self._seconds:
             return None

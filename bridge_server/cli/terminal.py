@@ -152,8 +152,6 @@ class _Console(Console):
 
 
 def _activity(status: Mapping[str, Any]) -> str:
-    if status["state"] == "building":
-        return "building the algorithm"
-    if status["state"] == "waiting" or not status["clients"]:
+    if not status["clients"]:
         return "waiting for a simulator"
-    return "training"
+    return "building the algorithm" if status["state"] in ("waiting", "building") else "training"

@@ -13,7 +13,7 @@ from bridge_server.cli.run_config import RunConfig
 from bridge_server.cli.run_directory import ADDRESS, CHECKPOINTS, CONFIG, RunDirectory
 from bridge_server.cli.stopping import Stop
 from bridge_server.cli.terminal import Terminal
-from bridge_server.errors import ConfigError, SettingError
+from bridge_server.errors import ConfigError, Interrupted
 
 if TYPE_CHECKING:
     from bridge_server.listener import Listener
@@ -39,6 +39,8 @@ def train(arguments: argparse.Namespace) -> int:
                     limit = run_config.max_config_bytes(arguments)
                     former = run_config.read(directory.path / CONFIG, limit)
                 _run(asked, former, directory, stop, terminal)
+            except Interrupted:
+                terminal.say(f"Stopped by {stop.reason}, before training began.", "bold")
             except Exception:
                 directory.discard_if_empty()
                 raise
@@ -76,13 +78,14 @@ def _run(
 
         from bridge_server.cli.training_loop import TrainingLoop
 
+        settings = settings_layer.values(config.settings)
         with settings_layer.locating_errors(config.settings):
             if checkpoint is None:
                 trainer = _new_trainer(config, listener)
-                settings = dict(trainer.resolved_settings)
+                preset = trainer.resolved_settings.items()
+                settings = {k: v for k, v in preset if k not in trainer.settings} | settings
             else:
                 trainer = _restored_trainer(checkpoint, asked, former, listener)
-                settings = settings_layer.values(config.settings)
             with contextlib.closing(trainer):
                 loop = TrainingLoop(trainer, options, directory, store, stop, terminal)
                 loop.begin(checkpoint, listener.address)
@@ -130,9 +133,10 @@ def _new_trainer(config: RunConfig, listener: "Listener") -> "Trainer":
             return_window=options["return_window"],
         )
     except ConfigError as error:
-        if isinstance(error, SettingError) or options["algo"] not in str(error):
+        origin = config.given["algo"].origin
+        if origin == "--algo" or not str(error).startswith("--algo"):
             raise
-        raise ConfigError(f"{config.given['algo'].origin}: {error}") from None
+        raise ConfigError(f"{origin}: {str(error).removeprefix('--')}") from None
 
 
 def _restored_trainer(
@@ -155,6 +159,7 @@ def _restored_trainer(
         config=algo if ":" in algo else None,
         settings={key: value for key, value in given.items() if key not in repeated},
         listen=listener,
+        seed=asked.options["seed"],
         return_window=asked.over(former).options["return_window"],
     )
     now = _by_identity(trainer.settings)
