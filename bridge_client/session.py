@@ -53,6 +53,11 @@ class Session:
         """Begins an episode. Under a driven server it must be granted before it is played."""
         self._check_usable()
         welcome = self._connection.welcome
+        if welcome.driven and not train:
+            raise InvalidData(
+                "train=False (--no-train): this server is an env adapter, whose trainer decides "
+                "what to learn from. Evaluate on the trainer's side, or use bridge-server."
+            )
         if len(self._records) >= welcome.max_open_episodes:
             raise InvalidData(
                 f"This would be open episode {len(self._records) + 1:,}, and the limit is "

@@ -1,9 +1,8 @@
 """Turns one client's untrusted columns into checked ones in the run's order, and back."""
 
 import logging
-import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -13,14 +12,12 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.masks import unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
-from bridge_client.wire.values import decode_json
+from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
 from bridge_server.lanes import Block, Lane
 
 logger = logging.getLogger(__name__)
 
 _KINDS = frozenset(messages.RowKind.values())
-# Learners work in float32.
-_LARGEST = float(np.finfo(np.float32).max)
 
 
 class BoundsWatch:
@@ -62,7 +59,8 @@ class _Observed(_Reordered):
         # Within these, one comparison vouches for a value: NaN and infinity both fail it.
         self._safe = [
             (np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit))
-            if leaf.dtype.kind == "f" and (limit := min(_LARGEST, float(np.finfo(leaf.dtype).max)))
+            if leaf.dtype.kind == "f"
+            and (limit := min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max)))
             else (leaf.low, leaf.high)
             for leaf in layout.leaves
         ]
@@ -74,8 +72,6 @@ class _Observed(_Reordered):
         for leaf, column, (low, high) in zip(self.layout.leaves, columns, self._safe, strict=True):
             if leaf.dtype.kind == "b" or not ((column >= low) & (column <= high)).all():
                 leaf.check(column)
-                if leaf.dtype == np.float64 and np.abs(column).max() > _LARGEST:
-                    raise InvalidData(f"{leaf.label}: {np.abs(column).max()} is beyond float32.")
                 if ((column < leaf.low) | (column > leaf.high)).any():
                     outliers.append((self._prefix + leaf.label, leaf, column))
         return [columns[index] for index in self.to_run]
@@ -115,7 +111,7 @@ class Codec:
             )
         if not _KINDS.issuperset(kinds):
             raise InvalidData(f"rows: unknown kind {max(set(kinds) - _KINDS)}.")
-        check_rewards(rewards)
+        check_numbers(rewards, "reward")
         observations = self._observations[role].decode(rows.observations, count, self._outliers)
         masks = infos = None
         if rows.masks:
@@ -149,8 +145,7 @@ class Codec:
         )
 
 
-def check_rewards(rewards: Sequence[float]) -> None:
-    for reward in rewards:
-        if not abs(reward) <= _LARGEST:
-            expected = "a number that fits float32" if math.isfinite(reward) else "a finite number"
-            raise InvalidData(f"reward: expected {expected}, got {reward}.")
+def check_numbers(numbers: Iterable[float], name: str) -> None:
+    for number in numbers:
+        if not abs(number) <= FLOAT32_MAX:
+            finite_number(number, name)

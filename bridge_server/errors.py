@@ -7,6 +7,7 @@ __all__ = [
     "ConfigError",
     "Interrupted",
     "ListenError",
+    "NeedsRebuild",
     "SettingError",
     "SimulatorFailed",
     "TrainingDiverged",
@@ -28,6 +29,10 @@ class SettingError(ConfigError):
 
     def __str__(self) -> str:
         return f"{self.args[0]}: {self.args[1]}"
+
+
+class NeedsRebuild(SettingError):
+    """A setting cannot change while training runs."""
 
 
 class ListenError(BridgeError):

@@ -8,8 +8,7 @@ from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
-from bridge_client.wire.values import checked_stats
-from bridge_server.decoding import BoundsWatch, Codec, check_rewards
+from bridge_server.decoding import BoundsWatch, Codec, check_numbers
 from bridge_server.lanes import Arrival, Block, Episode, Lane, Offer
 
 # Takes the Reply to a Step, or None if the client is to reconnect.
@@ -116,6 +115,8 @@ class Peer:
         started: dict[int, Episode] = {}
         for start in step.starts:
             _require_new("episode", start.episode, self.episodes, started)
+            if driven and start.evaluation:
+                raise InvalidData("evaluation: a driven server cannot keep it out of training.")
             started[start.episode] = Episode(
                 self, start.episode, train=not start.evaluation, whole=not start.continued
             )
@@ -125,7 +126,7 @@ class Peer:
         if step.HasField("rewards"):
             if len(step.rewards.lanes) != len(step.rewards.values):
                 raise InvalidData("rewards: expected one value for each lane.")
-            check_rewards(step.rewards.values)
+            check_numbers(step.rewards.values, "reward")
             lanes = [_find("lane", number, self._lanes, joined) for number in step.rewards.lanes]
             carried = list(zip(lanes, step.rewards.values, strict=True))
         self._check_rows(step, arrival, joined)
@@ -183,7 +184,7 @@ class Peer:
         self, step: messages.Step, arrival: Arrival, started: dict[int, Episode]
     ) -> None:
         for end in step.ends:
-            checked_stats(end.stats)
+            check_numbers(end.stats.values(), "stats")
             arrival.ended.append(_find("episode", end.episode, self.episodes, started))
         ended = set(arrival.ended)
         if len(ended) != len(arrival.ended):

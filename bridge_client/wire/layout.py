@@ -10,6 +10,7 @@ from gymnasium import spaces
 
 from bridge_client.errors import InvalidData, suggest
 from bridge_client.wire.spaces import Path, label, walk
+from bridge_client.wire.values import FLOAT32_MAX
 
 Columns = list[np.ndarray]
 
@@ -64,6 +65,8 @@ class Leaf:
         """Refuses what no model can take: NaN, infinity, and a category that does not exist."""
         if self.dtype.kind == "f":
             self._require(np.isfinite(column), column, "a finite number")
+            if self.dtype == np.float64:
+                self._require(np.abs(column) <= FLOAT32_MAX, column, "a number that fits float32")
         elif self.dtype.kind == "b":
             self._require(column.view(np.uint8) <= 1, column.view(np.uint8), "0 or 1")
         elif not self.is_box:

@@ -10,6 +10,9 @@ import numpy as np
 
 from bridge_client.errors import InvalidData
 
+# Learners work in float32.
+FLOAT32_MAX = float(np.finfo(np.float32).max)
+
 
 def finite_number(value: Any, name: str) -> float:
     number = math.nan
@@ -22,6 +25,8 @@ def finite_number(value: Any, name: str) -> float:
             number = math.nan
     if not math.isfinite(number):
         raise InvalidData(f"{name}: expected a finite number, got {reprlib.repr(value)}.")
+    if abs(number) > FLOAT32_MAX:
+        raise InvalidData(f"{name}: expected a number that fits float32, got {number}.")
     return number
 
 

@@ -1,0 +1,110 @@
+"""From a model's actions to a simulator's.
+
+A model knows three kinds of leaf: Discrete and flat MultiDiscrete, both from 0, and flat Box. Its
+output for them is a vector of logits: one for each choice, and for a Box its means, then its log
+standard deviations.
+"""
+
+import itertools
+
+import numpy as np
+from gymnasium import spaces
+
+from bridge_client.wire.layout import Columns, Layout, Leaf
+from bridge_client.wire.masks import Masks, choice_counts
+
+# The batch column that holds one flag for each logit, False where the choice is illegal.
+MASK = "action_mask"
+NEXT_MASK = "next_action_mask"
+
+# An integer Box with more values than this in an element is treated as continuous, and rounded.
+_MOST_CHOICES = 256
+# Simulators write the largest number of a type to mean no bound.
+_UNBOUNDED = 1e18
+
+
+def logit_counts(layout: Layout) -> list[int]:
+    """The number of logits for each leaf of a model's action space."""
+    return [sum(choice_counts(leaf.space)) or 2 * leaf.size for leaf in layout.leaves]
+
+
+def bounded(leaf: Leaf) -> np.ndarray:
+    """Which elements of a Box have two bounds."""
+    return (np.asarray(leaf.low, float) > -_UNBOUNDED) & (np.asarray(leaf.high, float) < _UNBOUNDED)
+
+
+class ActionMap:
+    """With `unsquash`, a model's -1 to 1 spans a Box's bounds. Either way they clip it.
+
+    With `continuous`, no integer Box becomes a choice.
+    """
+
+    def __init__(self, space: spaces.Space, *, unsquash: bool, continuous: bool = False) -> None:
+        self.target = Layout(space, "action")
+        leaves = [_model_leaf(leaf, continuous) for leaf in self.target.leaves]
+        self.layout = Layout(self.target.join_spaces(leaves), "action")
+        self.takes_masks = any(choice_counts(leaf.space) for leaf in self.target.leaves)
+        self._offsets = [0, *itertools.accumulate(logit_counts(self.layout))]
+        self._ranges = {
+            index: _Range(leaf, unsquash)
+            for index, leaf in enumerate(self.target.leaves)
+            if self.layout.leaves[index].is_box
+        }
+
+    def to_simulator(self, columns: Columns) -> Columns:
+        converted = []
+        for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
+            column = column.reshape(len(column), *leaf.shape)
+            if index in self._ranges:
+                converted.append(self._ranges[index](column))
+            else:
+                converted.append((column + np.asarray(leaf.low, np.int64)).astype(leaf.dtype))
+        return converted
+
+    def logit_mask(self, masks: Masks | None, rows: int) -> np.ndarray:
+        flags = np.ones((rows, self._offsets[-1]), bool)
+        for index, mask in enumerate(masks or ()):
+            if mask is not None:
+                flags[:, self._offsets[index] : self._offsets[index + 1]] = mask
+        return flags
+
+    def allows(self, columns: Columns, mask: np.ndarray) -> bool:
+        """Whether all of a model's actions are legal under its logit mask."""
+        rows = np.arange(len(mask))[:, None]
+        for leaf, offset, column in zip(self.layout.leaves, self._offsets, columns, strict=False):
+            if counts := choice_counts(leaf.space):
+                starts = offset + np.cumsum([0, *counts[:-1]])
+                if not mask[rows, column.reshape(len(mask), -1) + starts].all():
+                    return False
+        return True
+
+
+class _Range:
+    def __init__(self, leaf: Leaf, unsquash: bool) -> None:
+        self._leaf = leaf
+        info = np.finfo(leaf.dtype) if leaf.dtype.kind == "f" else None
+        limit = 2.0**53 if info is None else float(info.max)
+        self._low = np.asarray(leaf.low, float).clip(-limit, limit)
+        self._high = np.asarray(leaf.high, float).clip(-limit, limit)
+        spanned = bounded(leaf) & unsquash
+        self._middle = np.where(spanned, self._low / 2 + self._high / 2, 0.0)
+        self._reach = np.where(spanned, self._high / 2 - self._low / 2, 1.0)
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        values = (self._middle + self._reach * column).clip(self._low, self._high)
+        if self._leaf.dtype.kind != "f":
+            return values.round().astype(self._leaf.dtype).clip(self._leaf.low, self._leaf.high)
+        return values.astype(self._leaf.dtype)
+
+
+def _model_leaf(leaf: Leaf, continuous: bool) -> spaces.Space:
+    if isinstance(leaf.space, spaces.Discrete):
+        return spaces.Discrete(leaf.high - leaf.low + 1)
+    low, high = (np.broadcast_to(np.asarray(x, float), leaf.shape) for x in (leaf.low, leaf.high))
+    if not leaf.is_box:
+        return spaces.MultiDiscrete(np.broadcast_to(leaf.high - leaf.low + 1, leaf.shape).ravel())
+    few = leaf.dtype.kind != "f" and bounded(leaf).all() and (high - low < _MOST_CHOICES).all()
+    if few and not continuous:
+        return spaces.MultiDiscrete((high - low + 1).astype(np.int64).ravel())
+    with np.errstate(over="ignore"):
+        return spaces.Box(low.ravel().astype(np.float32), high.ravel().astype(np.float32))

@@ -1,0 +1,31 @@
+"""Steps the simulators' options as the mean return rises."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from bridge_server.scoreboard import Scoreboard, summarize
+
+
+@dataclass
+class Curriculum:
+    """How many stages have been reached, and after how many episodes the latest was."""
+
+    stage: int = 0
+    reached_at: int = 0
+
+    def episodes_in_window(self, scoreboard: Scoreboard) -> int:
+        """Returns from an easier stage must not pass the next one, or end the run."""
+        return min(len(scoreboard.training), scoreboard.episodes - self.reached_at)
+
+    def advance(
+        self, stages: Sequence[Mapping[str, Any]], scoreboard: Scoreboard
+    ) -> dict[str, Any]:
+        """Moves on if the next stage is earned, and returns its options."""
+        if self.stage >= len(stages) or self.episodes_in_window(scoreboard) < scoreboard.window:
+            return {}
+        stage = stages[self.stage]
+        if summarize(scoreboard.training)["episode_return_mean"] < stage["at_return"]:
+            return {}
+        self.stage, self.reached_at = self.stage + 1, scoreboard.episodes
+        return stage["options"]

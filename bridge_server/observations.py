@@ -1,0 +1,139 @@
+"""From a simulator's observations to a model's: categories from 0, normalised, stacked."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+import numpy as np
+from gymnasium import spaces
+
+from bridge_client.wire.layout import Columns, Layout, Leaf
+
+_CLIP = 10.0
+_EPSILON = 1e-8
+# Torch can hold these, but not index or shuffle them.
+_WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.uint64): float}
+
+
+def is_image(space: spaces.Space) -> bool:
+    """Whether a leaf is a picture or a grid, to be read by a CNN."""
+    shape = space.shape or ()
+    return isinstance(space, spaces.Box | spaces.MultiBinary) and (
+        len(shape) == 3 or (len(shape) == 2 and min(shape) >= 16)
+    )
+
+
+def channel_axis(shape: Sequence[int]) -> int:
+    """The axis of a three-dimensional image that holds its channels."""
+    return 0 if shape[0] < min(shape[1:]) else 2
+
+
+class Normalizer:
+    """The running mean and variance of one leaf."""
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.count = 0.0
+        self.mean = np.zeros(shape)
+        self.variance = np.ones(shape)
+
+    def update(self, column: np.ndarray) -> None:
+        rows = column.astype(np.float64)
+        total = self.count + len(rows)
+        share = len(rows) / total
+        shift = rows.mean(axis=0) - self.mean
+        self.mean = self.mean + share * shift
+        within = (1 - share) * self.variance + share * rows.var(axis=0)
+        self.variance = within + share * (1 - share) * shift**2
+        self.count = total
+
+    def __call__(self, column: np.ndarray) -> np.ndarray:
+        scaled = (column - self.mean) / np.sqrt(self.variance + _EPSILON)
+        return scaled.clip(-_CLIP, _CLIP).astype(np.float32)
+
+
+class ObservationMap:
+    def __init__(self, space: spaces.Space, *, normalize: bool, frame_stack: int) -> None:
+        self._source = Layout(space, "observation")
+        self._frame_stack = frame_stack
+        self._normalizers = {
+            index: Normalizer(leaf.shape)
+            for index, leaf in enumerate(self._source.leaves)
+            # Pixels have a known range, and stay small as integers.
+            if normalize and leaf.is_box and (leaf.dtype.kind == "f" or not is_image(leaf.space))
+        }
+        self._stacks: dict[Hashable, Columns] = {}
+        leaves = [self._model_leaf(index, leaf) for index, leaf in enumerate(self._source.leaves)]
+        self.layout = Layout(self._source.join_spaces(leaves), "observation")
+
+    def __call__(self, lanes: Sequence[Hashable], columns: Columns, *, learn: bool) -> Columns:
+        """Converts each lane's next observation. The normaliser moves only with `learn`."""
+        converted = []
+        for index, (leaf, column) in enumerate(zip(self._source.leaves, columns, strict=True)):
+            if (normalizer := self._normalizers.get(index)) is not None:
+                if learn:
+                    normalizer.update(column)
+                converted.append(normalizer(column))
+            elif leaf.is_box:
+                converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
+            else:
+                converted.append(column - leaf.low)
+        return converted if self._frame_stack == 1 else self._stack(lanes, converted)
+
+    def forget(self, lane: Hashable) -> None:
+        self._stacks.pop(lane, None)
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        return {
+            f"{index}/{name}": np.array(value)
+            for index, normalizer in self._normalizers.items()
+            for name, value in vars(normalizer).items()
+        }
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        for index, normalizer in self._normalizers.items():
+            normalizer.count = float(state[f"{index}/count"])
+            normalizer.mean = state[f"{index}/mean"]
+            normalizer.variance = state[f"{index}/variance"]
+
+    def _stack(self, lanes: Sequence[Hashable], columns: Columns) -> Columns:
+        """Joins each lane's latest frames, oldest first. The first frame stands in for earlier."""
+        stacks = []
+        for row, lane in enumerate(lanes):
+            previous = self._stacks.get(lane)
+            stack = []
+            for index, (leaf, column) in enumerate(zip(self._source.leaves, columns, strict=True)):
+                frame, axis = _as_frame(leaf, column[row])
+                if previous is None:
+                    stack.append(np.concatenate([frame] * self._frame_stack, axis))
+                else:
+                    newer = np.split(previous[index], [frame.shape[axis]], axis)[1]
+                    stack.append(np.concatenate([newer, frame], axis))
+            self._stacks[lane] = stack
+            stacks.append(stack)
+        return [np.stack(by_leaf) for by_leaf in zip(*stacks, strict=True)]
+
+    def _model_leaf(self, index: int, leaf: Leaf) -> spaces.Space:
+        def stacked(bound: object) -> np.ndarray:
+            whole = np.broadcast_to(np.asarray(bound), leaf.shape)
+            if self._frame_stack == 1:
+                return whole.copy()
+            frame, axis = _as_frame(leaf, whole)
+            return np.concatenate([frame] * self._frame_stack, axis)
+
+        if index in self._normalizers:
+            return spaces.Box(-_CLIP, _CLIP, stacked(0).shape, np.float32)
+        if leaf.is_box:
+            dtype = np.dtype(_WIDER.get(leaf.dtype, leaf.dtype))
+            low, high = stacked(leaf.low).astype(dtype), stacked(leaf.high).astype(dtype)
+            return spaces.Box(low, high, low.shape, dtype.type)
+        if isinstance(leaf.space, spaces.MultiBinary):
+            return leaf.space if self._frame_stack == 1 else spaces.MultiBinary(stacked(0).shape)
+        counts = stacked(leaf.high - leaf.low + 1)
+        return spaces.MultiDiscrete(counts) if counts.ndim else spaces.Discrete(int(counts))
+
+
+def _as_frame(leaf: Leaf, value: np.ndarray) -> tuple[np.ndarray, int]:
+    """Returns a value with an axis to stack along, and that axis."""
+    if len(leaf.shape) == 3:
+        return value, channel_axis(leaf.shape)
+    if not leaf.shape or is_image(leaf.space):
+        return np.asarray(value)[..., None], -1
+    return value, -1

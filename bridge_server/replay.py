@@ -1,0 +1,150 @@
+"""A replay buffer that keeps columns, and each observation once.
+
+A row holds an observation. When the next one of its lane arrives, `link` adds what happened in
+between, and the row can be sampled. Rows are overwritten oldest first, so a link never dangles.
+"""
+
+import os
+from collections.abc import Mapping
+
+import numpy as np
+
+from bridge_server.errors import SettingError
+
+_NO_ROW = -1
+_LEAST_PRIORITY = 1e-6
+
+
+class ReplayBuffer:
+    """With `alpha` above 0, rows are drawn in proportion to their error to that power."""
+
+    def __init__(self, capacity: int, alpha: float, seed: int | None) -> None:
+        self.capacity = capacity
+        self.columns: dict[str, np.ndarray] = {}
+        self.rows_added = 0
+        self.steps_added = 0
+        self._alpha = alpha
+        self._next = np.full(capacity, _NO_ROW)
+        self._priorities = np.zeros(capacity)
+        self._top_priority = 1.0
+        self._random = np.random.default_rng(seed)
+
+    def append(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Adds rows, and returns their serial numbers."""
+        count = len(next(iter(columns.values())))
+        serials = np.arange(self.rows_added, self.rows_added + count)
+        self.rows_added += count
+        rows = serials % self.capacity
+        self._next[rows], self._priorities[rows] = _NO_ROW, 0.0
+        self._write(rows, columns)
+        return serials
+
+    def link(self, serials: np.ndarray, steps: Mapping[str, np.ndarray]) -> None:
+        """Joins each row to the next one given, with a row of `steps` for each join."""
+        alive = serials[:-1] >= self.rows_added - self.capacity
+        rows = serials[:-1][alive] % self.capacity
+        self._next[rows] = serials[1:][alive] % self.capacity
+        self._priorities[rows] = self._top_priority
+        self._write(rows, {name: column[alive] for name, column in steps.items()})
+        self.steps_added += len(rows)
+
+    def holds(self, serial: int) -> bool:
+        return serial >= self.rows_added - self.capacity
+
+    def sample(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
+        """Returns rows and their importance weights; none if no row is linked."""
+        size = min(self.rows_added, self.capacity)
+        if not self._alpha:
+            # Nearly every row is linked, so a second draw is rarely needed.
+            rows = self._random.integers(max(size, 1), size=4 * count)
+            rows = rows[self._next[rows] != _NO_ROW][:count]
+            if len(rows) == count:
+                return rows, np.ones(count, np.float32)
+        cumulative = self._priorities[:size].cumsum()
+        if not size or not cumulative[-1]:
+            return np.empty(0, int), np.empty(0, np.float32)
+        rows = cumulative.searchsorted(self._random.random(count) * cumulative[-1], side="right")
+        weights = self._priorities[rows] ** -beta
+        return rows, (weights / weights.max()).astype(np.float32)
+
+    def follow(self, rows: np.ndarray, steps: int) -> tuple[np.ndarray, np.ndarray]:
+        """Returns each row with its next `steps`, and which of those steps exist.
+
+        A path that ends early stays on its last row.
+        """
+        path = np.empty((len(rows), steps + 1), int)
+        path[:, 0] = rows
+        real = np.empty((len(rows), steps), bool)
+        for step in range(steps):
+            following = self._next[path[:, step]]
+            real[:, step] = following != _NO_ROW
+            path[:, step + 1] = np.where(real[:, step], following, path[:, step])
+        return path, real
+
+    def prioritize(self, rows: np.ndarray, errors: np.ndarray) -> None:
+        if self._alpha and np.isfinite(errors).all():
+            self._priorities[rows] = (np.abs(errors) + _LEAST_PRIORITY) ** self._alpha
+            self._top_priority = max(self._top_priority, self._priorities[rows].max())
+
+    def get_state(self) -> dict[str, np.ndarray]:
+        """The rows, oldest first, with `next` as an index into them."""
+        size = min(self.rows_added, self.capacity)
+        first = self.rows_added - size
+        order = np.arange(first, self.rows_added) % self.capacity
+        following = self._next[order]
+        return {
+            "next": np.where(following == _NO_ROW, _NO_ROW, (following - first) % self.capacity),
+            "priorities": self._priorities[order],
+            **{f"columns/{name}": column[order] for name, column in self.columns.items()},
+        }
+
+    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
+        """A smaller buffer keeps the newest rows."""
+        skipped = max(len(state["next"]) - self.capacity, 0)
+        kept = {name: values[skipped:] for name, values in state.items()}
+        following, priorities = kept.pop("next"), kept.pop("priorities")
+        size = self.rows_added = len(following)
+        self._next[:], self._priorities[:] = _NO_ROW, 0.0
+        self._next[:size] = np.where(following == _NO_ROW, _NO_ROW, following - skipped)
+        self._priorities[:size] = priorities
+        self._top_priority = float(priorities.max(initial=1.0))
+        self.steps_added = int((following != _NO_ROW).sum())
+        self.columns.clear()
+        self._write(np.arange(size), {n.removeprefix("columns/"): v for n, v in kept.items()})
+
+    def _write(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        for name, values in columns.items():
+            column = self.columns.get(name)
+            if column is None or column.shape[1:] != values.shape[1:]:
+                column = self._allocate(name, values)
+            if column.shape[1:] == values.shape[1:]:
+                column[rows] = values
+            else:
+                column[rows] = 0
+                column[rows, : values.shape[1]] = values
+
+    def _allocate(self, name: str, values: np.ndarray) -> np.ndarray:
+        """Makes a column, or widens one: a team's columns grow as more agents join."""
+        old = self.columns.get(name)
+        if old is not None and old.shape[1] >= values.shape[1]:
+            return old
+        others = sum(column.nbytes for key, column in self.columns.items() if key != name)
+        needed = others + self.capacity * values.itemsize * int(np.prod(values.shape[1:]))
+        if needed > (memory := _physical_memory()):
+            raise SettingError(
+                "replay_buffer_config.capacity",
+                f"{self.capacity:,} steps take over {needed / 1e9:.1f} GB, and this machine has "
+                f"{memory / 1e9:.1f} GB. Lower it.",
+            )
+        # Untouched pages of zeros take no memory, so the buffer grows only as it fills.
+        column = self.columns[name] = np.zeros((self.capacity, *values.shape[1:]), values.dtype)
+        if old is not None:
+            column[: self.rows_added, : old.shape[1]] = old[: self.rows_added]
+        return column
+
+
+def _physical_memory() -> float:
+    try:
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    except (AttributeError, ValueError):
+        return np.inf

@@ -1,0 +1,73 @@
+"""All that the bridge must know of an algorithm."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import spaces
+
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Layout
+from bridge_client.wire.masks import choice_counts
+from bridge_server.actions import bounded
+from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib.learners import MaskingLearner
+from bridge_server.rllib.loops import BridgeAlgorithm
+
+# A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
+_MOST_CHOICES = 2**20
+
+
+def is_discrete(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Discrete)
+
+
+def is_discrete_or_bounded(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Box):
+        return bool(bounded(Layout(space, "action").leaves[0]).all())
+    return is_discrete(space)
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    algorithm: type
+    preset: Mapping[str, Any] = field(default_factory=dict)
+    # The default module; None leaves the algorithm's own.
+    module: type | None = None
+    # These go beneath the algorithm's and the learner's class, whichever subclass a user gave.
+    loop: type = BridgeAlgorithm
+    learner: type = MaskingLearner
+    # The action spaces that it can do, and their description.
+    actions: tuple[Callable[[spaces.Space], bool], str] = (lambda _: True, "")
+    # Whether it takes an integer Box as continuous.
+    continuous: bool = False
+    recurrent: bool = True
+    needs_team: bool = False
+    # Settings that it has and does not use, each with what to do instead.
+    unused: Mapping[str, str] = field(default_factory=dict)
+    # Settings that stand for several others.
+    shorthands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Adds to the config what depends on the simulator.
+    bind: Callable[[Any, PolicyMap], None] | None = None
+
+    def objection(self, declaration: Declaration) -> str:
+        """Says why it cannot train such a simulator, or returns nothing."""
+        if self.needs_team and not declaration.multi_agent:
+            return f"{self.name} trains a team, and this simulator has one agent. Use DQN."
+        accepts, description = self.actions
+        for name, role in declaration.roles.items():
+            names = declaration.space_names(name)
+            if not accepts(role.action_space):
+                return (
+                    f"{names[1]}: {self.name} needs {description}, got {role.action_space}. "
+                    "PPO, APPO and IMPALA can do any action space."
+                )
+            for space_name, space in zip(names, role, strict=True):
+                for leaf in Layout(space, space_name).leaves:
+                    if (count := sum(choice_counts(leaf.space))) > _MOST_CHOICES:
+                        return (
+                            f"{leaf.label}: {count:,} choices, and the limit is "
+                            f"{_MOST_CHOICES:,}. Use a Box for a quantity."
+                        )
+        return ""

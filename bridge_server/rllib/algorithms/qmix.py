@@ -1,0 +1,291 @@
+"""QMIX (Rashid et al., 2018), and VDN (Sunehag et al., 2017) as its simplest mixer.
+
+Each agent has Q-values from its own observation, and acts on those alone. In training, a mixer
+joins the chosen values into the team's. It is monotonic in each, so the agents' best actions are
+the team's best.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.algorithms.dqn import DQNConfig
+from ray.rllib.algorithms.dqn.dqn_learner import DQNLearner
+from ray.rllib.core.rl_module.apis import TargetNetworkAPI
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.metrics import TD_ERROR_KEY
+from torch import nn
+from torch.nn import functional
+
+from bridge_client.wire.layout import Layout
+from bridge_server.errors import ConfigError
+from bridge_server.model_settings import ModelSettings
+from bridge_server.observations import ObservationMap
+from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib import internals
+from bridge_server.rllib.algorithms.family import Family, is_discrete
+from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
+from bridge_server.rllib.learners import MaskingLearner
+from bridge_server.rllib.loops import ReplayLoop
+from bridge_server.rllib.modules import Batch, DefaultModule, QModule
+from bridge_server.rllib.networks import Encoder
+from bridge_server.teams import TeamRecorder
+
+# Names the mixer's module, the team's replay buffer, and the team's columns in a batch.
+TEAM = "__team__"
+_CONTEXT = 64
+# Seats beyond this many for a policy share their embeddings.
+_SEATS = 64
+
+
+class AgentModule(QModule):
+    """In training, its batches are [sequence, time, seat, ...]."""
+
+    def _forward_train(self, batch: Batch, **_: Any) -> Batch:
+        values, encoded = self._unroll(self.encoder, self.q_head, batch)
+        with torch.no_grad():
+            target, target_encoded = self._unroll(*self.targets.values(), batch)
+            chooser = values if self.model_config["double_q"] else target
+            best = torch.where(batch["mask"], chooser, -torch.inf).argmax(-1, keepdim=True)
+        taken = values[:, :-1].gather(-1, batch["action"][..., None])[..., 0]
+        return {
+            "taken": taken * batch["present"][:, :-1],
+            "best_next": (target.gather(-1, best)[..., 0] * batch["present"])[:, 1:],
+            "encoded": encoded.detach()[:, :-1],
+            "encoded_next": target_encoded[:, 1:],
+        }
+
+    def _unroll(self, encoder: Any, head: Any, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        encoded = encoder(batch["observation"])
+        if encoder.lstm is not None:
+            # Each sequence starts from the state that was stored when it was played.
+            state = [batch["memory"][name][:, 0].flatten(0, 1) for name in ("h", "c")]
+            outputs = []
+            for time in range(encoded.shape[1]):
+                present, fresh = (
+                    batch[key][:, time].reshape(-1, 1) for key in ("present", "fresh")
+                )
+                state = [part * ~fresh for part in state]
+                output, moved = encoder.remember(encoded[:, time].flatten(0, 1)[:, None], state)
+                state = [
+                    torch.where(present, new, old) for new, old in zip(moved, state, strict=True)
+                ]
+                outputs.append(output.reshape(len(encoded), encoded.shape[2], -1))
+            encoded = torch.stack(outputs, 1)
+        return head(encoded, None)["qf_preds"], encoded
+
+
+class Mixer(nn.Module):
+    """Draws each agent's weights from the state and its seat, so a team can have any size."""
+
+    def __init__(self, state_space: spaces.Space | None, config: Batch) -> None:
+        super().__init__()
+        settings, width = ModelSettings.model_validate(config), config["mixing_embed_dim"]
+        self.state_encoder = self.observer = None
+        if state_space is not None:
+            shape = {"fcnet_hiddens": [_CONTEXT], "fcnet_activation": "relu", "use_lstm": False}
+            self.state_encoder = Encoder(state_space, settings.model_copy(update=shape))
+        else:
+            size = settings.lstm_cell_size if settings.use_lstm else settings.fcnet_hiddens[-1]
+            self.observer = nn.Linear(size, _CONTEXT)
+        self.seats = nn.Embedding(config["policies"] * _SEATS, _CONTEXT)
+        self.situation = nn.Linear(_CONTEXT, _CONTEXT)
+        self.first_weights = nn.Linear(_CONTEXT, width)
+        self.first_bias = nn.Linear(_CONTEXT, width)
+        self.second_weights = nn.Linear(_CONTEXT, width)
+        self.value = nn.Sequential(nn.Linear(_CONTEXT, width), nn.ReLU(), nn.Linear(width, 1))
+
+    def forward(
+        self,
+        values: torch.Tensor,
+        seats: torch.Tensor,
+        state: Any,
+        encoded: torch.Tensor,
+        present: torch.Tensor,
+    ) -> torch.Tensor:
+        embedded = self.seats(seats)
+        if self.state_encoder is not None:
+            context = self.state_encoder(state)
+        else:
+            # With no global state, what the agents see stands in for it.
+            assert self.observer is not None
+            seen = (self.observer(encoded) + embedded).relu() * present[..., None]
+            context = seen.sum(-2) / present.sum(-1, keepdim=True).clamp(min=1)
+        first = self.first_weights((self.situation(context)[..., None, :] + embedded).relu()).abs()
+        hidden = functional.elu((values[..., None] * first).sum(-2) + self.first_bias(context))
+        return (hidden * self.second_weights(context).abs()).sum(-1) + self.value(context)[..., 0]
+
+
+class MixerModule(DefaultModule):
+    followed = ("mixer",)
+
+    def setup(self) -> None:
+        super().setup()
+        state_space = self.observation_space if self.model_config["has_state"] else None
+        self.mixer = Mixer(state_space, self.model_config)
+
+    def _forward_train(self, batch: Batch, **_: Any) -> Batch:
+        return {}
+
+
+class QMIXLearner(DQNLearner, MaskingLearner):
+    @classmethod
+    def rl_module_required_apis(cls) -> list[type]:
+        return [TargetNetworkAPI]
+
+    def compute_losses(self, *, fwd_out: Batch, batch: Batch) -> Batch:
+        config, team = self.config, batch[TEAM]
+        policies = sorted(fwd_out.keys() - {TEAM})
+        taken, best_next, encoded, encoded_next = (
+            torch.cat([fwd_out[policy][key] for policy in policies], 2)
+            for key in ("taken", "best_next", "encoded", "encoded_next")
+        )
+        present = torch.cat([batch[policy]["present"] for policy in policies], 2)
+        counted = team["real"][..., None]
+        if config.mixer == "none":
+            counted = counted & present[:, :-1]
+        elif config.mixer == "vdn":
+            taken, best_next = taken.sum(-1, keepdim=True), best_next.sum(-1, keepdim=True)
+        else:
+            module = self.module[TEAM].unwrapped()
+            widths = [batch[policy]["present"].shape[2] for policy in policies]
+            seats = torch.cat([n * _SEATS + torch.arange(w) % _SEATS for n, w in enumerate(widths)])
+            taken = module.mixer(taken, seats, team.get("state"), encoded, present[:, :-1])[
+                ..., None
+            ]
+            best_next = module.targets["mixer"](
+                best_next, seats, team.get("next_state"), encoded_next, present[:, 1:]
+            )[..., None]
+        going_on = ~team["terminated"][..., None]
+        target = (team["reward"][..., None] + config.gamma * going_on * best_next).detach()
+        penalty = (
+            functional.huber_loss if config.td_error_loss_fn == "huber" else functional.mse_loss
+        )
+        losses = penalty(taken, target, reduction="none") * team["weights"][:, None, None]
+        loss = (losses * counted).sum() / counted.sum().clamp(min=1)
+        errors = ((taken - target).abs() * counted).amax((1, 2))
+        self.metrics.log_value((TEAM, TD_ERROR_KEY), errors, reduce="item_series")
+        self.metrics.log_value((TEAM, "qf_mean"), taken[counted].mean(), window=1)
+        return {TEAM: loss}
+
+    def compute_gradients(self, loss_per_module: Batch, **kwargs: Any) -> Batch:
+        # VDN leaves the mixer without gradients, and RLlib expects one for every parameter.
+        gradients = super().compute_gradients(loss_per_module, **kwargs)
+        return {key: value for key, value in gradients.items() if value is not None}
+
+
+class QMIXConfig(DQNConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or QMIX)
+        self.mixer = "qmix"
+        self.mixing_embed_dim = 32
+
+    def get_default_learner_class(self) -> type:
+        return QMIXLearner
+
+
+class QMIX(ReplayLoop):
+    @classmethod
+    def get_default_config(cls) -> QMIXConfig:
+        return QMIXConfig()
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        sampler = self.env_runner.sampler
+        self._states = _state_map(sampler.policy_map)
+        sampler.watcher = TeamRecorder(self.buffer(TEAM), sampler.policies, self._states)
+
+    def store(self, chunks: list[Any]) -> None:
+        """The team's steps are in the buffer already."""
+
+    def draw(self) -> dict[str, Batch]:
+        rows, weights = self.draw_rows(TEAM)
+        if not len(rows):
+            return {}
+        buffer, model = self.buffer(TEAM), ModelSettings.model_validate(self.config.model_config)
+        path, real = buffer.follow(rows, model.max_seq_len if model.use_lstm else 1)
+        length = real.sum(axis=1).max()
+        path, real = path[:, : length + 1], real[:, :length]
+        columns, steps = buffer.columns, path[:, :-1]
+
+        def nested(prefix: str, layout: Layout, at: np.ndarray) -> Any:
+            return layout.join([columns[f"{prefix}/{n}"][at] for n in range(len(layout.leaves))])
+
+        team = {key: columns[key][steps] for key in ("reward", "terminated")}
+        batches = {TEAM: {**team, "real": real, "weights": weights}}
+        if self._states is not None:
+            batches[TEAM]["state"] = nested("state", self._states.layout, steps)
+            batches[TEAM]["next_state"] = nested("state", self._states.layout, path[:, 1:])
+        for name, policy in self.env_runner.sampler.policies.items():
+            batch = {key: columns[f"{name}/{key}"][path] for key in ("present", "fresh", "mask")}
+            batch["observation"] = nested(f"{name}/observation", policy.observations.layout, path)
+            batch["action"] = columns[f"{name}/action"][steps]
+            if model.use_lstm:
+                batch["memory"] = {
+                    key: columns[f"{name}/memory/{key}"][path[:, :1]] for key in "hc"
+                }
+            batches[name] = batch
+        return batches
+
+
+def _state_map(policy_map: PolicyMap) -> ObservationMap | None:
+    space = policy_map.declaration.state_space
+    return None if space is None else ObservationMap(space, normalize=False, frame_stack=1)
+
+
+def _add_mixer(config: QMIXConfig, policy_map: PolicyMap) -> None:
+    parts = internals.own_parts(config)
+    if parts["module"].module_class is not AgentModule or any(
+        parts[name] for name in ("env_to_module_connector", "learner_connector")
+    ):
+        raise ConfigError(
+            "QMIX takes no RLModule or connectors of your own; use its model settings."
+        )
+    states = _state_map(policy_map)
+    mixer = RLModuleSpec(
+        MixerModule,
+        spaces.Discrete(1) if states is None else states.layout.space,
+        spaces.Discrete(1),
+        learner_only=True,
+        model_config={
+            "has_state": states is not None,
+            "policies": len(policy_map.roles),
+            "mixing_embed_dim": config.mixing_embed_dim,
+        },
+    )
+    agents = {name: RLModuleSpec(AgentModule) for name in policy_map.roles}
+    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={**agents, TEAM: mixer}))
+
+
+FAMILY = Family(
+    "QMIX",
+    QMIX,
+    {
+        **REPLAY,
+        "lr": 1e-3,
+        "dueling": False,
+        "td_error_loss_fn": "mse",
+        "grad_clip": 10.0,
+        "train_batch_size_per_learner": 128,
+        "rollout_fragment_length": 32,
+        "training_intensity": 8.0,
+        "target_network_update_freq": 500,
+        "epsilon": [[0, 1.0], [20_000, 0.02]],
+        "model.fcnet_hiddens": [64, 64],
+        "model.lstm_cell_size": 64,
+    },
+    AgentModule,
+    ReplayLoop,
+    actions=(is_discrete, "a Discrete"),
+    needs_team=True,
+    unused={
+        **REPLAY_UNUSED,
+        **dict.fromkeys(
+            ("n_step", "num_atoms", "v_min", "v_max", "policies_to_train"),
+            "The team is trained as a whole, on one-step targets.",
+        ),
+    },
+    bind=_add_mixer,
+)

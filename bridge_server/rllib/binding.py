@@ -1,0 +1,69 @@
+"""Fits a recipe to a simulator's spaces."""
+
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.spaces import sort_keys
+from bridge_server import settings as schema
+from bridge_server.errors import SettingError, suggest
+from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib.loops import BridgeAlgorithm, ReplayLoop
+from bridge_server.rllib.recipe import Recipe
+
+
+def map_policies(recipe: Recipe, declaration: Declaration) -> PolicyMap:
+    config = recipe.config
+    chosen = schema.group(recipe.values, "policy_of")
+    if config.is_multi_agent and not chosen:
+        mapping = config.policy_mapping_fn
+        declared = {name: _declared_role(spec) for name, spec in config.policies.items()}
+        policy_map = PolicyMap(declaration, {}, lambda agent: mapping(agent, None), declared)
+    else:
+        policy_map = PolicyMap(declaration, chosen)
+    for name in () if callable(config.policies_to_train) else config.policies_to_train or ():
+        if name not in policy_map.roles:
+            known = list(policy_map.roles)
+            raise SettingError(
+                "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
+            )
+    return policy_map
+
+
+def bind(recipe: Recipe, policy_map: PolicyMap, seed: int | None = None) -> AlgorithmConfig:
+    """Returns the config to build from."""
+    config, family = recipe.config.copy(copy_frozen=False), recipe.family
+    if seed is not None:
+        config.seed = seed
+    if policy_map.roles.keys() != {DEFAULT_MODULE_ID}:
+        config.multi_agent(policies=list(policy_map.roles))
+    if family.bind is not None:
+        family.bind(config, policy_map)
+    loop = family.loop
+    if loop is ReplayLoop and not _is_rllibs(config.replay_buffer_config["type"]):
+        loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
+    config.algo_class = _underlay(config.algo_class, loop)
+    config.learners(learner_class=_underlay(config.learner_class, family.learner))
+    return config
+
+
+def _is_rllibs(buffer_type: Any) -> bool:
+    if isinstance(buffer_type, str):
+        return "." not in buffer_type or buffer_type.startswith("ray.")
+    return buffer_type.__module__.startswith("ray.")
+
+
+def _declared_role(spec: Any) -> Role | None:
+    pair = (
+        spec[1:3] if isinstance(spec, tuple | list) else (spec.observation_space, spec.action_space)
+    )
+    return None if any(space is None for space in pair) else Role(*map(sort_keys, pair))
+
+
+def _underlay(top: type, addition: type) -> type:
+    """Puts an addition between RLlib's class and a subclass of it, whose overrides still win."""
+    if issubclass(top, addition):
+        return top
+    return type(top.__name__, (addition,) if issubclass(addition, top) else (top, addition), {})

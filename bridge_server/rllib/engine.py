@@ -1,0 +1,52 @@
+"""A built algorithm, with the sampler that feeds it."""
+
+import contextlib
+from collections.abc import Callable
+
+from bridge_client.wire.spaces import walk
+from bridge_server.checkpoints import Checkpoint
+from bridge_server.hub import Hub
+from bridge_server.observations import is_image
+from bridge_server.rllib import internals, live, snapshot
+from bridge_server.rllib.binding import bind, map_policies
+from bridge_server.rllib.cluster import limit_threads
+from bridge_server.rllib.recipe import Recipe
+from bridge_server.rllib.runner import Supply
+from bridge_server.sampler import Sampler
+from bridge_server.scoreboard import Scoreboard
+
+
+class Engine:
+    def __init__(
+        self,
+        recipe: Recipe,
+        hub: Hub,
+        scoreboard: Scoreboard,
+        seed: int | None,
+        waiting: Callable[[], contextlib.AbstractContextManager[None]],
+    ) -> None:
+        assert hub.declaration is not None
+        policy_map = map_policies(recipe, hub.declaration)
+        spaces = [role.observation_space for role in policy_map.roles.values()]
+        if not any(is_image(leaf) for space in spaces for _, leaf in walk(space)):
+            limit_threads()
+        self.sampler = Sampler(hub, policy_map, scoreboard)
+        config = bind(recipe, policy_map, seed)
+        supply = Supply(recipe, self.sampler, waiting)
+        supply.attach(config)
+        self.algorithm = config.build_algo()
+        self._closed = False
+
+    def snapshot(self, recipe: Recipe) -> Checkpoint:
+        return snapshot.take(recipe, self.algorithm)
+
+    def restore(self, saved: Checkpoint) -> None:
+        counters = saved.content["counters"]
+        snapshot.restore(saved, self.algorithm)
+        internals.set_iteration(self.algorithm, counters["iteration"])
+        live.advance_schedules(self.algorithm, counters["env_steps"])
+
+    def close(self) -> None:
+        if not self._closed:
+            self._closed = True
+            self.algorithm.stop()

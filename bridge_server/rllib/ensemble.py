@@ -1,0 +1,87 @@
+"""The policies of a run, ready to act. Training, serving and load_policy all use it."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+
+from bridge_server.acting import Policy
+from bridge_server.actions import ActionMap
+from bridge_server.errors import TrainingDiverged
+from bridge_server.observations import ObservationMap
+from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib import internals
+from bridge_server.rllib.direct_actor import DirectActor
+from bridge_server.rllib.pipeline_actor import PipelineActor, Pipelines
+from bridge_server.rllib.recipe import Recipe
+
+
+class Ensemble:
+    def __init__(
+        self,
+        recipe: Recipe,
+        policy_map: PolicyMap,
+        config: AlgorithmConfig,
+        notify: Callable[..., None] | None = None,
+    ) -> None:
+        self.policy_map = policy_map
+        self.pipelines: dict[str, Pipelines] = {}
+        self.spaces = {}
+        maps = {}
+        for name, role in policy_map.roles.items():
+            observations, actions = maps[name] = (
+                ObservationMap(
+                    role.observation_space,
+                    normalize=recipe.value("normalize_observations"),
+                    frame_stack=recipe.value("frame_stack"),
+                ),
+                ActionMap(
+                    role.action_space,
+                    unsquash=config.normalize_actions,
+                    continuous=recipe.family.continuous,
+                ),
+            )
+            model_space = observations.layout.space
+            if notify is not None or _has_own_connectors(config):
+                self.pipelines[name] = Pipelines(config, observations.layout, actions.layout)
+                model_space = self.pipelines[name].to_module.observation_space
+            self.spaces[name] = (model_space, actions.layout.space)
+        spec = config.get_multi_rl_module_spec(spaces=self.spaces, inference_only=True)
+        self.module = spec.build()
+        self.actors: dict[str, DirectActor | PipelineActor] = {}
+        self.policies: dict[str, Policy] = {}
+        for name, (observations, actions) in maps.items():
+            shared = (name, self.module[name].eval(), config, observations.layout, actions)
+            if name in self.pipelines:
+                pipelines = self.pipelines[name]
+                self.actors[name] = PipelineActor(*shared, pipelines=pipelines, notify=notify)
+            else:
+                self.actors[name] = DirectActor(*shared)
+            self.policies[name] = Policy(observations, actions, self.actors[name])
+
+    def set_weights(self, weights: Mapping[str, Mapping[str, Any]], version: int) -> None:
+        for name, state in weights.items():
+            for key, value in state.items():
+                if (
+                    isinstance(value, np.ndarray)
+                    and value.dtype.kind == "f"
+                    and np.isnan(value).any()
+                ):
+                    raise TrainingDiverged(
+                        f'The weights of "{name}" turned NaN ({key}). Lower the learning rate, or '
+                        "scale the observations and rewards, and resume."
+                    )
+        self.module.set_state(weights)
+        for actor in self.actors.values():
+            actor.weights_version = version
+
+
+def _has_own_connectors(config: AlgorithmConfig) -> bool:
+    parts = internals.own_parts(config)
+    return not (
+        parts["env_to_module_connector"] is None
+        and parts["module_to_env_connector"] is None
+        and config.add_default_connectors_to_env_to_module_pipeline
+        and config.add_default_connectors_to_module_to_env_pipeline
+    )

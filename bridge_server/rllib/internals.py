@@ -1,0 +1,75 @@
+"""Every private name of RLlib that the bridge reads or writes. Each has a test."""
+
+from collections.abc import Iterator, MutableMapping
+from typing import Any
+
+import tree
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.utils.schedules.scheduler import Scheduler
+
+
+def own_parts(config: AlgorithmConfig) -> dict[str, Any]:
+    """What the user put into a config in place of RLlib's defaults; None where nothing."""
+    return {
+        "module": config._rl_module_spec,
+        "env_to_module_connector": config._env_to_module_connector,
+        "module_to_env_connector": config._module_to_env_connector,
+        "learner_connector": config._learner_connector,
+        "learner": config._learner_class,
+    }
+
+
+def set_model_config(config: AlgorithmConfig, values: dict[str, Any]) -> None:
+    """Adds to the model config. `rl_module(model_config=)` would replace it."""
+    own = config._model_config
+    config._model_config = (own if isinstance(own, dict) else vars(own)) | values
+
+
+def set_frozen(config: AlgorithmConfig, name: str, value: Any) -> None:
+    frozen, config._is_frozen = config._is_frozen, False
+    setattr(config, name, value)
+    config._is_frozen = frozen
+    config._per_module_overrides.clear()
+
+
+def config_copies(algorithm: Any) -> list[AlgorithmConfig]:
+    """The copies of the config in the algorithm's process, except the learner's."""
+    group = algorithm.env_runner_group
+    copies = [algorithm.config, algorithm.learner_group.config, algorithm.env_runner.config]
+    return [*copies, algorithm.evaluation_config, group._remote_config, group._local_config]
+
+
+def set_iteration(algorithm: Any, iteration: int) -> None:
+    algorithm._iteration = iteration
+
+
+def set_learning_rate(learner: Any, optimizer: Any, rate: Any, env_steps: int) -> None:
+    """The learner writes its scheduler's value back after each update, so replace that too."""
+    scheduler = learner._optimizer_lr_schedules[optimizer] = Scheduler(rate, device=learner.device)
+    learner._set_optimizer_lr(optimizer, scheduler.update(env_steps))
+
+
+def advantage_estimators(learner: Any) -> Iterator[GeneralAdvantageEstimation]:
+    for connector in getattr(learner._learner_connector, "connectors", ()):
+        if isinstance(connector, GeneralAdvantageEstimation):
+            yield connector
+
+
+def last_target_updates(learner: Any) -> MutableMapping[str, int] | None:
+    """For each policy, the step at which its target networks last moved."""
+    return getattr(
+        learner, "last_update_ts_by_mid", getattr(learner, "_last_update_ts_by_mid", None)
+    )
+
+
+def running_stats(connector: MeanStdFilter) -> list[Any]:
+    """The filter's statistics. Its own state holds them pickled."""
+    if connector._filters is None:
+        connector._init_new_filters()
+    return [stat for own in connector._filters.values() for stat in tree.flatten(own.running_stats)]
+
+
+def freeze_filter(connector: MeanStdFilter) -> None:
+    connector._update_stats = False

@@ -1,0 +1,145 @@
+"""Changing the settings of a built algorithm.
+
+Most settings are read from a config each time that they are used, so setting every copy of the
+config is enough. RLlib caches the others, and each of those has a setter here.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils.schedules.scheduler import Scheduler
+
+from bridge_server import settings as schema
+from bridge_server.errors import NeedsRebuild
+from bridge_server.rllib import internals
+from bridge_server.rllib.recipe import Recipe
+
+# Takes the learner, a policy, that policy's value of the setting, and the steps so far.
+_Setter = Callable[[Any, str, Any, int], None]
+
+
+def _learning_rate(*optimizers: str) -> _Setter:
+    def setter(learner: Any, policy: str, rate: Any, env_steps: int) -> None:
+        for name, optimizer in learner.get_optimizers_for_module(policy):
+            if name in optimizers:
+                internals.set_learning_rate(learner, optimizer, rate, env_steps)
+
+    return setter
+
+
+def _entropy_coeff(learner: Any, policy: str, value: Any, env_steps: int) -> None:
+    if hasattr(learner, "entropy_coeff_schedulers_per_module"):
+        scheduler = learner.entropy_coeff_schedulers_per_module[policy] = Scheduler(value)
+        scheduler.update(env_steps)
+
+
+def _kl_coeff(learner: Any, policy: str, value: float, _: int) -> None:
+    learner.curr_kl_coeffs_per_module[policy].fill_(value)
+
+
+def _target_entropy(learner: Any, policy: str, value: Any, _: int) -> None:
+    if value == "auto":
+        value = -np.prod(learner.module[policy].unwrapped().action_space.shape)
+    learner.target_entropy[policy] = learner.curr_log_alpha[policy].new_tensor(value)
+
+
+def _advantages(learner: Any, *_: Any) -> None:
+    for estimator in internals.advantage_estimators(learner):
+        estimator.gamma, estimator.lambda_ = learner.config.gamma, learner.config.lambda_
+
+
+_SCHEDULED: dict[str, _Setter] = {
+    "lr": _learning_rate("default_optimizer"),
+    "actor_lr": _learning_rate("policy"),
+    "critic_lr": _learning_rate("qf", "qf_twin"),
+    "alpha_lr": _learning_rate("alpha"),
+    "entropy_coeff": _entropy_coeff,
+}
+_SETTERS: dict[str, _Setter] = {
+    **_SCHEDULED,
+    "kl_coeff": _kl_coeff,
+    "target_entropy": _target_entropy,
+    "gamma": _advantages,
+    "lambda_": _advantages,
+}
+_READ_EACH_TIME = """
+    train_batch_size_per_learner minibatch_size num_epochs shuffle_batch_per_epoch
+    clip_param vf_clip_param vf_loss_coeff use_kl_loss kl_target grad_clip grad_clip_by
+    vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold
+    circular_buffer_num_batches circular_buffer_iterations_per_batch
+    rollout_fragment_length training_intensity num_steps_sampled_before_learning_starts
+    n_step tau target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
+    min_time_s_per_iteration min_sample_timesteps_per_iteration
+""".split()
+# The trainer reads these from the recipe.
+_THE_TRAINERS = ("curriculum", "evaluation_interval", "evaluation_duration")
+LIVE = frozenset({*_SETTERS, *_READ_EACH_TIME, *_THE_TRAINERS, "epsilon"})
+
+
+def is_live(name: str) -> bool:
+    return name in LIVE or name.startswith("options.")
+
+
+def plan(
+    recipe: Recipe, settings: Mapping[str, Any], algorithm: Any
+) -> tuple[Recipe, dict[str, Any]]:
+    """Checks settings, and returns the recipe with them and the values that differ."""
+    if isinstance(settings, AlgorithmConfig):
+        settings = settings.to_dict()
+    if isinstance(settings, Mapping) and "algo_class" in settings:
+        # A whole config of RLlib's holds much that is no setting, or that its old stack used.
+        own = (recipe.config if algorithm is None else algorithm.config).to_dict()
+        settings = {k: v for k, v in settings.items() if k not in own or not _same(v, own[k])}
+    changed = recipe.changed(settings)
+    changes = {n: v for n, v in changed.values.items() if not _same(v, recipe.value(n))}
+    given = schema.flatten(settings)
+    for name in changes:
+        if not is_live(name):
+            raise NeedsRebuild(
+                given[name][0] if name in given else name,
+                f"it cannot change while {recipe.name} runs, since the algorithm would have to be "
+                "built anew. Nothing was changed.",
+            )
+    return changed, changes
+
+
+def _same(one: Any, other: Any) -> bool:
+    if isinstance(one, list | tuple) and isinstance(other, list | tuple):
+        return len(one) == len(other) and all(map(_same, one, other))
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_same(one[key], other[key]) for key in one)
+    return bool(one == other)
+
+
+def apply(algorithm: Any, changes: Mapping[str, Any], env_steps: int) -> None:
+    """Makes checked changes take hold."""
+    changes = {n: v for n, v in changes.items() if n not in _THE_TRAINERS and not schema.is_open(n)}
+    for config in internals.config_copies(algorithm):
+        for name, value in changes.items():
+            internals.set_frozen(config, name, value)
+    on_each_learner(algorithm, functools.partial(_apply_to_learner, changes, env_steps))
+    if "epsilon" in changes:
+        for module in algorithm.env_runner.ensemble.module.values():
+            module.epsilon_schedule = Scheduler(changes["epsilon"])
+
+
+def advance_schedules(algorithm: Any, env_steps: int) -> None:
+    """Moves schedules to where a restored run has got to."""
+    values = {name: getattr(algorithm.config, name, None) for name in _SCHEDULED}
+    apply(algorithm, {n: v for n, v in values.items() if isinstance(v, list | tuple)}, env_steps)
+
+
+def on_each_learner(algorithm: Any, function: Callable[[Any], Any]) -> list[Any]:
+    return [result.get() for result in algorithm.learner_group.foreach_learner(function)]
+
+
+def _apply_to_learner(changes: Mapping[str, Any], env_steps: int, learner: Any) -> None:
+    for name, value in changes.items():
+        internals.set_frozen(learner.config, name, value)
+    for name in changes.keys() & _SETTERS.keys():
+        for policy in learner.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
+            own = getattr(learner.config.get_config_for_module(policy), name)
+            _SETTERS[name](learner, policy, own, env_steps)

@@ -1,0 +1,162 @@
+"""The EnvRunner through which RLlib draws on the sampler."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
+from ray.rllib.utils import metrics as names
+from ray.rllib.utils.checkpoints import Checkpointable
+
+from bridge_server.rllib.ensemble import Ensemble
+from bridge_server.rllib.recipe import Recipe
+from bridge_server.sampler import Harvest, Sampler
+
+_EPISODE_CALLBACKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
+
+
+@dataclass
+class Supply:
+    """What a runner works with. RLlib copies and pickles its config, so that holds only a key."""
+
+    recipe: Recipe
+    sampler: Sampler
+    # Entered while the runner waits for simulators.
+    waiting: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def attach(self, config: AlgorithmConfig) -> None:
+        _SUPPLIES[id(self)] = self
+        config.env_config = {"supply": id(self)}
+        config.env_runner_cls = BridgeEnvRunner
+
+
+_SUPPLIES: weakref.WeakValueDictionary[int, Supply] = weakref.WeakValueDictionary()
+
+
+class BridgeEnvRunner(EnvRunner, Checkpointable):
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self._supply = _SUPPLIES[config.env_config["supply"]]
+        self.sampler = self._supply.sampler
+        self._callbacks = [kind() for kind in force_list(config.callbacks_class)]
+        notify = self._notify if self._watches_episodes() else None
+        self.ensemble = Ensemble(self._supply.recipe, self.sampler.policy_map, self.config, notify)
+        self.sampler.policies = self.ensemble.policies
+        modules = self.ensemble.module
+        self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
+        self._weights_version = 0
+        self._steps_reported = 0
+
+    def sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[SingleAgentEpisode]:
+        """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
+        steps = num_timesteps or self.config.total_train_batch_size
+        if hasattr(self.config, "replay_buffer_config"):
+            steps = num_timesteps or self.config.get_rollout_fragment_length()
+        if self.config.batch_mode == "complete_episodes":
+            return self.gather(lambda harvest: harvest.chunk_steps >= steps).chunks
+        return self.gather(lambda harvest: harvest.env_steps >= steps, cut_all=True).chunks
+
+    def gather(
+        self,
+        enough: Callable[[Harvest], bool],
+        *,
+        chunk_length: float = math.inf,
+        cut_all: bool = False,
+    ) -> Harvest:
+        """Serves simulators until the harvest is `enough`.
+
+        A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
+        chunks.
+        """
+        whole = self.config.batch_mode == "complete_episodes"
+        self.sampler.chunk_length = math.inf if whole else chunk_length
+        with self._supply.waiting():
+            self.sampler.run(lambda: enough(self.sampler.harvest))
+        harvest = self.sampler.reap(cut_all=cut_all)
+        self._log(harvest)
+        self._notify("on_sample_end", samples=harvest.chunks)
+        return harvest
+
+    def get_spaces(self) -> dict[str, Any]:
+        first = next(iter(self.ensemble.spaces.values()))
+        return {INPUT_ENV_SPACES: first, INPUT_ENV_SINGLE_SPACES: first, **self.ensemble.spaces}
+
+    def get_metrics(self) -> dict[str, Any]:
+        return self.metrics.reduce()
+
+    def get_state(
+        self,
+        components: str | Collection[str] | None = None,
+        *,
+        not_components: str | Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        state = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self.sampler.scoreboard.env_steps}
+        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+            state[COMPONENT_RL_MODULE] = self.ensemble.module.get_state(**kwargs)
+            state[names.WEIGHTS_SEQ_NO] = self._weights_version
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # Unlike RLlib's runners it takes older weights too, which is what a rollback needs.
+        if COMPONENT_RL_MODULE in state:
+            self._weights_version = state.get(names.WEIGHTS_SEQ_NO, 0)
+            self.ensemble.set_weights(state[COMPONENT_RL_MODULE], self._weights_version)
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"config": self.config}
+
+    def assert_healthy(self) -> None:
+        assert self.sampler.hub.attached
+
+    def _watches_episodes(self) -> bool:
+        return any(
+            getattr(self.config, f"callbacks_{name}")
+            or any(
+                getattr(type(own), name) is not getattr(RLlibCallback, name)
+                for own in self._callbacks
+            )
+            for name in _EPISODE_CALLBACKS
+        )
+
+    def _notify(self, name: str, **arguments: Any) -> None:
+        if name in _EPISODE_CALLBACKS:
+            arguments["env"] = None
+        make_callback(
+            name,
+            callbacks_objects=self._callbacks,
+            callbacks_functions=getattr(self.config, f"callbacks_{name}"),
+            kwargs={"env_runner": self, "metrics_logger": self.metrics, **arguments},
+        )
+
+    def _log(self, harvest: Harvest) -> None:
+        log = self.metrics.log_value
+        # RLlib's schedules run on its lifetime count, which must follow ours through a restore.
+        total = self.sampler.scoreboard.env_steps
+        log(
+            names.NUM_ENV_STEPS_SAMPLED_LIFETIME,
+            total - self._steps_reported,
+            reduce="lifetime_sum",
+        )
+        self._steps_reported = total
+        log(names.NUM_ENV_STEPS_SAMPLED, harvest.env_steps, reduce="sum")
+        for policy in self.ensemble.policies:
+            steps = harvest.agent_steps.get(policy, 0)
+            log((names.NUM_AGENT_STEPS_SAMPLED, policy), steps, reduce="sum")
+            log((names.NUM_AGENT_STEPS_SAMPLED_LIFETIME, policy), steps, reduce="lifetime_sum")
+        if harvest.outcomes:
+            log(names.NUM_EPISODES, len(harvest.outcomes), reduce="sum")
+        window = self.config.metrics_num_episodes_for_smoothing
+        for outcome in harvest.outcomes[-window:]:
+            log(names.EPISODE_RETURN_MEAN, outcome.total_reward, window=window)
+            log(names.EPISODE_LEN_MEAN, outcome.steps, window=window)

@@ -1,0 +1,237 @@
+"""An algorithm to and from the content of a checkpoint. docs/checkpoints.md has the format."""
+
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
+
+from bridge_server.checkpoints import Checkpoint, declaration_from_json, declaration_to_json
+from bridge_server.errors import CheckpointError, SettingError
+from bridge_server.rllib import connector_state, internals
+from bridge_server.rllib.algorithms import FAMILIES
+from bridge_server.rllib.binding import bind, map_policies
+from bridge_server.rllib.ensemble import Ensemble
+from bridge_server.rllib.live import on_each_learner
+from bridge_server.rllib.recipe import Recipe
+
+logger = logging.getLogger(__name__)
+
+Tensors = dict[str, np.ndarray]
+
+_LOG_ALPHA = "log_alpha"
+_DESCRIPTIONS = {
+    "algorithm": "Algorithm class",
+    "module": "RLModule",
+    "env_to_module_connector": "env-to-module connectors",
+    "module_to_env_connector": "module-to-env connectors",
+    "policy_mapping": "policy_mapping_fn",
+    "learner_connector": "learner connectors",
+    "learner": "Learner class",
+}
+_ONLY_FOR_TRAINING = {"learner_connector", "learner"}
+
+
+def take(recipe: Recipe, algorithm: Any) -> Checkpoint:
+    ensemble: Ensemble = algorithm.env_runner.ensemble
+    weights, optimizers, coefficients = on_each_learner(algorithm, _read_learner)[0]
+    tensors = {"weights": weights, "optimizers": optimizers, "normalizers": {}, "connectors": {}}
+    for name, policy in ensemble.policies.items():
+        tensors["normalizers"] |= _prefixed(name, policy.observations.get_state())
+    connectors = {
+        name: connector_state.save(pipelines, name, tensors["connectors"])
+        for name, pipelines in ensemble.pipelines.items()
+    }
+    if getattr(algorithm.config, "store_buffer_in_checkpoints", False):
+        tensors["replay"] = {}
+        for name, buffer in getattr(algorithm, "buffers", {}).items():
+            tensors["replay"] |= _prefixed(name, buffer.get_state())
+    content = {
+        "algorithm": recipe.family.name,
+        "spaces": declaration_to_json(ensemble.policy_map.declaration),
+        "agents": dict(ensemble.policy_map.agents),
+        "settings": recipe.resolved(),
+        "given_settings": recipe.settings,
+        "own_config": recipe.is_own_config,
+        "own_code": _own_code(recipe),
+        "coefficients": coefficients,
+        "connectors": connectors,
+    }
+    return Checkpoint(content, {part: own for part, own in tensors.items() if own})
+
+
+def restore(saved: Checkpoint, algorithm: Any) -> None:
+    on_each_learner(algorithm, functools.partial(_write_learner, saved))
+    algorithm.send_weights()
+    _restore_inputs(saved, algorithm.env_runner.ensemble)
+    replay = saved.tensors.get("replay", {})
+    for name in {key.partition("/")[0] for key in replay}:
+        algorithm.load_buffer(name, _within(name, replay))
+
+
+def recipe_of(saved: Checkpoint, config: Any, *, training: bool) -> Recipe:
+    """The recipe that a checkpoint was trained with. Code comes only from the caller's `config`."""
+    content = saved.content
+    name, needed = content["algorithm"], dict(content.get("own_code", {}))
+    if needed.pop("callbacks", None) is not None and training and config is None:
+        logger.warning("The run's callbacks are code, so they are left out. Give its config again.")
+    recipe = Recipe(name) if config is None and name in FAMILIES else None
+    if config is not None:
+        recipe = Recipe(config)
+    missing = [
+        _DESCRIPTIONS.get(kind, kind) + (f" ({label})" if label else "")
+        for kind, label in needed.items()
+        if (recipe is None or kind not in _own_code(recipe))
+        and (training or kind not in _ONLY_FOR_TRAINING)
+    ]
+    if missing or recipe is None:
+        raise CheckpointError(
+            f"The checkpoint was trained with the user's own {', '.join(missing) or name}, and "
+            "holds no code. Supply that with config=, or with --algo module:callable."
+        )
+    if recipe.family.name != name:
+        raise CheckpointError(f"The checkpoint was trained with {name}, not {recipe.family.name}.")
+    given = content.get("given_settings", {})
+    try:
+        # A config of the user's own is still theirs to edit. Otherwise the saved values hold,
+        # whatever a later preset or RLlib's default says.
+        still_own = recipe.is_own_config and content.get("own_config")
+        restored = recipe.changed(given if still_own else content["settings"])
+    except SettingError as error:
+        raise CheckpointError(f"The checkpoint's settings do not apply. {error}") from None
+    restored.settings = dict(given)
+    return restored
+
+
+def ensemble_of(saved: Checkpoint, config: Any) -> Ensemble:
+    """A checkpoint's policies, ready to act. No Ray cluster is started."""
+    recipe = recipe_of(saved, config, training=False)
+    policy_map = map_policies(recipe, declaration_from_json(saved.content["spaces"]))
+    ensemble = Ensemble(recipe, policy_map, bind(recipe, policy_map))
+    for name, module in ensemble.module.items():
+        _load_weights(name, module, saved.tensors.get("weights", {}))
+    _restore_inputs(saved, ensemble)
+    return ensemble
+
+
+def _own_code(recipe: Recipe) -> dict[str, str]:
+    """The kinds of code that the user supplied, each with the name of their class if it has one."""
+    base = recipe.base
+    parts = {kind: part for kind, part in internals.own_parts(base).items() if part is not None}
+    spec = parts.pop("module", None)
+    if not recipe.uses_default_module() and (spec is not None or recipe.family.module):
+        parts["module"] = getattr(spec, "module_class", None)
+    if recipe.family.name not in FAMILIES or base.algo_class is not recipe.family.algorithm:
+        parts["algorithm"] = base.algo_class
+    if base.is_multi_agent:
+        parts["policy_mapping"] = None
+    if force_list(base.callbacks_class) != [RLlibCallback]:
+        parts["callbacks"] = None
+    return {
+        kind: part.__name__
+        if isinstance(part, type) and not part.__module__.startswith("ray.")
+        else ""
+        for kind, part in parts.items()
+    }
+
+
+def _restore_inputs(saved: Checkpoint, ensemble: Ensemble) -> None:
+    ensemble.policy_map.agents.update(saved.content.get("agents", {}))
+    for name, policy in ensemble.policies.items():
+        state = _within(name, saved.tensors.get("normalizers", {}))
+        if state.keys() != policy.observations.get_state().keys():
+            raise CheckpointError("normalize_observations must stay as it was in training.")
+        policy.observations.set_state(state)
+    for name, pipelines in ensemble.pipelines.items():
+        states = saved.content.get("connectors", {}).get(name, {})
+        connector_state.load(pipelines, states, saved.tensors.get("connectors", {}))
+
+
+def _parameters(learner: Any) -> Iterator[tuple[str, torch.Tensor, Any]]:
+    """Each trained parameter by our name for it, with its optimiser."""
+    for policy, module in learner.module.items():
+        names = {id(value): name for name, value in module.unwrapped().named_parameters()}
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            names[id(learner.curr_log_alpha[policy])] = _LOG_ALPHA
+        for _, optimizer in learner.get_optimizers_for_module(policy):
+            for value in (value for group in optimizer.param_groups for value in group["params"]):
+                if id(value) in names:
+                    yield f"{policy}/{names[id(value)]}", value, optimizer
+
+
+def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
+    weights, optimizers, coefficients = {}, {}, {}
+    target_updates = internals.last_target_updates(learner)
+    for policy, module in learner.module.items():
+        state = dict(module.unwrapped().state_dict())
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            state[_LOG_ALPHA] = learner.curr_log_alpha[policy]
+        weights |= {f"{policy}/{name}": _array(value) for name, value in state.items()}
+        own: dict[str, float] = {}
+        if hasattr(learner, "curr_kl_coeffs_per_module"):
+            own["kl_coeff"] = float(learner.curr_kl_coeffs_per_module[policy])
+        if target_updates is not None:
+            own["last_target_update"] = int(target_updates[policy])
+        coefficients[policy] = own
+    for name, parameter, optimizer in _parameters(learner):
+        for key, value in optimizer.state.get(parameter, {}).items():
+            if value is not None:
+                optimizers[f"{name}/{key}"] = _array(torch.as_tensor(value))
+    return weights, optimizers, coefficients
+
+
+def _write_learner(saved: Checkpoint, learner: Any) -> None:
+    weights = saved.tensors.get("weights", {})
+    target_updates = internals.last_target_updates(learner)
+    for policy, module in learner.module.items():
+        _load_weights(policy, module.unwrapped(), weights)
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
+            learner.curr_log_alpha[policy].data.copy_(log_alpha)
+        own = saved.content.get("coefficients", {}).get(policy, {})
+        # A kl_coeff that was given anew since the checkpoint wins over the adapted one.
+        given = saved.content["settings"].get("kl_coeff")
+        if "kl_coeff" in own and given in (None, learner.config.kl_coeff):
+            learner.curr_kl_coeffs_per_module[policy].fill_(own["kl_coeff"])
+        if "last_target_update" in own and target_updates is not None:
+            target_updates[policy] = own["last_target_update"]
+    for name, parameter, optimizer in _parameters(learner):
+        optimizer.state[parameter] = {
+            key: torch.tensor(value, device=parameter.device if value.ndim else None)
+            for key, value in _within(name, saved.tensors.get("optimizers", {})).items()
+        }
+
+
+def _load_weights(policy: str, module: Any, weights: Tensors) -> None:
+    saved, wanted = _within(policy, weights), module.state_dict()
+    for name, value in wanted.items():
+        found = saved[name].shape if name in saved else "nothing"
+        if found != value.shape:
+            raise CheckpointError(
+                f'The checkpoint does not fit the model of "{policy}": {name} needs the shape '
+                f"{tuple(value.shape)}, and it has {found}. The model's settings must stay as "
+                "they were in training."
+            )
+    if not module.inference_only and (extra := saved.keys() - wanted.keys() - {_LOG_ALPHA}):
+        raise CheckpointError(
+            f'The checkpoint does not fit the model of "{policy}", which has no {min(extra)}. '
+            "The model's settings must stay as they were in training."
+        )
+    module.load_state_dict({name: torch.tensor(saved[name]) for name in wanted})
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()
+
+
+def _prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def _within(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}

@@ -1,0 +1,208 @@
+"""Settings as users spell them, turned into checked values under one dotted name each."""
+
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
+
+from bridge_client.errors import InvalidData
+from bridge_client.wire.values import decode_json, encode_json
+from bridge_server.errors import ConfigError, SettingError
+from bridge_server.model_settings import ModelSettings
+
+FORMER_NAMES = {
+    "num_sgd_iter": "num_epochs",
+    "sgd_minibatch_size": "minibatch_size",
+    "lambda": "lambda_",
+    "train_batch_size": "train_batch_size_per_learner",
+    "buffer_size": "replay_buffer_config.capacity",
+    "learning_starts": "num_steps_sampled_before_learning_starts",
+    "model.post_fcnet_hiddens": "model.head_fcnet_hiddens",
+    "model.post_fcnet_activation": "model.head_fcnet_activation",
+}
+# What follows these is the user's own name, and is kept as it is spelled.
+OPEN_GROUPS = ("options", "policy_of", "learner_config_dict")
+
+
+def _starts_at_zero(schedule: list[tuple[int, float]]) -> list[tuple[int, float]]:
+    steps = [step for step, _ in schedule]
+    if len(steps) < 2 or steps[0] != 0 or steps != sorted(set(steps)):
+        raise ValueError
+    return schedule
+
+
+def _lower(value: Any) -> Any:
+    return "none" if value is None else value.lower() if isinstance(value, str) else value
+
+
+_Real = Annotated[float, Field(allow_inf_nan=False)]
+_NotNegative = Annotated[_Real, Field(ge=0)]
+_Positive = Annotated[_Real, Field(gt=0)]
+_Fraction = Annotated[_Real, Field(ge=0, le=1)]
+_Schedule = (
+    _NotNegative
+    | Annotated[list[tuple[NonNegativeInt, _NotNegative]], AfterValidator(_starts_at_zero)]
+)
+
+
+class _Stage(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    at_return: _Real
+    options: dict[str, Any]
+
+
+def _kind(annotation: Any, description: str, names: str) -> dict[str, tuple[Any, str]]:
+    return dict.fromkeys(names.split(), (annotation, description))
+
+
+def _choice(name: str, *choices: str) -> dict[str, tuple[Any, str]]:
+    annotation: Any = Literal[choices]
+    return {name: (Annotated[annotation, BeforeValidator(_lower)], " or ".join(choices))}
+
+
+# Each name with its type, and how an error describes that type.
+KINDS: dict[str, tuple[Any, str]] = {
+    **_kind(
+        _Schedule,
+        "a number from 0, or a schedule [[0, value], [step, value], ...]",
+        "lr actor_lr critic_lr alpha_lr entropy_coeff epsilon",
+    ),
+    **_kind(
+        _Fraction,
+        "a number from 0 to 1",
+        "gamma lambda_ tau replay_buffer_config.alpha replay_buffer_config.beta",
+    ),
+    **_kind(_NotNegative, "a number from 0", "clip_param kl_coeff kl_target vf_loss_coeff"),
+    **_kind(Annotated[float, Field(gt=0)], "a number above 0", "vf_clip_param"),
+    **_kind(_Positive, "a number above 0", "initial_alpha"),
+    **_kind(_Real, "a number", "v_min v_max"),
+    **_kind(
+        _Positive | None,
+        "a number above 0, or null",
+        "grad_clip training_intensity vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold",
+    ),
+    **_kind(_NotNegative | None, "a number from 0, or null", "min_time_s_per_iteration"),
+    **_kind(_Real | Literal["auto"], "a number, or auto", "target_entropy"),
+    **_kind(
+        PositiveInt,
+        "a whole number from 1",
+        "train_batch_size_per_learner num_epochs num_atoms frame_stack evaluation_duration "
+        "circular_buffer_num_batches circular_buffer_iterations_per_batch mixing_embed_dim",
+    ),
+    **_kind(Annotated[int, Field(ge=2)], "a whole number from 2", "replay_buffer_config.capacity"),
+    **_kind(
+        NonNegativeInt,
+        "a whole number from 0",
+        "target_network_update_freq num_steps_sampled_before_learning_starts "
+        "min_sample_timesteps_per_iteration episode_lookback_horizon",
+    ),
+    **_kind(PositiveInt | None, "a whole number from 1, or null", "minibatch_size"),
+    **_kind(NonNegativeInt | None, "a whole number from 0, or null", "evaluation_interval"),
+    **_kind(PositiveInt | Literal["auto"], "a whole number, or auto", "rollout_fragment_length"),
+    **_kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range", "n_step"),
+    **_kind(
+        bool,
+        "true or false",
+        "normalize_observations normalize_actions use_kl_loss use_critic double_q dueling twin_q "
+        "shuffle_batch_per_epoch store_buffer_in_checkpoints use_circular_buffer explore",
+    ),
+    **_kind(list[str] | None, "a list of policies, or null", "policies_to_train"),
+    **_kind(list[_Stage], "a list of {at_return: R, options: {...}}", "curriculum"),
+    **_choice("mixer", "qmix", "vdn", "none"),
+    **_choice("grad_clip_by", "value", "norm", "global_norm"),
+    **_choice("td_error_loss_fn", "huber", "mse"),
+    **_choice("batch_mode", "truncate_episodes", "complete_episodes"),
+    "replay_buffer_config.type": (
+        Annotated[str, Field(pattern="^(MultiAgent)?(Prioritized)?EpisodeReplayBuffer$")],
+        "EpisodeReplayBuffer or PrioritizedEpisodeReplayBuffer",
+    ),
+    **{
+        f"model.{name}": (field.rebuild_annotation(), "")
+        for name, field in ModelSettings.model_fields.items()
+    },
+}
+
+
+def flatten(settings: Mapping[str, Any] | None) -> dict[str, tuple[str, Any]]:
+    """Returns {name: (name as given, value)}. Of two spellings of one name, the later wins."""
+    if not isinstance(settings, Mapping | None):
+        raise ConfigError(f"settings: expected a mapping, got {settings!r}.")
+    flat = {}
+    for given, value in _walk(settings or {}, ""):
+        name = given
+        if not is_open(given):
+            name = given.lower().replace("model_config.", "model.", 1)
+        flat[FORMER_NAMES.get(name, name)] = given, value
+    return flat
+
+
+def is_open(name: str) -> bool:
+    return "." in name and name.partition(".")[0] in OPEN_GROUPS
+
+
+def _walk(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        group, dot, rest = f"{prefix}{key}".strip().partition(".")
+        group = group.replace("-", "_")
+        name = group + dot + (rest if group in OPEN_GROUPS else rest.replace("-", "_"))
+        if isinstance(value, Mapping) and not is_open(name):
+            yield from _walk(value, f"{name}.")
+        elif value is not None or name not in (*OPEN_GROUPS, "model"):  # A heading, left empty.
+            yield name, value
+
+
+def convert(name: str, value: Any, default: Any = None) -> Any:
+    """Returns a setting's value, checked. One that KINDS lacks is read as its default's type."""
+    if name.startswith("options."):
+        try:
+            return decode_json(encode_json({"value": value}, "value"), name)["value"]
+        except InvalidData as error:
+            raise SettingError(name, str(error).removeprefix("value: ")) from None
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if name.startswith("policy_of."):
+        annotation, description = str, "the name of a policy"
+    elif name in KINDS:
+        annotation, description = KINDS[name]
+    elif isinstance(default, bool):
+        annotation, description = bool, "true or false"
+    elif isinstance(default, int | float):
+        annotation, description = int | float, "a number"
+    else:
+        return value
+    adapter = _adapter(name) if name in KINDS else TypeAdapter(annotation)
+    try:
+        checked = adapter.validate_python(value)
+    except ValidationError as error:
+        reasons = dict.fromkeys(problem["msg"] for problem in error.errors())
+        expected = description or " or ".join(reasons).replace("Input should be ", "")
+        raise SettingError(name, f"expected {expected}, got {value!r}.") from None
+    if isinstance(value, bool) and not isinstance(checked, bool):
+        raise SettingError(name, f"expected {description or 'a number'}, got {value!r}.")
+    if name == "curriculum":
+        return [stage.model_dump() for stage in checked]
+    # As it will read after a trip through a checkpoint, so that equal settings compare equal.
+    return json.loads(json.dumps(checked))
+
+
+@functools.cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    return TypeAdapter(KINDS[name][0])
+
+
+def group(settings: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """The settings under one heading, without it."""
+    prefix = f"{name}."
+    return {key[len(prefix) :]: value for key, value in settings.items() if key.startswith(prefix)}

@@ -1,0 +1,48 @@
+"""What a server says of itself, in the metrics and in the status."""
+
+import math
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+from bridge_server.hub import Hub
+from bridge_server.scoreboard import Scoreboard
+
+_IDLE_S = 5.0
+_STEPS_WITHOUT_AN_END = 2000
+_BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad", "last_target")
+
+
+def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
+    with hub.lock:
+        simulators, report = hub.simulators(), scoreboard.report()
+        outside = dict(hub.watch.counts)
+    notes = [
+        f"{simulator['name']} has sent nothing for {simulator['idle_s']:.0f} s."
+        for simulator in simulators
+        if simulator["idle_s"] > _IDLE_S
+    ]
+    if not report["episodes"] and report["env_steps"] >= _STEPS_WITHOUT_AN_END:
+        notes.append("No episode has ended yet, so there is no mean return. Training goes on.")
+    return {
+        **report,
+        "clients": len(simulators),
+        "simulators": simulators,
+        "out_of_bounds": outside,
+        "notes": notes,
+    }
+
+
+def learner_figures(results: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+    """Each policy's losses and coefficients, from RLlib's learner results."""
+    return {
+        policy.strip("_"): {
+            name: float(value)
+            for name, value in figures.items()
+            if isinstance(value, numbers.Real)
+            and math.isfinite(value)
+            and not name.startswith(_BOOKKEEPING)
+        }
+        for policy, figures in results.items()
+        if policy != "__all_modules__" and isinstance(figures, Mapping)
+    }
