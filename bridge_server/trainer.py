@@ -29,7 +29,6 @@ from bridge_server.status import describe, learner_figures
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
-    from bridge_server.rllib.recipe import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -263,10 +262,8 @@ class Trainer:
     def _built(self) -> "Engine":
         if self._engine is not None:
             return self._engine
-        from bridge_server.rllib.cluster import ensure_ray
         from bridge_server.rllib.engine import Engine
 
-        ensure_ray()
         while not self._hub.wait_for(lambda: self._hub.declaration, _REMINDER_S):
             logger.info("Still waiting for a simulator at %s.", self.address)
         with self._busy:

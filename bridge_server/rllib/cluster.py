@@ -1,4 +1,4 @@
-"""Starts the small local Ray that RLlib needs, and keeps it quiet."""
+"""Starts a local Ray for those who need one, such as Tune, and keeps RLlib quiet."""
 
 import contextlib
 import logging

@@ -9,7 +9,7 @@ from bridge_server.hub import Hub
 from bridge_server.observations import is_image
 from bridge_server.rllib import internals, live, snapshot
 from bridge_server.rllib.binding import bind, map_policies
-from bridge_server.rllib.cluster import limit_threads
+from bridge_server.rllib.cluster import ensure_ray, limit_threads
 from bridge_server.rllib.recipe import Recipe
 from bridge_server.rllib.runner import Supply
 from bridge_server.sampler import Sampler
@@ -30,6 +30,8 @@ class Engine:
         spaces = [role.observation_space for role in policy_map.roles.values()]
         if not any(is_image(leaf) for space in spaces for _, leaf in walk(space)):
             limit_threads()
+        if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
+            ensure_ray()  # A training step that we do not know may use it.
         self.sampler = Sampler(hub, policy_map, scoreboard)
         config = bind(recipe, policy_map, seed)
         supply = Supply(recipe, self.sampler, waiting)

@@ -1,13 +1,38 @@
 """Every private name of RLlib that the bridge reads or writes. Each has a test."""
 
+import contextlib
+import queue
 from collections.abc import Iterator, MutableMapping
 from typing import Any
 
+import ray
 import tree
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.env import env_runner_group
 from ray.rllib.utils.schedules.scheduler import Scheduler
+
+
+class _RayWithoutPut:
+    put = staticmethod(lambda value: value)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(ray, name)
+
+
+@contextlib.contextmanager
+def without_object_store() -> Iterator[None]:
+    """Builds an EnvRunnerGroup with no Ray cluster.
+
+    The group puts its config into Ray's object store for remote runners, even when there are none.
+    That alone would start nine processes, and take seconds.
+    """
+    env_runner_group.ray = _RayWithoutPut()
+    try:
+        yield
+    finally:
+        env_runner_group.ray = ray
 
 
 def own_parts(config: AlgorithmConfig) -> dict[str, Any]:
@@ -49,6 +74,14 @@ def set_learning_rate(learner: Any, optimizer: Any, rate: Any, env_steps: int) -
     """The learner writes its scheduler's value back after each update, so replace that too."""
     scheduler = learner._optimizer_lr_schedules[optimizer] = Scheduler(rate, device=learner.device)
     learner._set_optimizer_lr(optimizer, scheduler.update(env_steps))
+
+
+def stop_learner_thread(learner: Any) -> None:
+    thread = learner._learner_thread
+    thread.request_stop()
+    thread.join()
+    # It is told to stop again at exit, and APPO's queue fails on a second request.
+    thread._in_queue = queue.Queue()
 
 
 def advantage_estimators(learner: Any) -> Iterator[GeneralAdvantageEstimation]:

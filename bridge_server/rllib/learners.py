@@ -9,6 +9,7 @@ from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from bridge_server.actions import MASK
+from bridge_server.rllib import internals
 from bridge_server.rllib.distributions import mask_logits
 
 # A behaviour log-probability so high that the step's importance weight is 0.
@@ -17,6 +18,13 @@ _NEVER = 50.0
 
 class MaskingLearner(TorchLearner):
     """Masks any module's logits in training, as the actor did when it sampled."""
+
+    def configure_optimizers(self) -> None:
+        super().configure_optimizers()
+        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
+            for _, optimizer in self.get_optimizers_for_module(policy):
+                for group in optimizer.param_groups if type(optimizer) is torch.optim.Adam else ():
+                    group["fused"] = not group["foreach"]  # The same step, in one call.
 
     def compute_losses(self, *, fwd_out: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy, outputs in fwd_out.items():
@@ -35,7 +43,7 @@ class VtraceLearner(IMPALALearner, MaskingLearner):
 
     def build(self) -> None:
         super().build()
-        IMPALALearner.shutdown(self)
+        internals.stop_learner_thread(self)
 
     def update(self, *args: Any, **kwargs: Any) -> Any:
         return Learner.update(self, *args, **kwargs)

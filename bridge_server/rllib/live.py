@@ -73,7 +73,7 @@ _READ_EACH_TIME = """
     rollout_fragment_length training_intensity num_steps_sampled_before_learning_starts
     n_step tau target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
     min_time_s_per_iteration min_sample_timesteps_per_iteration
-""".split()
+""".split()  # noqa: SIM905
 # The trainer reads these from the recipe.
 _THE_TRAINERS = ("curriculum", "evaluation_interval", "evaluation_duration")
 LIVE = frozenset({*_SETTERS, *_READ_EACH_TIME, *_THE_TRAINERS, "epsilon"})
@@ -89,7 +89,7 @@ def plan(
     """Checks settings, and returns the recipe with them and the values that differ."""
     if isinstance(settings, AlgorithmConfig):
         settings = settings.to_dict()
-    if isinstance(settings, Mapping) and "algo_class" in settings:
+    if isinstance(settings, Mapping) and "framework" in settings:
         # A whole config of RLlib's holds much that is no setting, or that its old stack used.
         own = (recipe.config if algorithm is None else algorithm.config).to_dict()
         settings = {k: v for k, v in settings.items() if k not in own or not _same(v, own[k])}

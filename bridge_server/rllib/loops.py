@@ -32,6 +32,12 @@ _MOST_OPEN_TAILS = 100_000
 class BridgeAlgorithm(Algorithm):
     """What every algorithm gets."""
 
+    def setup(self, config: Any) -> None:
+        with internals.without_object_store():
+            super().setup(config)
+        # The group's own way also goes through the object store.
+        self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()
+
     def _setup_logdir(self) -> None:
         # Otherwise each run leaves an empty folder in ~/ray_results.
         self._scratch = tempfile.TemporaryDirectory(prefix="rllib-bridge-")
@@ -211,7 +217,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         self.metrics.aggregate(results, key=names.LEARNER_RESULTS)
 
     def _as_episodes(self, policy: str, batch: dict[str, Any]) -> list[SingleAgentEpisode]:
-        """One-step episodes, which is what a user's learner connectors expect of a replay buffer."""
+        """One-step episodes, as a user's learner connectors expect them of a replay buffer."""
         episodes = []
         for index in range(len(batch["weights"])):
             step = tree.map_structure(lambda column, at=index: column[at], batch)

@@ -42,7 +42,8 @@ class GreedyPolicy:
         for name, value in (("observation", observation), ("mask", {} if mask is None else mask)):
             if not isinstance(value, Mapping):
                 raise InvalidData(
-                    f"{name}: expected a mapping by agent, got {reprlib.repr(value)}. {self._form()}"
+                    f"{name}: expected a mapping by agent, got {reprlib.repr(value)}. "
+                    + self._form()
                 )
         checked = {
             agent: self._check(self._role(agent), agent, seen, (mask or {}).get(agent))

@@ -113,7 +113,7 @@ def ensemble_of(saved: Checkpoint, config: Any) -> Ensemble:
     policy_map = map_policies(recipe, declaration_from_json(saved.content["spaces"]))
     ensemble = Ensemble(recipe, policy_map, bind(recipe, policy_map))
     for name, module in ensemble.module.items():
-        _load_weights(name, module, saved.tensors.get("weights", {}))
+        _load_weights(name, module, saved.tensors.get("weights", {}), whole=False)
     _restore_inputs(saved, ensemble)
     return ensemble
 
@@ -188,7 +188,7 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
     weights = saved.tensors.get("weights", {})
     target_updates = internals.last_target_updates(learner)
     for policy, module in learner.module.items():
-        _load_weights(policy, module.unwrapped(), weights)
+        _load_weights(policy, module.unwrapped(), weights, whole=True)
         if policy in getattr(learner, "curr_log_alpha", {}):
             log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
             learner.curr_log_alpha[policy].data.copy_(log_alpha)
@@ -206,7 +206,8 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
         }
 
 
-def _load_weights(policy: str, module: Any, weights: Tensors) -> None:
+def _load_weights(policy: str, module: Any, weights: Tensors, *, whole: bool) -> None:
+    """A module that only acts needs less than the `whole` of what was saved."""
     saved, wanted = _within(policy, weights), module.state_dict()
     for name, value in wanted.items():
         found = saved[name].shape if name in saved else "nothing"
@@ -216,7 +217,7 @@ def _load_weights(policy: str, module: Any, weights: Tensors) -> None:
                 f"{tuple(value.shape)}, and it has {found}. The model's settings must stay as "
                 "they were in training."
             )
-    if not module.inference_only and (extra := saved.keys() - wanted.keys() - {_LOG_ALPHA}):
+    if whole and (extra := saved.keys() - wanted.keys() - {_LOG_ALPHA}):
         raise CheckpointError(
             f'The checkpoint does not fit the model of "{policy}", which has no {min(extra)}. '
             "The model's settings must stay as they were in training."

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.dqn import DQNConfig
-from ray.rllib.algorithms.dqn.dqn_learner import DQNLearner
+from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
@@ -27,7 +27,6 @@ from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms.family import Family, is_discrete
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.learners import MaskingLearner
 from bridge_server.rllib.loops import ReplayLoop
 from bridge_server.rllib.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.networks import Encoder
@@ -130,7 +129,7 @@ class MixerModule(DefaultModule):
         return {}
 
 
-class QMIXLearner(DQNLearner, MaskingLearner):
+class QMIXLearner(DQNTorchLearner):
     @classmethod
     def rl_module_required_apis(cls) -> list[type]:
         return [TargetNetworkAPI]
