@@ -12,7 +12,7 @@ from bridge_client.adapters.gazebo.blueprint import Blueprint
 from bridge_client.adapters.gazebo.entities import Entities
 from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.sensors import PATIENCE_S, Feed, Feeds
-from bridge_client.adapters.gazebo.simulator import Simulator
+from bridge_client.adapters.gazebo.simulator import NOT_LOADED, Simulator
 from bridge_client.adapters.gazebo.staging import SensorSpec
 from bridge_client.adapters.gazebo.station import Station
 from bridge_client.wire.spaces import difference
@@ -27,7 +27,9 @@ class Arena:
         self._simulator = simulator = Simulator(blueprint.world_file, blueprint.tick_s)
         self._ticks_to_start = math.ceil(_TICKS_TO_START / blueprint.ticks) * blueprint.ticks
         self._entities: list[Entities] = []
-        simulator.advance(1, self._discover)
+        simulator.begin(self._discover)
+        if not self._entities[0].models:  # Jetty goes on with an empty world
+            raise TaskError(NOT_LOADED)
         self._has_free_bodies = any(model.free for model in self._entities[0].models.values())
         if self._has_free_bodies and len(blueprint.sites) > 1 and not simulator.gz.resets_in_place:
             raise TaskError(
@@ -121,16 +123,17 @@ class Arena:
         self._advance(2, [station])
 
     def _restart_harmonic(self, station: Station) -> None:
-        if self._has_free_bodies:
-            self._simulator.reload()
-
         def only_tick(ticks_left: int) -> None:
             self._entities[0].watch(self._simulator.ecm)
             station.motors.drive()
             station.motors.place()
             self._entities[0].note_poses(self._simulator.ecm)
 
-        self._simulator.advance(1, only_tick)
+        if self._has_free_bodies:
+            self._simulator.reload()
+            self._simulator.begin(only_tick)
+        else:
+            self._simulator.advance(1, only_tick)
 
     def _discover(self, ticks_left: int) -> None:
         sites = self._blueprint.sites

@@ -51,6 +51,7 @@ def environment(python: Path, world_file: Path, folder: Path, gui: bool) -> dict
     variables["GZ_PARTITION"] = f"bridge-{uuid.uuid4().hex}"
     variables.setdefault("GZ_IP", "127.0.0.1")
     variables["GZ_TRANSPORT_IMPLEMENTATION"] = "zeromq"  # contact sensors rely on its ordering
+    variables.setdefault("MALLOC_ARENA_MAX", "256")  # so that a new thread gets a new heap
     # What `conda activate` would set.
     prefix = python.parent.parent
     for name, path in (("OGRE_RESOURCE_PATH", "OGRE"), ("OGRE2_RESOURCE_PATH", "OGRE-Next")):

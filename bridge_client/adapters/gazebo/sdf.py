@@ -87,8 +87,9 @@ class Node(ElementTree.Element):
 
     def to_numbers(self, attribute: str | None, words: Sequence[Any]) -> list[float]:
         try:
-            numbers = [float(word) for word in words]
-        except (TypeError, ValueError):
+            # Python would also take True, and 1_0.
+            numbers = [float(str(word).replace("_", " ")) for word in words]
+        except ValueError:
             numbers = [math.nan]
         if not all(map(math.isfinite, numbers)):
             raise self.error(

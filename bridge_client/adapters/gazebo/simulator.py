@@ -5,10 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.gazebo import bindings
+from bridge_client.adapters.gazebo import bindings, heap
 from bridge_client.adapters.gazebo.errors import TaskError
 
-BeforeTick = Callable[[int], None]  # takes the number of ticks still to come after this one
+NOT_LOADED = "Gazebo could not load the world. Its own message is above."
+BeforeTick = Callable[[int], object]  # takes the number of ticks still to come after this one
 
 
 def _idle(ticks_left: int) -> None:
@@ -34,11 +35,19 @@ class Simulator:
     def time_s(self) -> float:
         return self.ticks * self.tick_s
 
+    def begin(self, before_tick: BeforeTick) -> None:
+        """Runs the first tick after a load, in which physics builds its models."""
+
+        def build(fill_holes: Callable[[], None]) -> None:
+            self.advance(1, lambda ticks_left: (before_tick(ticks_left), fill_holes()))
+
+        heap.on_a_clean_heap(build)
+
     def advance(self, ticks: int, before_tick: BeforeTick = _idle) -> None:
         self._before_tick, self._ticks_left = before_tick, ticks
         self._server.run(True, ticks, False)
         if self.ecm is None:
-            raise TaskError("Gazebo could not load the world. Its own message is above.")
+            raise TaskError(NOT_LOADED)
         if self._ticks_left:
             raise TaskError("Gazebo was stopped or reset from outside, in the middle of a step.")
 

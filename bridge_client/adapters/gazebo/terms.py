@@ -21,7 +21,8 @@ _POSE = ("x", "y", "z", "roll", "pitch", "yaw")
 def _one_or_each(node: Node, attribute: str, count: int) -> list[float]:
     values = node.numbers(attribute)
     if len(values) not in (1, count):
-        raise node.error(f"{attribute}: expected 1 or {count} numbers, got {len(values)}.")
+        wanted = "1 number" if count == 1 else f"1 or {count} numbers"
+        raise node.error(f"{attribute}: expected {wanted}, got {len(values)}.")
     return values * count if len(values) == 1 else values
 
 
