@@ -1,0 +1,231 @@
+"""Reads a pickle as data.
+
+Python's own unpickler calls what a pickle names, and even with a list of allowed names it lets the
+pickle set the state of real objects. This one only interprets the opcodes: it imports nothing and
+calls nothing that a pickle names. Plain data and numeric arrays are rebuilt; any other object
+becomes a `Stub`, which notes how it would have been made.
+"""
+
+import pickletools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+__all__ = ["Stub", "UnpicklingError", "unpickle"]
+
+
+class UnpicklingError(ValueError):
+    """The bytes are no pickle, or hold more than is allowed."""
+
+
+@dataclass(eq=False, repr=False)
+class Stub:
+    name: str  # The class or function, as module.name.
+    args: tuple[Any, ...] | None = None  # None: the class or function itself, not a call of it.
+    state: Any = None
+    items: list[Any] = field(default_factory=list)  # Appended values, and (key, value) pairs.
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+def unpickle(data: bytes, *, strict: bool = False) -> Any:
+    """Returns a pickle's data. With `strict`, a stub anywhere in it is an error."""
+    try:
+        result = _Machine().run(data)
+    except UnpicklingError:
+        raise
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        raise UnpicklingError(f"not a sound pickle ({error!s:.100})") from None
+    if strict and (stub := _find_stub(result)):
+        raise UnpicklingError(f"holds {stub.name:.100}, which is neither plain data nor numbers")
+    return result
+
+
+_LITERALS = {
+    *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
+    *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "NONE"),
+    *("BINBYTES", "SHORT_BINBYTES", "BINBYTES8", "BYTEARRAY8"),
+}
+_FRESH: dict[str, Callable[[], Any]] = {
+    "EMPTY_DICT": dict,
+    "EMPTY_LIST": list,
+    "EMPTY_SET": set,
+    "EMPTY_TUPLE": tuple,
+    "NEWFALSE": lambda: False,
+    "NEWTRUE": lambda: True,
+}
+_NUMERIC = {"b1", "f2", "f4", "f8", *(kind + size for kind in "iu" for size in "1248")}
+_LARGEST_KEY = 100
+
+
+class _Machine:
+    def __init__(self) -> None:
+        self._stack: list[Any] = []
+        self._marks: list[int] = []
+        self._memo: dict[int, Any] = {}
+        # Arrays and dtypes are made in two steps, and remembered between the two.
+        self._unbuilt: dict[Stub, list[int]] = {}
+
+    def run(self, data: bytes) -> Any:
+        for opcode, argument, _ in pickletools.genops(data):
+            self._step(opcode.name, argument)
+        return self._stack.pop()
+
+    def _step(self, opcode: str, argument: Any) -> None:
+        stack = self._stack
+        match opcode:
+            case _ if opcode in _LITERALS:
+                stack.append(argument)
+            case _ if opcode in _FRESH:
+                stack.append(_FRESH[opcode]())
+            case "PROTO" | "FRAME" | "STOP" | "READONLY_BUFFER":
+                pass
+            case "MARK":
+                self._marks.append(len(stack))
+            case "POP":
+                stack.pop()
+            case "POP_MARK":
+                self._pop_marked()
+            case "MEMOIZE" | "PUT" | "BINPUT" | "LONG_BINPUT":
+                index = len(self._memo) if argument is None else argument
+                self._memo[index] = stack[-1]
+                if isinstance(stack[-1], Stub) and stack[-1] in self._unbuilt:
+                    self._unbuilt[stack[-1]].append(index)
+            case "GET" | "BINGET" | "LONG_BINGET":
+                stack.append(self._memo[argument])
+            case "TUPLE1" | "TUPLE2" | "TUPLE3":
+                stack.append(tuple(self._pop(int(opcode[-1]))))
+            case "TUPLE":
+                stack.append(tuple(self._pop_marked()))
+            case "FROZENSET":
+                stack.append(frozenset(map(_key, self._pop_marked())))
+            case "APPEND" | "APPENDS" | "ADDITEMS":
+                self._add(self._pop(1) if opcode == "APPEND" else self._pop_marked())
+            case "SETITEM" | "SETITEMS":
+                self._set(self._pop(2) if opcode == "SETITEM" else self._pop_marked())
+            case "GLOBAL" | "STACK_GLOBAL":
+                stack.append(self._global(*(argument.split(" ") if argument else self._pop(2))))
+            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
+                stack.append(self._call(*self._pop(3 if opcode == "NEWOBJ_EX" else 2)[:2]))
+            case "BUILD":
+                stack.append(self._build(*self._pop(2)))
+            case _:
+                raise UnpicklingError(f"uses the opcode {opcode}, which plain data never needs")
+
+    def _pop(self, count: int) -> list[Any]:
+        return [self._stack.pop() for _ in range(count)][::-1]
+
+    def _pop_marked(self) -> list[Any]:
+        return self._pop(len(self._stack) - self._marks.pop())
+
+    def _add(self, values: list[Any]) -> None:
+        target = self._stack[-1]
+        if isinstance(target, set):
+            target.update(map(_key, values))
+        else:
+            (target.items if isinstance(target, Stub) else target).extend(values)
+
+    def _set(self, flat: list[Any]) -> None:
+        target, pairs = self._stack[-1], zip(map(_key, flat[::2]), flat[1::2], strict=True)
+        if isinstance(target, Stub):
+            target.items.extend(pairs)
+        else:
+            dict.update(target, pairs)
+
+    def _global(self, module: str, attribute: str) -> Stub:
+        name = ".".join((module, attribute))
+        name = name.replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
+        return Stub(name)
+
+    def _call(self, maker: Stub, args: Any) -> Any:
+        if not isinstance(args, tuple):
+            raise UnpicklingError(f"calls {maker.name:.100} with no arguments")
+        made = _MAKERS[maker.name](*args) if maker.name in _MAKERS and maker.args is None else None
+        if made is not None:
+            return made
+        stub = Stub(maker.name, args)
+        if maker.name in _TWO_STEPS:
+            self._unbuilt[stub] = []
+        return stub
+
+    def _build(self, target: Any, state: Any) -> Any:
+        if not isinstance(target, Stub):
+            return target  # Such as the attributes of an OrderedDict.
+        target.state = state
+        made = _TWO_STEPS[target.name](target) if target in self._unbuilt else None
+        if made is None:
+            return target
+        self._memo.update(dict.fromkeys(self._unbuilt.pop(target), made))
+        return made
+
+
+def _find_stub(root: Any) -> Stub | None:
+    values, seen = [root], set()
+    for value in values:
+        if isinstance(value, Stub):
+            return value
+        if isinstance(value, dict | list | tuple | set | frozenset) and id(value) not in seen:
+            seen.add(id(value))
+            values.extend([*value, *value.values()] if isinstance(value, dict) else value)
+    return None
+
+
+def _key(value: Any) -> Any:
+    # Hashing nested tuples can overflow the C stack, or take for ever.
+    parts = [value]
+    for part in parts:
+        if isinstance(part, tuple):
+            parts.extend(part)
+        if len(parts) > _LARGEST_KEY:
+            raise UnpicklingError(f"has a key of more than {_LARGEST_KEY} parts")
+    return value
+
+
+def _dtype(stub: Stub) -> np.dtype | None:
+    code = stub.args[0] if stub.args else None
+    if not isinstance(code, str) or code not in _NUMERIC:
+        return None
+    return np.dtype(code).newbyteorder(">" if stub.state[1] == ">" else "<")
+
+
+def _array(stub: Stub) -> np.ndarray | None:
+    _, shape, dtype, fortran, data = stub.state
+    return _from_buffer(data, dtype, shape, "F" if fortran else "C")
+
+
+def _from_buffer(data: Any, dtype: Any, shape: Any, order: Any, axes: Any = None) -> Any:
+    if not isinstance(dtype, np.dtype):
+        return None
+    # A view, so that a pickle cannot multiply its size by naming one buffer many times.
+    flat = np.frombuffer(memoryview(data).toreadonly(), dtype)
+    if order == "K":
+        return flat.reshape(shape).transpose(axes)
+    return flat.reshape(shape, order=order)
+
+
+def _scalar(dtype: Any, data: Any) -> Any:
+    if isinstance(dtype, np.dtype):
+        return _from_buffer(data, dtype, (), "C")[()]
+    if isinstance(dtype, Stub) and dtype.args and str.startswith(dtype.args[0], "U"):
+        return data.decode("utf-32-le").rstrip("\0")
+    return None
+
+
+_TWO_STEPS: dict[str, Callable[[Stub], Any]] = {
+    "numpy.core.multiarray._reconstruct": _array,
+    "numpy.dtype": _dtype,
+}
+# Each returns None for what is not plain data after all.
+_MAKERS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": lambda text, _: str.encode(text, "latin1"),  # Bytes, in protocol 2.
+    "builtins.bytes": lambda *args: None if args else b"",
+    "builtins.frozenset": lambda values: frozenset(map(_key, list.copy(values))),
+    "builtins.set": lambda values: set(map(_key, list.copy(values))),
+    "collections.OrderedDict": lambda *args: None if args else {},
+    "collections.defaultdict": lambda *args: {},
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+}
