@@ -12,6 +12,7 @@ import pytest
 import yaml
 from tensorboardX.proto.event_pb2 import Event
 
+from bridge_server.checkpoints import read_checkpoint
 from bridge_server.cli import main
 from tests.processes import Process, alive, free_address, read_metrics, run, wait_until
 
@@ -125,12 +126,22 @@ def test_smoke_client_first_then_a_live_change_a_kill_and_a_resume(tmp_path):
     assert not [path for path in files if b"correct-horse" in path.read_bytes()]
 
 
-def test_a_launched_simulator_is_restarted_and_ends_with_its_server(tmp_path):
+def test_training_outlasts_a_killed_simulator_and_failed_checkpoints(tmp_path):
     run_dir = tmp_path / "run"
     sim = " ".join(CARTPOLE)
     command = ["bridge-server", "--algo", "PPO", "--run-dir", run_dir, "--sim", sim, *ANY_PORT]
-    with Process(*command, *SMALL) as server:
-        server.wait_until(lambda: read_metrics(run_dir), "an iteration")
+    wide = ["model.fcnet_hiddens=[512,512]", "--checkpoint-seconds", 0]
+    with Process(*command, *SMALL, *wide) as server:
+        server.wait_until((run_dir / "checkpoints/latest").exists, "a checkpoint")
+        # As on a full disk: the weights no longer fit in a file.
+        process = psutil.Process(server.popen.pid)
+        limits = process.rlimit(psutil.RLIMIT_FSIZE)
+        process.rlimit(psutil.RLIMIT_FSIZE, (2**20, limits[1]))
+        server.wait_for_output("Training goes on, and the next checkpoint tries again.")
+        read_checkpoint(run_dir / "checkpoints/latest")
+        process.rlimit(psutil.RLIMIT_FSIZE, limits)
+        server.wait_for_output("Checkpoints are written again.")
+
         simulator = [each for each in server.tree() if "CartPole-v1" in each.cmdline()][-1]
         simulator.kill()
         server.wait_for_output("Simulator 0 was killed by SIGKILL. Starting it again.")
@@ -160,6 +171,28 @@ def test_the_time_limit_fires_with_no_simulator_and_the_config_can_be_used_again
     assert first == second
     assert first["settings"]["lr"] == 3e-4
     assert len(first["settings"]) > 1  # The preset is written out.
+
+
+DIVERGING = """
+from bridge_server.errors import TrainingDiverged
+from ray.rllib.algorithms.ppo import PPOConfig
+
+def diverge(algorithm, **_):
+    if algorithm.iteration >= 2:
+        raise TrainingDiverged("The weights are not finite.")
+
+def build():
+    return PPOConfig().callbacks(on_train_result=diverge)
+"""
+
+
+def test_no_checkpoint_follows_a_divergence(tmp_path):
+    (tmp_path / "mine.py").write_text(DIVERGING)
+    command = ["bridge-server", "--algo", "mine:build", "--run-dir", "run", *ANY_PORT, *SMALL]
+    output = run(*command, "--sim", " ".join(CARTPOLE), cwd=tmp_path, status=1)
+    assert output.endswith("bridge-server: The weights are not finite.\n")
+    latest = read_checkpoint(tmp_path / "run/checkpoints/latest")
+    assert latest.content["counters"]["env_steps"] == read_metrics(tmp_path / "run")[0]["env_steps"]
 
 
 def test_a_used_port_names_the_port_and_the_flag(tmp_path):

@@ -65,7 +65,7 @@ class TrainingLoop:
         elif self._options["resume"]:
             logger.info("No checkpoint yet, so the run starts afresh. Lost: %s steps.", f"{lost:,}")
         if not status["clients"] and not self._stop.reason:
-            example = f", as in: bridge-client gym CartPole-v1 --address {address}"
+            example = f", such as:\n  bridge-client gym CartPole-v1 --address {address}"
             logger.info(
                 "%s is waiting for a simulator%s",
                 self._trainer.algo_name,
@@ -94,12 +94,11 @@ class TrainingLoop:
 
     def summarize(self) -> None:
         say, status, run_dir = self._terminal.say, self._final_status, self._directory.path
-        reason = f"by {self._stop.reason}" if self._stop.by_signal else f"as {self._stop.reason}"
-        say(f"Stopped {reason}.", "bold")
+        say(f"Stopped{' by' if self._stop.by_signal else ':'} {self._stop.reason}.", "bold")
         if self._saved_at is None:
             say("No simulator connected, so there is no checkpoint.")
             return
-        for name, value in wording.progress({**status, **(self._result or {}), **_counts(status)}):
+        for name, value in wording.progress(status):
             if name != "clients":
                 say(f"  {name:12} {value}")
         for line in wording.details(status):
@@ -175,7 +174,3 @@ class TrainingLoop:
             done.set()
             watcher.join()
             self._terminal.end_progress()
-
-
-def _counts(status: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: status[name] for name in ("env_steps", "episodes", "elapsed_s")}
