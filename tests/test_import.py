@@ -2,8 +2,10 @@
 
 import collections
 import json
+import lzma
 import os
 import pickle
+import re
 import shutil
 import subprocess
 import sys
@@ -168,6 +170,11 @@ def test_a_lost_or_spoilt_file_never_gives_another_policy(originals, tmp_path, c
                 shutil.rmtree(tmp_path / "ours")
         file.write_bytes(data)
     assert refusals >= 6
+
+
+@pytest.mark.parametrize("archive", ARCHIVES, ids=lambda archive: archive.name)
+def test_the_fixtures_hold_no_path_of_their_makers_machine(archive):
+    assert not re.findall(rb"(?<![\w/])/\w\w+/[\w./-]{8,}", lzma.decompress(archive.read_bytes()))
 
 
 class MakesDirectory:
