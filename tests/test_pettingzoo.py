@@ -17,7 +17,6 @@ from sims import crowd, two_step
 from tests.envs.simulators import ANY_PORT, command, on_thread, playing
 from tests.processes import PATIENCE_S, run
 
-HERE = "tests.test_pettingzoo"
 BOTH = {"agent_0": 1, "agent_1": 1}
 
 
@@ -93,7 +92,7 @@ def test_roles_come_from_names_where_the_spaces_agree(choices, roles):
     ("name", "make"),
     [
         ("pettingzoo.classic.tictactoe.tictactoe:env", tictactoe.env),
-        (f"{HERE}:crowd_by_turns", crowd_by_turns),
+        (f"{__name__}:crowd_by_turns", crowd_by_turns),
     ],
 )
 def test_turns_match_the_environment_run_directly(env, name, make):
@@ -125,7 +124,7 @@ def test_turns_match_the_environment_run_directly(env, name, make):
 
 
 def test_a_change_of_spaces_at_a_reset_is_refused(env, capsys):
-    client = command(env, "pettingzoo", f"{HERE}:Growing")
+    client = command(env, "pettingzoo", f"{__name__}:Growing")
     env.reset()
     on_thread(env.reset, None, {"grow": True})
     assert client.result(PATIENCE_S) == 1
@@ -134,7 +133,7 @@ def test_a_change_of_spaces_at_a_reset_is_refused(env, capsys):
 
 
 def test_a_careless_environment_still_ends_well(env, capsys):
-    client = command(env, "pettingzoo", f"{HERE}:Careless", "--episodes", 1, "--json")
+    client = command(env, "pettingzoo", f"{__name__}:Careless", "--episodes", 1, "--json")
     env.reset()
     observations, rewards, terminations, truncations, _ = env.step(BOTH)
     assert [observations[agent].sum() for agent in BOTH] == [0, 5]
@@ -152,7 +151,7 @@ def test_a_careless_environment_still_ends_well(env, capsys):
         ("sims.rounding:make", "use bridge-client gym"),
         ("sims.two_step:paralel_env", 'Did you mean "parallel_env"'),
         ("sims.two_step", "expected module:callable"),
-        (f"{HERE}:Unsupported", 'roles["agent_0"].observation_space: Text is not supported'),
+        (f"{__name__}:Unsupported", 'roles["agent_0"].observation_space: Text is not supported'),
     ],
 )
 def test_a_wrong_environment_gets_one_line(env, name, message, capsys):

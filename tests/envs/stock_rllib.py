@@ -43,8 +43,11 @@ def cartpole_ppo(env: Any, count: int, **env_config: Any) -> PPOConfig:
 
 def team_ppo(sim: str) -> PPOConfig:
     register_env("bridge", lambda config: ParallelPettingZooEnv(BridgeParallelEnv(config)))
-    return ppo("bridge", sim).multi_agent(
-        policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared"
+    return (
+        ppo("bridge", sim)
+        .multi_agent(policies={"shared"}, policy_mapping_fn=lambda *_, **__: "shared")
+        # RLlib's multi-agent runner takes time quadratic in the episodes of one fragment.
+        .env_runners(rollout_fragment_length=32)
     )
 
 
