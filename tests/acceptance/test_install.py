@@ -28,7 +28,8 @@ def clone(tmp_path_factory):
 def urls(clone):
     run(sys.executable, "-m", "build", "--outdir", clone.parent, clone, timeout_s=INSTALL_S)
     (wheel,) = clone.parent.glob("*.whl")
-    return {"wheel": wheel.as_uri(), "git URL": f"git+{clone.as_uri()}"}
+    # Older releases of pip want a host in the URL.
+    return {"wheel": wheel.as_uri(), "git URL": f"git+file://localhost{clone}"}
 
 
 def install(tmp_path, clone, requirement):
