@@ -50,3 +50,24 @@ def test_a_thousand_resets_keep_one_connection_and_flat_memory(play, tmp_path):
     assert connections(process, env.address) == ports
     assert process.memory_info().rss - memory < 2 * 2**20
     assert process.num_fds() <= descriptors
+
+
+@BOTH_WAYS
+def test_a_nested_model_whose_frame_is_not_its_root_is_placed_exactly(play, tmp_path, way):
+    odd = """
+      <model name="odd">
+        <link name="hand"><pose>1 0 0 0 0 0</pose></link>
+        <model name="inner"><link name="trunk"/></model>
+        <joint name="wrist" type="revolute">
+          <parent>inner::trunk</parent><child>hand</child><axis><xyz>0 0 1</xyz></axis>
+        </joint>
+      </model>"""
+    task = """
+      <observe position="trunk" axes="x y"/><observe position="hand" axes="x y"/>
+      <act joint_force="wrist" max="50"/><reset model="odd" x="7" yaw="1.5707963"/>"""
+    world = lab(tmp_path, way + task)
+    world.write_text(world.read_text().replace("</world>", odd + "</world>"))
+    env = play(world)
+    for _ in range(2):
+        assert env.reset()[0] == approx([7, 0, 7, 1], abs=1e-5)
+        assert abs(step(env, 50)[0][0] - 7) > 0.01

@@ -1,6 +1,7 @@
 """`bridge-client gazebo`: starts Gazebo's process, and sees it to its end."""
 
 import argparse
+import contextlib
 import dataclasses
 import json
 import math
@@ -8,6 +9,8 @@ import os
 import signal
 import subprocess
 import tempfile
+import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,8 @@ from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.rules import Rules
 from bridge_client.adapters.gazebo.scene import Scene
 from bridge_client.adapters.play import Play
+
+_SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -46,17 +51,20 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
         folder = Path(scratch)
         Rules(Scene(Path(launch.world), folder).task())  # many faults need no Gazebo to show
         python = installation.find_python()
-        order = {"launch": dataclasses.asdict(launch), "play": dataclasses.asdict(play)}
+        options = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
+        order = {"launch": dataclasses.asdict(launch), "play": options}
         (folder / "order.json").write_text(json.dumps(order))
-        variables = installation.environment(python, Path(launch.world), folder, launch.gui)
-        status = _supervise(python, folder, variables)
-        if not (folder / "result.json").exists():
-            raise TaskError(_describe_death(python, status))
-        result = json.loads((folder / "result.json").read_text())
+        variables = installation.environment(python, Path(launch.world), folder)
+        with _viewer(variables) if launch.gui else contextlib.nullcontext():
+            result = _supervise(python, folder, variables)
+    if "interrupted" in result:
+        if "summary" in result:
+            # The client lived in Gazebo's process. This stands in for it, for the closing line.
+            departed: Any = types.SimpleNamespace(summary=lambda: result["summary"])
+            play.clients.append(departed)
+        raise KeyboardInterrupt
     if "error" in result:
         raise TaskError(result["error"])
-    if "interrupted" in result:
-        raise KeyboardInterrupt
     return result["summary"]
 
 
@@ -80,7 +88,7 @@ def _launch(arguments: argparse.Namespace) -> Launch:
             raise TaskError(f"--video: {path.parent} is not a folder that can be written to.")
     elif arguments.camera is not None:
         raise TaskError("--camera chooses what --video records. Add --video FILE.")
-    if arguments.gui and not any(os.environ.get(name) for name in installation.SCREEN):
+    if arguments.gui and not any(os.environ.get(name) for name in _SCREEN):
         raise TaskError("--gui needs a screen, but DISPLAY is not set. --video FILE needs none.")
     factor = arguments.real_time_factor
     return Launch(
@@ -93,23 +101,52 @@ def _launch(arguments: argparse.Namespace) -> Launch:
     )
 
 
-def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> int:
+@contextlib.contextmanager
+def _viewer(variables: dict[str, str]) -> Iterator[None]:
+    try:
+        # `gz` is a wrapper that starts the window as its child, so both get a group to be ended by.
+        viewer = subprocess.Popen(["gz", "sim", "-g"], env=variables, start_new_session=True)
+    except FileNotFoundError:
+        raise TaskError("--gui needs the command `gz` on the PATH.") from None
+    try:
+        yield
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(viewer.pid, signal.SIGKILL)
+        viewer.wait()
+
+
+def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> dict[str, Any]:
     """Gazebo has its own process, so that a crash can be reported and a hang can be ended."""
+    # With no screen in sight, sensors render through EGL.
+    variables = {name: value for name, value in variables.items() if name not in _SCREEN}
     lifeline, holder = os.pipe()
     command = [str(python), "-m", process.__name__, str(folder), str(lifeline)]
+    handlers = {
+        # Inherited, so that Ctrl-C during the child's imports prints no traceback.
+        signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
+        signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler),
+    }
     child = subprocess.Popen(command, env=variables, pass_fds=[lifeline])
-    os.close(lifeline)
-    previous = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    result: dict[str, Any] = {}
     try:
-        return child.wait()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        child.wait()
+    except KeyboardInterrupt:
+        result["interrupted"] = True
     finally:
         os.close(holder)
+        os.close(lifeline)
         try:
             child.wait(process.GRACE_S)
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             child.kill()
             child.wait()
-        signal.signal(signal.SIGTERM, previous)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+    if (folder / "result.json").exists():
+        return {**json.loads((folder / "result.json").read_text()), **result}
+    return result or {"error": _describe_death(python, child.returncode)}
 
 
 def _describe_death(python: Path, status: int) -> str:

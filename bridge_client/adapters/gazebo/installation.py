@@ -1,6 +1,5 @@
 """Finds a Python with Gazebo's bindings, and the environment variables that it needs."""
 
-import json
 import os
 import shutil
 import sys
@@ -13,7 +12,6 @@ from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.scene import resource_paths
 
 SETTING = "BRIDGE_GAZEBO_PYTHON"
-SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
 
 
 def find_python() -> Path:
@@ -34,7 +32,7 @@ def find_python() -> Path:
     )
 
 
-def environment(python: Path, world_file: Path, folder: Path, gui: bool) -> dict[str, str]:
+def environment(python: Path, world_file: Path, folder: Path) -> dict[str, str]:
     """The variables for Gazebo's process. `folder` is its scratch space."""
     variables = dict(os.environ)
 
@@ -57,8 +55,4 @@ def environment(python: Path, world_file: Path, folder: Path, gui: bool) -> dict
     for name, path in (("OGRE_RESOURCE_PATH", "OGRE"), ("OGRE2_RESOURCE_PATH", "OGRE-Next")):
         if (prefix / "conda-meta").is_dir() and (prefix / "lib" / path).is_dir():
             variables[name] = str(prefix / "lib" / path)
-    # With no screen in sight, sensors render through EGL. Only the viewer gets the screen.
-    screen = {name: variables.pop(name) for name in SCREEN if name in variables}
-    if gui:
-        variables["BRIDGE_GAZEBO_SCREEN"] = json.dumps(screen)
     return variables

@@ -68,7 +68,9 @@ class Motors:
         for level, model in enumerate(self._to_place().values()):
             self._put(model, gz_math.Pose3d(x, y, _PARKING + 16 * level, 0, 0, 0))
         for name in self._entities.joints:
-            self._put_joint(name, _NUDGE, 0.0)
+            # A free model is placed by its links' present layout, which must be the file's.
+            free = self._entities.models[name.partition("::")[0]].free
+            self._put_joint(name, 0.0 if free else _NUDGE, 0.0)
 
     def place(self) -> None:
         """Puts every model and joint at the episode's start, with no velocity left over."""

@@ -5,18 +5,15 @@ import json
 import logging
 import os
 import signal
-import subprocess
 import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.gazebo import blueprint
 from bridge_client.adapters.gazebo.arena import Arena
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.loop import play_episodes
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.play import Play
@@ -29,12 +26,13 @@ def main(folder: Path, lifeline: int) -> None:
     """Reads `folder`/order.json, plays it, and writes `folder`/result.json."""
     logging.basicConfig(format="%(message)s")
     result: dict[str, Any] = {}
+    order = json.loads((folder / "order.json").read_text())
+    launch, play = blueprint.Launch(**order["launch"]), Play(**order["play"])
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
         threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
-        order = json.loads((folder / "order.json").read_text())
-        result["summary"] = _run(blueprint.Launch(**order["launch"]), Play(**order["play"]), folder)
+        _run(launch, play, folder)
     except KeyboardInterrupt:
         result["interrupted"] = True
     except BridgeError as error:
@@ -43,6 +41,8 @@ def main(folder: Path, lifeline: int) -> None:
         traceback.print_exc()
         result["error"] = f"{_user_line(error)}{type(error).__name__}: {error}"
     _ignore_signals()
+    if play.clients:
+        result["summary"] = play.clients[-1].summary()
     with contextlib.suppress(OSError):  # the parent may be gone
         (folder / "result.json").write_text(json.dumps(result))
         sys.stdout.flush()
@@ -50,7 +50,7 @@ def main(folder: Path, lifeline: int) -> None:
     os._exit(0)
 
 
-def _run(launch: blueprint.Launch, play: Play, folder: Path) -> dict[str, Any]:
+def _run(launch: blueprint.Launch, play: Play, folder: Path) -> None:
     plan = blueprint.draw(launch, folder)
     with contextlib.ExitStack() as stack:
         video = None
@@ -59,28 +59,8 @@ def _run(launch: blueprint.Launch, play: Play, folder: Path) -> dict[str, Any]:
             stack.callback(video.close)
         arena = Arena(plan)
         declaration = arena.rehearse()
-        if launch.gui:
-            stack.enter_context(_viewer())
         with play.connect(**declaration) as client:
             play_episodes(client, arena, play, video)
-        return client.summary()
-
-
-@contextlib.contextmanager
-def _viewer() -> Iterator[None]:
-    environment = dict(os.environ)
-    environment.update(json.loads(environment.pop("BRIDGE_GAZEBO_SCREEN")))
-    try:
-        # `gz` is a wrapper that starts the window as its child, so both get a group to be ended by.
-        viewer = subprocess.Popen(["gz", "sim", "-g"], env=environment, start_new_session=True)
-    except FileNotFoundError:
-        raise TaskError("--gui needs the command `gz` on the PATH.") from None
-    try:
-        yield
-    finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(viewer.pid, signal.SIGKILL)
-        viewer.wait()
 
 
 def _user_line(error: BaseException) -> str:
