@@ -193,8 +193,10 @@ class Recipe:
         sequence = config.model_config.get("max_seq_len", ModelSettings().max_seq_len)
         if size and config.model_config.get("use_lstm") and size < 2 * sequence:
             raise SettingError("minibatch_size", f"it must hold two sequences of {sequence} steps.")
+        trial = config.copy(copy_frozen=False)
+        trial.policies_to_train = None  # The policies are known only at the first hello.
         try:
-            config.copy(copy_frozen=False).validate()
+            trial.validate()
         except ValueError as error:
             reason = str(error).partition("\nTo suppress")[0]
             raise ConfigError(f"RLlib refuses these settings: {reason}") from None
