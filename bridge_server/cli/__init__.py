@@ -20,6 +20,7 @@ COMMANDS = {
     "serve": ("serve", "answer with a checkpoint's greedy actions, with no training"),
     "status": ("status", "show what a running server is doing"),
     "set": ("set_settings", "change settings of a running server"),
+    "tune": ("tune", "search for the best settings, with Ray Tune"),
     "import": ("import_rllib", "turn a checkpoint of RLlib's own into one of ours"),
 }
 
