@@ -1,4 +1,4 @@
-"""Plays recorded observations to a policy or a trainer."""
+"""Holds checkpoints against recorded actions, and trains them on."""
 
 import json
 import tarfile
@@ -19,6 +19,16 @@ from bridge_server.rllib.snapshot import ensemble_of
 
 def declaration_of(checkpoint):
     return declaration_from_json(read_checkpoint(checkpoint, ()).content["spaces"])
+
+
+def to_json(value):
+    return json.dumps(value, default=lambda array: array.tolist())
+
+
+def greedy_actions(checkpoint, observations):
+    """The actions over one episode."""
+    policy = load_policy(checkpoint)
+    return [policy.act(observation) for observation in observations]
 
 
 def assert_same_actions(found, expected):
@@ -71,11 +81,12 @@ def _play_episode(episode, declaration):
     episode.end(*step(1.0), terminated=True, **state())
 
 
-def train_on(checkpoint, destination):
-    """Restores a checkpoint, trains for an iteration, saves, and returns the line of metrics."""
+def train_on(checkpoint, destination, iterations=1):
+    """Restores a checkpoint, trains, saves, and returns the last line of metrics."""
     with Trainer.restore(checkpoint, listen="127.0.0.1:0") as trainer:
         simulator = start_random_simulator(trainer.address, declaration_of(checkpoint))
-        line = trainer.train()
+        for _ in range(iterations):
+            line = trainer.train()
         trainer.save(destination)
     simulator.join()
     return line
@@ -88,7 +99,10 @@ def unpack(archive, directory):
 
 
 def assert_imports_exactly(source, destination):
-    """Holds an import against RLlib's own record. Returns the largest difference in a logit."""
+    """Holds an import against RLlib's own record.
+
+    Returns the largest difference in a logit, relative where logits exceed 1, as on raw pixels.
+    """
     import_checkpoint(source, destination)
     saved, policy = read_checkpoint(destination), load_policy(destination)
     ensemble = ensemble_of(saved, None)
@@ -99,7 +113,7 @@ def assert_imports_exactly(source, destination):
         observations = record["observations"]
         logits, values = _outputs(ensemble, name, observations)
         np.testing.assert_allclose(logits, record["logits"], atol=2e-6, rtol=1e-5)
-        worst = max(worst, np.abs(logits - record["logits"]).max())
+        worst = max(worst, np.abs(logits - record["logits"]).max() / max(1, np.abs(logits).max()))
         if "values" in record:
             np.testing.assert_allclose(values, record["values"], atol=2e-6, rtol=1e-5)
         if len(records) == 1:

@@ -10,13 +10,20 @@ import shutil
 import subprocess
 import sys
 import tarfile
+import time
 from pathlib import Path
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from recordings import assert_imports_exactly, train_on, unpack
+from recordings import (
+    assert_imports_exactly,
+    declaration_of,
+    start_random_simulator,
+    train_on,
+    unpack,
+)
 
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.errors import CheckpointError
@@ -113,6 +120,23 @@ def test_an_import_trains_on(originals, tmp_path, case):
     steps = [name for name in before["optimizers"] if name.endswith("/step")]
     assert steps
     assert all(after["optimizers"][name] > before["optimizers"][name] for name in steps)
+
+
+def test_a_run_resumes_from_an_import(originals, tmp_path):
+    checkpoints = tmp_path / "checkpoints"
+    import_checkpoint(originals / "ray-2.34.0" / "old_mlp", checkpoints / "latest")
+    command = ["bridge-server", "--run-dir", tmp_path, "--resume", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen([*command, "--stop-steps", "140"]) as server:
+        try:
+            while not (tmp_path / "address").exists() and server.poll() is None:
+                time.sleep(0.05)
+            address = (tmp_path / "address").read_text().strip()
+            start_random_simulator(address, declaration_of(checkpoints)).join()
+            assert server.wait() == 0
+        finally:
+            server.kill()
+    content = read_checkpoint(tmp_path).content
+    assert (content["counters"]["iteration"], content["settings"]["lr"]) == (3, 0.003)
 
 
 def test_the_command_imports_without_ray_or_torch(originals, tmp_path):

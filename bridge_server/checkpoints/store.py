@@ -67,7 +67,7 @@ class CheckpointStore:
             link = self._path / name
             if os.path.lexists(link) and os.path.realpath(link) not in numbered:
                 candidates.insert(position, link)
-        problems = []
+        problems: list[str] = []
         for candidate in candidates:
             problem = self._problem(candidate)
             if problem is None:

@@ -38,7 +38,8 @@ def fit_inputs(policy: SavedPolicy, notes: list[str]) -> dict[str, np.ndarray]:
     if policy.filter and len(policy.filter.mean) != sum(widths):
         raise Refusal("its MeanStdFilter sees categories as numbers, before they are one-hot.")
     convolves = "encoder.leaves.0.cnn.convs.0.weight" in policy.parameters
-    parts, normalizer = [], {}
+    parts = []
+    normalizer: dict[str, np.ndarray] = {}
     for number, leaf in enumerate(Layout(sort_keys(space), "observation").leaves):
         _check_leaf(leaf, convolves)
         columns = starts[leaf.path] + np.arange(sum(choice_counts(leaf.space)) or leaf.size)
@@ -87,7 +88,7 @@ def _normalizer(
     saved: Filter, columns: np.ndarray, leaf: Leaf, number: int
 ) -> dict[str, np.ndarray]:
     return {
-        f"{number}/count": np.array(saved.count),
+        f"{number}/count": np.array(saved.samples),
         f"{number}/mean": saved.mean[columns].reshape(leaf.shape),
         # RLlib adds its small number after the root, and we add ours before.
         f"{number}/variance": (saved.divisor[columns] ** 2 - _EPSILON).reshape(leaf.shape),

@@ -27,7 +27,7 @@ class Parameter:
 class Filter(NamedTuple):
     """A MeanStdFilter, flat: it gives (x - mean) / divisor, clipped."""
 
-    count: float
+    samples: float
     mean: np.ndarray
     divisor: np.ndarray
     clip: float | None
