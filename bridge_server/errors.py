@@ -50,6 +50,9 @@ class CheckpointError(BridgeError):
 class TrainingDiverged(BridgeError):
     """The policy's numbers are no longer finite."""
 
+    def __str__(self) -> str:
+        return f"{self.args[0]} Lower the learning rate, or scale the observations and rewards."
+
 
 class Interrupted(BridgeError):
     """A wait was ended from outside, as by a signal."""

@@ -1,14 +1,18 @@
 """From a simulator's observations to a model's: categories from 0, normalised, stacked."""
 
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
 from bridge_client.wire.layout import Columns, Layout, Leaf
 
-_CLIP = 10.0
-_EPSILON = 1e-8
+# Saved weights depend on these three, so the checkpoint format fixes them.
+CLIP = 10.0
+EPSILON = 1e-8
+# A wider range of integers is a type's own limits, and stands for no bound.
+WIDEST_SCALED = 2**24
 # Torch can hold these, but not index or shuffle them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.uint64): float}
 
@@ -45,8 +49,8 @@ class Normalizer:
         self.count = total
 
     def __call__(self, column: np.ndarray) -> np.ndarray:
-        scaled = (column - self.mean) / np.sqrt(self.variance + _EPSILON)
-        return scaled.clip(-_CLIP, _CLIP).astype(np.float32)
+        scaled = (column - self.mean) / np.sqrt(self.variance + EPSILON)
+        return scaled.clip(-CLIP, CLIP).astype(np.float32)
 
 
 class ObservationMap:
@@ -119,9 +123,9 @@ class ObservationMap:
             return np.concatenate([frame] * self._frame_stack, axis)
 
         if index in self._normalizers:
-            return spaces.Box(-_CLIP, _CLIP, stacked(0).shape, np.float32)
+            return spaces.Box(-CLIP, CLIP, stacked(0).shape, np.float32)
         if leaf.is_box:
-            dtype = np.dtype(_WIDER.get(leaf.dtype, leaf.dtype))
+            dtype: Any = np.dtype(_WIDER.get(leaf.dtype, leaf.dtype))
             low, high = stacked(leaf.low).astype(dtype), stacked(leaf.high).astype(dtype)
             return spaces.Box(low, high, low.shape, dtype.type)
         if isinstance(leaf.space, spaces.MultiBinary):

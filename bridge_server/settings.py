@@ -172,6 +172,7 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
             raise SettingError(name, str(error).removeprefix("value: ")) from None
     if hasattr(value, "tolist"):
         value = value.tolist()
+    annotation: Any
     if name.startswith("policy_of."):
         annotation, description = str, "the name of a policy"
     elif name in KINDS:

@@ -283,9 +283,10 @@ class Trainer:
                 raise CheckpointError(f"The checkpoint is for other spaces. {found}.")
         engine = self._built()
         with self._busy, self._hub.lock:
+            counters = saved.content["counters"]
+            self._scoreboard.set_state(counters)
             engine.restore(saved)
-            self._iteration = saved.content["counters"]["iteration"]
-            self._scoreboard.set_state(saved.content["counters"])
+            self._iteration = counters["iteration"]
             self._curriculum = Curriculum(**saved.content.get("curriculum", {}))
 
     def _evaluate(self, episodes: int, timeout_s: float | None = None) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 OBSERVATION_SPACE = spaces.Box(0, 1e6, (3,), np.float32)
-ACTION_SPACE = spaces.Discrete(3, start=1)
+ACTION_SPACE: spaces.Space = spaces.Discrete(3, start=1)
 
 
 def reward(step: int, action: int) -> float:

@@ -13,12 +13,7 @@ from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
 from bridge_client.wire.spaces import sort_keys
 from bridge_server.importing.saved import Filter, Parameter, Refusal, SavedPolicy
-from bridge_server.observations import channel_axis, is_image
-
-# What our normaliser and encoders do to a number. Format 1 fixes these.
-_CLIP = 10.0
-_EPSILON = 1e-8
-_WIDEST_SCALED = 2**24
+from bridge_server.observations import CLIP, EPSILON, WIDEST_SCALED, channel_axis, is_image
 
 
 class _Inputs(NamedTuple):
@@ -47,7 +42,7 @@ def fit_inputs(policy: SavedPolicy, notes: list[str]) -> dict[str, np.ndarray]:
         if policy.filter is None:
             if leaf.is_box and leaf.dtype.kind in "iu":
                 low, high = leaf.low.astype(float).ravel(), leaf.high.astype(float).ravel()
-                scaled = (high > low) & (high - low < _WIDEST_SCALED)
+                scaled = (high > low) & (high - low < WIDEST_SCALED)
                 scale, offset = np.where(scaled, high - low, 1), np.where(scaled, low, 0)
         elif isinstance(space, spaces.Box) and leaf.dtype.kind != "f":
             raise Refusal("its MeanStdFilter rounds its results, as the observations are integers.")
@@ -58,10 +53,10 @@ def fit_inputs(policy: SavedPolicy, notes: list[str]) -> dict[str, np.ndarray]:
             scale = one - offset
             notes.append(f"The statistics of {leaf.label} stop adapting: it is a category.")
         parts.append(_Inputs(columns, scale, offset))
-    if normalizer and policy.filter and policy.filter.clip != _CLIP:
+    if normalizer and policy.filter and policy.filter.clip != CLIP:
         notes.append(
             f"The MeanStdFilter's clip of {policy.filter.clip}: normalised observations are now "
-            f"clipped at {_CLIP:g} standard deviations."
+            f"clipped at {CLIP:g} standard deviations."
         )
     inputs = _Inputs(*map(np.concatenate, zip(*parts, strict=True)))
     # A linear policy has nothing but its heads.
@@ -91,7 +86,7 @@ def _normalizer(
         f"{number}/count": np.array(saved.samples),
         f"{number}/mean": saved.mean[columns].reshape(leaf.shape),
         # RLlib adds its small number after the root, and we add ours before.
-        f"{number}/variance": (saved.divisor[columns] ** 2 - _EPSILON).reshape(leaf.shape),
+        f"{number}/variance": (saved.divisor[columns] ** 2 - EPSILON).reshape(leaf.shape),
     }
 
 

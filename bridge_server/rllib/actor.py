@@ -88,7 +88,4 @@ class ModuleActor:
         return chunk
 
     def _diverged(self) -> TrainingDiverged:
-        return TrainingDiverged(
-            f'The policy "{self.name}" gave NaN or infinity, so no action was sent. Lower the '
-            "learning rate, or scale the observations and rewards, and resume."
-        )
+        return TrainingDiverged(f'The policy "{self.name}" gave NaN or infinity for an action.')

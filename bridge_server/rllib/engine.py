@@ -46,6 +46,8 @@ class Engine:
         counters = saved.content["counters"]
         snapshot.restore(saved, self.algorithm)
         internals.set_iteration(self.algorithm, counters["iteration"])
+        # Otherwise RLlib takes the restored steps for the next iteration's, and ends it at once.
+        self.algorithm.take_runner_metrics()
         live.advance_schedules(self.algorithm, counters["env_steps"])
 
     def close(self) -> None:

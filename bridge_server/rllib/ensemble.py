@@ -62,16 +62,8 @@ class Ensemble:
 
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]], version: int) -> None:
         for name, state in weights.items():
-            for key, value in state.items():
-                if (
-                    isinstance(value, np.ndarray)
-                    and value.dtype.kind == "f"
-                    and np.isnan(value).any()
-                ):
-                    raise TrainingDiverged(
-                        f'The weights of "{name}" turned NaN ({key}). Lower the learning rate, or '
-                        "scale the observations and rewards, and resume."
-                    )
+            if any(isinstance(own, np.ndarray) and np.isnan(own).any() for own in state.values()):
+                raise TrainingDiverged(f'The weights of "{name}" turned NaN.')
         self.module.set_state(weights)
         for actor in self.actors.values():
             actor.weights_version = version

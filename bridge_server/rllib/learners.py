@@ -9,11 +9,20 @@ from ray.rllib.core.learner.learner import Learner
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 
 from bridge_server.actions import MASK
+from bridge_server.errors import TrainingDiverged
 from bridge_server.rllib import internals
 from bridge_server.rllib.distributions import mask_logits
 
 # A behaviour log-probability so high that the step's importance weight is 0.
 _NEVER = 50.0
+
+
+def finite(losses: dict[str, Any]) -> dict[str, Any]:
+    """RLlib would zero the gradients of such a loss, and train on without learning."""
+    for policy, loss in losses.items():
+        if isinstance(loss, torch.Tensor) and not loss.isfinite().all():
+            raise TrainingDiverged(f'The loss of "{policy}" is NaN or infinite.')
+    return losses
 
 
 class MaskingLearner(TorchLearner):
@@ -31,7 +40,7 @@ class MaskingLearner(TorchLearner):
             logits, mask = outputs.get(Columns.ACTION_DIST_INPUTS), batch[policy].get(MASK)
             if mask is not None and getattr(logits, "shape", None) == mask.shape:
                 outputs[Columns.ACTION_DIST_INPUTS] = mask_logits(logits, mask)
-        return super().compute_losses(fwd_out=fwd_out, batch=batch)
+        return finite(super().compute_losses(fwd_out=fwd_out, batch=batch))
 
 
 class VtraceLearner(IMPALALearner, MaskingLearner):

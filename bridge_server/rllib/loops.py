@@ -53,9 +53,12 @@ class BridgeAlgorithm(Algorithm):
         )
         self.env_runner.set_state(state[COMPONENT_LEARNER])
 
+    def take_runner_metrics(self) -> None:
+        self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
+
     def _gather(self, *args: Any, **kwargs: Any) -> Any:
         harvest = self.env_runner.gather(*args, **kwargs)
-        self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
+        self.take_runner_metrics()
         return harvest
 
     @property
@@ -175,7 +178,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     def _transitions(self, policy: str, rows: np.ndarray) -> dict[str, Any]:
         buffer, n_step = self.buffers[policy], self.config.n_step
         if not isinstance(n_step, int):
-            n_step = int(self._random.integers(*n_step, endpoint=True))
+            n_step = int(self._random.integers(n_step[0], n_step[1], endpoint=True))
         path, real = buffer.follow(rows, n_step)
         steps = real.sum(axis=1)
         last = path[np.arange(len(rows)), steps - 1]

@@ -30,6 +30,7 @@ class DefaultModule(TorchRLModule, TargetNetworkAPI):
     """What the default modules share. `targets` holds slow copies of the `followed` networks."""
 
     followed: tuple[str, ...] = ()
+    model_config: dict[str, Any]
 
     def setup(self) -> None:
         self.settings = ModelSettings.model_validate(self.model_config)

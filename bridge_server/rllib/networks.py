@@ -18,7 +18,7 @@ from bridge_client.wire.masks import choice_counts
 from bridge_server.actions import bounded, logit_counts
 from bridge_server.errors import SettingError
 from bridge_server.model_settings import ModelSettings
-from bridge_server.observations import channel_axis, is_image
+from bridge_server.observations import WIDEST_SCALED, channel_axis, is_image
 
 # An LSTM's hidden and cell state, each with a row for each sequence.
 State = tuple[torch.Tensor, torch.Tensor]
@@ -117,8 +117,7 @@ class LeafFeatures(nn.Module):
             starts = torch.tensor([0, *counts[:-1]]).cumsum(0)
         elif leaf.is_box and leaf.dtype.kind in "iu":
             low, high = leaf.low.astype(float).ravel(), leaf.high.astype(float).ravel()
-            # The widest types' own limits stand for no bound.
-            known = bounded(leaf).ravel() & (high > low) & (high - low < 2**24)
+            known = bounded(leaf).ravel() & (high > low) & (high - low < WIDEST_SCALED)
             offset = torch.tensor(np.where(known, low, 0), dtype=torch.float32)
             scale = torch.tensor(1 / np.where(known, high - low, 1), dtype=torch.float32)
         for name, constant in [("starts", starts), ("offset", offset), ("scale", scale)]:

@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -210,7 +210,7 @@ def _as_dict(model_config: Any) -> dict[str, Any]:
 def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:
     """Returns the config to start from, and whether it is the user's own."""
     if isinstance(algo, type) and issubclass(algo, Algorithm):
-        config = algo.get_default_config()
+        config = cast(Any, algo).get_default_config()
         config.algo_class = algo
         return config, False
     if isinstance(algo, AlgorithmConfig) and isinstance(algo.algo_class, type):

@@ -92,6 +92,10 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         return {INPUT_ENV_SPACES: first, INPUT_ENV_SINGLE_SPACES: first, **self.ensemble.spaces}
 
     def get_metrics(self) -> dict[str, Any]:
+        # RLlib's schedules run on its lifetime count, which must follow ours through a restore.
+        total = self.sampler.scoreboard.env_steps
+        news, self._steps_reported = total - self._steps_reported, total
+        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED_LIFETIME, news, reduce="lifetime_sum")
         return self.metrics.reduce()
 
     def get_state(
@@ -141,14 +145,6 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
 
     def _log(self, harvest: Harvest) -> None:
         log = self.metrics.log_value
-        # RLlib's schedules run on its lifetime count, which must follow ours through a restore.
-        total = self.sampler.scoreboard.env_steps
-        log(
-            names.NUM_ENV_STEPS_SAMPLED_LIFETIME,
-            total - self._steps_reported,
-            reduce="lifetime_sum",
-        )
-        self._steps_reported = total
         log(names.NUM_ENV_STEPS_SAMPLED, harvest.env_steps, reduce="sum")
         for policy in self.ensemble.policies:
             steps = harvest.agent_steps.get(policy, 0)

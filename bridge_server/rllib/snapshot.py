@@ -164,7 +164,8 @@ def _parameters(learner: Any) -> Iterator[tuple[str, torch.Tensor, Any]]:
 
 
 def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
-    weights, optimizers, coefficients = {}, {}, {}
+    weights: Tensors = {}
+    optimizers, coefficients = {}, {}
     target_updates = internals.last_target_updates(learner)
     for policy, module in learner.module.items():
         state = dict(module.unwrapped().state_dict())

@@ -90,8 +90,13 @@ def _dismiss(options: Mapping[str, Any], clients: int) -> None:
     except BridgeError as error:
         logger.warning("The simulators cannot be told that the search is over. %s", error)
         return
+    hub = listener.hub
     try:
-        listener.hub.attach()
-        listener.hub.wait_for(lambda: len(listener.hub.peers) >= clients, _RECONNECT_S)
+        hub.attach()
+        # Until each waits for a Reply: a stream that closes during its Welcome loses its status.
+        hub.wait_for(
+            lambda: sum(peer.deliver is not None for peer in hub.peers.values()) >= clients,
+            _RECONNECT_S,
+        )
     finally:
         listener.close(finished=True)

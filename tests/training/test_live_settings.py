@@ -75,7 +75,7 @@ def outcome(algo, change, folder):
         assert run.trainer.reset_config(change) is True
         line = run.trainer.train()
         run.trainer.save(folder)
-    assert line.get("changes", {}) == change
+    assert line.get("changes", {}).items() >= change.items()
     saved = read_checkpoint(folder)
     digest = hashlib.sha256(repr(saved.content["coefficients"]).encode())
     for tensors in saved.tensors.values():

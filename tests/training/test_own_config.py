@@ -122,18 +122,15 @@ def test_own_connectors_see_each_observation_once_and_their_state_is_saved(tmp_p
         run.serve_until(run.start(play_env, Unmasked(), 5, greedy, False, **spaces_of(Named)))
         assert connectors(run).connectors[0].state["seen"] == len(log) + 12
         run.trainer.save(tmp_path)
-        state = connectors(run).get_state()
+        state = [own.get_state() for own in connectors(run).connectors[:3]]
     with pytest.raises(CheckpointError, match="env-to-module connectors"):
         load_policy(tmp_path)
     policy = load_policy(tmp_path, config=filtered())
     assert [policy.act(step[0]) for step in greedy] == [step[1] for step in greedy]
     with bench(restore=tmp_path, config=filtered()) as run:
-        restored = connectors(run).get_state()
-    np.testing.assert_equal(*(own["000_Tally"] for own in (restored, state)))
-    means = [
-        own["002_MeanStdFilter"][None]["running_stats"][0]["mean_array"]
-        for own in (restored, state)
-    ]
+        restored = [own.get_state() for own in connectors(run).connectors[:3]]
+    np.testing.assert_equal(restored[0], state[0])
+    means = [own[2][None]["running_stats"][0]["mean_array"] for own in (restored, state)]
     assert means[0] == means[1]
 
 

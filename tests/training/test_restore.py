@@ -59,7 +59,7 @@ def test_a_restore_brings_back_everything_and_runners_have_the_learners_weights(
         | {"elapsed_s": first.content["counters"]["elapsed_s"]}
     }
     assert following["iteration"] == 4
-    assert line["env_steps"] < following["env_steps"] == lifetime
+    assert line["env_steps"] + 32 <= following["env_steps"] == lifetime
     assert following["elapsed_s"] > line["elapsed_s"]
     text = (tmp_path / "first" / "checkpoint.json").read_text() + json.dumps(
         [*first.tensors["weights"]]

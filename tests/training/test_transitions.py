@@ -351,6 +351,13 @@ def test_no_action_of_nan_weights_leaves_the_server(algo, where):
             assert all(value.isfinite().all() for value in runner.module.parameters())
 
 
+def test_a_loss_that_overflows_ends_the_run():
+    with bench("PPO", {"lr": 1e30}) as run:
+        run.start(play_env, Counter(), **COUNTER)
+        with pytest.raises(TrainingDiverged, match="Lower the learning rate"):
+            run.train_until(lambda line: line["iteration"] == 5)
+
+
 def test_lstm_states_follow_each_lane_and_clear_at_each_episode():
     chunks, collect = chunk_collector()
     woken = threading.Event()

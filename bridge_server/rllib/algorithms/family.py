@@ -31,7 +31,7 @@ def is_discrete_or_bounded(space: spaces.Space) -> bool:
 @dataclass(frozen=True)
 class Family:
     name: str
-    algorithm: type
+    algorithm: Any
     preset: Mapping[str, Any] = field(default_factory=dict)
     # The default module; None leaves the algorithm's own.
     module: type | None = None

@@ -27,6 +27,7 @@ from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms.family import Family, is_discrete
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
+from bridge_server.rllib.learners import finite
 from bridge_server.rllib.loops import ReplayLoop
 from bridge_server.rllib.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.networks import Encoder
@@ -45,7 +46,7 @@ class AgentModule(QModule):
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
         values, encoded = self._unroll(self.encoder, self.q_head, batch)
         with torch.no_grad():
-            target, target_encoded = self._unroll(*self.targets.values(), batch)
+            target, target_encoded = self._unroll(self.targets.encoder, self.targets.q_head, batch)
             chooser = values if self.model_config["double_q"] else target
             best = torch.where(batch["mask"], chooser, -torch.inf).argmax(-1, keepdim=True)
         taken = values[:, :-1].gather(-1, batch["action"][..., None])[..., 0]
@@ -167,7 +168,7 @@ class QMIXLearner(DQNTorchLearner):
         errors = ((taken - target).abs() * counted).amax((1, 2))
         self.metrics.log_value((TEAM, TD_ERROR_KEY), errors, reduce="item_series")
         self.metrics.log_value((TEAM, "qf_mean"), taken[counted].mean(), window=1)
-        return {TEAM: loss}
+        return finite({TEAM: loss})
 
     def compute_gradients(self, loss_per_module: Batch, **kwargs: Any) -> Batch:
         # VDN leaves the mixer without gradients, and RLlib expects one for every parameter.
