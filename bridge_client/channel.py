@@ -49,7 +49,7 @@ def read_pem(path: FilePath | None, name: str) -> bytes | None:
 
 def authorization(token: str) -> str:
     """The value of the metadata that carries a token."""
-    if not re.fullmatch(r"[ -~]+", token.strip()):
+    if not isinstance(token, str) or not re.fullmatch(r"[ -~]+", token.strip()):
         raise InvalidData("token: expected one line of printable ASCII characters.")
     return f"Bearer {token.strip()}"
 

@@ -1,6 +1,7 @@
 """The bridge-client command."""
 
 import argparse
+import contextlib
 import importlib
 import json
 import logging
@@ -35,15 +36,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.tls_cert,
         arguments.tls_key,
     )
+    status = 0
     try:
         summary = arguments.run(arguments, play)
     except BridgeError as error:
         print(f"bridge-client: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        return 130
+        status = 130
+        if not play.clients:
+            return status
+        summary = play.clients[-1].summary()
     print(json.dumps(summary) if arguments.json else _describe(summary))
-    return 0
+    return status
 
 
 def _parser(chosen: str) -> argparse.ArgumentParser:
@@ -71,7 +76,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the closing summary as JSON")
     add(
         "--timeout",
-        type=float,
+        type=_seconds,
         default=DEFAULT_TIMEOUT_S,
         metavar="S",
         help="seconds to wait for a server (default: %(default)g)",
@@ -79,6 +84,13 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-ca", metavar="FILE", help="use TLS, and trust this certificate")
     add("--tls-cert", metavar="FILE", help="this client's certificate")
     add("--tls-key", metavar="FILE", help="its private key")
+
+
+def _seconds(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if float(text) >= 0:
+            return float(text)
+    raise argparse.ArgumentTypeError(f'expected seconds from 0, or inf; got "{text}"')
 
 
 def _describe(summary: dict[str, Any]) -> str:

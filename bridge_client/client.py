@@ -5,7 +5,7 @@ import numbers
 import os
 import reprlib
 import socket
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from types import TracebackType
 from typing import Any
 
@@ -36,8 +36,12 @@ class Client:
         """
         with self._session.lock:
             record = self._session.open(train)
-            while not record.granted:
-                self._session.ask(Parcel())
+            try:
+                while not record.granted:
+                    self._session.ask(Parcel())
+            except BaseException:
+                self._session.withdraw(record)
+                raise
             return Episode(self._session, record)
 
     def act(
@@ -51,9 +55,11 @@ class Client:
         states: Sequence[Any] | None = None,
     ) -> list[Any]:
         """Does `Episode.act` for many open episodes in one message. Actions come in order."""
+        if not isinstance(episodes, Collection) or any(
+            getattr(episode, "_session", None) is not self._session for episode in episodes
+        ):
+            raise InvalidData("episodes: expected a sequence of episodes that this client started.")
         count = len(episodes)
-        if any(getattr(episode, "_session", None) is not self._session for episode in episodes):
-            raise InvalidData("episodes: expected episodes that this client started.")
         if len(set(episodes)) != count:
             raise InvalidData("episodes: one of them is there twice.")
         arguments = zip(
@@ -124,8 +130,10 @@ def connect(
     declaration = _declare(observation_space, action_space, roles, state_space)
     if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
         raise InvalidData(f"seed: expected a whole number from 0, got {seed!r}.")
+    if timeout_s is not None and not (isinstance(timeout_s, numbers.Real) and timeout_s >= 0):
+        raise InvalidData(f"timeout_s: expected seconds from 0, or None, got {timeout_s!r}.")
     hello = declaration.to_hello()
-    hello.name = name or f"{socket.gethostname()}:{os.getpid()}"
+    hello.name = f"{socket.gethostname()}:{os.getpid()}" if name is None else str(name)
     endpoint = Endpoint.resolve(address, token, tls_ca, tls_cert, tls_key)
     connection = Connection(endpoint, hello, timeout_s)
     return Client(Session(connection, declaration, None if seed is None else int(seed)))
@@ -161,7 +169,8 @@ def _is_role(item: tuple[Any, Any]) -> bool:
 def _one_each(values: Any, name: str, count: int, default: Any) -> Sequence[Any]:
     if values is None:
         return [default] * count
-    if isinstance(values, Mapping) or not hasattr(values, "__len__") or len(values) != count:
+    ordered = hasattr(values, "__len__") and getattr(values, "ndim", 1) > 0
+    if not ordered or isinstance(values, Mapping | Set) or len(values) != count:
         raise InvalidData(
             f"{name}: expected a sequence of {count}, one for each episode, "
             f"got {reprlib.repr(values)}."

@@ -132,10 +132,15 @@ class Episode:
         traceback: TracebackType | None,
     ) -> bool:
         """Abandons an episode that has not ended: its steps train, its return does not count."""
-        with self._session.lock:
-            if not self._record.closed:
-                end = messages.End(episode=self._record.number, abandoned=True)
-                self._session.tell(Parcel(ends={self._record: end}))
+        # The lock's holder may be waiting for a server, and Ctrl-C must not wait with it.
+        exiting = isinstance(error, KeyboardInterrupt | SystemExit)
+        if not self._record.closed and self._session.lock.acquire(blocking=not exiting):
+            try:
+                if not self._record.closed:
+                    end = messages.End(episode=self._record.number, abandoned=True)
+                    self._session.tell(Parcel(ends={self._record: end}))
+            finally:
+                self._session.lock.release()
         return isinstance(error, EpisodeAborted) and self._record.aborted
 
     def _check_open(self) -> None:
@@ -175,15 +180,18 @@ class Episode:
         rewards, infos = self._by_agent(reward, "reward"), self._by_agent(info, "info")
         rows = []
         for agent, lane in self._record.lanes.items():
-            kind = _last_kind(
-                terminated.get(agent) if isinstance(terminated, Mapping) else terminated
-            )
+            if isinstance(terminated, Mapping):
+                kind = _last_kind(terminated.get(agent), f"terminated[{agent!r}]")
+            else:
+                kind = _last_kind(terminated)
             layout = self._session.packer.observations[lane.role]
             if agent in observations:
                 last = observations[agent]
             elif lane.latest is None:
                 # It never acted, so nothing learns from this row; it carries the reward.
-                last = layout.join([np.zeros(x.shape).clip(x.low, x.high) for x in layout.leaves])
+                last = layout.join(
+                    [np.zeros(x.shape, x.dtype).clip(x.low, x.high) for x in layout.leaves]
+                )
             elif kind == messages.TERMINATED:
                 columns, index = lane.latest
                 last = layout.join([column[index] for column in columns])
@@ -249,7 +257,7 @@ def send(session: Session, requests: Sequence[Request], *, partial: bool = False
     session.ask(parcel, partial=partial)
 
 
-def _last_kind(terminated: Any) -> "messages.RowKind.ValueType":
+def _last_kind(terminated: Any, name: str = "terminated") -> "messages.RowKind.ValueType":
     if not isinstance(terminated, numbers.Integral | np.bool_) or terminated not in (0, 1):
-        raise InvalidData(f"terminated: expected True or False, got {reprlib.repr(terminated)}.")
+        raise InvalidData(f"{name}: expected True or False, got {reprlib.repr(terminated)}.")
     return messages.TERMINATED if terminated else messages.TRUNCATED

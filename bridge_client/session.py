@@ -23,6 +23,8 @@ logger = logging.getLogger("bridge_client")
 _LINGER_S = 0.05
 _SLOW_REPLY_S = 60.0
 _GOODBYE_S = 5.0
+# Room for what a Step holds besides its parcels.
+_ENVELOPE_BYTES = 64
 
 
 class Session:
@@ -35,7 +37,6 @@ class Session:
         self.tally = Tally(declaration.multi_agent)
         self._connection = connection
         self._seed = seed
-        self._options = connection.welcome.options
         self._episode_numbers = itertools.count()
         self._lane_numbers = itertools.count()
         self._records: dict[int, Record] = {}
@@ -45,6 +46,12 @@ class Session:
         self._unsent: list[Parcel] = []
         self._unsent_since = 0.0
         self._failure: BridgeError | None = None
+        try:
+            connection.dial()
+        except ServerStopped as stopped:
+            # Raised by the first call, it can end the client's `with` block quietly.
+            self._failure = stopped
+        self._options = connection.welcome.options
         self._closed = threading.Event()
         self._housekeeper = threading.Thread(target=self._keep_house, name="bridge", daemon=True)
         self._housekeeper.start()
@@ -85,6 +92,12 @@ class Session:
             self.join(record, None, 0)
         return record
 
+    def withdraw(self, record: Record) -> None:
+        """Forgets an episode whose wait for a grant has failed."""
+        self._to_offer = [other for other in self._to_offer if other is not record]
+        if not record.closed:
+            self._close_record(record)
+
     def join(self, record: Record, agent: Agent | None, role: int) -> None:
         lane = Lane(next(self._lane_numbers), record, role, agent)
         record.lanes[agent] = self._lanes[lane.number] = lane
@@ -92,25 +105,24 @@ class Session:
     def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
         """Makes one round trip. Actions land in their lanes, and grants in their records."""
         self._check_usable()
-        while True:
-            try:
-                reply = self._send(parcel, partial)
-                break
-            except SessionLost:
-                self._forget()
-                if self._connection.welcome.driven:
-                    return
-            except ServerStopped as stopped:
-                self._failure = stopped
-                raise
-        self.tally.count(parcel)
-        for packed in parcel.rows:
-            for index, lane in enumerate(packed.lanes):
-                lane.waiting, lane.latest = True, (packed.columns, index)
-        self._settle(reply)
+        try:
+            self._ask(parcel, partial)
+        except ServerStopped as stopped:
+            self._failure = stopped
+            raise
+        except BridgeError:
+            raise
+        except BaseException:
+            # Ctrl-C may strike between a Reply and our note of it.
+            self._connection.disown()
+            raise
 
     def tell(self, parcel: Parcel) -> None:
         """Closes the parcel's lanes and episodes. The news travels with the next Step."""
+        if parcel.rows:
+            self.check_open()
+            # What can never be sent would block every later Step.
+            self._connection.check_size(compose([parcel])[0].ByteSize() + _ENVELOPE_BYTES)
         self.tally.count(parcel)
         for packed in parcel.rows:
             for lane in packed.lanes:
@@ -121,6 +133,10 @@ class Session:
             self._unsent_since = time.monotonic()
         self._unsent.append(parcel)
 
+    def check_open(self) -> None:
+        if self._closed.is_set():
+            raise BridgeError("The client is closed.")
+
     def close(self) -> None:
         """Sends what is left, if a server is there to take it, and hangs up."""
         if self._closed.is_set():
@@ -129,37 +145,54 @@ class Session:
         # Whoever holds the lock is waiting for the server, and hanging up ends that wait.
         if self.lock.acquire(timeout=1.0):
             try:
-                if self._failure is None and self._connection.sent_at is None:
+                if self._failure is None and self._connection.prepare_to_leave():
                     self._say_goodbye()
             finally:
                 self.lock.release()
         self._connection.close()
         self._housekeeper.join(_GOODBYE_S)
 
+    def _ask(self, parcel: Parcel, partial: bool) -> None:
+        while True:
+            try:
+                reply = self._send(parcel, partial=partial)
+                break
+            except SessionLost:
+                self._forget()
+                if self._connection.welcome.driven:
+                    return
+        self.tally.count(parcel)
+        for packed in parcel.rows:
+            for index, lane in enumerate(packed.lanes):
+                lane.waiting, lane.latest = True, (packed.columns, index)
+        self._settle(reply)
+
     def _say_goodbye(self) -> None:
         deadline = threading.Timer(_GOODBYE_S, self._connection.close)
-        with contextlib.suppress(RuntimeError):  # No thread can start while Python exits.
+        # No thread can start while Python exits.
+        with contextlib.suppress(RuntimeError):
             deadline.start()
-        step, _ = compose(self._unsent)
-        step.last = True
-        with contextlib.suppress(BridgeError):
-            self._connection.exchange(step, reconnect=False)
-        deadline.cancel()
+        self._to_offer.clear()
+        try:
+            with contextlib.suppress(BridgeError, SessionLost, RuntimeError):
+                self._send(Parcel(), last=True)
+        finally:
+            deadline.cancel()
 
     def _check_usable(self) -> None:
         if self._failure is not None:
-            raise self._failure
-        if self._closed.is_set():
-            raise BridgeError("The client is closed.")
+            raise self._failure.with_traceback(None)
+        self.check_open()
 
-    def _send(self, parcel: Parcel, partial: bool) -> messages.Reply:
+    def _send(self, parcel: Parcel, *, partial: bool = False, last: bool = False) -> messages.Reply:
         step, news = compose([*self._unsent, parcel])
-        if self._unsent and step.ByteSize() > self._connection.welcome.max_message_bytes - 64:
+        room = self._connection.welcome.max_message_bytes - _ENVELOPE_BYTES
+        if self._unsent and step.ByteSize() > room:
             while self._unsent:
                 self._settle(self._exchange(*compose(self._unsent[:1])))
                 del self._unsent[0]
             step, news = compose([parcel])
-        step.partial = partial
+        step.partial, step.last = partial, last
         for record in self._to_offer:
             step.offers.add(episode=record.number, seat=record.seat)
         reply = self._exchange(step, news)
@@ -230,7 +263,8 @@ class Session:
             lingering = self._unsent and now - self._unsent_since > _LINGER_S
             if lingering and self._failure is None and self.lock.acquire(blocking=False):
                 try:
-                    self.ask(Parcel())
+                    if self._unsent and not self._closed.is_set():
+                        self._ask(Parcel(), partial=False)
                 except ServerUnavailable:
                     pass  # The next call tries again, and reports it.
                 except BridgeError as error:

@@ -40,8 +40,13 @@ class ControlService:
             text = messages.ChangeSettingsRequest.FromString(request).json
             changed = await asyncio.wrap_future(self.change(decode_json(text, "settings")))
         except (BridgeError, DecodeError) as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error)[:1500])
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, fit_header(str(error)))
         return messages.Changes(json=json.dumps(changed)).SerializeToString()
+
+
+def fit_header(details: str) -> str:
+    """A status's details travel in a header of limited size, where one byte may take three."""
+    return details.encode(errors="replace")[:1500].decode(errors="ignore")
 
 
 def fetch_status(address: str | None = None, **access: FilePath | None) -> dict[str, Any]:

@@ -80,6 +80,7 @@ class _Observed(_Reordered):
 class Codec:
     def __init__(self, declaration: Declaration, watch: BoundsWatch) -> None:
         self.roles = list(declaration.roles)
+        self.order = column_order(declaration)
         self._watch = watch
         self._outliers: list[tuple[str, Leaf, np.ndarray]] = []
         self._observations = {}
@@ -143,6 +144,14 @@ class Codec:
             lanes=[lane.number for lane in lanes],
             columns=[columns[index].tobytes() for index in self._actions[role].to_client],
         )
+
+
+def column_order(declaration: Declaration) -> list[object]:
+    """What gives a client's role indices and columns their meaning."""
+    spaces = [space for role in declaration.roles.values() for space in role]
+    if declaration.state_space is not None:
+        spaces.append(declaration.state_space)
+    return [*declaration.roles, *(path for space in spaces for path, _ in walk(space))]
 
 
 def check_numbers(numbers: Iterable[float], name: str) -> None:

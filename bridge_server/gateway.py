@@ -15,7 +15,8 @@ from grpc_reflection.v1alpha import reflection
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire import PACKAGE, messages
-from bridge_server.control import ControlService
+from bridge_client.wire.limits import INT32_MAX
+from bridge_server.control import ControlService, fit_header
 from bridge_server.errors import ListenError
 from bridge_server.hub import Full, Hub, Unsuited
 from bridge_server.peer import Peer, plain_text
@@ -29,6 +30,7 @@ _Handler = Callable[[Any, grpc.aio.ServicerContext], Awaitable[Any]]
 # How long the episodes of a client whose link is cut wait for it.
 RESUME_S = 60.0
 _HELLO_S = 60.0
+_LAST_CALL_S = 0.5
 _OK: _Status = (grpc.StatusCode.OK, "")
 _RECONNECT: _Status = (grpc.StatusCode.UNAVAILABLE, "the server is stopping or starting over")
 _CODES = {
@@ -56,11 +58,11 @@ class Gateway:
 
     def close(self, finished: bool) -> None:
         """Ends every stream. Clients leave if the run is `finished`, and otherwise reconnect."""
-        if self._thread.is_alive():
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
             self._loop.call_soon_threadsafe(
                 _resolve, self._farewell, _OK if finished else _RECONNECT
             )
-            self._thread.join(10)
+        self._thread.join(10)
 
     def _run(self, address: str, opened: concurrent.futures.Future[int]) -> None:
         asyncio.set_event_loop(self._loop)
@@ -77,7 +79,7 @@ class Gateway:
         server = grpc.aio.server(
             options=[
                 ("grpc.so_reuseport", 0),  # gRPC shares a used port unless told not to.
-                ("grpc.max_receive_message_length", min(self._hub.limits.message_bytes, 2**31 - 1)),
+                ("grpc.max_receive_message_length", min(self._hub.limits.message_bytes, INT32_MAX)),
                 ("grpc.keepalive_time_ms", 10_000),
                 ("grpc.keepalive_timeout_ms", 30_000),
                 ("grpc.http2.ping_timeout_ms", 30_000),
@@ -93,7 +95,10 @@ class Gateway:
             port = server.add_secure_port(address, self._security.credentials)
         await server.start()
         opened.set_result(port)
-        await self._farewell
+        if await self._farewell == _OK and self._hub.peers:
+            # A client that writes to a closed socket loses the status, and would wait for a
+            # new server. So the sockets stay for a moment, and whoever dials is told again.
+            await asyncio.sleep(_LAST_CALL_S)
         await server.stop(grace=2)
         if leftovers := asyncio.all_tasks() - {asyncio.current_task()}:
             for task in leftovers:
@@ -138,8 +143,7 @@ class Gateway:
             conversation.cancel()
         code, details = (self._farewell if self._farewell.done() else conversation).result()
         context.set_code(code)
-        # Details travel in a header, whose size is limited.
-        context.set_details(details[:1500])
+        context.set_details(fit_header(details))
 
     async def _converse(self, context: grpc.aio.ServicerContext) -> _Status:
         stream = object()
@@ -162,7 +166,7 @@ class Gateway:
             if str(error) != self._last_refusal:
                 self._last_refusal = str(error)
                 logger.warning("Refused a client. %s", plain_text(str(error), 500))
-            return _CODES[type(error)], str(error)
+            return next(_CODES[kind] for kind in _CODES if isinstance(error, kind)), str(error)
         except (asyncio.TimeoutError, grpc.aio.BaseError, grpc.RpcError):
             pass  # The client never spoke, or its link is gone.
         finally:

@@ -18,9 +18,9 @@ from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
-from bridge_client.wire.limits import Limits
+from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_client.wire.values import encode_json
-from bridge_server.decoding import BoundsWatch
+from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.errors import Interrupted
 from bridge_server.lanes import Arrival, Episode, Lane, Offer
 from bridge_server.peer import Deliver, Peer, plain_text
@@ -100,6 +100,9 @@ class Hub:
         declaration = Declaration.from_hello(hello, self.limits)
         with self.lock:
             self._check_suits(declaration.canonical())
+            known = self.peers.get(hello.client_id)
+            if known is not None and known.codec.order != column_order(declaration):
+                self.dismiss(known)  # Its columns would be read in the former order.
             resumed = hello.client_id in self.peers
             if not resumed:
                 self._add_peer(Peer(hello, declaration, self.limits, self.watch))
@@ -112,8 +115,8 @@ class Hub:
                 driven=self.driven,
                 seed=None if peer.seed is None else messages.Seed(value=peer.seed),
                 options=peer.options,
-                max_message_bytes=self.limits.message_bytes,
-                max_open_episodes=self.limits.open_episodes,
+                max_message_bytes=min(self.limits.message_bytes, INT32_MAX),
+                max_open_episodes=min(self.limits.open_episodes, INT32_MAX),
             )
 
     def receive(self, peer: Peer, stream: object, step: messages.Step, deliver: Deliver) -> None:

@@ -1,5 +1,6 @@
 """One client, as the hub sees it: its open episodes, and the Reply that it is owed."""
 
+import reprlib
 import time
 from collections.abc import Callable, Mapping
 from typing import TypeVar
@@ -130,6 +131,8 @@ class Peer:
             lanes = [_find("lane", number, self._lanes, joined) for number in step.rewards.lanes]
             carried = list(zip(lanes, step.rewards.values, strict=True))
         self._check_rows(step, arrival, joined)
+        if joined and self._multi_agent:
+            _check_agents(list(joined.values()), arrival.blocks)
         if step.HasField("states"):
             columns = self.codec.decode_states(step.states)
             for row, number in enumerate(step.states.episodes):
@@ -193,6 +196,25 @@ class Peer:
             for lane, kind in zip(block.lanes, block.kinds, strict=True):
                 if kind == messages.ACT and (step.last or lane.episode in ended):
                     raise InvalidData(f"lane {lane.number}: it asks for an action as it ends.")
+
+
+def _check_agents(joined: list[Lane], blocks: list[Block]) -> None:
+    """An agent has one lane, though it may leave and return within one Step."""
+    leaving = {
+        lane
+        for block in blocks
+        for lane, kind in zip(block.lanes, block.kinds, strict=True)
+        if kind != messages.ACT
+    }
+    episodes = dict.fromkeys(lane.episode for lane in joined)
+    present = set()
+    for lane in [*(lane for episode in episodes for lane in episode.lanes.values()), *joined]:
+        if (lane.episode, lane.agent) in present:
+            raise InvalidData(
+                f"lane {lane.number}: agent {reprlib.repr(lane.agent)} has an open lane already."
+            )
+        if lane not in leaving:
+            present.add((lane.episode, lane.agent))
 
 
 def _find(noun: str, number: int, known: Mapping[int, _Item], new: Mapping[int, _Item]) -> _Item:

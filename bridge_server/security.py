@@ -43,6 +43,11 @@ class Security:
                 f"--tls-key: expected the unencrypted private key of {tls_cert}, "
                 f"and {tls_key} is not."
             ) from None
+        try:
+            if tls_ca:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_verify_locations(tls_ca)
+        except ssl.SSLError:
+            raise ConfigError(f"--tls-ca: expected certificates, and {tls_ca} has none.") from None
         return cls(expected, grpc.ssl_server_credentials([(key, chain)], roots, roots is not None))
 
     def admits(self, metadata: Iterable[tuple[str, str | bytes]] | None) -> bool:

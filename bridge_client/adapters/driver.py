@@ -13,7 +13,7 @@ from bridge_client.client import Client
 from bridge_client.episode import Episode, Request, send
 from bridge_client.errors import EpisodeAborted, InvalidData
 from bridge_client.wire.spaces import difference
-from bridge_client.wire.values import encode_json
+from bridge_client.wire.values import encode_json, finite_number
 
 Env = TypeVar("Env")
 # Resets an environment and plays it to `episode.end`: it yields a Request and is sent the actions.
@@ -110,11 +110,16 @@ def json_part(info: Mapping[str, Any] | None) -> dict[str, Any] | None:
 
 
 def find_stats(info: Mapping[str, Any]) -> dict[str, Any]:
-    """An episode's statistics: `stats` in its last info, and `is_success` as `success`."""
+    """The numbers among `stats` in its last info, and `is_success` as `success`."""
     stats = dict(info["stats"]) if isinstance(info.get("stats"), Mapping) else {}
     if "is_success" in info:
         stats.setdefault("success", info["is_success"])
-    return stats
+    # An environment may keep anything under these names, and was not written for us.
+    numbers = {}
+    for name, value in stats.items():
+        with contextlib.suppress(InvalidData):
+            numbers[name] = finite_number(value, name)
+    return numbers
 
 
 def _is_json(info: Mapping[str, Any]) -> bool:

@@ -1,6 +1,6 @@
 """The options that all adapters share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, connect
@@ -16,9 +16,11 @@ class Play:
     tls_ca: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
+    # Kept so that Ctrl-C still gets a summary.
+    clients: list[Client] = field(default_factory=list, init=False, compare=False)
 
     def connect(self, **declaration: Any) -> Client:
-        return connect(
+        client = connect(
             self.address,
             seed=self.seed,
             timeout_s=self.timeout_s,
@@ -27,3 +29,5 @@ class Play:
             tls_key=self.tls_key,
             **declaration,
         )
+        self.clients.append(client)
+        return client

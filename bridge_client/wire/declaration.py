@@ -8,7 +8,7 @@ from gymnasium import spaces
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.limits import Limits
-from bridge_client.wire.spaces import decode_space, difference, encode_space, sort_keys
+from bridge_client.wire.spaces import SpaceDecoder, difference, encode_space, sort_keys
 
 SOLE_ROLE = "default"
 
@@ -41,16 +41,19 @@ class Declaration:
                 f"roles: got {len(names):,}, and the limit is {limits.space_leaves:,}. Give agents "
                 "that are alike one role, or raise the server's --max-space-leaves."
             )
+        if hello.HasField("state_space") and not hello.multi_agent:
+            raise InvalidData("state_space: it needs multi_agent.")
+        decoder = SpaceDecoder(limits)
         roles = {}
         for name, role in zip(names, hello.roles, strict=True):
             observations, actions = _space_names(name, hello.multi_agent)
             roles[name] = Role(
-                decode_space(role.observation_space, observations, limits),
-                decode_space(role.action_space, actions, limits),
+                decoder.decode(role.observation_space, observations),
+                decoder.decode(role.action_space, actions),
             )
         state_space = None
         if hello.HasField("state_space"):
-            state_space = decode_space(hello.state_space, "state_space", limits)
+            state_space = decoder.decode(hello.state_space, "state_space")
         return cls(roles, hello.multi_agent, state_space)
 
     def to_hello(self) -> messages.Hello:

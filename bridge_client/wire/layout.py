@@ -142,7 +142,7 @@ class Layout:
         by_leaf = [
             column.tolist()
             if isinstance(leaf.space, spaces.Discrete)
-            else [np.array(row) for row in column]
+            else [np.array(row, leaf.space.dtype) for row in column]
             for leaf, column in zip(self.leaves, columns, strict=True)
         ]
         if not self._nested:

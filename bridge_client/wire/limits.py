@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+# gRPC carries no larger message, whatever the limit says.
+INT32_MAX = 2**31 - 1
+
 
 @dataclass(frozen=True)
 class Limits:

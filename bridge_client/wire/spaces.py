@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -54,11 +55,22 @@ def difference(name: str, expected: spaces.Space | None, found: spaces.Space | N
     theirs = {} if found is None else dict(walk(found))
     for path in {**ours, **theirs}:
         if path not in ours or path not in theirs or not _same_leaf(ours[path], theirs[path]):
-            return (
-                f"{label(name, path)}: expected {ours.get(path, 'nothing')}, "
-                f"got {theirs.get(path, 'nothing')}"
-            )
+            return _contrast(label(name, path), ours.get(path), theirs.get(path))
     return ""
+
+
+def _contrast(where: str, one: spaces.Space | None, other: spaces.Space | None) -> str:
+    both_boxes = isinstance(one, spaces.Box) and isinstance(other, spaces.Box)
+    boxes: Any = (one, other)
+    if both_boxes and len({(box.shape, box.dtype) for box in boxes}) == 1:
+        # A printed Box hides most of its bounds, or buries the one that differs.
+        differs = (boxes[0].low != boxes[1].low) | (boxes[0].high != boxes[1].high)
+        if not differs.all():
+            index = tuple(int(axis) for axis in np.argwhere(differs)[0])
+            expected, got = (f"[{box.low[index]!s}, {box.high[index]!s}]" for box in boxes)
+            return f"{label(where, index)}: expected the bounds {expected}, got {got}"
+    expected, got = ("nothing" if space is None else str(space) for space in (one, other))
+    return f"{where}: expected {expected}, got {got}"
 
 
 def _same_leaf(one: spaces.Space, other: spaces.Space) -> bool:
@@ -118,19 +130,21 @@ def _encode_box(space: spaces.Box, where: str) -> messages.Box:
     )
 
 
-def decode_space(message: messages.Space, name: str, limits: Limits) -> spaces.Space:
-    """Returns the space of an untrusted message, with its keys in the order declared."""
-    return _Decoder(name, limits).decode(message, ())
+class SpaceDecoder:
+    """Its spaces share one limit on their size, since a few bytes can declare huge bounds."""
 
-
-class _Decoder:
-    def __init__(self, name: str, limits: Limits) -> None:
-        self._name = name
+    def __init__(self, limits: Limits) -> None:
         self._limits = limits
+        self._name = ""
         self._leaves = 0
         self._bytes = 0
 
-    def decode(self, message: messages.Space, path: Path) -> spaces.Space:
+    def decode(self, message: messages.Space, name: str) -> spaces.Space:
+        """Returns the space of an untrusted message, with its keys in the order declared."""
+        self._name, self._leaves = name, 0
+        return self._decode(message, ())
+
+    def _decode(self, message: messages.Space, path: Path) -> spaces.Space:
         where = label(self._name, path)
         self._check_limit(len(path), self._limits.space_depth, "levels", "--max-space-depth")
         kind = message.WhichOneof("kind")
@@ -138,12 +152,12 @@ class _Decoder:
             entries = message.dict.entries
             if not entries or len({entry.key for entry in entries}) != len(entries):
                 raise InvalidData(f"{where}: a Dict needs at least one key, and none twice.")
-            return spaces.Dict([(e.key, self.decode(e.space, (*path, e.key))) for e in entries])
+            return spaces.Dict([(e.key, self._decode(e.space, (*path, e.key))) for e in entries])
         if kind == "tuple":
             if not message.tuple.spaces:
                 raise InvalidData(f"{where}: a Tuple needs at least one space.")
             children = enumerate(message.tuple.spaces)
-            return spaces.Tuple([self.decode(child, (*path, index)) for index, child in children])
+            return spaces.Tuple([self._decode(child, (*path, index)) for index, child in children])
         self._leaves += 1
         self._check_limit(self._leaves, self._limits.space_leaves, "leaves", "--max-space-leaves")
         if kind == "box":
@@ -175,7 +189,10 @@ class _Decoder:
             )
         self._bytes += math.prod(sizes) * itemsize
         self._check_limit(
-            self._bytes, self._limits.message_bytes, "bytes a value", "--max-message-bytes"
+            self._bytes,
+            self._limits.message_bytes,
+            "bytes for one value of each space",
+            "--max-message-bytes",
         )
         return tuple(sizes)
 
