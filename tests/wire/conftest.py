@@ -1,0 +1,21 @@
+import pytest
+
+from tests.wire.support import PATIENCE_S, Server
+
+
+@pytest.fixture(autouse=True)
+def patient_greeting(monkeypatch):
+    """With a timeout of 0 a client dials once, and a loaded machine must not fail that dial."""
+    monkeypatch.setattr("bridge_client.connection._GREETING_S", PATIENCE_S)
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def ends_wait(monkeypatch):
+    """An end never travels alone, however slowly the test runs."""
+    monkeypatch.setattr("bridge_client.session._LINGER_S", 3600.0)
