@@ -1,14 +1,15 @@
 # Population-based training of four PPO trials:
 #   bridge-server tune --config sims/cartpole_pbt.yaml
 algo: PPO
-sim: bridge-client gym CartPole-v1 --num-envs 16
+sim: bridge-client gym CartPole-v1 --num-envs 4
 seed: 0
-return_window: 30
+return_window: 10
 stop_steps: 20_000
 tune:
   scheduler: pbt
   samples: 4
-  interval_steps: 3000
+  concurrency: 2
+  interval_steps: 4000
   mutations:
     lr: {loguniform: [1e-5, 5e-3]}
     lambda: {uniform: [0.9, 1.0]}

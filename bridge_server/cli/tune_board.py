@@ -40,7 +40,7 @@ def trial_name(number: int) -> str:
 
 def figures(result: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
     """The numbers of a result, by dotted name."""
-    found = {}
+    found: dict[str, float] = {}
     for name, value in result.items():
         if isinstance(value, Mapping):
             found |= figures(value, f"{prefix}{name}.")
@@ -59,6 +59,7 @@ class _Standing:
     saved: Mapping[str, Any] = field(default_factory=dict)
     saved_settings: Mapping[str, Any] | None = None
     exploits: int = 0
+    episodes_before_turn: int = 0
     log_position: int = 0
     shown_at: float = 0.0
 
@@ -82,7 +83,7 @@ class Board:
         self._say = terminal.say
         self._metrics: dict[int, MetricsLog] = {}
         self._best_link = directory.path / CHECKPOINTS / "best"
-        self._misses_metric = False
+        self._misses_metric = self._turns_are_short = False
 
     @property
     def has_results(self) -> bool:
@@ -94,7 +95,10 @@ class Board:
         if trial.state == "not started":
             trial.state, trial.shown_at = "running", time.monotonic()
             self._tell(number, f"starts with {self._describe(settings)}")
-        elif donor not in (None, number):
+        elif donor is not None:
+            self._check_turn(trial)
+            trial.episodes_before_turn = self._trials[donor].saved["episodes"]
+        if donor not in (None, number):
             trial.exploits += 1
             self._tell(number, f"copies {trial_name(donor)}, with {self._describe(settings)}")
 
@@ -179,6 +183,18 @@ class Board:
         if self._best_link.exists():
             self._say(f"  also at     {self._best_link}")
         return True
+
+    def _check_turn(self, trial: _Standing) -> None:
+        """An episode that spans two turns is nobody's, so short turns hide the long episodes."""
+        ended = trial.result["episodes"] - trial.episodes_before_turn
+        is_greedy = self._section.metric.startswith("evaluation.")
+        if 2 * ended < self._options["return_window"] and not (is_greedy or self._turns_are_short):
+            self._turns_are_short = True
+            logger.warning(
+                "A trial ended only %s in its turn, so its mean return is mostly old. Raise "
+                "interval_steps, lower return_window, or rank by evaluation_interval.",
+                wording.count(max(ended, 0), "episode"),
+            )
 
     def _ranking(self) -> list[int]:
         """By each trial's last checkpoint, so that the figure is that of the weights named."""

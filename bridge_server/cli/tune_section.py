@@ -132,7 +132,8 @@ def _complete(section: TuneSection, entries: Mapping[str, Entry], config: RunCon
 
 
 def _space(heading: str, entry: Entry | None) -> tuple[dict[str, Dimension], dict[str, Entry]]:
-    space, origins = {}, {}
+    space: dict[str, Dimension] = {}
+    origins: dict[str, Entry] = {}
     spellings: dict[str, str] = {}
     for name, child in _mapping(heading, entry).items() if entry else ():
         for key, leaf in _leaves(name, child):

@@ -32,7 +32,8 @@ def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(
             "token: Tune writes each trial's config to files. Use token_file, or set BRIDGE_TOKEN."
         )
-    options = flags.defaults(_FLAGS.values()) | {"algo": "PPO", "checkpoint_seconds": None}
+    options = flags.defaults(_FLAGS.values())
+    options.update(algo="PPO", checkpoint_seconds=None)
     for name, flag in _FLAGS.items():
         if (value := config.get(name)) is not None:
             try:
