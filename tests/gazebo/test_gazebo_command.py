@@ -199,16 +199,19 @@ class Custom(Task):
 
 
 def test_the_cartpole_learns(gazebo, tmp_path):
-    metrics = train(tmp_path, "--config", SIMS / "cartpole.yaml", "--stop-return", 80)
+    flags = ["--stop-return", 60, "--return-window", 20, "--stop-steps", 30_000]
+    flags += ["--set", "train_batch_size=1000"]
+    metrics = train(tmp_path, "--config", SIMS / "cartpole.yaml", *flags)
     assert metrics[0]["episode_return_mean"] < 40
-    assert metrics[-1]["episode_return_mean"] >= 80
-    assert metrics[-1]["env_steps"] <= 60_000
+    assert metrics[-1]["episode_return_mean"] >= 60
 
 
 def test_the_pusher_learns_and_reports_success(gazebo, tmp_path):
-    metrics = train(tmp_path, "--config", SIMS / "pusher.yaml", "--stop-steps", 12_000)
-    assert metrics[-1]["episode_return_mean"] > metrics[0]["episode_return_mean"] + 1
-    assert 0 <= metrics[-1]["stats"]["success"] <= 1
+    # Random actions earn about -1.
+    flags = ["--num-sims", 1, "--stop-return", 0, "--return-window", 32, "--stop-steps", 30_000]
+    metrics = train(tmp_path, "--config", SIMS / "pusher.yaml", *flags)
+    assert metrics[0]["episode_return_mean"] < 0 <= metrics[-1]["episode_return_mean"]
+    assert 0 <= metrics[-1]["stats"]["success"] < 1
 
 
 def test_the_camera_pusher_trains(gazebo, tmp_path):
