@@ -35,7 +35,7 @@ def measure(checkpoint: Path) -> dict[str, float]:
     rates: dict[str, list[float]] = {OUTSIDE: [], BRIDGE: []}
     with demo.serving(checkpoint) as address:
         # First, so that it also warms the server up.
-        rates[COPIES] = [demo.play("cartpole", address, 32, "--copies", "16")["steps_per_s"]]
+        rates[COPIES] = [demo.play("cartpole", address, 16, "--copies", "16")["steps_per_s"]]
         for _ in range(ROUNDS):
             rates[OUTSIDE].append(outside_rate(2.5))
             rates[BRIDGE].append(demo.play("cartpole", address, 6)["steps_per_s"])
@@ -45,7 +45,7 @@ def measure(checkpoint: Path) -> dict[str, float]:
 def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         # Enough for episodes of some hundred steps. Their resets count against the bridge.
-        demo.train("cartpole", 0, Path(folder), "--stop-steps", "30000")
+        demo.train("cartpole", 0, Path(folder), "--stop-steps", "16000")
         rates = measure(Path(folder) / "checkpoints" / "latest")
     print("\n| Gazebo cart-pole | Steps a second | Ratio |\n|---|---|---|")
     for name, rate in rates.items():
