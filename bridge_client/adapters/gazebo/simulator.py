@@ -9,7 +9,7 @@ from bridge_client.adapters.gazebo import bindings, heap
 from bridge_client.adapters.gazebo.errors import TaskError
 
 NOT_LOADED = "Gazebo could not load the world. Its own message is above."
-BeforeTick = Callable[[int], object]  # takes the number of ticks still to come after this one
+BeforeTick = Callable[[int], None]  # takes the number of ticks still to come after this one
 
 
 def _idle(ticks_left: int) -> None:
@@ -39,7 +39,11 @@ class Simulator:
         """Runs the first tick after a load, in which physics builds its models."""
 
         def build(fill_holes: Callable[[], None]) -> None:
-            self.advance(1, lambda ticks_left: (before_tick(ticks_left), fill_holes()))
+            def prepare(ticks_left: int) -> None:
+                before_tick(ticks_left)
+                fill_holes()
+
+            self.advance(1, prepare)
 
         heap.on_a_clean_heap(build)
 
