@@ -63,6 +63,7 @@ class Episode:
         reward: Any = 0.0,
         *,
         terminated: bool | Mapping[Any, bool],
+        mask: Any = None,
         info: Mapping[Any, Any] | None = None,
         stats: Mapping[str, float] | None = None,
         state: Any = None,
@@ -71,15 +72,16 @@ class Episode:
 
         `terminated` is False if it was only cut short, as by a time limit. `stats` are the
         simulator's own numbers, which the metrics average. With several agents, all that are
-        left end now; one that is terminated needs no observation.
+        left end now; one that is terminated needs no observation. `mask` tells what would be
+        legal next, which matters to DQN, SAC and QMIX if it was cut short.
         """
         with self._session.lock:
             self._check_open()
             if self._multi_agent:
-                rows = self._last_rows(observation, reward, terminated, info)
+                rows = self._last_rows(observation, reward, terminated, mask, info)
             else:
                 lane = self._record.lanes[None]
-                rows = [Row(lane, _last_kind(terminated), observation, reward, None, info)]
+                rows = [Row(lane, _last_kind(terminated), observation, reward, mask, info)]
             end = messages.End(episode=self._record.number, stats=checked_stats(stats))
             parcel = Parcel(self._session.packer.pack(rows), ends={self._record: end})
             if state is not None:
@@ -113,13 +115,14 @@ class Episode:
         reward: float = 0.0,
         *,
         terminated: bool,
+        mask: Any = None,
         info: Mapping[str, Any] | None = None,
     ) -> None:
         """Ends one agent's life with its last observation and reward. It may join again."""
         with self._session.lock:
             self._check_open()
             self._check_multi_agent("leave")
-            row = Row(self._lane(agent), _last_kind(terminated), observation, reward, None, info)
+            row = Row(self._lane(agent), _last_kind(terminated), observation, reward, mask, info)
             self._session.tell(Parcel(self._session.packer.pack([row])))
 
     def __enter__(self) -> "Episode":
@@ -175,7 +178,10 @@ class Episode:
             self._lane(agent)
         return value
 
-    def _last_rows(self, observation: Any, reward: Any, terminated: Any, info: Any) -> list[Row]:
+    def _last_rows(
+        self, observation: Any, reward: Any, terminated: Any, mask: Any, info: Any
+    ) -> list[Row]:
+        masks = self._by_agent(mask, "mask")
         observations = self._by_agent(observation, "observation")
         rewards, infos = self._by_agent(reward, "reward"), self._by_agent(info, "info")
         rows = []
@@ -200,7 +206,9 @@ class Episode:
                     f"observation: agent {agent!r} is missing. An agent that is cut short needs "
                     "its last observation, from which the rest of its return is estimated."
                 )
-            rows.append(Row(lane, kind, last, rewards.get(agent, 0.0), None, infos.get(agent)))
+            rows.append(
+                Row(lane, kind, last, rewards.get(agent, 0.0), masks.get(agent), infos.get(agent))
+            )
         return rows
 
 

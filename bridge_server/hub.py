@@ -23,7 +23,7 @@ from bridge_client.wire.values import encode_json
 from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.errors import Interrupted
 from bridge_server.lanes import Arrival, Episode, Lane, Offer
-from bridge_server.peer import Deliver, Peer, plain_text
+from bridge_server.peer import Deliver, Peer, Vet, plain_text
 
 # `interrupt` may run in a signal handler, where it cannot take the lock, so waits look often.
 _POLL_S = 0.05
@@ -48,6 +48,7 @@ class Hub:
         self.declaration: Declaration | None = None
         # If set, `pump` calls it on the gateway's thread, which spares each step a thread switch.
         self.on_arrivals: Callable[[], None] | None = None
+        self.vet: Vet | None = None
         self.peers: dict[str, Peer] = {}
         self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
         self._admit: Callable[[Declaration], None] | None = None
@@ -79,7 +80,7 @@ class Hub:
             self.peers.clear()
             self._arrivals.clear()
             self._answered.clear()
-            self.on_arrivals = None
+            self.on_arrivals = self.vet = None
             self.driven, self.declaration, self._admit = driven, declaration, admit
             self._seeds = None if seed is None else np.random.default_rng(seed)
             self.set_options(options or {})
@@ -303,7 +304,7 @@ class Hub:
                 f"sequence: expected a number above {peer.sequence}, after that Step's Reply; "
                 f"got {step.sequence}."
             )
-        self._enqueue(peer.apply(step, self.driven))
+        self._enqueue(peer.apply(step, self.driven, self.vet))
         peer.sequence, peer.partial, peer.deliver = step.sequence, step.partial, deliver
         if step.last:
             self._reply(peer)

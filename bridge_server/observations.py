@@ -13,6 +13,10 @@ CLIP = 10.0
 EPSILON = 1e-8
 # A wider range of integers is a type's own limits, and stands for no bound.
 WIDEST_SCALED = 2**24
+# A sensor writes the largest float for "no reading". One such value would swamp the statistics,
+# and overflow a network.
+_NO_READING = 1e30
+_LARGEST = 1e12
 # Torch can hold these, but not index or shuffle them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.uint64): float}
 
@@ -40,6 +44,7 @@ class Normalizer:
 
     def update(self, column: np.ndarray) -> None:
         rows = column.astype(np.float64)
+        rows = np.where(np.abs(rows) < _NO_READING, rows, self.mean)
         total = self.count + len(rows)
         share = len(rows) / total
         shift = rows.mean(axis=0) - self.mean
@@ -75,6 +80,8 @@ class ObservationMap:
                 if learn:
                     normalizer.update(column)
                 converted.append(normalizer(column))
+            elif leaf.dtype in (np.float32, np.float64):
+                converted.append(np.maximum(np.minimum(column, _LARGEST), -_LARGEST))
             elif leaf.is_box:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:

@@ -14,6 +14,8 @@ from bridge_server.lanes import Arrival, Block, Episode, Lane, Offer
 
 # Takes the Reply to a Step, or None if the client is to reconnect.
 Deliver = Callable[[messages.Reply | None], None]
+# Sees a Step and its new lanes before it is applied, and raises InvalidData to refuse it.
+Vet = Callable[[Arrival, list[Lane]], None]
 _Item = TypeVar("_Item")
 _LANES_PER_EPISODE = 64
 
@@ -52,11 +54,13 @@ class Peer:
         self._multi_agent = declaration.multi_agent
         self._limits = limits
 
-    def apply(self, step: messages.Step, driven: bool) -> Arrival:
+    def apply(self, step: messages.Step, driven: bool, vet: Vet | None = None) -> Arrival:
         """Applies a Step whole, or raises InvalidData and changes nothing."""
         arrival = Arrival(self)
         try:
             joined, carried = self._check(step, arrival, driven)
+            if vet is not None:
+                vet(arrival, joined)
         except InvalidData:
             self.codec.settle(accepted=False)
             raise

@@ -58,7 +58,10 @@ class _Evaluation:
     outcomes: list[Outcome] = field(default_factory=list)
 
     def vacancies(self) -> int:
-        return self.wanted - len(self.running) - len(self.outcomes)
+        """An episode of a silent client may still count, but another starts in its place."""
+        heard_since = time.monotonic() - _STALLED_S
+        lively = sum(bool(e.peer.deliver) or e.peer.heard_at > heard_since for e in self.running)
+        return self.wanted - lively - len(self.outcomes)
 
     def needs(self, arrival: Arrival) -> bool:
         return self.vacancies() > 0 or any(e.peer is arrival.peer for e in self.running)
@@ -101,21 +104,31 @@ class Sampler:
             harvest, self.harvest = self.harvest, Harvest()
             return harvest
 
-    def evaluate(self, episodes: int, timeout_s: float | None) -> list[Outcome]:
+    def evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> list[Outcome]:
         """Turns the next episodes that start into evaluations, and waits for their ends.
 
         Taking the first that start, not the first that end, gives short episodes no advantage.
+        It gives up when an episode has gone on for `longest` steps since the call.
         """
         evaluation = self._evaluation = _Evaluation(episodes)
+        ages: dict[Episode, int] = {}
+
+        def is_over() -> bool:
+            playing = {lane.episode for lane in self._tracks} if longest < math.inf else ()
+            endless = any(e.steps - ages.setdefault(e, e.steps) > longest for e in playing)
+            return endless or len(evaluation.outcomes) >= episodes
+
         try:
-            self.run(lambda: len(evaluation.outcomes) >= episodes, timeout_s)
+            self.run(is_over, timeout_s)
         finally:
             self._evaluation = None
-        return evaluation.outcomes
+        return evaluation.outcomes[:episodes]
 
     def _is_over(self) -> bool:
         if self._failure is not None:
             raise self._failure
+        if self._evaluation is not None:
+            self._serve()  # Those held back may be needed now, with no new arrival to say so.
         if self.chunk_length < math.inf and (now := time.monotonic()) > self._swept_at + 1:
             self._swept_at = now
             for lane, track in self._tracks.items():
@@ -174,7 +187,7 @@ class Sampler:
 
     def _begin(self, episode: Episode) -> None:
         episode.train &= self.trains
-        if self._evaluation is not None and self._evaluation.vacancies() and episode.whole:
+        if self._evaluation is not None and self._evaluation.vacancies() > 0 and episode.whole:
             episode.train = False
             self._evaluation.running.add(episode)
 

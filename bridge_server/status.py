@@ -11,6 +11,7 @@ from bridge_server.scoreboard import Scoreboard
 _IDLE_S = 5.0
 _STEPS_WITHOUT_AN_END = 2000
 _BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad", "last_target")
+_RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
 
 
 def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
@@ -33,16 +34,27 @@ def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
     }
 
 
-def learner_figures(results: Mapping[str, Any]) -> dict[str, dict[str, float]]:
+def learner_figures(results: Mapping[str, Any]) -> dict[str, Any]:
     """Each policy's losses and coefficients, from RLlib's learner results."""
     return {
-        policy.strip("_"): {
-            name: float(value)
-            for name, value in figures.items()
-            if isinstance(value, numbers.Real)
-            and math.isfinite(value)
-            and not name.startswith(_BOOKKEEPING)
-        }
+        policy.strip("_"): _figures(figures, _BOOKKEEPING)
         for policy, figures in results.items()
         if policy != "__all_modules__" and isinstance(figures, Mapping)
     }
+
+
+def custom_figures(results: Mapping[str, Any]) -> dict[str, Any]:
+    """What a user's callbacks have logged, from RLlib's runner results."""
+    return _figures(results, _RUNNERS_OWN)
+
+
+def _figures(results: Mapping[str, Any], skipped: tuple[str, ...]) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name, value in results.items():
+        if str(name).startswith(skipped):
+            continue
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            figures[str(name)] = float(value)
+        elif isinstance(value, Mapping) and (inner := _figures(value, ())):
+            figures[str(name)] = inner
+    return figures

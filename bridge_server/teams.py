@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_server.acting import Policy, Rows
-from bridge_server.errors import ConfigError
 from bridge_server.lanes import Arrival, Episode, Lane
 from bridge_server.observations import ObservationMap
 from bridge_server.replay import ReplayBuffer
@@ -28,6 +28,19 @@ class _Team:
     actions: dict[tuple[str, int], int] = field(default_factory=dict)
     reward: float = 0.0
     state: Columns | None = None
+    # The last rows of those that have left since then.
+    leavers: list[tuple[Rows, int]] = field(default_factory=list)
+
+
+def require_states(arrival: Arrival) -> None:
+    """Refuses a step of training that comes without the global state."""
+    for block in arrival.blocks:
+        for lane, kind in zip(block.lanes, block.kinds, strict=True):
+            if kind == messages.ACT and lane.episode.train and lane.episode not in arrival.states:
+                raise InvalidData(
+                    "state: missing, and the team trains on it. Pass state= with each act(), or "
+                    "declare no state_space."
+                )
 
 
 class TeamRecorder:
@@ -47,6 +60,8 @@ class TeamRecorder:
                 members.setdefault(lane.episode, []).append((group, index))
         ended = {episode for arrival in arrivals for episode in arrival.ended}
         states = {e: state for arrival in arrivals for e, state in arrival.states.items()}
+        # An end may come in a later message than the last agent's leaving.
+        members |= {episode: [] for episode in ended & self._teams.keys() - members.keys()}
         for episode, reports in members.items():
             team = self._teams.setdefault(episode, _Team())
             if self._states is not None and episode in states:
@@ -63,15 +78,21 @@ class TeamRecorder:
 
     def _advance(self, team: _Team, reports: list[tuple[Rows, int]], ended: bool) -> None:
         team.reward += sum(rows.rewards[index] for rows, index in reports)
-        kinds = [rows.kinds[index] for rows, index in reports]
-        asks = messages.ACT in kinds
-        # Those that go on are present in the next row. At the end, so are those cut short.
-        going_on = messages.ACT if asks or not ended else messages.TRUNCATED
-        present = [report for report, kind in zip(reports, kinds, strict=True) if kind == going_on]
-        for (rows, index), kind in zip(reports, kinds, strict=True):
-            if kind != going_on:
-                team.seats.pop(rows.lanes[index], None)
-        if not asks and not ended:
+        present = []
+        for rows, index in reports:
+            if rows.kinds[index] == messages.ACT:
+                present.append((rows, index))
+            else:
+                team.leavers.append((rows, index))
+        if not present and not ended:
+            return
+        # At the end, those that were cut short are present for the estimate of what would follow.
+        leavers, team.leavers = team.leavers, []
+        present = present or [(r, i) for r, i in leavers if r.kinds[i] == messages.TRUNCATED]
+        staying = {rows.lanes[index] for rows, index in present}
+        for lane in {rows.lanes[index] for rows, index in leavers} - staying:
+            team.seats.pop(lane, None)
+        if not present and team.serial is None:
             return
         serial = int(self._buffer.append(self._row(team, present))[0])
         if team.serial is not None:
@@ -90,6 +111,8 @@ class TeamRecorder:
             shape = (1, self._widths[name])
             for number, leaf in enumerate(policy.observations.layout.leaves):
                 row[f"{name}/observation/{number}"] = np.zeros((*shape, *leaf.shape), leaf.dtype)
+            # Its action comes with the link, and until then the column must be as wide.
+            row[f"{name}/action"] = np.zeros(shape, np.int64)
             row[f"{name}/mask"] = policy.actions.logit_mask(None, shape[1])[None]
             row[f"{name}/present"], row[f"{name}/fresh"] = np.zeros((2, *shape), bool)
             for key, value in policy.actor.memory(None).items():
@@ -103,13 +126,7 @@ class TeamRecorder:
             values |= {f"memory/{k}": v for k, v in self._policies[name].actor.memory(lane).items()}
             for key, value in values.items():
                 row[f"{name}/{key}"][0, seat] = value
-        if self._states is not None:
-            if team.state is None:
-                raise ConfigError(
-                    "The simulator declared a state_space, and sent no state. "
-                    "Pass state= to episode.act(), or declare none."
-                )
-            row |= {f"state/{number}": column for number, column in enumerate(team.state)}
+        row |= {f"state/{number}": column for number, column in enumerate(team.state or ())}
         return row
 
     def _seat_newcomers(self, team: _Team, present: list[tuple[Rows, int]]) -> set[Lane]:

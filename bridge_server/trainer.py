@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import logging
+import math
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
@@ -25,7 +26,7 @@ from bridge_server.errors import CheckpointError, ConfigError, SettingError
 from bridge_server.hub import Unsuited
 from bridge_server.listener import Listener
 from bridge_server.scoreboard import Scoreboard, summarize
-from bridge_server.status import describe, learner_figures
+from bridge_server.status import custom_figures, describe, learner_figures
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
@@ -33,6 +34,8 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 _REMINDER_S = 60.0
+# An evaluation between iterations does not wait for longer episodes than this.
+_LONGEST_EPISODE = 10_000
 
 
 class Trainer:
@@ -144,7 +147,8 @@ class Trainer:
             evaluated = {}
             interval = self._recipe.value("evaluation_interval")
             if interval and self._iteration % interval == 0:
-                evaluated["evaluation"] = self._evaluate(self._recipe.value("evaluation_duration"))
+                episodes = self._recipe.value("evaluation_duration")
+                evaluated["evaluation"] = self._evaluate(episodes, None, _LONGEST_EPISODE)
             if options := self._curriculum.advance(self._recipe.value("curriculum"), board):
                 self._change({"options": options})
             line = self.status() | evaluated
@@ -152,6 +156,8 @@ class Trainer:
                 del line[key]
             line["steps_per_s"] = round(rate, 1)
             line["learner"] = learner_figures(results.get("learners", {}))
+            if custom := custom_figures(results.get("env_runners", {})):
+                line["custom"] = custom
             if self._changes:
                 line["changes"], self._changes = self._changes, {}
             return line
@@ -165,7 +171,7 @@ class Trainer:
         _require_whole("episodes", episodes, 1)
         self._built()
         with self._busy:
-            return self._evaluate(episodes, timeout_s)
+            return self._evaluate(episodes, timeout_s, math.inf)
 
     def reset_config(self, settings: Mapping[str, Any]) -> bool:
         """Changes settings while simulators stay connected: all of them, or with an error none."""
@@ -225,35 +231,36 @@ class Trainer:
         from bridge_server.rllib.recipe import Recipe
         from bridge_server.rllib.snapshot import recipe_of
 
-        saved = declaration = None
+        saved = None
         self._recipe: Recipe
         if isinstance(algo, _Resumption):
             saved = algo.checkpoint
             self._recipe = recipe_of(saved, algo.config, training=True).changed(settings)
-            declaration = declaration_from_json(saved.content["spaces"])
         else:
             self._recipe = Recipe(algo, settings)
         self._seed = self._recipe.config.seed if seed is None else seed
         # A resumed run goes on to new episodes instead of replaying its first ones.
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
-        self._hub.attach(
-            declaration=declaration,
-            admit=self._admit,
-            seed=None if self._seed is None else [self._seed, steps],
-            options=schema.group(self._recipe.values, "options"),
-        )
+        with self._hub.lock:
+            self._hub.attach(
+                admit=self._admit,
+                seed=None if self._seed is None else [self._seed, steps],
+                options=schema.group(self._recipe.values, "options"),
+            )
+            if saved is not None:
+                self._adopt_spaces(saved)
         if saved is not None:
             self._load(saved)
         self._listener.control.status = self.status
         self._listener.control.change = lambda asked: self._changer.submit(self._change, asked)
 
     def _admit(self, declaration: Declaration) -> None:
-        from bridge_server.rllib.binding import map_policies
+        from bridge_server.rllib.binding import step_checks
 
         if objection := self._recipe.family.objection(declaration):
             raise Unsuited(objection)
         try:
-            map_policies(self._recipe, declaration)
+            self._hub.vet = step_checks(self._recipe, declaration)
         except BridgeError as error:
             if isinstance(error, SettingError):  # No other simulator would fare better.
                 self._hub.fail(error)
@@ -274,13 +281,18 @@ class Trainer:
             self._state = "updating"
         return self._engine
 
-    def _load(self, saved: Checkpoint) -> None:
-        """Takes over a checkpoint's weights and counters, and keeps the present settings."""
+    def _adopt_spaces(self, saved: Checkpoint) -> None:
         declaration = declaration_from_json(saved.content["spaces"])
         with self._hub.lock:
-            self._hub.declaration = self._hub.declaration or declaration
-            if found := declaration.difference(self._hub.declaration):
+            if self._hub.declaration is None:
+                self._admit(declaration)
+                self._hub.declaration = declaration
+            elif found := declaration.difference(self._hub.declaration):
                 raise CheckpointError(f"The checkpoint is for other spaces. {found}.")
+
+    def _load(self, saved: Checkpoint) -> None:
+        """Takes over a checkpoint's weights and counters, and keeps the present settings."""
+        self._adopt_spaces(saved)
         engine = self._built()
         with self._busy, self._hub.lock:
             counters = saved.content["counters"]
@@ -289,10 +301,12 @@ class Trainer:
             self._iteration = counters["iteration"]
             self._curriculum = Curriculum(**saved.content.get("curriculum", {}))
 
-    def _evaluate(self, episodes: int, timeout_s: float | None = None) -> dict[str, Any]:
+    def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:
         sampler = self._built().sampler
         with self._waiting():
-            outcomes = sampler.evaluate(episodes, timeout_s)
+            outcomes = sampler.evaluate(episodes, timeout_s, longest)
+        if len(outcomes) < episodes:
+            logger.warning("Only %d of %d evaluation episodes ended.", len(outcomes), episodes)
         return {"episodes": len(outcomes), **summarize(outcomes)}
 
     def _change(self, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -34,7 +34,8 @@ class ImageVector(gymnasium.Env):
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
         reward = float(action == self._answer)
         self._steps += 1
-        return self._draw(), reward, self._steps == STEPS, False, {}
+        # The clock cannot be observed, so the end is a time limit and no termination.
+        return self._draw(), reward, False, self._steps == STEPS, {}
 
     def _draw(self) -> dict[str, np.ndarray]:
         random = self.np_random
@@ -74,7 +75,7 @@ class ImageVectorTeam(ParallelEnv):
 
     def step(self, actions: dict[str, Any]) -> tuple[dict, ...]:
         results = self._by_agent([self._puzzles[name].step(actions[name]) for name in self.agents])
-        if any(results[2].values()):
+        if any(results[3].values()):
             self.agents = []
         return results
 

@@ -71,6 +71,7 @@ def _script(declared: Role, env: gymnasium.Env, episode: Episode) -> Script:
         observation,
         reward,
         terminated=bool(terminated),
+        mask=None if terminated else find_mask(observation, info),
         info=json_part(info),
         stats=find_stats(info),
     )

@@ -183,6 +183,11 @@ class Stage:
             {agent: last.observation for agent, last in exits if last.observation is not None},
             {agent: last.reward for agent, last in exits},
             terminated={agent: last.terminated for agent, last in exits},
+            mask={
+                a: find_mask(last.observation, last.info)
+                for a, last in exits
+                if not last.terminated
+            },
             info={agent: json_part(last.info) for agent, last in exits},
             stats=_mean_stats(last.info for _, last in exits),
             state=self._state(),
@@ -193,8 +198,9 @@ class Stage:
             if observation is None:
                 # It never observed or acted, so nothing learns from this row.
                 observation = self.env.observation_space(agent).sample()
+            mask = None if terminated else find_mask(observation, info)
             self._episode.leave(
-                agent, observation, reward, terminated=terminated, info=json_part(info)
+                agent, observation, reward, terminated=terminated, mask=mask, info=json_part(info)
             )
         self._exits.clear()
 

@@ -14,7 +14,7 @@ from bridge_client.wire.layout import Columns, Layout
 from bridge_server.acting import Rows
 from bridge_server.actions import MASK, ActionMap
 from bridge_server.errors import ConfigError, TrainingDiverged
-from bridge_server.rllib.distributions import mask_logits
+from bridge_server.rllib.distributions import mask_output
 
 # The default Q module adds the value of its choice, since an index cannot show a NaN.
 CHOSEN_VALUE = "chosen_value"
@@ -30,7 +30,7 @@ class ModuleActor:
         actions: ActionMap,
     ) -> None:
         self.name = name
-        self.module = module
+        self.module = module.eval() if isinstance(module, torch.nn.Module) else module
         self.observations = observations
         self.actions = actions
         self.weights_version = 0
@@ -55,12 +55,10 @@ class ModuleActor:
                 outputs = self.module.forward_exploration(batch, t=env_steps)
             else:
                 outputs = self.module.forward_inference(batch)
-        logits = outputs.get(Column.ACTION_DIST_INPUTS)
-        numbers = outputs.pop(CHOSEN_VALUE, logits)
+        numbers = outputs.pop(CHOSEN_VALUE, outputs.get(Column.ACTION_DIST_INPUTS))
         if isinstance(numbers, torch.Tensor) and not (numbers.detach().numpy() < np.inf).all():
             raise self._diverged()
-        if mask is not None and getattr(logits, "shape", None) == mask.shape:
-            outputs[Column.ACTION_DIST_INPUTS] = mask_logits(logits, mask)
+        mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
         return outputs
 
     def checked(self, actions: Any, rows: Rows) -> Columns:

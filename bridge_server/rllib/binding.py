@@ -5,13 +5,17 @@ from typing import Any
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 
+from bridge_client.errors import InvalidData
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.spaces import sort_keys
 from bridge_server import settings as schema
 from bridge_server.errors import SettingError, suggest
+from bridge_server.lanes import Arrival, Lane
+from bridge_server.peer import Vet
 from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib.loops import BridgeAlgorithm, ReplayLoop
 from bridge_server.rllib.recipe import Recipe
+from bridge_server.teams import require_states
 
 
 def map_policies(recipe: Recipe, declaration: Declaration) -> PolicyMap:
@@ -30,6 +34,23 @@ def map_policies(recipe: Recipe, declaration: Declaration) -> PolicyMap:
                 "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
             )
     return policy_map
+
+
+def step_checks(recipe: Recipe, declaration: Declaration) -> Vet:
+    """What the gateway must refuse for this run, so that it ends one call and not the training."""
+    policy_map = map_policies(recipe, declaration)
+    needs_states = recipe.family.needs_team and declaration.state_space is not None
+
+    def vet(arrival: Arrival, joined: list[Lane]) -> None:
+        for lane in joined:
+            try:
+                policy_map.policy_for(lane.role, lane.agent, remember=False)
+            except Exception as error:  # A user's mapping function may raise anything.
+                raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
+        if needs_states:
+            require_states(arrival)
+
+    return vet
 
 
 def bind(recipe: Recipe, policy_map: PolicyMap, seed: int | None = None) -> AlgorithmConfig:

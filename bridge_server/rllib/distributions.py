@@ -25,6 +25,12 @@ def mask_logits(logits: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor
     return logits if mask is None else torch.where(mask.bool(), logits, _ILLEGAL_LOGIT)
 
 
+def mask_output(outputs: dict[str, Any], name: str, mask: torch.Tensor | None) -> None:
+    """Masks a module's logits in place, if it gave any in the usual layout."""
+    if mask is not None and getattr(outputs.get(name), "shape", None) == mask.shape:
+        outputs[name] = mask_logits(outputs[name], mask)
+
+
 class _Choices:
     """Independent categorical choices, along the last axis of a value."""
 

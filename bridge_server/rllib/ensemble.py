@@ -52,7 +52,7 @@ class Ensemble:
         self.actors: dict[str, DirectActor | PipelineActor] = {}
         self.policies: dict[str, Policy] = {}
         for name, (observations, actions) in maps.items():
-            shared = (name, self.module[name].eval(), config, observations.layout, actions)
+            shared = (name, self.module[name], config, observations.layout, actions)
             if name in self.pipelines:
                 pipelines = self.pipelines[name]
                 self.actors[name] = PipelineActor(*shared, pipelines=pipelines, notify=notify)

@@ -104,5 +104,9 @@ def running_stats(connector: MeanStdFilter) -> list[Any]:
     return [stat for own in connector._filters.values() for stat in tree.flatten(own.running_stats)]
 
 
+def expects_several_agents(connector: Any) -> bool:
+    return getattr(connector, "_multi_agent", False)
+
+
 def freeze_filter(connector: MeanStdFilter) -> None:
     connector._update_stats = False

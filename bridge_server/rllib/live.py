@@ -51,11 +51,14 @@ def _advantages(learner: Any, *_: Any) -> None:
         estimator.gamma, estimator.lambda_ = learner.config.gamma, learner.config.lambda_
 
 
+_OPTIMIZERS = {
+    "lr": ("default_optimizer",),
+    "actor_lr": ("policy",),
+    "critic_lr": ("qf", "qf_twin"),
+    "alpha_lr": ("alpha",),
+}
 _SCHEDULED: dict[str, _Setter] = {
-    "lr": _learning_rate("default_optimizer"),
-    "actor_lr": _learning_rate("policy"),
-    "critic_lr": _learning_rate("qf", "qf_twin"),
-    "alpha_lr": _learning_rate("alpha"),
+    **{name: _learning_rate(*optimizers) for name, optimizers in _OPTIMIZERS.items()},
     "entropy_coeff": _entropy_coeff,
 }
 _SETTERS: dict[str, _Setter] = {
@@ -90,20 +93,43 @@ def plan(
     if isinstance(settings, AlgorithmConfig):
         settings = settings.to_dict()
     if isinstance(settings, Mapping) and "framework" in settings:
-        # A whole config of RLlib's holds much that is no setting, or that its old stack used.
-        own = (recipe.config if algorithm is None else algorithm.config).to_dict()
-        settings = {k: v for k, v in settings.items() if k not in own or not _same(v, own[k])}
+        settings = _edited_entries(settings, recipe, algorithm)
     changed = recipe.changed(settings)
     changes = {n: v for n, v in changed.values.items() if not _same(v, recipe.value(n))}
     given = schema.flatten(settings)
     for name in changes:
-        if not is_live(name):
+        if not is_live(name) or (algorithm is not None and _misses_optimizers(name, algorithm)):
             raise NeedsRebuild(
                 given[name][0] if name in given else name,
                 f"it cannot change while {recipe.name} runs, since the algorithm would have to be "
                 "built anew. Nothing was changed.",
             )
     return changed, changes
+
+
+def _edited_entries(whole: Mapping[str, Any], recipe: Recipe, algorithm: Any) -> dict[str, Any]:
+    """A whole config of RLlib's holds much that is no setting, or that the bridge has replaced."""
+    running = (recipe.config if algorithm is None else algorithm.config).to_dict()
+    given = recipe.base.to_dict()
+    edited = {}
+    for key, value in whole.items():
+        name = key.lstrip("_") if key.lstrip("_") in schema.KINDS else key
+        others = [running] if name in schema.KINDS and value is not None else [running, given]
+        if not any(key in other and _same(value, other[key]) for other in others):
+            edited[name] = value
+    return edited
+
+
+def _misses_optimizers(name: str, algorithm: Any) -> bool:
+    """Whether a learning rate would reach nothing, as under a Learner with its own optimisers."""
+
+    def names(learner: Any) -> set[str]:
+        policies = learner.module.keys()
+        return {own for policy in policies for own, _ in learner.get_optimizers_for_module(policy)}
+
+    return name in _OPTIMIZERS and on_each_learner(algorithm, names)[0].isdisjoint(
+        _OPTIMIZERS[name]
+    )
 
 
 def _same(one: Any, other: Any) -> bool:

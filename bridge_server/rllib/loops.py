@@ -5,7 +5,7 @@ RLlib's own steps for these algorithms assume that each `sample()` holds a fixed
 
 import tempfile
 import uuid
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import tree
@@ -21,6 +21,7 @@ from ray.rllib.utils.numpy import convert_to_numpy
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.actions import MASK, NEXT_MASK
+from bridge_server.errors import ConfigError
 from bridge_server.replay import ReplayBuffer
 from bridge_server.rllib import internals
 
@@ -46,6 +47,9 @@ class BridgeAlgorithm(Algorithm):
     def cleanup(self) -> None:
         super().cleanup()
         self._scratch.cleanup()
+
+    def evaluate(self, *_: Any, **__: Any) -> NoReturn:
+        raise ConfigError("Use Trainer.evaluate(): RLlib's own cannot reset these simulators.")
 
     def send_weights(self) -> None:
         state = self.learner_group.get_state(

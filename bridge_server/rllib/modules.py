@@ -125,7 +125,7 @@ class ActorCritic(DefaultModule, ValueFunctionAPI):
 
     def forward_target(self, batch: Batch) -> Batch:
         logits = self.targets["policy_head"](encode(self.targets["encoder"], batch, {}))
-        return {TARGET_NETWORK_ACTION_DIST_INPUTS: mask_logits(logits, batch.get(MASK))}
+        return {TARGET_NETWORK_ACTION_DIST_INPUTS: logits}
 
 
 class QHead(nn.Module):

@@ -1,5 +1,6 @@
 """The general actor: every step passes through RLlib's real connectors and episode callbacks."""
 
+import functools
 import uuid
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns as Column
 from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 from ray.rllib.utils.spaces.space_utils import unbatch
 
@@ -19,6 +21,7 @@ from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.acting import Rows
 from bridge_server.actions import MASK, NEXT_MASK
+from bridge_server.errors import ConfigError
 from bridge_server.rllib import internals
 from bridge_server.rllib.actor import ModuleActor
 
@@ -35,6 +38,8 @@ class Pipelines:
         config.normalize_actions = config.clip_actions = False
         pair = (observations.space, actions.space)
         spaces = {INPUT_ENV_SPACES: pair, INPUT_ENV_SINGLE_SPACES: pair}
+        if (make := internals.own_parts(config)["env_to_module_connector"]) is not None:
+            config.env_runners(env_to_module_connector=functools.partial(_for_one_agent, make))
         self.to_module = config.build_env_to_module_connector(spaces=spaces)
         self.to_env = config.build_module_to_env_connector(spaces=spaces)
         # A second copy, so that evaluations leave no trace in the first one's state.
@@ -42,6 +47,17 @@ class Pipelines:
         for connector in self.to_module_greedy.connectors:
             if isinstance(connector, MeanStdFilter):
                 internals.freeze_filter(connector)
+
+
+def _for_one_agent(make: Callable[..., Any], *arguments: Any) -> Any:
+    connectors = make(*arguments)
+    for connector in force_list(connectors):
+        if internals.expects_several_agents(connector):
+            raise ConfigError(
+                f"{type(connector).__name__}: connectors see one agent at a time here, and each "
+                "policy has its own. Leave out multi_agent=True."
+            )
+    return connectors
 
 
 @dataclass

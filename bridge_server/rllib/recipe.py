@@ -2,11 +2,13 @@
 
 import copy
 import functools
+import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule, MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from bridge_client.errors import InvalidData
@@ -17,6 +19,8 @@ from bridge_server.model_settings import ModelSettings
 from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms import FAMILIES, family_of
 from bridge_server.rllib.cluster import silence_rllib
+
+logger = logging.getLogger(__name__)
 
 # The settings that the bridge carries out itself, with their defaults.
 _OURS: dict[str, Any] = {
@@ -45,6 +49,15 @@ _INSTEAD = {
     "entropy_coeff_schedule": "Give entropy_coeff a schedule.",
     "policies": "Use policy_of.ROLE.",
 }
+# Settings that count only while another has a certain value.
+_SWITCHED = [
+    (("kl_coeff", "kl_target"), "use_kl_loss", True),
+    (
+        ("replay_buffer_config.alpha", "replay_buffer_config.beta"),
+        "replay_buffer_config.type",
+        "PrioritizedEpisodeReplayBuffer",
+    ),
+]
 _ABSENT = object()
 
 
@@ -78,7 +91,8 @@ class Recipe:
             field = ModelSettings.model_fields.get(key)
             return self.config.model_config.get(key, None if field is None else field.default)
         if key:
-            return getattr(self.config, group, {}).get(key)
+            value = getattr(self.config, group, {}).get(key)
+            return value.__name__ if isinstance(value, type) else value
         value = getattr(self.base if name in _OURS else self.config, name, _OURS.get(name))
         return _OURS[name] if name == "evaluation_duration" and value == "auto" else value
 
@@ -95,28 +109,39 @@ class Recipe:
     def uses_default_module(self) -> bool:
         spec = internals.own_parts(self.base)["module"]
         plain = spec is None or (
-            isinstance(spec, RLModuleSpec) and not (spec.module_class or spec.catalog_class)
+            isinstance(spec, RLModuleSpec)
+            and not (spec.module_class or spec.catalog_class or spec.load_state_path)
         )
         # RLlib's own modules know these, and ours do not.
         initializers = [v for k, v in self.base.model_config.items() if "_initializer" in k]
         return self.family.module is not None and plain and not any(initializers)
 
     def _change(self, settings: Mapping[str, Any] | None) -> None:
-        for name, (given, value) in schema.flatten(settings).items():
+        flat = schema.flatten(settings)
+        for name, (given, value) in flat.items():
             try:
                 for target in self.family.shorthands.get(name, (name,)):
                     if (checked := self._check(target, value)) is not _ABSENT:
                         self.settings[target] = self.values[target] = checked
             except SettingError as error:
                 raise SettingError(given, error.args[1]) from None
-        self._fit_minibatch()
+        if "train_batch_size_per_learner" in flat:
+            self._fit_minibatch()
+        self._warn_of_idle(flat)
         self.config = self._make_config()
 
     def _fit_minibatch(self) -> None:
         """The preset's minibatch shrinks to fit a smaller batch that the user has asked for."""
-        preset = None if self.is_own_config else self.family.preset.get("minibatch_size")
-        if preset and "minibatch_size" not in self.settings:
-            self.values["minibatch_size"] = min(preset, self.value("train_batch_size_per_learner"))
+        size = self.values.get("minibatch_size")
+        if size and "minibatch_size" not in self.settings:
+            self.values["minibatch_size"] = min(size, self.value("train_batch_size_per_learner"))
+
+    def _warn_of_idle(self, given: Mapping[str, Any]) -> None:
+        for names, switch, needed in _SWITCHED:
+            idle = [name for name in names if name in given]
+            # A whole config names the switch too.
+            if idle and switch not in given and str(needed) not in str(self.value(switch)):
+                logger.warning("%s has no effect until %s is %s.", idle[0], switch, needed)
 
     def _known(self) -> Iterator[str]:
         for name in schema.KINDS:
@@ -161,7 +186,15 @@ class Recipe:
             if own is not None and own.model_config is not None:
                 internals.set_model_config(config, _as_dict(own.model_config))
             config.rl_module(rl_module_spec=RLModuleSpec(self.family.module))
-        internals.set_model_config(config, schema.group(self.values, "model"))
+        model = schema.group(self.values, "model")
+        internals.set_model_config(config, model)
+        spec = internals.own_parts(config)["module"]
+        if isinstance(spec, MultiRLModuleSpec):
+            for own in spec.rl_module_specs.values():
+                if not (own.module_class or own.catalog_class or own.load_state_path):
+                    own.module_class = self.family.module
+        elif spec is not None and spec.model_config is not None:
+            spec.model_config = _as_dict(spec.model_config) | model  # The spec's own would win.
         for name, value in self.values.items():
             group, _, key = name.partition(".")
             if group in ("replay_buffer_config", "learner_config_dict"):
@@ -173,7 +206,8 @@ class Recipe:
         config.num_env_runners = config.evaluation_num_env_runners = config.num_learners = 0
         config.num_aggregator_actors_per_learner = 0
         config.num_envs_per_env_runner = 1
-        config.log_sys_usage = False
+        config.log_sys_usage = config.evaluation_parallel_to_training = False
+        config.evaluation_duration = _OURS["evaluation_duration"]
         if "rollout_fragment_length" in self.family.unused:
             config.rollout_fragment_length = "auto"
         self._validate(config)
@@ -182,6 +216,14 @@ class Recipe:
     def _validate(self, config: AlgorithmConfig) -> None:
         if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
             raise ConfigError("The config must use torch and RLlib's new API stack.")
+        spec = internals.own_parts(config)["module"]
+        if getattr(spec, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
+            raise ConfigError(
+                "Each policy acts by its own RLModule, so a MultiRLModule class of your own would "
+                "never be called. Map agents to one policy to share a network."
+            )
+        if self.base.evaluation_interval and config.evaluation_duration_unit != "episodes":
+            raise ConfigError('evaluation_duration_unit: only "episodes" is supported.')
         if config.model_config.get("use_lstm") and not self.family.recurrent:
             raise SettingError(
                 "model.use_lstm",

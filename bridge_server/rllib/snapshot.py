@@ -32,8 +32,9 @@ _DESCRIPTIONS = {
     "policy_mapping": "policy_mapping_fn",
     "learner_connector": "learner connectors",
     "learner": "Learner class",
+    "overrides": "settings for single policies",
 }
-_ONLY_FOR_TRAINING = {"learner_connector", "learner"}
+_ONLY_FOR_TRAINING = {"learner_connector", "learner", "overrides"}
 
 
 def take(recipe: Recipe, algorithm: Any) -> Checkpoint:
@@ -112,7 +113,7 @@ def ensemble_of(saved: Checkpoint, config: Any) -> Ensemble:
     recipe = recipe_of(saved, config, training=False)
     policy_map = map_policies(recipe, declaration_from_json(saved.content["spaces"]))
     ensemble = Ensemble(recipe, policy_map, bind(recipe, policy_map))
-    for name, module in ensemble.module.items():
+    for name, module in _networks(ensemble.module):
         _load_weights(name, module, saved.tensors.get("weights", {}), whole=False)
     _restore_inputs(saved, ensemble)
     return ensemble
@@ -129,7 +130,10 @@ def _own_code(recipe: Recipe) -> dict[str, str]:
         parts["algorithm"] = base.algo_class
     if base.is_multi_agent:
         parts["policy_mapping"] = None
-    if force_list(base.callbacks_class) != [RLlibCallback]:
+    if base.algorithm_config_overrides_per_module:
+        parts["overrides"] = None
+    functions = [own for name, own in vars(base).items() if name.startswith("callbacks_on_")]
+    if any(functions) or force_list(base.callbacks_class) != [RLlibCallback]:
         parts["callbacks"] = None
     return {
         kind: part.__name__
@@ -151,10 +155,16 @@ def _restore_inputs(saved: Checkpoint, ensemble: Ensemble) -> None:
         connector_state.load(pipelines, states, saved.tensors.get("connectors", {}))
 
 
+def _networks(modules: Any) -> list[tuple[str, Any]]:
+    """The modules that have weights; a scripted opponent has none."""
+    unwrapped = [(name, module.unwrapped()) for name, module in modules.items()]
+    return [(name, module) for name, module in unwrapped if isinstance(module, torch.nn.Module)]
+
+
 def _parameters(learner: Any) -> Iterator[tuple[str, torch.Tensor, Any]]:
     """Each trained parameter by our name for it, with its optimiser."""
-    for policy, module in learner.module.items():
-        names = {id(value): name for name, value in module.unwrapped().named_parameters()}
+    for policy, module in _networks(learner.module):
+        names = {id(value): name for name, value in module.named_parameters()}
         if policy in getattr(learner, "curr_log_alpha", {}):
             names[id(learner.curr_log_alpha[policy])] = _LOG_ALPHA
         for _, optimizer in learner.get_optimizers_for_module(policy):
@@ -167,8 +177,8 @@ def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
     weights: Tensors = {}
     optimizers, coefficients = {}, {}
     target_updates = internals.last_target_updates(learner)
-    for policy, module in learner.module.items():
-        state = dict(module.unwrapped().state_dict())
+    for policy, module in _networks(learner.module):
+        state = dict(module.state_dict())
         if policy in getattr(learner, "curr_log_alpha", {}):
             state[_LOG_ALPHA] = learner.curr_log_alpha[policy]
         weights |= {f"{policy}/{name}": _array(value) for name, value in state.items()}
@@ -188,8 +198,8 @@ def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
 def _write_learner(saved: Checkpoint, learner: Any) -> None:
     weights = saved.tensors.get("weights", {})
     target_updates = internals.last_target_updates(learner)
-    for policy, module in learner.module.items():
-        _load_weights(policy, module.unwrapped(), weights, whole=True)
+    for policy, module in _networks(learner.module):
+        _load_weights(policy, module, weights, whole=True)
         if policy in getattr(learner, "curr_log_alpha", {}):
             log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
             learner.curr_log_alpha[policy].data.copy_(log_alpha)

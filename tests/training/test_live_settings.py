@@ -256,3 +256,21 @@ def test_settings_mean_what_the_user_meant(given, name, value):
 def test_a_wrong_algorithm_or_setting_is_named(algo, settings, message):
     with pytest.raises(ConfigError, match=message):
         Trainer(algo, settings, listen=LOCAL)
+
+
+def test_fewer_passes_do_not_freeze_the_target_of_appo():
+    with bench("APPO") as run:
+        run.adapter(*SIMULATORS["APPO"])
+        run.train_until(lambda line: line["iteration"] == 5)
+        run.trainer.reset_config({"circular_buffer_iterations_per_batch": 1})
+        target = run.learner.module["default_policy"].targets["policy_head"].output.weight
+        before = target.clone()
+        run.train_until(lambda line: line["iteration"] == 8)
+        assert (target != before).any()
+
+
+def test_a_setting_that_needs_another_one_says_so(caplog):
+    Recipe("PPO", {"kl_coeff": 0.5, "use_kl_loss": True})
+    assert not caplog.text
+    Recipe("PPO", {"kl_coeff": 0.5})
+    assert "kl_coeff has no effect until use_kl_loss is True" in caplog.text

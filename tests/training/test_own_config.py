@@ -12,6 +12,7 @@ from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.impala import IMPALAConfig
 from ray.rllib.algorithms.ppo import PPO, PPOConfig
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter
@@ -20,7 +21,7 @@ from ray.rllib.core.rl_module.default_model_config import DefaultModelConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from bridge_server import CheckpointError, load_policy
+from bridge_server import CheckpointError, ConfigError, load_policy
 from sims import counter
 from sims.counter import Counter
 from tests.training.harness import bench, play_env, spaces_of
@@ -156,6 +157,7 @@ def test_callbacks_fire_for_each_episode_and_step():
         run.start(play_env, Counter(), None, log, **spaces_of(Counter))
         line = run.train_until(lambda line: line["iteration"] == 3)
     assert (calls["step"], calls["mine"]) == (line["env_steps"], 7)
+    assert line["custom"] == {"mine": 7}
     assert calls["start"] - line["episodes"] in (0, 1)
     assert np.mean(returns) == pytest.approx(line["episode_return_mean"])
     assert returns[1] == sum(step[2] for step in log[1 : 1 + counter.length(1)])
@@ -204,3 +206,44 @@ def test_an_algorithm_subclass_keeps_its_training_step_and_gets_the_preset():
         run.trainer.train()
         assert run.trainer.algorithm.steps == 1
         assert run.trainer.algorithm.config.clip_param == 0.2
+
+
+def test_a_restore_without_the_config_keeps_its_values_or_names_what_it_cannot(tmp_path):
+    config = small().training(train_batch_size_per_learner=64)
+    with bench(config) as run:
+        run.adapter("gym", "CartPole-v1")
+        run.trainer.save(tmp_path / "plain")
+        run.trainer.reset_config(config.training(lr=0.25, train_batch_size_per_learner=32))
+        assert run.trainer.train()["changes"] == {"lr": 0.25, "train_batch_size_per_learner": 32}
+    with bench(restore=tmp_path / "plain") as run:
+        assert run.trainer.algorithm.config.minibatch_size == 16
+    overrides = {"default_policy": PPOConfig.overrides(lr=0)}
+    with bench(small().rl_module(algorithm_config_overrides_per_module=overrides)) as run:
+        run.adapter("gym", "CartPole-v1")
+        run.trainer.save(tmp_path / "overridden")
+    with pytest.raises(CheckpointError, match="settings for single policies"):
+        bench(restore=tmp_path / "overridden").__enter__()
+
+
+class OwnOptimizer(PPOTorchLearner):
+    def configure_optimizers_for_module(self, module_id, config=None):
+        parameters = self.get_parameters(self.module[module_id])
+        optimizer = torch.optim.SGD(parameters, lr=0.1)
+        self.register_optimizer(
+            module_id=module_id, optimizer_name="mine", optimizer=optimizer, params=parameters
+        )
+
+
+def test_what_cannot_work_with_an_own_config_is_refused_by_name():
+    with bench(gearbox().learners(learner_class=OwnOptimizer), {"model.outputs": 9}) as run:
+        run.adapter("gym", f"{__name__}:Named")
+        assert run.learner.module["default_policy"].layer.out_features == 9
+        with pytest.raises(ConfigError, match="lr: it cannot change"):
+            run.trainer.reset_config({"lr": 0})
+        with pytest.raises(ConfigError, match=r"Use Trainer\.evaluate"):
+            run.trainer.algorithm.evaluate()
+    config = small().env_runners(env_to_module_connector=lambda *_: MeanStdFilter(multi_agent=True))
+    with bench(config) as run:
+        run.adapter("gym", "CartPole-v1")
+        with pytest.raises(ConfigError, match="Leave out multi_agent=True"):
+            run.trainer.train()

@@ -5,10 +5,14 @@ import random
 import numpy as np
 import pytest
 from gymnasium import spaces
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 
 from bridge_client import InvalidData
 from bridge_server import ConfigError, load_policy
 from bridge_server.rllib.algorithms.qmix import TEAM
+from bridge_server.rllib.modules import ActorCritic
 from tests.training.harness import bench, chunk_collector, preset_config
 
 BOX = spaces.Box(0, 1e6, (3,))
@@ -175,9 +179,9 @@ def test_a_mistyped_policy_name_ends_the_run_with_the_nearest_one(settings, mess
 
 
 def test_one_policy_cannot_serve_different_spaces():
-    with bench("PPO", {"policy_of.boss": "worker"}) as run:
-        with pytest.raises(InvalidData, match='"worker" cannot serve different spaces'):
-            run.start(office, roles=ROLES)
+    refused = pytest.raises(InvalidData, match='"worker" cannot serve different spaces')
+    with bench("PPO", {"policy_of.boss": "worker"}) as run, refused:
+        run.start(office, roles=ROLES)
 
 
 def squad(client, number):
@@ -240,3 +244,72 @@ def test_qmix_trains_roles_with_different_spaces_and_no_global_state(mixer):
         run.start(pair, roles=roles)
         run.train_until(lambda line: line["env_steps"] > 400)
         assert run.trainer.evaluate(2)["episode_return_mean"] == 1
+
+
+def test_a_team_may_outgrow_all_earlier_ones_and_end_after_its_last_agent_has_left():
+    def growing(client):
+        for size in itertools.count(2):
+            episode, other = client.start_episode(), client.start_episode(train=False)
+            agents = range(min(size, 5))
+            for agent in agents:
+                episode.join(agent)
+            episode.act(dict.fromkeys(agents, (0, 0, 0)))
+            for agent in agents:
+                episode.leave(agent, [0, 0, 1], 100 / len(agents), terminated=size % 2 == 0)
+            other.join("bystander")
+            other.act({"bystander": [0, 0, 0]})
+            episode.end(terminated=True)
+            other.end(terminated=True)
+
+    with bench("QMIX", {"learning_starts": 1, "rollout_fragment_length": 1}) as run:
+        run.start(growing, roles=WORKERS)
+        batches = run.spy()
+        run.trainer.train()
+    np.testing.assert_allclose(batches[-1][TEAM]["reward"], 100)
+    assert set(batches[-1][TEAM]["terminated"].flat) == {True, False}
+
+
+def test_a_missing_state_is_refused_at_its_caller_and_training_goes_on():
+    def forgetful(client):
+        episode = client.start_episode()
+        episode.join(0)
+        with pytest.raises(InvalidData, match="state: missing"):
+            episode.act({0: [0, 0, 0]})
+        return episode.act({0: [0, 0, 0]}, state=[0, 0, 0])
+
+    with bench("QMIX") as run:
+        future = run.start(forgetful, roles=WORKERS, state_space=BOX)
+        run.start(squad, 1, roles=WORKERS, state_space=BOX)
+        run.train_until(lambda _: future.done())
+    assert future.result().keys() == {0}
+
+
+def test_an_agent_that_the_mapping_function_does_not_know_is_refused_at_its_caller():
+    def stranger(client):
+        episode = client.start_episode()
+        episode.join("zed", "worker")
+        with pytest.raises(InvalidData, match="agent 'zed' has no policy"):
+            episode.act({"zed": [0, 0, 0]})
+
+    known = {"ann": "worker", 7: "worker", "cy": "boss"}
+    config = preset_config("PPO").multi_agent(
+        policies={"worker", "boss"}, policy_mapping_fn=lambda agent, *_: known[agent]
+    )
+    with bench(config) as run:
+        run.start(stranger, roles=ROLES).result()
+        run.start(office, roles=ROLES)
+        assert run.trainer.train()["episode_return_mean"] == 14
+
+
+def test_a_scripted_opponent_plays_beside_default_networks_and_is_saved(tmp_path):
+    specs = {"worker": RLModuleSpec(), "boss": RLModuleSpec(RandomRLModule)}
+    config = preset_config("PPO").rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=specs))
+    with bench(config, {"policies_to_train": ["worker"]}) as run:
+        run.start(office, roles=ROLES)
+        assert run.trainer.train()["policies"].keys() == {"worker", "boss"}
+        run.trainer.save(tmp_path)
+        assert isinstance(run.learner.module["worker"], ActorCritic)
+    assert load_policy(tmp_path, config=config).act({"ann": [0, 0, 0], "cy": 0}).keys() == {
+        "ann",
+        "cy",
+    }

@@ -39,15 +39,15 @@ class Sampled(gymnasium.Env):
         return self.observe(), {}
 
     def observe(self):
+        return self.layout.join([self.draw(leaf) for leaf in self.layout.leaves])
+
+    def draw(self, leaf):
+        draw = self.random.integers(-3, 300, leaf.shape)
+        if not leaf.is_box:
+            return leaf.low + draw % (leaf.high - leaf.low + 1)
         # Small values: a float32 network overflows on the largest that a Box may allow.
-        draws = [self.random.integers(-3, 300, leaf.shape) for leaf in self.layout.leaves]
-        leaves = zip(self.layout.leaves, draws, strict=True)
-        return self.layout.join([
-            np.clip(draw, np.asarray(leaf.low, float).clip(-1e4, 1e4), np.asarray(leaf.high, float).clip(-1e4, 1e4)).astype(leaf.dtype)
-            if leaf.is_box
-            else leaf.low + draw % (leaf.high - leaf.low + 1)
-            for leaf, draw in leaves
-        ])  # fmt: skip
+        low, high = (np.asarray(bound, float).clip(-1e4, 1e4) for bound in (leaf.low, leaf.high))
+        return np.clip(draw, low, high).astype(leaf.dtype)
 
     def step(self, action):
         assert self.action_space.contains(action), (action, self.action_space)
@@ -117,11 +117,15 @@ def test_a_masked_action_is_never_taken(algo):
                 actions = client.act(episodes, [[0, 0]] * 8, [-1.0] * 8, masks)
                 assert all(mask[action - 1] for mask, action in zip(masks, actions, strict=True))
             for episode in episodes:
-                episode.end([0, 0], -1.0, terminated=False)
+                episode.end([0, 0], -1.0, terminated=False, mask=[0, 0, 0, 0, 0])
 
     with bench(algo) as run:
         run.start(masked, observation_space=VECTOR, action_space=spaces.Discrete(5, start=1))
         line = run.train_until(lambda line: line["env_steps"] > 300)
+        if algo == "APPO":
+            batch = {"obs": torch.zeros(1, 2), "action_mask": torch.tensor([[1, 0, 0, 1, 0]])}
+            (logits,) = run.learner.module["default_policy"].forward_target(batch).values()
+            assert (logits.softmax(-1) > 0).tolist() == batch["action_mask"].tolist()
     figures = line["learner"]["default_policy"]
     assert abs(figures["total_loss"]) < 100
     # The learner, too, sees only two choices.

@@ -15,7 +15,8 @@ import tree
 from gymnasium import spaces
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
-from bridge_server import TrainingDiverged, load_policy, status
+from bridge_server import TrainingDiverged, load_policy, sampler, status, trainer
+from bridge_server.observations import ObservationMap
 from bridge_server.rllib.direct_actor import DirectActor
 from bridge_server.rllib.pipeline_actor import PipelineActor
 from sims import counter
@@ -351,8 +352,9 @@ def test_no_action_of_nan_weights_leaves_the_server(algo, where):
             assert all(value.isfinite().all() for value in runner.module.parameters())
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_loss_that_overflows_ends_the_run():
-    with bench("PPO", {"lr": 1e30}) as run:
+    with bench("PPO", {"lr": 1e30, "vf_clip_param": np.inf}) as run:
         run.start(play_env, Counter(), **COUNTER)
         with pytest.raises(TrainingDiverged, match="Lower the learning rate"):
             run.train_until(lambda line: line["iteration"] == 5)
@@ -445,3 +447,67 @@ def test_the_steps_of_a_killed_client_train_as_a_truncated_episode():
     assert chunk["observations"][:, 2].tolist() == [0, 1, 2, 3]
     assert chunk["ending"] == (False, True)
     assert line["episodes"] == sum(any(chunk["ending"]) for chunk in chunks) - 1
+
+
+def test_a_silent_client_does_not_hold_up_an_evaluation(monkeypatch):
+    monkeypatch.setattr(sampler, "_STALLED_S", 0.2)
+    answered, woken = threading.Event(), threading.Event()
+
+    def stall(client):
+        client.start_episode().act([1, 0, 0])
+        answered.set()
+        woken.wait()
+
+    def after_it(client):
+        answered.wait()
+        play_env(client, Counter())
+
+    with bench("PPO") as run:
+        run.start(stall, **COUNTER)
+        run.start(after_it, **COUNTER)
+        try:
+            assert run.trainer.evaluate(3)["episodes"] == 3
+        finally:
+            woken.set()
+
+
+def test_a_periodic_evaluation_gives_up_on_an_episode_that_never_ends(monkeypatch, caplog):
+    monkeypatch.setattr(trainer, "_LONGEST_EPISODE", 20)
+    with bench("PPO", {"evaluation_interval": 1}) as run:
+        run.start(endless, **COUNTER)
+        assert run.trainer.train()["evaluation"]["episodes"] == 0
+    assert "Only 0 of 10 evaluation episodes ended" in caplog.text
+
+
+def test_a_mask_at_a_time_limit_reaches_the_target():
+    with bench("DQN", {"n_step": 1}) as run:
+        run.adapter("gym", f"{__name__}:Narrow")
+        batches = run.spy()
+        run.trainer.train()
+    assert {tuple(mask) for mask in batches[-1]["default_policy"]["next_action_mask"]} == {(1, 0)}
+
+
+class Narrow(gymnasium.Env):
+    observation_space = action_space = spaces.Discrete(2)
+
+    def reset(self, **_):
+        return 0, {"action_mask": [1, 1]}
+
+    def step(self, action):
+        return 1, 0.0, False, True, {"action_mask": [1, 0]}
+
+
+def test_the_largest_float_as_no_reading_harms_neither_network_nor_normaliser():
+    def lidar(client):
+        episode = client.start_episode(train=False)
+        return episode.act(np.full(64, np.finfo(np.float32).max))
+
+    space = spaces.Box(0, np.inf, (64,))
+    with bench("DQN") as run:
+        future = run.start(lidar, observation_space=space, action_space=spaces.Discrete(2))
+        assert run.serve_until(future) in (0, 1)
+    normalize = ObservationMap(spaces.Box(0, np.inf), normalize=True, frame_stack=1)
+    for values in ([[1], [3]], [[3e38]]):
+        (scaled,) = normalize(range(len(values)), [np.float32(values)], learn=True)
+    assert scaled == 10
+    assert normalize.get_state()["0/mean"] == 2

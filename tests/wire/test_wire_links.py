@@ -1,5 +1,6 @@
 """Servers that are late, gone, back or finished, and links that are cut."""
 
+import errno
 import gc
 import logging
 import signal
@@ -62,6 +63,16 @@ def test_a_second_server_on_a_used_port_is_refused(server):
         Server(server.address)
     with pytest.raises(ConfigError, match="--listen: expected HOST:PORT"):
         Server("127.0.0.1")
+
+
+def test_a_port_that_may_not_be_bound_is_named(monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    # Injected, because root may bind any port.
+    monkeypatch.setattr(socket.socket, "bind", refuse)
+    with pytest.raises(ListenError, match=r"127\.0\.0\.1:80: Permission denied.*--listen"):
+        Server("127.0.0.1:80")
 
 
 @pytest.mark.parametrize("lost", ["the step", "the reply", "nothing yet"])

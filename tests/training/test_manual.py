@@ -1,0 +1,61 @@
+"""The examples of the README and of the training pages run as they are written."""
+
+import re
+
+import gymnasium
+import pytest
+import yaml
+
+from bridge_server.rllib.live import LIVE
+from bridge_server.rllib.recipe import Recipe
+from bridge_server.settings import KINDS
+from tests.processes import ROOT
+from tests.training.harness import bench, spaces_of
+
+
+def blocks(page, language):
+    found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    assert found
+    return found
+
+
+class Pole:
+    def __init__(self):
+        self.env = gymnasium.make("CartPole-v1")
+        vars(self).update(spaces_of(self.env))
+
+    def reset(self, seed, options):
+        return self.env.reset(seed=seed, options=options)[0]
+
+    def step(self, action):
+        observation, reward, self.fell, timed_out, _ = self.env.step(action)
+        return observation, reward, self.fell or timed_out
+
+
+def test_the_simulator_of_the_readme_trains():
+    (code,) = blocks("README.md", "python")
+    with bench("PPO") as run:
+        run._submit(exec, code.replace("127.0.0.1:9900", run.trainer.address), {"sim": Pole()})
+        assert run.train_until(lambda line: line["episodes"])["episode_return_mean"] > 7
+
+
+@pytest.mark.parametrize("code", blocks("docs/training.md", "python"), ids=["named", "own"])
+def test_the_trainers_of_the_manual_train(code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(code, names)
+    assert names["trainer"].status()["iteration"] == 1
+
+
+@pytest.mark.parametrize("page", ["docs/settings.md", "docs/agents.md"])
+def test_the_settings_of_the_manual_are_accepted(page):
+    for text in blocks(page, "yaml"):
+        assert Recipe("PPO", yaml.safe_load(text)["settings"]).settings
+
+
+def test_the_manual_lists_every_setting_and_which_are_live():
+    text = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "spaces.md"))
+    assert not [name for name in KINDS if f"{name.rpartition('.')[2]}`" not in text]
+    rows = [line.split("|") for line in text.splitlines() if re.match(r"\| (All|[A-Z]{3})", line)]
+    listed = {name for row in rows for name in re.findall(r"`(\w+)`", row[2])}
+    assert listed == LIVE - {"curriculum"}
