@@ -28,6 +28,10 @@ class Rows:
     # The actor's own notes, from `observe` to `act`.
     prepared: Any = None
 
+    def restricts(self) -> bool:
+        """Whether any choice is illegal."""
+        return self.mask is not None and not self.mask.all()
+
     def select(self, indices: list[int]) -> "Rows":
         return Rows(
             self.policy,

@@ -47,6 +47,7 @@ class Gateway:
         self._security = security
         self._pump_due = False
         self._last_refusal = ""
+        self._writing: set[grpc.aio.ServicerContext] = set()
         self._loop = asyncio.new_event_loop()
         self._farewell: asyncio.Future[_Status] = self._loop.create_future()
         opened: concurrent.futures.Future[int] = concurrent.futures.Future()
@@ -139,6 +140,9 @@ class Gateway:
         conversation = asyncio.ensure_future(self._converse(context))
         try:
             await asyncio.wait([conversation, self._farewell], return_when=asyncio.FIRST_COMPLETED)
+            # A stream that ends in the middle of a write loses its status.
+            while context in self._writing and not conversation.done():
+                await asyncio.sleep(0.005)
         finally:
             conversation.cancel()
         code, details = (self._farewell if self._farewell.done() else conversation).result()
@@ -155,11 +159,11 @@ class Gateway:
             while not self._hub.attached:
                 await asyncio.sleep(0.02)
             peer, welcome = self._hub.greet(hello, stream)
-            await context.write(messages.ServerMessage(welcome=welcome).SerializeToString())
+            await self._write(context, messages.ServerMessage(welcome=welcome))
             while (step := await _read(context, "step")) is not None:
                 if (reply := await self._exchange(peer, stream, step)) is None:
                     return _RECONNECT
-                await context.write(messages.ServerMessage(reply=reply).SerializeToString())
+                await self._write(context, messages.ServerMessage(reply=reply))
                 if step.last and not reply.refusal:
                     return _OK
         except (InvalidData, Unsuited, Full) as error:
@@ -173,6 +177,15 @@ class Gateway:
             if peer is not None:
                 self._hang_up(peer, stream)
         return _RECONNECT
+
+    async def _write(
+        self, context: grpc.aio.ServicerContext, message: messages.ServerMessage
+    ) -> None:
+        self._writing.add(context)
+        try:
+            await context.write(message.SerializeToString())
+        finally:
+            self._writing.discard(context)
 
     def _exchange(
         self, peer: Peer, stream: object, step: messages.Step

@@ -24,7 +24,7 @@ def serve(checkpoint: FilePath, listener: Listener, config: Any = None) -> None:
 
     saved = read_checkpoint(checkpoint, ACTING_PARTS)
     ensemble, hub = ensemble_of(saved, config), listener.hub
-    limit_threads()
+    limit_threads(ensemble.policy_map.roles.values())
     sampler = Sampler(hub, ensemble.policy_map, Scoreboard(_WINDOW))
     sampler.policies, sampler.trains = ensemble.policies, False
     # Simulators play at the stage that training had reached.

@@ -13,9 +13,9 @@ from sims import crowd, hidden_velocity, image_vector, rounding, two_step
 def play(env, policy, seed):
     """Returns the rewards of one episode."""
     observation, _ = env.reset(seed=seed)
-    rewards, terminated = [], False
-    while not terminated:
-        observation, reward, terminated, _, _ = env.step(policy(observation))
+    rewards, ending = [], [False]
+    while not any(ending):
+        observation, reward, *ending, _ = env.step(policy(observation))
         rewards.append(reward)
     return rewards
 

@@ -30,7 +30,7 @@ class ModuleActor:
         actions: ActionMap,
     ) -> None:
         self.name = name
-        self.module = module.eval() if isinstance(module, torch.nn.Module) else module
+        self.module: Any = module.eval() if isinstance(module, torch.nn.Module) else module
         self.observations = observations
         self.actions = actions
         self.weights_version = 0
@@ -46,6 +46,8 @@ class ModuleActor:
         return rows.train and self._explore
 
     def forward(self, batch: dict[str, Any], rows: Rows, env_steps: int) -> dict[str, Any]:
+        # A new thread runs matrix products on every core, until torch is asked for its limit there.
+        torch.get_num_threads()
         mask = None
         if rows.mask is not None:
             timed = rows.mask if self.initial_state is None else rows.mask[:, None]
@@ -58,7 +60,8 @@ class ModuleActor:
         numbers = outputs.pop(CHOSEN_VALUE, outputs.get(Column.ACTION_DIST_INPUTS))
         if isinstance(numbers, torch.Tensor) and not (numbers.detach().numpy() < np.inf).all():
             raise self._diverged()
-        mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
+        if rows.restricts():
+            mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
         return outputs
 
     def checked(self, actions: Any, rows: Rows) -> Columns:
@@ -66,8 +69,11 @@ class ModuleActor:
         columns = [np.asarray(column) for column in self.actions.layout.split(actions)]
         if any(column.dtype.kind == "f" and not np.isfinite(column).all() for column in columns):
             raise self._diverged()
-        restricted = rows.mask is not None and not rows.mask.all()
-        if restricted and rows.mask is not None and not self.actions.allows(columns, rows.mask):
+        if (
+            rows.mask is not None
+            and rows.restricts()
+            and not self.actions.allows(columns, rows.mask)
+        ):
             raise ConfigError(
                 f'The RLModule of "{self.name}" chose an action that the simulator had masked. '
                 f'A module that picks its own actions must heed batch["{MASK}"].'

@@ -3,14 +3,19 @@
 import contextlib
 import logging
 import os
+import secrets
 import signal
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import ray
 import torch
+
+from bridge_client.wire.declaration import Role
+from bridge_client.wire.spaces import walk
+from bridge_server.observations import is_image
 
 # RLlib says these of every run on its new API stack, whatever the user does.
 _NOISE = ("DeprecationWarning", "on the new API stack", "Install gputil", "Trainable.setup took")
@@ -40,16 +45,20 @@ def ensure_ray(**options: Any) -> None:
         return
     defaults: dict[str, Any] = {"logging_level": logging.ERROR}
     if "RAY_ADDRESS" not in os.environ:
+        # Ray guards its ports with a token, and would save one of its own making in ~/.ray.
+        os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Without "local", Ray joins whatever cluster was last started on this machine.
         defaults |= {"address": "local", "include_dashboard": False}
     with _keeping_sigterm():
         ray.init(**defaults | options)
 
 
-def limit_threads() -> None:
-    """Small networks run faster on one thread, and the simulators need the other cores."""
+def limit_threads(roles: Iterable[Role]) -> None:
+    """Small networks run faster on one thread, and the simulators need cores too."""
     if "OMP_NUM_THREADS" not in os.environ:
-        torch.set_num_threads(1)
+        leaves = (leaf for role in roles for _, leaf in walk(role.observation_space))
+        half = max(len(os.sched_getaffinity(0)) // 2, 1)
+        torch.set_num_threads(half if any(map(is_image, leaves)) else 1)
 
 
 @contextlib.contextmanager

@@ -61,7 +61,7 @@ class DirectActor(ModuleActor):
             batch[Column.STATE_IN] = tree.map_structure(lambda *s: _tensor(np.stack(s)), *states)
         outputs = self.forward(batch, rows, env_steps)
         if Column.ACTIONS not in outputs:
-            self._sample(outputs, self.explores(rows))
+            self._sample(outputs, rows)
         results = {}
         for name, value in outputs.items():
             timed = recurrent and name != Column.STATE_OUT
@@ -121,15 +121,15 @@ class DirectActor(ModuleActor):
     def forget(self, lane: Hashable) -> None:
         self._trails.pop(lane, None)
 
-    def _sample(self, outputs: dict[str, Any], explore: bool) -> None:
+    def _sample(self, outputs: dict[str, Any], rows: Rows) -> None:
         logits = outputs[Column.ACTION_DIST_INPUTS]
-        if explore:
+        if self.explores(rows):
             distribution = self.module.get_exploration_action_dist_cls().from_logits(logits)
         else:
             distribution = self.module.get_inference_action_dist_cls().from_logits(logits)
             distribution = distribution.to_deterministic()
         actions = outputs[Column.ACTIONS] = distribution.sample()
-        if Column.ACTION_LOGP not in outputs:
+        if rows.train and Column.ACTION_LOGP not in outputs:
             outputs[Column.ACTION_LOGP] = distribution.logp(actions)
 
 

@@ -3,10 +3,8 @@
 import contextlib
 from collections.abc import Callable
 
-from bridge_client.wire.spaces import walk
 from bridge_server.checkpoints import Checkpoint
 from bridge_server.hub import Hub
-from bridge_server.observations import is_image
 from bridge_server.rllib import internals, live, snapshot
 from bridge_server.rllib.binding import bind, map_policies
 from bridge_server.rllib.cluster import ensure_ray, limit_threads
@@ -27,9 +25,7 @@ class Engine:
     ) -> None:
         assert hub.declaration is not None
         policy_map = map_policies(recipe, hub.declaration)
-        spaces = [role.observation_space for role in policy_map.roles.values()]
-        if not any(is_image(leaf) for space in spaces for _, leaf in walk(space)):
-            limit_threads()
+        limit_threads(policy_map.roles.values())
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
             ensure_ray()  # A training step that we do not know may use it.
         self.sampler = Sampler(hub, policy_map, scoreboard)

@@ -40,7 +40,7 @@ class Mlp(nn.Module):
     def __init__(self, inputs: int, sizes: Sequence[int], activation: str, norm: bool) -> None:
         super().__init__()
         widths = [inputs, *sizes]
-        self.layers = nn.ModuleList(map(nn.Linear, widths, sizes))
+        self.layers: Any = nn.ModuleList(map(nn.Linear, widths, sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size, eps=1e-3) for size in sizes if norm)
         self.size = widths[-1]
         self._activation = _ACTIVATIONS[activation]
@@ -48,7 +48,7 @@ class Mlp(nn.Module):
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         for index, layer in enumerate(self.layers):
-            values = layer(values)
+            values = functional.linear(values, layer.weight, layer.bias)
             values = self._activation(self.norms[index](values) if self._norm else values)
         return values
 

@@ -1,13 +1,11 @@
 """Runs the trials of `bridge-server tune` on a local Ray, and tells a Board how they go."""
 
 import contextlib
-import functools
 import logging
 import math
 import os
 import pickle
 import random
-import secrets
 import shutil
 import time
 import warnings
@@ -17,7 +15,6 @@ from typing import Any
 
 import ray
 from ray import tune
-from ray._private import services
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from bridge_client.errors import BridgeError
@@ -26,6 +23,7 @@ from bridge_server.cli.stopping import Stop
 from bridge_server.cli.tune_board import Board
 from bridge_server.cli.tune_section import TuneSection
 from bridge_server.errors import Interrupted
+from bridge_server.rllib import internals
 from bridge_server.rllib.cluster import ensure_ray
 from bridge_server.rllib.trainable import BridgeTrainable
 
@@ -85,10 +83,8 @@ def search(
 @contextlib.contextmanager
 def _local_ray(concurrency: int) -> Iterator[None]:
     os.environ.update(_ENVIRONMENT)
-    # Ray guards its ports with a token, and would save one of its own making in ~/.ray.
-    os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
     try:
-        with _in_own_sessions():
+        with internals.ray_in_own_sessions():
             # Each trial takes one CPU. Tune's own limit would cut a PBT population down to size.
             ensure_ray(
                 num_cpus=concurrency,
@@ -104,20 +100,6 @@ def _local_ray(concurrency: int) -> Iterator[None]:
             yield
     finally:
         ray.shutdown()
-
-
-@contextlib.contextmanager
-def _in_own_sessions() -> Iterator[None]:
-    """A SIGTERM to our process group would end Ray under us, and Tune would hang on its calls.
-
-    Ray's processes still end when this one does.
-    """
-    popen = services.ConsolePopen
-    services.ConsolePopen = functools.partial(popen, start_new_session=True)
-    try:
-        yield
-    finally:
-        services.ConsolePopen = popen
 
 
 def _scheduler(section: TuneSection, mutate: Mutate) -> Any:

@@ -93,10 +93,6 @@ def _dismiss(options: Mapping[str, Any], clients: int) -> None:
     hub = listener.hub
     try:
         hub.attach()
-        # Until each waits for a Reply: a stream that closes during its Welcome loses its status.
-        hub.wait_for(
-            lambda: sum(peer.deliver is not None for peer in hub.peers.values()) >= clients,
-            _RECONNECT_S,
-        )
+        hub.wait_for(lambda: len(hub.peers) >= clients, _RECONNECT_S)
     finally:
         listener.close(finished=True)
