@@ -200,7 +200,10 @@ class Gateway:
                     self._loop.call_soon_threadsafe(_resolve, replied, reply)
 
         self._hub.receive(peer, stream, step, deliver)
-        self._pump_soon()
+        if len(self._hub.peers) == 1:
+            self._hub.pump()  # There is nobody to share a forward pass with.
+        else:
+            self._pump_soon()
         return replied
 
     def _hang_up(self, peer: Peer, stream: object) -> None:

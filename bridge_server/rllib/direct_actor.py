@@ -21,6 +21,7 @@ from bridge_client.wire.layout import Columns
 from bridge_server.acting import Rows
 from bridge_server.actions import MASK, NEXT_MASK
 from bridge_server.rllib.actor import ModuleActor
+from bridge_server.rllib.reflex import Reflex
 
 # The arrays of one call, and a lane's row in them. Nothing is copied until the cut.
 _Place = tuple[Any, int]
@@ -41,6 +42,7 @@ class DirectActor(ModuleActor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._trails: dict[Hashable, _Trail] = {}
+        self._reflex = Reflex(self.module) if Reflex.suits(self.module) else None
 
     def observe(self, rows: Rows) -> None:
         for index, lane in enumerate(rows.lanes):
@@ -50,6 +52,10 @@ class DirectActor(ModuleActor):
                 trail.seen.append((rows, index))
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
+        if self._reflex is not None and not rows.train:
+            if (actions := self._reflex(rows.observations[0], rows.mask)) is None:
+                raise self._diverged()
+            return [actions]
         trails = [self._trails[lane] for lane in rows.lanes]
         recurrent = self.initial_state is not None
         columns = (

@@ -1,5 +1,7 @@
 """Any observation and any action, with no model code."""
 
+import copy
+
 import gymnasium
 import numpy as np
 import pytest
@@ -15,7 +17,9 @@ from bridge_server.actions import ActionMap, logit_counts
 from bridge_server.model_settings import ModelSettings
 from bridge_server.observations import ObservationMap
 from bridge_server.rllib.distributions import DistributionFactory
+from bridge_server.rllib.modules import ActorCritic
 from bridge_server.rllib.networks import Encoder
+from bridge_server.rllib.reflex import Reflex
 from tests.space_strategies import spaces_of as random_spaces
 from tests.training.harness import bench, play_env, spaces_of
 
@@ -213,3 +217,22 @@ def test_the_distribution_agrees_with_torchs():
     close(ours.kl(other), sum(map(torch.distributions.kl_divergence, theirs, their_other)))
     many, _ = DistributionFactory(layout).from_logits(logits[0].expand(20_000, -1)).sample()
     close(many[:, 1].bincount() / 20_000, theirs[1].probs[0], atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("action_space", [spaces.Discrete(4), spaces.Box(-1, 1, (3,))])
+@pytest.mark.parametrize("model", [{"free_log_std": False}, {"fcnet_activation": "relu"}])
+def test_numpy_gives_the_greedy_action_of_torch_and_follows_the_weights(action_space, model):
+    torch.manual_seed(0)
+    config = {"fcnet_hiddens": [8, 8], "free_log_std": True, **model}
+    first = ActorCritic(observation_space=VECTOR, action_space=action_space, model_config=config)
+    assert Reflex.suits(first)
+    module, reflex = copy.deepcopy((first, Reflex(first)))
+    module.load_state_dict({k: torch.randn_like(v) for k, v in module.state_dict().items()})
+    observations = torch.randn(50, 2)
+    logits = module.forward_inference({"obs": observations})["action_dist_inputs"]
+    greedy = module.action_dist_cls.from_logits(logits).to_deterministic().sample()
+    np.testing.assert_allclose(reflex(observations.numpy(), None), greedy, atol=1e-5)
+    if isinstance(action_space, spaces.Discrete):
+        assert set(reflex(observations.numpy(), np.array([[0, 0, 1, 0]], bool))) == {2}
+    module.policy_head.output.bias.data.fill_(np.nan)
+    assert reflex(observations.numpy(), None) is None
