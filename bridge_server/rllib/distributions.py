@@ -22,7 +22,11 @@ _LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
 def mask_logits(logits: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
-    return logits if mask is None else torch.where(mask.bool(), logits, _ILLEGAL_LOGIT)
+    if mask is None:
+        return logits
+    # RLlib pads sequences with zeros, which would also mask a Gaussian's spread, to NaN.
+    legal = mask.bool() | ~mask.bool().any(-1, keepdim=True)
+    return torch.where(legal, logits, _ILLEGAL_LOGIT)
 
 
 def mask_output(outputs: dict[str, Any], name: str, mask: torch.Tensor | None) -> None:

@@ -40,7 +40,7 @@ CHANGES = {
     "vtrace_clip_pg_rho_threshold": 0.1,
     "circular_buffer_num_batches": 50,
     "circular_buffer_iterations_per_batch": 1,
-    "rollout_fragment_length": 5,
+    "rollout_fragment_length": 10,
     "training_intensity": 4.0,
     "num_steps_sampled_before_learning_starts": 10_000,
     "n_step": 2,
