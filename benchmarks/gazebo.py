@@ -12,7 +12,7 @@ from pathlib import Path
 from bridge_client.adapters.gazebo import installation
 from sims.gazebo import demo
 
-ROUNDS = 3
+ROUNDS = 7
 TARGET = 1.5
 WORLD = demo.HERE / "cartpole.sdf"
 OUTSIDE = "Outside process: WorldControl and stamped state, no network policy"
@@ -49,7 +49,7 @@ def main() -> int:
         rates = measure(Path(folder) / "checkpoints" / "latest")
     print("\n| Gazebo cart-pole | Steps a second | Ratio |\n|---|---|---|")
     for name, rate in rates.items():
-        print(f"| {name} | {rate:,.0f} | {rate / rates[OUTSIDE]:.1f} |")
+        print(f"| {name} | {rate:,.0f} | {rate / rates[OUTSIDE]:.2f} |")
     if rates[BRIDGE] < TARGET * rates[OUTSIDE]:
         print(f"The ratio is below its target of {TARGET}.", file=sys.stderr)
         return 1
