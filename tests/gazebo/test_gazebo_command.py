@@ -53,6 +53,15 @@ def test_a_wrong_call_is_explained(flags, env, message):
             '<failure>: no model, link or point "bal". Did you mean "ball"? The world has: sled,',
         ),
         ('<act joint_force="elbow" max="1"/>', "The world has: sled::rail, arm::shoulder."),
+        (
+            '<copies shared="ball">2</copies>',
+            '"ball" is shared by the copies, so it must be static',
+        ),
+        ('<copies shared="wall">2</copies><reset model="wall" x="3"/>', "cannot move it"),
+        (
+            '<point name="p" at="sled" toward="wall" distance="1"/><observe linear_velocity="p"/>',
+            "has no velocity",
+        ),
         ('<reward position="body"/>', '"body" could be sled::body or ball::body'),
         ('<reset model="arm" x="1"/>', 'a joint holds "arm" to the world'),
         ('<act joint_force="rail" max="1"/>', "by force or by motion, not by both"),

@@ -162,3 +162,31 @@ def test_several_robots_are_agents(play, tmp_path):
     _, rewards, terminated, *_ = env.step(actions)
     assert rewards == approx({"sled": 110.4, "arm": 110})
     assert terminated == {"sled": True, "arm": True}
+
+
+def test_parts_of_a_task_add_to_each_other(play, tmp_path):
+    task = """
+      <observe joint_position="rail"/><act joint_velocity="rail" max="10"/>
+      <reset joint="rail" position="0.5"/><reset joint="rail" velocity="0"/>
+      <reward action="square" weight="-1"/>"""
+    python = """
+class Custom(Task):
+    def act(self, world, action):
+        world.set_joint_velocity("rail", action[0])
+"""
+    env = play(lab(tmp_path, task, python=python))
+    assert env.reset()[0] == approx([0.5])
+    assert step(env, 3)[1] == approx(-9)
+
+
+def test_nested_links_have_velocities_and_odd_ticks_keep_sensors_in_step(play, tmp_path):
+    world = lab(
+        tmp_path, RAIL + '<observe linear_velocity="ball" axes="z"/><observe sensor="imu"/>'
+    )
+    text = world.read_text().replace(">0.01<", f">{1 / 240}<")
+    world.write_text(
+        text.replace('<link name="body"/>', '<model name="core"><link name="body"/></model>')
+    )
+    env = play(world)
+    falling = env.reset()[0][1]
+    assert step(env, 0)[0][1] - falling == approx(-0.98, abs=0.01)

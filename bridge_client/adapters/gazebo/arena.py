@@ -50,7 +50,7 @@ class Arena:
             station.reset(0, {})
         self.step(self.stations)
         for station in self.stations:
-            station.rules.check_points(station.world)
+            station.rules.check(station.world)
             station.rules.observe(station.world)
             actions = station.action_spaces()
             observations = station.observation_spaces()

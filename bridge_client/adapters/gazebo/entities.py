@@ -34,6 +34,7 @@ class Model:
     static: bool
     anchored: bool  # held by a joint to the world
     roots: list[Any] = field(default_factory=list)  # the links that no joint carries
+    shared: bool = False  # one for all copies, so no copy's reset may touch it
     moved: bool = False  # some reset has placed it, though it is static
 
     @property
@@ -67,6 +68,7 @@ class Entities:
                 name = own.get(actual, actual)
                 home = self._sim.Link(entity).world_pose(self._ecm)
                 model = Model(handle, home, handle.static(self._ecm), name in anchored)
+                model.shared = len(sites) > 1 and name not in sites[-1].names
                 self.models[name] = model
                 links, carried = self._add_model(handle, name, f"model/{actual}", model)
                 model.roots = [link for scoped, link in links.items() if scoped not in carried]
@@ -122,6 +124,9 @@ class Entities:
             )
             links.update(more_links)
             carried |= more_carried
+        if not self.bodies[scope].link.valid(ecm) and links:
+            # Gazebo finds a canonical link only among a model's own, not in its nested models.
+            self.bodies[scope] = Body(self.bodies[scope].locator, next(iter(links.values())))
         return links, carried
 
 

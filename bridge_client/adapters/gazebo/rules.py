@@ -172,7 +172,13 @@ class Rules:
     def driven_joints(self) -> list[str]:
         return [joint for seat in self.seats.values() for act in seat.acts for joint in act.joints]
 
-    def check_points(self, world: World) -> None:
+    def check(self, world: World) -> None:
+        for name, model in world._entities.models.items():
+            if model.shared and not model.static:
+                raise self.node.error(
+                    f'"{name}" is shared by the copies, so it must be static: otherwise each '
+                    "reset would move it under the others."
+                )
         for name, node in self._point_nodes.items():
             if name in world._entities.bodies:
                 raise node.error(f'the name "{name}" is taken by a model.')

@@ -55,6 +55,8 @@ def set_pace(scene: Scene, control_rate: sdf.Node, real_time_factor: float) -> t
     sdf.set_text(physics, "real_time_factor", real_time_factor)
     size: Any = physics.find("max_step_size")
     tick_s = 0.001 if size is None else size.positive(None)
+    # Gazebo cuts a tick down to whole nanoseconds, and our clock must not drift from its.
+    tick_s = max(int(tick_s * 1e9), 1) / 1e9
     exact = 1 / (control_rate.positive(None) * tick_s)
     ticks = max(1, round(exact))
     if not math.isclose(exact, ticks, rel_tol=1e-4):

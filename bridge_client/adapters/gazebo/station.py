@@ -53,6 +53,11 @@ class Station:
         self.resetting = True
 
     def act(self, action: Any) -> None:
+        # For <reward action>, in case the Task's own act() does not call ours.
+        for name, seat in self.rules.seats.items():
+            own = action[name] if self.rules.has_agents else action
+            if not isinstance(own, Mapping | tuple):
+                seat.action = np.ravel(own).tolist()
         self.task.act(self.world, action)
 
     def measure(self) -> None:

@@ -139,6 +139,8 @@ class World:
         name = self._resolve(name, self._entities.models, "model")
         if self._entities.models[name].anchored:
             raise TaskError(f'a joint holds "{name}" to the world. Reset its joints instead.')
+        if self._entities.models[name].shared:
+            raise TaskError(f'"{name}" is shared by the copies, so one of them cannot move it.')
         before = [*self.position(name), *self.orientation(name)]
         given = x, y, z, roll, pitch, yaw
         values = [
@@ -149,9 +151,14 @@ class World:
         self._motors.poses[name] = self._math.Pose3d(pose.pos() + self._origin, pose.rot())
         self._poses.clear()
 
-    def place_joint(self, name: str, position: float = 0.0, velocity: float = 0.0) -> None:
-        """In `Task.reset`: how a joint starts."""
+    def place_joint(
+        self, name: str, position: float | None = None, velocity: float | None = None
+    ) -> None:
+        """In `Task.reset`: how a joint starts. What is left out stays as it is, at first 0."""
         self._require_resetting("place_joint")
+        before = self._motors.joint_states.get(self._joint_name(name), (0.0, 0.0))
+        position = before[0] if position is None else position
+        velocity = before[1] if velocity is None else velocity
         _require_finite(name, [position, velocity])
         low, high = self.joint_limits(name)
         if not low <= position <= high:
@@ -213,6 +220,11 @@ class World:
         self._refuse_while_resetting()
         name = self._resolve(name, self._body_names, _BODY)
         if name in self._points:
+            if self._points[name].toward is not None:
+                raise TaskError(
+                    f'the point "{name}" lies toward another body and is fixed to none, so it has '
+                    "no velocity. Use that of a body."
+                )
             return self._link(self._points[name].at)
         return self._entities.bodies[name].link
 
