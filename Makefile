@@ -48,4 +48,4 @@ lint: setup
 proto: setup
 	$(BIN)/python proto/generate.py
 
--include sims/gazebo/gazebo.mk
+include $(wildcard */*.mk */*/*.mk)

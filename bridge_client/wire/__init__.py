@@ -4,4 +4,4 @@ from bridge_client.wire import messages
 
 DEFAULT_ADDRESS = "127.0.0.1:9900"
 PACKAGE = "rllib_bridge.v1"
-VERSION = messages.Version(major=1, minor=0)
+VERSION = messages.Version(major=1, minor=1)

@@ -67,12 +67,18 @@ class _RowKindEnumTypeWrapper(_enum_type_wrapper._EnumTypeWrapper[_RowKind.Value
     ACT: _RowKind.ValueType  # 0
     TERMINATED: _RowKind.ValueType  # 1
     TRUNCATED: _RowKind.ValueType  # 2
+    SAMPLED: _RowKind.ValueType  # 3
+    LOGGED: _RowKind.ValueType  # 4
+    FALLBACK: _RowKind.ValueType  # 5
 
 class RowKind(_RowKind, metaclass=_RowKindEnumTypeWrapper): ...
 
 ACT: RowKind.ValueType  # 0
 TERMINATED: RowKind.ValueType  # 1
 TRUNCATED: RowKind.ValueType  # 2
+SAMPLED: RowKind.ValueType  # 3
+LOGGED: RowKind.ValueType  # 4
+FALLBACK: RowKind.ValueType  # 5
 Global___RowKind: _TypeAlias = RowKind
 
 @_typing.final
@@ -361,9 +367,13 @@ class Hello(_message.Message):
     ROLES_FIELD_NUMBER: _builtins.int
     MULTI_AGENT_FIELD_NUMBER: _builtins.int
     STATE_SPACE_FIELD_NUMBER: _builtins.int
+    LOCAL_INFERENCE_FIELD_NUMBER: _builtins.int
+    ACTION_DEADLINE_S_FIELD_NUMBER: _builtins.int
     client_id: _builtins.str
     name: _builtins.str
     multi_agent: _builtins.bool
+    local_inference: _builtins.bool
+    action_deadline_s: _builtins.float
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -379,10 +389,12 @@ class Hello(_message.Message):
         roles: _abc.Iterable[Global___Role] | None = ...,
         multi_agent: _builtins.bool = ...,
         state_space: Global___Space | None = ...,
+        local_inference: _builtins.bool = ...,
+        action_deadline_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_space", b"state_space", "version", b"version"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["client_id", b"client_id", "multi_agent", b"multi_agent", "name", b"name", "roles", b"roles", "state_space", b"state_space", "version", b"version"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_deadline_s", b"action_deadline_s", "client_id", b"client_id", "local_inference", b"local_inference", "multi_agent", b"multi_agent", "name", b"name", "roles", b"roles", "state_space", b"state_space", "version", b"version"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -426,11 +438,13 @@ class Welcome(_message.Message):
     OPTIONS_FIELD_NUMBER: _builtins.int
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_OPEN_EPISODES_FIELD_NUMBER: _builtins.int
+    REDIRECT_FIELD_NUMBER: _builtins.int
     resumed: _builtins.bool
     driven: _builtins.bool
     options: _builtins.str
     max_message_bytes: _builtins.int
     max_open_episodes: _builtins.int
+    redirect: _builtins.str
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -445,10 +459,11 @@ class Welcome(_message.Message):
         options: _builtins.str = ...,
         max_message_bytes: _builtins.int = ...,
         max_open_episodes: _builtins.int = ...,
+        redirect: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "version", b"version"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "max_message_bytes", b"max_message_bytes", "max_open_episodes", b"max_open_episodes", "options", b"options", "resumed", b"resumed", "seed", b"seed", "version", b"version"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "max_message_bytes", b"max_message_bytes", "max_open_episodes", b"max_open_episodes", "options", b"options", "redirect", b"redirect", "resumed", b"resumed", "seed", b"seed", "version", b"version"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -487,9 +502,12 @@ class Step(_message.Message):
     OFFERS_FIELD_NUMBER: _builtins.int
     PARTIAL_FIELD_NUMBER: _builtins.int
     LAST_FIELD_NUMBER: _builtins.int
+    APPLIED_FIELD_NUMBER: _builtins.int
+    POLICY_VERSION_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     partial: _builtins.bool
     last: _builtins.bool
+    policy_version: _builtins.int
     @_builtins.property
     def starts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]: ...
     @_builtins.property
@@ -504,6 +522,8 @@ class Step(_message.Message):
     def ends(self) -> _containers.RepeatedCompositeFieldContainer[Global___End]: ...
     @_builtins.property
     def offers(self) -> _containers.RepeatedCompositeFieldContainer[Global___Offer]: ...
+    @_builtins.property
+    def applied(self) -> _containers.RepeatedCompositeFieldContainer[Global___Actions]: ...
     def __init__(
         self,
         *,
@@ -517,10 +537,12 @@ class Step(_message.Message):
         offers: _abc.Iterable[Global___Offer] | None = ...,
         partial: _builtins.bool = ...,
         last: _builtins.bool = ...,
+        applied: _abc.Iterable[Global___Actions] | None = ...,
+        policy_version: _builtins.int = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rewards", b"rewards", "states", b"states"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["ends", b"ends", "joins", b"joins", "last", b"last", "offers", b"offers", "partial", b"partial", "rewards", b"rewards", "rows", b"rows", "sequence", b"sequence", "starts", b"starts", "states", b"states"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "ends", b"ends", "joins", b"joins", "last", b"last", "offers", b"offers", "partial", b"partial", "policy_version", b"policy_version", "rewards", b"rewards", "rows", b"rows", "sequence", b"sequence", "starts", b"starts", "states", b"states"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -619,7 +641,13 @@ class Rows(_message.Message):
     OBSERVATIONS_FIELD_NUMBER: _builtins.int
     MASKS_FIELD_NUMBER: _builtins.int
     INFOS_FIELD_NUMBER: _builtins.int
+    TICKS_FIELD_NUMBER: _builtins.int
+    ACTIONS_FIELD_NUMBER: _builtins.int
+    SAMPLES_FIELD_NUMBER: _builtins.int
+    LOG_PROBABILITIES_FIELD_NUMBER: _builtins.int
+    POLICY_VERSIONS_FIELD_NUMBER: _builtins.int
     role: _builtins.int
+    samples: _builtins.bytes
     @_builtins.property
     def lanes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
@@ -632,6 +660,14 @@ class Rows(_message.Message):
     def masks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
     @_builtins.property
     def infos(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]: ...
+    @_builtins.property
+    def ticks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def actions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def log_probabilities(self) -> _containers.RepeatedScalarFieldContainer[_builtins.float]: ...
+    @_builtins.property
+    def policy_versions(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
@@ -642,10 +678,15 @@ class Rows(_message.Message):
         observations: _abc.Iterable[_builtins.bytes] | None = ...,
         masks: _abc.Iterable[_builtins.bytes] | None = ...,
         infos: _abc.Iterable[_builtins.str] | None = ...,
+        ticks: _abc.Iterable[_builtins.int] | None = ...,
+        actions: _abc.Iterable[_builtins.bytes] | None = ...,
+        samples: _builtins.bytes = ...,
+        log_probabilities: _abc.Iterable[_builtins.float] | None = ...,
+        policy_versions: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["infos", b"infos", "kinds", b"kinds", "lanes", b"lanes", "masks", b"masks", "observations", b"observations", "rewards", b"rewards", "role", b"role"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["actions", b"actions", "infos", b"infos", "kinds", b"kinds", "lanes", b"lanes", "log_probabilities", b"log_probabilities", "masks", b"masks", "observations", b"observations", "policy_versions", b"policy_versions", "rewards", b"rewards", "role", b"role", "samples", b"samples", "ticks", b"ticks"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -657,19 +698,23 @@ class States(_message.Message):
 
     EPISODES_FIELD_NUMBER: _builtins.int
     COLUMNS_FIELD_NUMBER: _builtins.int
+    TICKS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def episodes(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     @_builtins.property
     def columns(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]: ...
+    @_builtins.property
+    def ticks(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
     def __init__(
         self,
         *,
         episodes: _abc.Iterable[_builtins.int] | None = ...,
         columns: _abc.Iterable[_builtins.bytes] | None = ...,
+        ticks: _abc.Iterable[_builtins.int] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "episodes", b"episodes"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["columns", b"columns", "episodes", b"episodes", "ticks", b"ticks"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -753,6 +798,7 @@ class Reply(_message.Message):
     GRANTS_FIELD_NUMBER: _builtins.int
     ABORTED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
+    POLICY_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     refusal: _builtins.str
     options: _builtins.str
@@ -762,6 +808,8 @@ class Reply(_message.Message):
     def grants(self) -> _containers.RepeatedCompositeFieldContainer[Global___Grant]: ...
     @_builtins.property
     def aborted(self) -> _containers.RepeatedScalarFieldContainer[_builtins.int]: ...
+    @_builtins.property
+    def policy(self) -> Global___Policy: ...
     def __init__(
         self,
         *,
@@ -771,14 +819,40 @@ class Reply(_message.Message):
         grants: _abc.Iterable[Global___Grant] | None = ...,
         aborted: _abc.Iterable[_builtins.int] | None = ...,
         options: _builtins.str = ...,
+        policy: Global___Policy | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _Never
+    _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "actions", b"actions", "grants", b"grants", "options", b"options", "refusal", b"refusal", "sequence", b"sequence"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "actions", b"actions", "grants", b"grants", "options", b"options", "policy", b"policy", "refusal", b"refusal", "sequence", b"sequence"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___Reply: _TypeAlias = Reply
+
+@_typing.final
+class Policy(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    VERSION_FIELD_NUMBER: _builtins.int
+    ONNX_FIELD_NUMBER: _builtins.int
+    UPLOAD_ROWS_FIELD_NUMBER: _builtins.int
+    version: _builtins.int
+    onnx: _builtins.bytes
+    upload_rows: _builtins.int
+    def __init__(
+        self,
+        *,
+        version: _builtins.int = ...,
+        onnx: _builtins.bytes = ...,
+        upload_rows: _builtins.int = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["onnx", b"onnx", "upload_rows", b"upload_rows", "version", b"version"]
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Policy: _TypeAlias = Policy
 
 @_typing.final
 class Actions(_message.Message):
