@@ -1,0 +1,184 @@
+"""Runs a policy's ONNX file on columns. docs/export.md holds the file's contract."""
+
+import base64
+import json
+import math
+import re
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from google.protobuf.message import DecodeError
+
+from bridge_client.errors import BridgeError, InvalidData, suggest
+from bridge_client.wire import messages
+from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.layout import Columns
+from bridge_client.wire.limits import Limits
+from bridge_client.wire.masks import Masks
+from bridge_client.wire.spaces import Path, walk
+
+FORMAT = 1
+FORMAT_KEY, HELLO_KEY, POLICIES_KEY = "bridge.format", "bridge.hello", "bridge.policies"
+# The server that wrote the file has held its spaces to that run's limits.
+_LIMITS = Limits(message_bytes=2**31, space_depth=32, space_leaves=2**20)
+
+
+def tensor_name(prefix: str, kind: str, path: Path = ()) -> str:
+    """Names an input or an output: observation/arm/0."""
+    keys = (str(key).replace("%", "%25").replace("/", "%2F") for key in path)
+    return "/".join([prefix + kind, *keys])
+
+
+def guess_role(agent: object, roles: Collection[str], seen: Mapping[str, str]) -> str | None:
+    """The role of an agent that is known only by its id, if that can be told."""
+    if len(roles) == 1:
+        return next(iter(roles))
+    guesses = (seen.get(str(agent)), str(agent), re.sub(r"[_-]?\d+$", "", str(agent)))
+    return next((role for role in guesses if role in roles), None)
+
+
+class Decision(NamedTuple):
+    """What a policy gives for a batch. Each array has the batch's rows."""
+
+    actions: Columns
+    state: np.ndarray | None
+    # Only with exploration.
+    sample: np.ndarray | None
+    log_probability: np.ndarray | None
+
+
+class Graph:
+    """With a client's `declaration`, the spaces must match it, and columns follow its leaves."""
+
+    def __init__(self, onnx: bytes, declaration: Declaration | None = None) -> None:
+        self._session = _open(onnx)
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        if FORMAT_KEY not in metadata:
+            raise InvalidData(
+                f'The ONNX file has no "{FORMAT_KEY}" in its metadata. '
+                "Write one with `bridge-server export`."
+            )
+        if metadata[FORMAT_KEY] != str(FORMAT):
+            raise InvalidData(
+                f"The policy has format {metadata[FORMAT_KEY]}, and this release reads format "
+                f"{FORMAT}. Upgrade rllib-bridge."
+            )
+        try:
+            hello = messages.Hello.FromString(base64.b64decode(metadata[HELLO_KEY]))
+            described = json.loads(metadata[POLICIES_KEY])
+            self._policies, self._roles = described["policies"], described["roles"]
+            # The role of each agent that training saw.
+            self.agents: dict[str, str] = described["agents"]
+        except (DecodeError, KeyError, TypeError, ValueError) as error:
+            raise InvalidData(f"The policy's metadata is damaged: {error!r}.") from None
+        self.declaration = Declaration.from_hello(hello, _LIMITS)
+        if declaration is not None:
+            # Acting needs no global state.
+            acting = Declaration(
+                declaration.roles, declaration.multi_agent, self.declaration.state_space
+            )
+            if found := self.declaration.difference(acting):
+                raise InvalidData(f"The policy was trained on other spaces. {found}.")
+            self.declaration = declaration
+        self._bound: dict[tuple[str, str], GraphPolicy] = {}
+
+    def policy_for(self, role: str, agent: object = None) -> "GraphPolicy":
+        """Agents of one role that share a policy get the same object, and can share a batch."""
+        assigned = self._roles[role]
+        name = assigned["agents"].get(str(agent)) or assigned["policy"]
+        if not name:
+            raise InvalidData(
+                f"agent {agent!r} has no policy: a policy_mapping_fn chose them, and training "
+                f"never saw this agent.{suggest(agent, assigned['agents'])}"
+            )
+        if (role, name) not in self._bound:
+            self._bound[role, name] = GraphPolicy(
+                self._session, name, self._policies[name], self.declaration.roles[role]
+            )
+        return self._bound[role, name]
+
+
+class GraphPolicy:
+    """One policy of a graph. It keeps no state, so any number of episodes can share it."""
+
+    def __init__(self, session: Any, name: str, described: Mapping[str, Any], role: Role) -> None:
+        def names(kind: str, space: Any) -> list[str]:
+            return [tensor_name(prefix, kind, path) for path, _ in walk(space)]
+
+        prefix = described["prefix"]
+        self.name = name
+        self.state_size: int = described["state_size"]
+        # The wrapper's checks of the arguments cost a tenth of a small policy's time.
+        self._run = getattr(session, "_sess", session).run
+        self._observations = names("observation", role.observation_space)
+        self._masks = names("mask", role.action_space)
+        self._state = f"{prefix}state"
+        self._normal = f"{prefix}normal_noise", described["normal_noise_size"]
+        self._gumbel = f"{prefix}gumbel_noise", described["gumbel_noise_size"]
+        self._leaves = len(self._masks)
+        self._greedy_outputs = [*names("action", role.action_space), f"{prefix}log_probability"]
+        if self.state_size:
+            self._greedy_outputs.append(f"{prefix}next_state")
+        self._exploring_outputs = [*self._greedy_outputs, f"{prefix}sample"]
+
+    def initial_state(self, rows: int = 1) -> np.ndarray | None:
+        """The state at a lane's start; None if the policy keeps none."""
+        return np.zeros((rows, self.state_size), np.float32) if self.state_size else None
+
+    def run(
+        self,
+        observations: Columns,
+        masks: Masks | None = None,
+        state: np.ndarray | None = None,
+        random: np.random.Generator | None = None,
+    ) -> Decision:
+        """Takes checked columns. It explores with `random`, and is greedy without."""
+        rows = len(observations[0])
+        feeds: dict[str, Any] = dict(zip(self._observations, observations, strict=True))
+        if masks:
+            feeds.update(
+                pair for pair in zip(self._masks, masks, strict=True) if pair[1] is not None
+            )
+        if self.state_size:
+            feeds[self._state] = self.initial_state(rows) if state is None else state
+        if random is None:
+            outputs = self._run(self._greedy_outputs, feeds, None)
+        else:
+            name, size = self._normal
+            if size:
+                feeds[name] = random.standard_normal((rows, size), np.float32)
+            name, size = self._gumbel
+            if size:
+                feeds[name] = random.gumbel(size=(rows, size)).astype(np.float32)
+            outputs = self._run(self._exploring_outputs, feeds, None)
+        log_probability = outputs[self._leaves]
+        if not math.isfinite(log_probability[0] if rows == 1 else log_probability.sum()):
+            raise BridgeError(f'The policy "{self.name}" gave NaN or infinity for an action.')
+        actions = outputs[: self._leaves]
+        state = outputs[self._leaves + 1] if self.state_size else None
+        if random is None:
+            return Decision(actions, state, None, None)
+        return Decision(actions, state, outputs[-1], log_probability)
+
+
+def require_onnxruntime() -> Any:
+    try:
+        import onnxruntime
+    except ImportError:
+        raise BridgeError(
+            'Running a policy here needs onnxruntime: pip install "rllib-bridge[onnx]"'
+        ) from None
+    return onnxruntime
+
+
+def _open(onnx: bytes) -> Any:
+    onnxruntime = require_onnxruntime()
+    options = onnxruntime.SessionOptions()
+    # More threads would spin on the simulator's cores, and start again with each new version.
+    options.intra_op_num_threads = options.inter_op_num_threads = 1
+    options.log_severity_level = 4  # Its errors come as exceptions too.
+    try:
+        return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])
+    except Exception as error:  # Its errors have no other root.
+        raise InvalidData(f"The policy is not an ONNX file that can be run: {error}") from None
