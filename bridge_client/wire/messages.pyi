@@ -799,9 +799,11 @@ class Reply(_message.Message):
     ABORTED_FIELD_NUMBER: _builtins.int
     OPTIONS_FIELD_NUMBER: _builtins.int
     POLICY_FIELD_NUMBER: _builtins.int
+    EVALUATE_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     refusal: _builtins.str
     options: _builtins.str
+    evaluate: _builtins.bool
     @_builtins.property
     def actions(self) -> _containers.RepeatedCompositeFieldContainer[Global___Actions]: ...
     @_builtins.property
@@ -820,10 +822,11 @@ class Reply(_message.Message):
         aborted: _abc.Iterable[_builtins.int] | None = ...,
         options: _builtins.str = ...,
         policy: Global___Policy | None = ...,
+        evaluate: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["policy", b"policy"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "actions", b"actions", "grants", b"grants", "options", b"options", "policy", b"policy", "refusal", b"refusal", "sequence", b"sequence"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["aborted", b"aborted", "actions", b"actions", "evaluate", b"evaluate", "grants", b"grants", "options", b"options", "policy", b"policy", "refusal", b"refusal", "sequence", b"sequence"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
