@@ -1,6 +1,7 @@
 """Both ends of the Control service: the status of a running server, and changes to it."""
 
 import asyncio
+import base64
 import concurrent.futures
 import json
 from collections.abc import Callable, Mapping
@@ -12,6 +13,7 @@ from google.protobuf.message import DecodeError
 from bridge_client.channel import Endpoint, FilePath
 from bridge_client.errors import BridgeError, InvalidData, ServerUnavailable
 from bridge_client.wire import PACKAGE, messages
+from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json, encode_json
 from bridge_server.errors import ConfigError
 
@@ -26,9 +28,14 @@ class ControlService:
     def __init__(self) -> None:
         self.status: Callable[[], dict[str, Any]] = lambda: {"state": "starting"}
         self.change: Callable[[dict[str, Any]], concurrent.futures.Future[Any]] | None = None
+        self.spaces: Callable[[], Declaration | None] = lambda: None
 
     async def get_status(self, _: bytes, context: grpc.aio.ServicerContext) -> bytes:
-        return messages.Status(json=encode_json(self.status(), "status")).SerializeToString()
+        status = self.status()
+        if (declared := self.spaces()) is not None:
+            hello = declared.to_hello().SerializeToString()
+            status = status | {"spaces": base64.b64encode(hello).decode()}
+        return messages.Status(json=encode_json(status, "status")).SerializeToString()
 
     async def change_settings(self, request: bytes, context: grpc.aio.ServicerContext) -> bytes:
         if self.change is None:

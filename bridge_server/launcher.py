@@ -39,7 +39,8 @@ class Launcher:
 
     A copy that ends is started again. After several starts in a row that came to nothing,
     `on_failure` is called once, from another thread. `progress` counts the steps that the server
-    has received; without it, only a start that lasted `STEADY_S` came to something.
+    has received; without it, only a start that lasted `STEADY_S` came to something. The copies
+    are numbered from `first_index`.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Launcher:
         environment: Mapping[str, str],
         on_failure: Callable[[SimulatorFailed], None],
         progress: Callable[[], int] | None = None,
+        first_index: int = 0,
     ) -> None:
         if isinstance(copies, bool) or not isinstance(copies, int) or copies < 1:
             raise ConfigError(f"num_sims: expected a whole number of 1 or more, got {copies!r}.")
@@ -67,7 +69,7 @@ class Launcher:
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._threads = [
             threading.Thread(target=self._supervise, args=(n,), name=f"simulator-{n}", daemon=True)
-            for n in range(copies)
+            for n in range(first_index, first_index + copies)
         ]
         for thread in self._threads:
             thread.start()
@@ -100,7 +102,7 @@ class Launcher:
         failed_starts = 0
         delay_s = FIRST_DELAY_S
         while True:
-            output = _Output(index)
+            output = _Output(index, self._environment.get("BRIDGE_TOKEN"))
             began, before = time.monotonic(), self._progress() if self._progress else 0
             try:
                 status = self._run_once(index, output)
@@ -168,8 +170,9 @@ class Launcher:
 class _Output:
     """Logs what one simulator prints, without flooding the terminal, and keeps the last lines."""
 
-    def __init__(self, index: int) -> None:
+    def __init__(self, index: int, token: str | None) -> None:
         self._index = index
+        self._token = (token or "").strip()
         self._last: deque[str] = deque(maxlen=QUOTED_LINES)
         self._hidden = 0
 
@@ -180,6 +183,8 @@ class _Output:
                 line = data.decode(errors="replace").rstrip()
                 if not line:
                     continue
+                if self._token:  # As when a script prints its environment.
+                    line = line.replace(self._token, "[token]")
                 self._last.append(line)
                 if time.monotonic() - burst_began > BURST_S:
                     self._report_hidden()

@@ -2,7 +2,6 @@
 
 import atexit
 import errno
-import ipaddress
 import os
 import socket
 from collections.abc import Sequence
@@ -10,18 +9,22 @@ from collections.abc import Sequence
 from bridge_client.channel import FilePath, split_address
 from bridge_client.errors import InvalidData
 from bridge_client.wire import DEFAULT_ADDRESS
+from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
 from bridge_server.errors import ConfigError, ListenError
 from bridge_server.gateway import Gateway
 from bridge_server.hub import Hub
 from bridge_server.launcher import Launcher
+from bridge_server.runner_plan import WILDCARDS, RunnerPlan, is_loopback
 from bridge_server.security import Security
-
-_WILDCARDS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
 
 
 class Listener:
-    """Opens the port at once. Clients wait in their hello until a consumer attaches to `hub`."""
+    """Opens the port at once. Clients wait in their hello until a consumer attaches to `hub`.
+
+    With `runners` it launches nothing: each runner does, from `plan`. `spaces` are those that the
+    run is to have, if they are known before any client says so.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,11 @@ class Listener:
         tls_ca: FilePath | None = None,
         insecure: bool = False,
         limits: Limits = Limits(),  # noqa: B008
+        spaces: Declaration | None = None,
+        runners: int = 0,
+        ray_address: str | None = None,
+        runner_port: int | None = None,
+        first_sim_index: int = 0,
     ) -> None:
         try:
             host, port = split_address(listen, "--listen")
@@ -44,16 +52,28 @@ class Listener:
             raise ConfigError(f"--num-sims: expected a whole number from 1, got {num_sims!r}.")
         token = token or os.environ.get("BRIDGE_TOKEN")
         security = Security.load(token, tls_cert, tls_key, tls_ca)
+        options: dict[str, object] = {
+            "sim": sim,
+            "num_sims": num_sims,
+            "token": token,
+            "limits": limits,
+        }
+        options |= {"tls_cert": tls_cert, "tls_key": tls_key, "tls_ca": tls_ca}
+        options |= {"insecure": insecure}
+        self.plan = RunnerPlan(runners, ray_address, runner_port, host, options)
+        self.plan.check_clear_of(port)
         _check_port(host, port, guarded=bool(token or tls_ca or insecure))
         self.hub = Hub(limits)
         self._gateway = Gateway(self.hub, f"{host}:{port}", security)
         self._launcher: Launcher | None = None
         self.control = self._gateway.control
+        self.spaces = spaces
+        self.control.spaces = lambda: self.hub.declaration or self.spaces
         self.address = f"{host}:{self._gateway.port}"
         atexit.register(self.close, False)
-        if sim is None:
+        if sim is None or runners:
             return
-        environment = {"BRIDGE_ADDRESS": f"{_WILDCARDS.get(host, host)}:{self._gateway.port}"}
+        environment = {"BRIDGE_ADDRESS": f"{WILDCARDS.get(host, host)}:{self._gateway.port}"}
         if token:
             environment["BRIDGE_TOKEN"] = token
         if tls_cert and "BRIDGE_TLS_CA" not in os.environ:
@@ -65,6 +85,7 @@ class Listener:
                 environment=environment,
                 on_failure=self.hub.fail,
                 progress=lambda: self.hub.steps_received,
+                first_index=first_sim_index,
             )
         except BaseException:
             self.close(finished=False)
@@ -92,7 +113,7 @@ def _check_port(host: str, port: int, guarded: bool) -> None:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
         raise ConfigError(f'--listen: the host "{host}" is unknown: {error}.') from None
-    if not guarded and not all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found):
+    if not guarded and not is_loopback(host):
         raise ConfigError(
             f"--listen {host}:{port} can be reached from other machines. Give a token "
             "(--token-file or BRIDGE_TOKEN), or --insecure to let anybody in."
