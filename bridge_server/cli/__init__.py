@@ -18,6 +18,7 @@ __all__ = ["main"]
 COMMANDS = {
     "train": ("train", "train on the simulators that connect (the default)"),
     "serve": ("serve", "answer with a checkpoint's greedy actions, with no training"),
+    "export": ("export", "write a checkpoint's policy as one ONNX file"),
     "status": ("status", "show what a running server is doing"),
     "set": ("set_settings", "change settings of a running server"),
     "tune": ("tune", "search for the best settings, with Ray Tune"),

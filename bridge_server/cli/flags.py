@@ -12,6 +12,7 @@ from typing import Any
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.limits import Limits
 from bridge_server.cli.scalars import resolve
+from bridge_server.cli.space_text import NotASpace, parse_space
 
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*")
 _SIZE = re.compile(r"([\d.]+) *([kmg]i?b)", re.IGNORECASE)
@@ -93,6 +94,14 @@ def size(word: str) -> int:
         raise Expected("a size under 2 GiB, such as 1048576 or 128MiB") from None
 
 
+def space(word: str) -> str:
+    try:
+        parse_space(word)
+    except NotASpace as problem:
+        raise Expected(f"a space as Gymnasium prints it ({problem})") from None
+    return word.strip()
+
+
 @dataclass(frozen=True)
 class Flag:
     name: str
@@ -127,7 +136,7 @@ STOPPING = (
 SIMULATORS = (
     Flag("listen", "HOST:PORT", address, "port 0 picks a free one", DEFAULT_ADDRESS),
     Flag("sim", "COMMAND", text, "launch and supervise a simulator; it gets BRIDGE_ADDRESS"),
-    Flag("num_sims", "N", whole(1), "copies of it", 1),
+    Flag("num_sims", "N", whole(1), "copies of it, for each runner", 1),
 )
 SECURITY = (
     TOKEN_FILE,
@@ -154,7 +163,22 @@ LIMITS = tuple(
     for name, default in dataclasses.asdict(Limits()).items()
 )
 LISTENING = {"simulators": SIMULATORS, "security": SECURITY, "limits": LIMITS}
-TRAIN = (*RUN, *STOPPING, *SIMULATORS, *SECURITY, *LIMITS)
+WEB = (
+    Flag("http", "HOST:PORT", address, "serve a live page, and /metrics for Prometheus"),
+    Flag("policy_server", "HOST:PORT", address, "also accept RLlib's own PolicyClient"),
+)
+RECORD = Flag("record", None, boolean, "write every episode to RUN_DIR/episodes, as Parquet", False)
+SCALING = (
+    Flag("runners", "N", whole(0, 10_000), "sample in N Ray actors, each with its own simulators"),
+    Flag("ray_address", "ADDRESS", text, "of the Ray cluster to use (default: start a local one)"),
+)
+SPACES = (
+    Flag("observation_space", "SPACE", space, "such as 'Box(-inf, inf, (4,), float32)'"),
+    Flag("action_space", "SPACE", space, "such as 'Discrete(2)'"),
+    Flag("state_space", "SPACE", space, "with several agents, whose `roles:` are in the config"),
+)
+NOT_OF_A_SEARCH = (RECORD, *SCALING, *WEB, *SPACES)
+TRAIN = (*RUN, *STOPPING, *SIMULATORS, *SECURITY, *LIMITS, *NOT_OF_A_SEARCH)
 
 
 def add_flags(parser: argparse.ArgumentParser, title: str, flags: Iterable[Flag]) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from bridge_client.wire.declaration import Role
 from bridge_server.cli import flags, settings_layer
 from bridge_server.cli.config_file import Entry, add_once, missing_space_hint, read_config_file
 from bridge_server.cli.scalars import resolve
@@ -17,6 +18,7 @@ from bridge_server.cli.settings_layer import Layer
 from bridge_server.errors import ConfigError, suggest
 
 _FLAGS = {flag.name: flag for flag in flags.TRAIN}
+_PATHS = [flag.name for flag in flags.TRAIN if flag.convert is flags.path]
 _COMMAND_LINE_ONLY = ("config", "max_config_bytes")
 # Left out of config.yaml, so that the file can start another run.
 _OF_THIS_START = ("run_dir", "resume")
@@ -32,7 +34,7 @@ class RunConfig:
     def options(self) -> dict[str, Any]:
         """The value of every flag, defaults included."""
         given = {name: entry.value for name, entry in self.given.items()}
-        return {**flags.defaults(flags.TRAIN), **given}
+        return {**flags.defaults(flags.TRAIN), "roles": None, **given}
 
     def over(self, lower: "RunConfig") -> "RunConfig":
         return RunConfig(
@@ -44,7 +46,7 @@ class RunConfig:
     def to_yaml(self, settings: Mapping[str, Any]) -> str:
         """Text that `--config` accepts, from any working directory."""
         options = {
-            name: os.path.abspath(value) if _FLAGS[name].convert is flags.path else value
+            name: os.path.abspath(value) if name in _PATHS else value
             for name, value in self.options.items()
             if value is not None and name not in _OF_THIS_START
         }
@@ -73,8 +75,8 @@ def max_config_bytes(arguments: argparse.Namespace) -> int:
 def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfig:
     entries: dict[str, Entry] = {}
     for key, entry in read_config_file(path, max_bytes).children.items():
-        name = key.strip().lstrip("-").replace("-", "_").lower()
-        if name not in (*_FLAGS, "settings", "set", *sections):
+        name = _name(key)
+        if name not in (*_FLAGS, "roles", "settings", "set", *sections):
             raise ConfigError(f"{entry.origin}: {_unknown_key(key, name, sections)}")
         add_once(entries, name, entry)
 
@@ -86,8 +88,26 @@ def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfi
             for key, setting in _settings(name, entry).items():
                 add_once(config.settings, key, setting)
         elif entry.value is not None:
-            config.given[name] = Entry(_convert(_FLAGS[name], entry), entry.origin)
+            value = _roles(entry) if name == "roles" else _convert(_FLAGS[name], entry)
+            config.given[name] = Entry(value, entry.origin)
     return config
+
+
+def _name(key: str) -> str:
+    return key.strip().lstrip("-").replace("-", "_").lower()
+
+
+def _roles(entry: Entry) -> dict[str, dict[str, str]]:
+    roles = {}
+    for role, about in (entry.children or {"NAME": entry}).items():
+        spaces = {_name(key): space for key, space in about.children.items()}
+        if len(about.children) != 2 or spaces.keys() != set(Role._fields):
+            raise ConfigError(
+                f"{about.origin}: roles: expected each role's name, and indented under it a line "
+                "for observation_space and one for action_space."
+            )
+        roles[role] = {key: _convert(_FLAGS[key], spaces[key]) for key in Role._fields}
+    return roles
 
 
 def _settings(name: str, entry: Entry) -> Layer:
@@ -107,6 +127,9 @@ def _convert(flag: flags.Flag, entry: Entry) -> Any:
     words = [item.text for item in entry.items if item.text is not None]
     if flag.name == "sim" and words and len(words) == len(entry.items):
         return shlex.join(words)
+    if flag.convert is flags.space and entry.children:
+        parts = (f"{key!r}: {_convert(flag, part)}" for key, part in entry.children.items())
+        entry = Entry(None, entry.origin, f"Dict({', '.join(parts)})")
     if entry.text is None:
         kind = "a list" if isinstance(entry.value, list) else "a mapping"
         raise ConfigError(f"{entry.origin}: {flag.name}: expected one value, got {kind}.")
@@ -124,7 +147,7 @@ def _unknown_key(key: str, name: str, sections: Collection[str]) -> str:
     if name in _COMMAND_LINE_ONLY:
         return f'"{key}" can be given on the command line only.'
     hint = missing_space_hint(key) or (
-        suggest(name, [*_FLAGS, "settings", *sections])
+        suggest(name, [*_FLAGS, "roles", "settings", *sections])
         + " Settings of the algorithm, such as lr, go under `settings:`."
     )
     return f'unknown key "{key[:100]}".{hint}'

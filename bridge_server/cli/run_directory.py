@@ -15,6 +15,8 @@ ADDRESS = "address"
 CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
+EPISODES = "episodes"
+CURVE = "learning_curve.png"
 
 
 class RunDirectory:

@@ -7,11 +7,14 @@ from bridge_server.cli.extras import require_server_extra
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_flags(parser, "the run", flags.RUN)
+    flags.add_flags(parser, "the run", [*flags.RUN, flags.RECORD])
     add_config_arguments(parser)
     flags.add_flags(parser, "stop at whichever comes first", flags.STOPPING)
     for title, group in flags.LISTENING.items():
         flags.add_flags(parser, title, group)
+    flags.add_flags(parser, "other ports", flags.WEB)
+    flags.add_flags(parser, "spaces, for a PolicyClient that declares none", flags.SPACES)
+    flags.add_flags(parser, "more processes and machines", flags.SCALING)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge_server.cli import run_config, settings_layer
+from bridge_server.cli import flags, run_config, settings_layer
 from bridge_server.cli.listening import open_listener
 from bridge_server.cli.run_config import RunConfig
-from bridge_server.cli.run_directory import ADDRESS, CHECKPOINTS, CONFIG, RunDirectory
+from bridge_server.cli.run_directory import ADDRESS, CHECKPOINTS, CONFIG, EPISODES, RunDirectory
 from bridge_server.cli.stopping import Stop
 from bridge_server.cli.terminal import Terminal
 from bridge_server.errors import ConfigError, Interrupted
@@ -79,13 +79,14 @@ def _run(
         from bridge_server.cli.training_loop import TrainingLoop
 
         settings = settings_layer.values(config.settings)
+        keywords = _trainer_keywords(options, listener, directory.path)
         with settings_layer.locating_errors(config.settings):
             if checkpoint is None:
-                trainer = _new_trainer(config, listener)
+                trainer = _new_trainer(config, keywords)
                 preset = trainer.resolved_settings.items()
                 settings = {k: v for k, v in preset if k not in trainer.settings} | settings
             else:
-                trainer = _restored_trainer(checkpoint, asked, former, listener)
+                trainer = _restored_trainer(checkpoint, asked, former, keywords)
             with contextlib.closing(trainer):
                 loop = TrainingLoop(trainer, options, directory, store, stop, terminal)
                 loop.begin(checkpoint, listener.address)
@@ -120,7 +121,18 @@ def _check_algo(
         )
 
 
-def _new_trainer(config: RunConfig, listener: "Listener") -> "Trainer":
+def _trainer_keywords(
+    options: Mapping[str, Any], listener: "Listener", run_dir: Path
+) -> dict[str, Any]:
+    """What a new trainer and a restored one both take."""
+    keywords = {"listen": listener, "return_window": options["return_window"]}
+    keywords |= {f.name: options[f.name] for f in flags.SCALING if options[f.name] is not None}
+    if options["record"]:
+        keywords["record"] = run_dir / EPISODES
+    return keywords
+
+
+def _new_trainer(config: RunConfig, keywords: Mapping[str, Any]) -> "Trainer":
     from bridge_server.trainer import Trainer
 
     options = config.options
@@ -128,9 +140,8 @@ def _new_trainer(config: RunConfig, listener: "Listener") -> "Trainer":
         return Trainer(
             options["algo"],
             settings=settings_layer.values(config.settings),
-            listen=listener,
             seed=options["seed"],
-            return_window=options["return_window"],
+            **keywords,
         )
     except ConfigError as error:
         origin = config.given["algo"].origin
@@ -140,7 +151,7 @@ def _new_trainer(config: RunConfig, listener: "Listener") -> "Trainer":
 
 
 def _restored_trainer(
-    checkpoint: Path, asked: RunConfig, former: RunConfig | None, listener: "Listener"
+    checkpoint: Path, asked: RunConfig, former: RunConfig | None, keywords: Mapping[str, Any]
 ) -> "Trainer":
     """A setting that is only repeated does not undo a live change, so one command can restart."""
     from bridge_server.trainer import Trainer
@@ -158,9 +169,8 @@ def _restored_trainer(
         checkpoint,
         config=algo if ":" in algo else None,
         settings={key: value for key, value in given.items() if key not in repeated},
-        listen=listener,
         seed=asked.options["seed"],
-        return_window=asked.over(former).options["return_window"],
+        **keywords,
     )
     now = _by_identity(trainer.settings)
     for key, value in _by_identity(repeated).items():

@@ -12,7 +12,7 @@ from typing import Any
 
 from bridge_client.errors import BridgeError
 from bridge_server import launcher
-from bridge_server.cli import run_config, settings_layer, wording
+from bridge_server.cli import flags, run_config, settings_layer, wording
 from bridge_server.cli.listening import open_listener
 from bridge_server.cli.run_config import RunConfig
 from bridge_server.cli.run_directory import ADDRESS, CONFIG, RunDirectory
@@ -22,6 +22,8 @@ from bridge_server.cli.tune_board import SUMMARY, TRIALS, Board
 from bridge_server.cli.tune_section import TuneSection, read_section
 from bridge_server.errors import ConfigError
 
+_ONLY_OF_TRAIN = ("roles", *(flag.name for flag in flags.NOT_OF_A_SEARCH))
+
 
 def tune(arguments: argparse.Namespace) -> int:
     with Stop() as stop, Terminal() as terminal:
@@ -29,6 +31,12 @@ def tune(arguments: argparse.Namespace) -> int:
         section, options = read_section(config), config.options
         if options["resume"]:
             raise ConfigError(f"{config.given['resume'].origin}: a search cannot resume.")
+        for name in _ONLY_OF_TRAIN:
+            if options[name]:
+                raise ConfigError(
+                    f"{config.given[name].origin}: {name} is for bridge-server train. "
+                    "A search does not take it."
+                )
         if options["algo"] is None and "algo" not in section.search:
             raise ConfigError("Name an algorithm, with a line such as `algo: PPO`.")
         with contextlib.closing(_new_directory(options)) as directory:
@@ -43,7 +51,8 @@ def tune(arguments: argparse.Namespace) -> int:
 def _run(
     config: RunConfig, section: TuneSection, directory: RunDirectory, stop: Stop, terminal: Terminal
 ) -> None:
-    options = {k: v for k, v in config.options.items() if k not in ("run_dir", "resume")}
+    left_out = ("run_dir", "resume", *_ONLY_OF_TRAIN)
+    options = {k: v for k, v in config.options.items() if k not in left_out}
     text = config.to_yaml(settings_layer.values(config.settings))
     directory.write(CONFIG, f"{text}tune: {json.dumps(config.sections['tune'].value)}\n")
     terminal.say(f"Run directory: {directory.path}")
