@@ -3,7 +3,7 @@
 import functools
 import json
 from collections.abc import Iterator, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -63,76 +63,85 @@ class _Stage(BaseModel):
     options: dict[str, Any]
 
 
-def _kind(annotation: Any, description: str, names: str) -> dict[str, tuple[Any, str]]:
-    return dict.fromkeys(names.split(), (annotation, description))
+class Kind(NamedTuple):
+    """A type for pydantic, and how an error describes it."""
+
+    annotation: Any
+    description: str
 
 
-def _choice(name: str, *choices: str) -> dict[str, tuple[Any, str]]:
+SCHEDULE = Kind(_Schedule, "a number from 0, or a schedule [[0, value], [step, value], ...]")
+FRACTION = Kind(_Fraction, "a number from 0 to 1")
+NOT_NEGATIVE = Kind(_NotNegative, "a number from 0")
+POSITIVE = Kind(_Positive, "a number above 0")
+COUNT = Kind(PositiveInt, "a whole number from 1")
+WHOLE = Kind(NonNegativeInt, "a whole number from 0")
+SWITCH = Kind(bool, "true or false")
+
+
+def choice(*choices: str) -> Kind:
     annotation: Any = Literal[choices]
-    return {name: (Annotated[annotation, BeforeValidator(_lower)], " or ".join(choices))}
+    return Kind(Annotated[annotation, BeforeValidator(_lower)], " or ".join(choices))
 
 
-# Each name with its type, and how an error describes that type.
-KINDS: dict[str, tuple[Any, str]] = {
-    **_kind(
-        _Schedule,
-        "a number from 0, or a schedule [[0, value], [step, value], ...]",
-        "lr actor_lr critic_lr alpha_lr entropy_coeff epsilon",
-    ),
-    **_kind(
-        _Fraction,
-        "a number from 0 to 1",
-        "gamma lambda_ tau replay_buffer_config.alpha replay_buffer_config.beta",
-    ),
-    **_kind(_NotNegative, "a number from 0", "clip_param kl_coeff kl_target vf_loss_coeff"),
-    **_kind(Annotated[float, Field(gt=0)], "a number above 0", "vf_clip_param"),
-    **_kind(_Positive, "a number above 0", "initial_alpha"),
-    **_kind(_Real, "a number", "v_min v_max"),
-    **_kind(
-        _Positive | None,
-        "a number above 0, or null",
+def _each(kind: Kind, names: str) -> dict[str, Kind]:
+    return dict.fromkeys(names.split(), kind)
+
+
+# RLlib's settings and the bridge's. Each algorithm of ours adds its own, through `declare`.
+KINDS: dict[str, Kind] = {
+    **_each(SCHEDULE, "lr actor_lr critic_lr alpha_lr entropy_coeff epsilon"),
+    **_each(FRACTION, "gamma lambda_ tau replay_buffer_config.alpha replay_buffer_config.beta"),
+    **_each(NOT_NEGATIVE, "clip_param kl_coeff kl_target vf_loss_coeff"),
+    "vf_clip_param": Kind(Annotated[float, Field(gt=0)], "a number above 0"),
+    "initial_alpha": POSITIVE,
+    **_each(Kind(_Real, "a number"), "v_min v_max"),
+    **_each(
+        Kind(_Positive | None, "a number above 0, or null"),
         "grad_clip training_intensity vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold",
     ),
-    **_kind(_NotNegative | None, "a number from 0, or null", "min_time_s_per_iteration"),
-    **_kind(_Real | Literal["auto"], "a number, or auto", "target_entropy"),
-    **_kind(
-        PositiveInt,
-        "a whole number from 1",
+    "min_time_s_per_iteration": Kind(_NotNegative | None, "a number from 0, or null"),
+    "target_entropy": Kind(_Real | Literal["auto"], "a number, or auto"),
+    **_each(
+        COUNT,
         "train_batch_size_per_learner num_epochs num_atoms frame_stack evaluation_duration "
-        "circular_buffer_num_batches circular_buffer_iterations_per_batch mixing_embed_dim",
+        "circular_buffer_num_batches circular_buffer_iterations_per_batch",
     ),
-    **_kind(Annotated[int, Field(ge=2)], "a whole number from 2", "replay_buffer_config.capacity"),
-    **_kind(
-        NonNegativeInt,
-        "a whole number from 0",
+    "replay_buffer_config.capacity": Kind(Annotated[int, Field(ge=2)], "a whole number from 2"),
+    **_each(
+        WHOLE,
         "target_network_update_freq num_steps_sampled_before_learning_starts "
-        "min_sample_timesteps_per_iteration episode_lookback_horizon",
+        "min_sample_timesteps_per_iteration episode_lookback_horizon max_policy_lag",
     ),
-    **_kind(PositiveInt | None, "a whole number from 1, or null", "minibatch_size"),
-    **_kind(NonNegativeInt | None, "a whole number from 0, or null", "evaluation_interval"),
-    **_kind(PositiveInt | Literal["auto"], "a whole number, or auto", "rollout_fragment_length"),
-    **_kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range", "n_step"),
-    **_kind(
-        bool,
-        "true or false",
+    "minibatch_size": Kind(PositiveInt | None, "a whole number from 1, or null"),
+    "evaluation_interval": Kind(NonNegativeInt | None, "a whole number from 0, or null"),
+    "rollout_fragment_length": Kind(PositiveInt | Literal["auto"], "a whole number, or auto"),
+    "n_step": Kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range"),
+    **_each(
+        SWITCH,
         "normalize_observations normalize_actions use_kl_loss use_critic double_q dueling twin_q "
         "shuffle_batch_per_epoch store_buffer_in_checkpoints use_circular_buffer explore",
     ),
-    **_kind(list[str] | None, "a list of policies, or null", "policies_to_train"),
-    **_kind(list[_Stage], "a list of {at_return: R, options: {...}}", "curriculum"),
-    **_choice("mixer", "qmix", "vdn", "none"),
-    **_choice("grad_clip_by", "value", "norm", "global_norm"),
-    **_choice("td_error_loss_fn", "huber", "mse"),
-    **_choice("batch_mode", "truncate_episodes", "complete_episodes"),
-    "replay_buffer_config.type": (
+    "policies_to_train": Kind(list[str] | None, "a list of policies, or null"),
+    "curriculum": Kind(list[_Stage], "a list of {at_return: R, options: {...}}"),
+    "grad_clip_by": choice("value", "norm", "global_norm"),
+    "td_error_loss_fn": choice("huber", "mse"),
+    "batch_mode": choice("truncate_episodes", "complete_episodes"),
+    "replay_buffer_config.type": Kind(
         Annotated[str, Field(pattern="^(MultiAgent)?(Prioritized)?EpisodeReplayBuffer$")],
         "EpisodeReplayBuffer or PrioritizedEpisodeReplayBuffer",
     ),
     **{
-        f"model.{name}": (field.rebuild_annotation(), "")
+        f"model.{name}": Kind(field.rebuild_annotation(), "")
         for name, field in ModelSettings.model_fields.items()
     },
 }
+
+
+def declare(name: str, kind: Kind) -> None:
+    """Adds a setting. A name means the same in every algorithm."""
+    if KINDS.setdefault(name, kind) != kind:
+        raise TypeError(f"The setting {name} is taken, as {KINDS[name].description}.")
 
 
 def flatten(settings: Mapping[str, Any] | None) -> dict[str, tuple[str, Any]]:
@@ -200,7 +209,7 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
 
 @functools.cache
 def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(KINDS[name][0])
+    return TypeAdapter(KINDS[name].annotation)
 
 
 def group(settings: Mapping[str, Any], name: str) -> dict[str, Any]:

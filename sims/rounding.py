@@ -27,7 +27,7 @@ class Rounding(gymnasium.Env):
     def step(self, action: Any) -> tuple[dict, float, bool, bool, dict]:
         reward = float(np.where(np.equal(action, self._values.round()), 1, -1).sum())
         self._steps += 1
-        return self._draw(), reward, self._steps == STEPS, False, {}
+        return self._draw(), reward, False, self._steps == STEPS, {}
 
     def _draw(self) -> dict[str, np.ndarray]:
         self._values = self.np_random.random(len(AXES), np.float32)

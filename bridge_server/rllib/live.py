@@ -1,7 +1,8 @@
 """Changing the settings of a built algorithm.
 
 Most settings are read from a config each time that they are used, so setting every copy of the
-config is enough. RLlib caches the others, and each of those has a setter here.
+config is enough. RLlib caches the others, and each of those has a setter here. An
+algorithm of ours brings the setters of its own settings in its Family.
 """
 
 import functools
@@ -15,13 +16,12 @@ from ray.rllib.utils.schedules.scheduler import Scheduler
 from bridge_server import settings as schema
 from bridge_server.errors import NeedsRebuild
 from bridge_server.rllib import internals
+from bridge_server.rllib.algorithms import FAMILIES, family_of
+from bridge_server.rllib.algorithms.family import Setter
 from bridge_server.rllib.recipe import Recipe
 
-# Takes the learner, a policy, that policy's value of the setting, and the steps so far.
-_Setter = Callable[[Any, str, Any, int], None]
 
-
-def _learning_rate(*optimizers: str) -> _Setter:
+def _learning_rate(*optimizers: str) -> Setter:
     def setter(learner: Any, policy: str, rate: Any, env_steps: int) -> None:
         for name, optimizer in learner.get_optimizers_for_module(policy):
             if name in optimizers:
@@ -57,11 +57,11 @@ _OPTIMIZERS = {
     "critic_lr": ("qf", "qf_twin"),
     "alpha_lr": ("alpha",),
 }
-_SCHEDULED: dict[str, _Setter] = {
+_SCHEDULED: dict[str, Setter] = {
     **{name: _learning_rate(*optimizers) for name, optimizers in _OPTIMIZERS.items()},
     "entropy_coeff": _entropy_coeff,
 }
-_SETTERS: dict[str, _Setter] = {
+_SETTERS: dict[str, Setter] = {
     **_SCHEDULED,
     "kl_coeff": _kl_coeff,
     "target_entropy": _target_entropy,
@@ -78,8 +78,9 @@ _READ_EACH_TIME = """
     min_time_s_per_iteration min_sample_timesteps_per_iteration
 """.split()  # noqa: SIM905
 # The trainer reads these from the recipe.
-_THE_TRAINERS = ("curriculum", "evaluation_interval", "evaluation_duration")
-LIVE = frozenset({*_SETTERS, *_READ_EACH_TIME, *_THE_TRAINERS, "epsilon"})
+_THE_TRAINERS = ("curriculum", "evaluation_interval", "evaluation_duration", "max_policy_lag")
+_OF_FAMILIES = [n for family in FAMILIES.values() for n, own in family.settings.items() if own.live]
+LIVE = frozenset({*_SETTERS, *_READ_EACH_TIME, *_THE_TRAINERS, *_OF_FAMILIES, "epsilon"})
 
 
 def is_live(name: str) -> bool:
@@ -142,30 +143,54 @@ def _same(one: Any, other: Any) -> bool:
 
 def apply(algorithm: Any, changes: Mapping[str, Any], env_steps: int) -> None:
     """Makes checked changes take hold."""
-    changes = {n: v for n, v in changes.items() if n not in _THE_TRAINERS and not schema.is_open(n)}
+    changes = _of_the_config(changes)
     for config in internals.config_copies(algorithm):
         for name, value in changes.items():
             internals.set_frozen(config, name, value)
-    on_each_learner(algorithm, functools.partial(_apply_to_learner, changes, env_steps))
+    own = _own_setters(algorithm)
+    setters = {name: setter for name, setter in (_SETTERS | own).items() if name in changes}
+    on_each_learner(algorithm, functools.partial(_apply_to_learner, changes, setters, env_steps))
+    if own.keys() & changes.keys():
+        algorithm.send_weights()
+    apply_to_runner(algorithm.env_runner, changes)
+
+
+def apply_to_runner(env_runner: Any, changes: Mapping[str, Any]) -> None:
+    """The part of `apply` that concerns acting."""
+    for name, value in _of_the_config(changes).items():
+        internals.set_frozen(env_runner.config, name, value)
     if "epsilon" in changes:
-        for module in algorithm.env_runner.ensemble.module.values():
+        for module in env_runner.ensemble.module.values():
             module.epsilon_schedule = Scheduler(changes["epsilon"])
 
 
+def _of_the_config(changes: Mapping[str, Any]) -> dict[str, Any]:
+    return {n: v for n, v in changes.items() if n not in _THE_TRAINERS and not schema.is_open(n)}
+
+
 def advance_schedules(algorithm: Any, env_steps: int) -> None:
-    """Moves schedules to where a restored run has got to."""
+    """Moves schedules to where a restored run has got to, and puts settings over saved values."""
     values = {name: getattr(algorithm.config, name, None) for name in _SCHEDULED}
-    apply(algorithm, {n: v for n, v in values.items() if isinstance(v, list | tuple)}, env_steps)
+    values = {name: value for name, value in values.items() if isinstance(value, list | tuple)}
+    values |= {name: getattr(algorithm.config, name) for name in _own_setters(algorithm)}
+    apply(algorithm, values, env_steps)
 
 
 def on_each_learner(algorithm: Any, function: Callable[[Any], Any]) -> list[Any]:
     return [result.get() for result in algorithm.learner_group.foreach_learner(function)]
 
 
-def _apply_to_learner(changes: Mapping[str, Any], env_steps: int, learner: Any) -> None:
+def _own_setters(algorithm: Any) -> dict[str, Setter]:
+    settings = family_of(type(algorithm)).settings
+    return {name: own.setter for name, own in settings.items() if own.setter is not None}
+
+
+def _apply_to_learner(
+    changes: Mapping[str, Any], setters: Mapping[str, Setter], env_steps: int, learner: Any
+) -> None:
     for name, value in changes.items():
         internals.set_frozen(learner.config, name, value)
-    for name in changes.keys() & _SETTERS.keys():
+    for name, setter in setters.items():
         for policy in learner.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
             own = getattr(learner.config.get_config_for_module(policy), name)
-            _SETTERS[name](learner, policy, own, env_steps)
+            setter(learner, policy, own, env_steps)

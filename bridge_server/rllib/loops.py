@@ -57,6 +57,13 @@ class BridgeAlgorithm(Algorithm):
         )
         self.env_runner.set_state(state[COMPONENT_LEARNER])
 
+    def own_state(self) -> dict[str, np.ndarray]:
+        """What a checkpoint must hold besides the modules' state and the optimisers'."""
+        return {}
+
+    def load_own_state(self, state: dict[str, np.ndarray]) -> None:
+        """Takes what `own_state` gave, after the weights have been restored."""
+
     def take_runner_metrics(self) -> None:
         self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
 

@@ -85,6 +85,22 @@ def encode(encoder: Any, batch: Batch, state_out: Batch, prefix: str = "") -> to
     return encoded
 
 
+class PolicyModule(DefaultModule):
+    """A policy with no critic."""
+
+    def setup(self) -> None:
+        super().setup()
+        self.encoder = Encoder(self.observation_space, self.settings)
+        self.policy_head = PolicyHead(self.encoder.size, self.actions, self.settings)
+
+    def _forward(self, batch: Batch, **_: Any) -> Batch:
+        state: Batch = {}
+        outputs: Batch = {
+            Columns.ACTION_DIST_INPUTS: self.policy_head(encode(self.encoder, batch, state))
+        }
+        return outputs | {Columns.STATE_OUT: state} if state else outputs
+
+
 class ActorCritic(DefaultModule, ValueFunctionAPI):
     followed = ("encoder", "policy_head")
 

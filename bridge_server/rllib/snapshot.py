@@ -47,6 +47,7 @@ def take(recipe: Recipe, algorithm: Any) -> Checkpoint:
         name: connector_state.save(pipelines, name, tensors["connectors"])
         for name, pipelines in ensemble.pipelines.items()
     }
+    tensors["algorithm"] = algorithm.own_state()
     if getattr(algorithm.config, "store_buffer_in_checkpoints", False):
         tensors["replay"] = {}
         for name, buffer in getattr(algorithm, "buffers", {}).items():
@@ -72,6 +73,8 @@ def restore(saved: Checkpoint, algorithm: Any) -> None:
     replay = saved.tensors.get("replay", {})
     for name in {key.partition("/")[0] for key in replay}:
         algorithm.load_buffer(name, _within(name, replay))
+    if own := saved.tensors.get("algorithm"):
+        algorithm.load_own_state(own)
 
 
 def recipe_of(saved: Checkpoint, config: Any, *, training: bool) -> Recipe:

@@ -52,6 +52,8 @@ CHANGES = {
 }
 # These have tests of their own below.
 OTHERS = {"curriculum", "evaluation_interval", "evaluation_duration", "min_time_s_per_iteration"}
+# It matters only where clients act by themselves, and is tested with them.
+OTHERS |= {"max_policy_lag"}
 # Under these, each of the settings above comes into play.
 BASE = {
     "use_kl_loss": True,

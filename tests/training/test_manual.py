@@ -58,4 +58,4 @@ def test_the_manual_lists_every_setting_and_which_are_live():
     assert not [name for name in KINDS if f"{name.rpartition('.')[2]}`" not in text]
     rows = [line.split("|") for line in text.splitlines() if re.match(r"\| (All|[A-Z]{3})", line)]
     listed = {name for row in rows for name in re.findall(r"`(\w+)`", row[2])}
-    assert listed == LIVE - {"curriculum"}
+    assert listed == LIVE - {"curriculum", "max_policy_lag"}

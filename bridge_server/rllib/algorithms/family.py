@@ -13,6 +13,10 @@ from bridge_server.actions import bounded
 from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib.learners import MaskingLearner
 from bridge_server.rllib.loops import BridgeAlgorithm
+from bridge_server.settings import Kind
+
+# Takes a learner, a policy, that policy's value of a setting, and the steps so far.
+Setter = Callable[[Any, str, Any, int], None]
 
 # A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
 _MOST_CHOICES = 2**20
@@ -26,6 +30,18 @@ def is_discrete_or_bounded(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Box):
         return bool(bounded(Layout(space, "action").leaves[0]).all())
     return is_discrete(space)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One of an algorithm's own. Its default is the config's attribute of the same name."""
+
+    kind: Kind
+    # Whether it may change while training runs.
+    live: bool = True
+    # Needed only if the value is kept outside the config. It runs after each change and each
+    # restore, and then the weights go to the actors.
+    setter: Setter | None = None
 
 
 @dataclass(frozen=True)
@@ -50,11 +66,21 @@ class Family:
     shorthands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     # Adds to the config what depends on the simulator.
     bind: Callable[[Any, PolicyMap], None] | None = None
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    # A mixin that goes on top of the actor's class.
+    actor: type | None = None
+    several_agents: bool = True
+    # False if a client cannot act for it from an exported policy.
+    local_inference: bool = True
+    # False if its loop needs the sampler and the learner in its own process.
+    runners: bool = True
 
     def objection(self, declaration: Declaration) -> str:
         """Says why it cannot train such a simulator, or returns nothing."""
         if self.needs_team and not declaration.multi_agent:
-            return f"{self.name} trains a team, and this simulator has one agent. Use DQN."
+            return f"{self.name} trains a team, and this simulator has one agent. Use DQN or SAC."
+        if declaration.multi_agent and not self.several_agents:
+            return f"{self.name} trains one agent, and this simulator has several. Use PPO."
         accepts, description = self.actions
         for name, role in declaration.roles.items():
             names = declaration.space_names(name)

@@ -25,12 +25,13 @@ from bridge_server.model_settings import ModelSettings
 from bridge_server.observations import ObservationMap
 from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib import internals
-from bridge_server.rllib.algorithms.family import Family, is_discrete
+from bridge_server.rllib.algorithms.family import Family, Setting, is_discrete
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.learners import finite
 from bridge_server.rllib.loops import ReplayLoop
 from bridge_server.rllib.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.networks import Encoder
+from bridge_server.settings import COUNT, choice
 from bridge_server.teams import TeamRecorder
 
 # Names the mixer's module, the team's replay buffer, and the team's columns in a batch.
@@ -259,7 +260,7 @@ def _add_mixer(config: QMIXConfig, policy_map: PolicyMap) -> None:
     config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={**agents, TEAM: mixer}))
 
 
-FAMILY = Family(
+_QMIX = Family(
     "QMIX",
     QMIX,
     {
@@ -288,4 +289,10 @@ FAMILY = Family(
         ),
     },
     bind=_add_mixer,
+    settings={
+        "mixer": Setting(choice("qmix", "vdn", "none"), live=False),
+        "mixing_embed_dim": Setting(COUNT, live=False),
+    },
+    runners=False,
 )
+FAMILIES = [_QMIX]
