@@ -7,7 +7,7 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.sac import SAC
 
 from bridge_server.rllib.algorithms.family import Family, is_discrete, is_discrete_or_bounded
-from bridge_server.rllib.learners import VtraceLearner
+from bridge_server.rllib.learners import PpoLearner, VtraceLearner
 from bridge_server.rllib.loops import ReplayLoop, VtraceLoop
 from bridge_server.rllib.modules import ActorCritic, QModule, SoftActorCritic
 
@@ -61,6 +61,7 @@ FAMILIES = [
             "vf_clip_param": 1e12,
         },
         ActorCritic,
+        learner=PpoLearner,
         unused={"rollout_fragment_length": "Set train_batch_size."},
     ),
     Family(
