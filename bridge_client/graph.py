@@ -52,7 +52,8 @@ class Graph:
     """With a client's `declaration`, the spaces must match it, and columns follow its leaves."""
 
     def __init__(self, onnx: bytes, declaration: Declaration | None = None) -> None:
-        self._session = _open(onnx)
+        self._onnx = onnx
+        self._session = open_session(onnx)
         metadata = self._session.get_modelmeta().custom_metadata_map
         if FORMAT_KEY not in metadata:
             raise InvalidData(
@@ -82,6 +83,9 @@ class Graph:
                 raise InvalidData(f"The policy was trained on other spaces. {found}.")
             self.declaration = declaration
         self._bound: dict[tuple[str, str], GraphPolicy] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Graph, (self._onnx, self.declaration)  # A session cannot be copied or pickled.
 
     def policy_for(self, role: str, agent: object = None) -> "GraphPolicy":
         """Agents of one role that share a policy get the same object, and can share a batch."""
@@ -172,7 +176,7 @@ def require_onnxruntime() -> Any:
     return onnxruntime
 
 
-def _open(onnx: bytes) -> Any:
+def open_session(onnx: bytes) -> Any:
     onnxruntime = require_onnxruntime()
     options = onnxruntime.SessionOptions()
     # More threads would spin on the simulator's cores, and start again with each new version.

@@ -4,6 +4,7 @@ RLlib's own mistake the time axis of a recurrent Dict action for a choice, and i
 action is not squashed.
 """
 
+import functools
 import math
 from typing import Any
 
@@ -15,10 +16,11 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
 
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
+from bridge_server.actions import logit_counts
 
 # Finite, so that entropies and their gradients stay finite too.
-_ILLEGAL_LOGIT = -1e9
-_LOG_SQRT_TAU = math.log(math.tau) / 2
+ILLEGAL_LOGIT = -1e9
+LOG_SQRT_TAU = math.log(math.tau) / 2
 
 
 def mask_logits(logits: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
@@ -26,7 +28,7 @@ def mask_logits(logits: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor
         return logits
     # RLlib pads sequences with zeros, which would also mask a Gaussian's spread, to NaN.
     legal = mask.bool() | ~mask.bool().any(-1, keepdim=True)
-    return torch.where(legal, logits, _ILLEGAL_LOGIT)
+    return torch.where(legal, logits, ILLEGAL_LOGIT)
 
 
 def mask_output(outputs: dict[str, Any], name: str, mask: torch.Tensor | None) -> None:
@@ -45,7 +47,7 @@ class _Choices:
         else:
             padded = [
                 torch.nn.functional.pad(
-                    part, (0, max(counts) - part.shape[-1]), value=_ILLEGAL_LOGIT
+                    part, (0, max(counts) - part.shape[-1]), value=ILLEGAL_LOGIT
                 )
                 for part in logits.split(counts, -1)
             ]
@@ -87,10 +89,10 @@ class _Gaussian:
 
     def logp(self, value: torch.Tensor) -> torch.Tensor:
         deviation = (value - self._mean) / self._log_std.exp()
-        return -(deviation**2 / 2 + self._log_std + _LOG_SQRT_TAU).sum(-1)
+        return -(deviation**2 / 2 + self._log_std + LOG_SQRT_TAU).sum(-1)
 
     def entropy(self) -> torch.Tensor:
-        return (self._log_std + _LOG_SQRT_TAU + 0.5).sum(-1)
+        return (self._log_std + LOG_SQRT_TAU + 0.5).sum(-1)
 
     def kl(self, other: "_Gaussian") -> torch.Tensor:
         log_ratio = self._log_std - other._log_std
@@ -126,16 +128,17 @@ class DistributionFactory:
 
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
-        self._leaves = [(leaf, choice_counts(leaf.space)) for leaf in layout.leaves]
+        self._widths = logit_counts(layout)
+        self._kinds = [
+            functools.partial(_Choices, counts=counts, scalar=not leaf.shape)
+            if (counts := choice_counts(leaf.space))
+            else _Gaussian
+            for leaf in layout.leaves
+        ]
 
     def from_logits(self, logits: torch.Tensor) -> Distribution:
-        parts: list[Any] = []
-        start = 0
-        for leaf, counts in self._leaves:
-            end = start + (sum(counts) or 2 * leaf.size)
-            own = logits if len(self._leaves) == 1 else logits[..., start:end]
-            parts.append(_Choices(own, counts, not leaf.shape) if counts else _Gaussian(own))
-            start = end
+        by_leaf = [logits] if len(self._kinds) == 1 else logits.split(self._widths, -1)
+        parts = [kind(own) for kind, own in zip(self._kinds, by_leaf, strict=True)]
         return Distribution(self._layout, parts)
 
 

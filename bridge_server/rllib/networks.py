@@ -30,7 +30,7 @@ _ACTIVATIONS: dict[str, Any] = {
     "gelu": functional.gelu,
     "silu": functional.silu,
     "swish": functional.silu,
-    "linear": torch.positive,
+    "linear": nn.Identity().forward,
 }
 
 
@@ -124,10 +124,12 @@ class LeafFeatures(nn.Module):
             self.register_buffer(name, constant, persistent=False)
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        flat = values.reshape(*values.shape[: values.dim() - self._rank], self._width)
+        flat = values
+        if self._rank != 1:
+            flat = values.reshape(*values.shape[: values.dim() - self._rank], self._width)
         if self.starts is not None:
             one_hot = torch.zeros(*flat.shape[:-1], self.size, device=flat.device)
-            return one_hot.scatter_(-1, flat.long() + self.starts, 1.0)
+            return one_hot.scatter(-1, flat.long() + self.starts, 1.0)
         flat = flat.float()
         if self.offset is not None and self.scale is not None:
             flat = (flat - self.offset) * self.scale

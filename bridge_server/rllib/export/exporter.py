@@ -1,0 +1,102 @@
+"""Joins the policies into one file, with its metadata."""
+
+import base64
+import json
+from typing import Any
+
+import onnx
+
+from bridge_client import graph
+from bridge_client.channel import FilePath
+from bridge_server.checkpoints import declaration_to_json, read_checkpoint
+from bridge_server.rllib.ensemble import Ensemble
+from bridge_server.rllib.export.choosing import Chooser
+from bridge_server.rllib.export.memory import Memory
+from bridge_server.rllib.export.seeing import add_observations
+from bridge_server.rllib.export.sketch import ExportError, Sketch, assemble
+from bridge_server.rllib.export.tracing import add_module
+
+
+def export_checkpoint(checkpoint: FilePath, config: Any = None) -> bytes:
+    # These import all algorithms, some of which import the runner, and so this module.
+    from bridge_server.rllib.policy import ACTING_PARTS
+    from bridge_server.rllib.snapshot import ensemble_of
+
+    saved = read_checkpoint(checkpoint, ACTING_PARTS)
+    return Exporter(ensemble_of(saved, config)).serialize(saved.content["counters"]["env_steps"])
+
+
+class Exporter:
+    """Builds the graph once. Each `serialize` then only swaps its weights."""
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self._ensemble, self._map = ensemble, ensemble.policy_map
+        self._policies: dict[str, Any] = {}
+        sketches = []
+        for name in ensemble.policies:
+            try:
+                sketches.append(self._sketch(name))
+            except ExportError as error:
+                raise ExportError(f'The policy "{name}" cannot be exported: {error}') from error
+        self._model = assemble(sketches)
+        sources = {name: source for sketch in sketches for name, source in sketch.sources.items()}
+        tensors = self._model.graph.initializer
+        self._weights = [(each, sources[each.name]) for each in tensors if each.name in sources]
+        declaration = self._map.declaration
+        self._metadata = {
+            graph.FORMAT_KEY: str(graph.FORMAT),
+            graph.HELLO_KEY: base64.b64encode(declaration.to_hello().SerializeToString()).decode(),
+            "bridge.spaces": json.dumps(declaration_to_json(declaration)),
+        }
+        self._usual = {role: self._usual_policy(role) for role in declaration.roles}
+
+    @property
+    def knows_all_agents(self) -> bool:
+        """False if only a user's function can tell the policy of an agent that is new."""
+        return all(self._usual.values())
+
+    def serialize(self, env_steps: int) -> bytes:
+        """The file with the present weights. `env_steps` sets DQN's epsilon."""
+        for tensor, source in self._weights:
+            tensor.raw_data = source(env_steps).tobytes()
+        described = {"policies": self._policies, "roles": self._roles(), "agents": self._map.agents}
+        metadata = {**self._metadata, graph.POLICIES_KEY: json.dumps(described)}
+        onnx.helper.set_model_props(self._model, metadata)
+        return self._model.SerializeToString()
+
+    def _sketch(self, name: str) -> Sketch:
+        policy, actor = self._ensemble.policies[name], self._ensemble.actors[name]
+        sketch = Sketch(f"{name}/" if self._map.declaration.multi_agent else "")
+        memory = Memory(sketch)
+        pipelines = self._ensemble.pipelines.get(name)
+        layout, observations = add_observations(sketch, memory, policy.observations, pipelines)
+        chooser = Chooser(sketch, policy.actions, actor._explore)
+        add_module(sketch, memory, chooser, actor, layout, observations)
+        memory.close()
+        self._policies[name] = {"prefix": sketch.prefix, "state_size": memory.size, **chooser.sizes}
+        return sketch
+
+    def _usual_policy(self, role: str) -> str:
+        if self._map._choose is None:
+            return self._map._by_role[role]
+        spaces = self._map.declaration.roles[role]
+        fitting = [name for name, own in self._map.roles.items() if own == spaces]
+        return fitting[0] if len(fitting) == 1 else ""
+
+    def _roles(self) -> dict[str, Any]:
+        roles: dict[str, Any] = {r: {"policy": p, "agents": {}} for r, p in self._usual.items()}
+        for (role, agent), policy in self._map._by_agent.items():
+            roles[role]["agents"][agent] = policy
+        for agent, role in self._map.agents.items():
+            if not self._usual[role]:
+                roles[role]["agents"][agent] = self._chosen_policy(role, agent)
+        return roles
+
+    def _chosen_policy(self, role: str, agent: str) -> str:
+        """Agents are remembered as text, and a user's function may want the number that one was."""
+        if agent.removeprefix("-").isdecimal():
+            try:
+                return self._map.policy_for(role, int(agent), remember=False)
+            except Exception:  # It wanted the text.
+                pass
+        return self._map.policy_for(role, agent, remember=False)
