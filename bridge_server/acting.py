@@ -12,6 +12,15 @@ from bridge_server.observations import ObservationMap
 
 
 @dataclass
+class Given:
+    """Actions that a client chose, as the model would have given them."""
+
+    actions: Columns
+    # Under whatever chose them; actions.NEVER where that was no policy.
+    log_probabilities: np.ndarray
+
+
+@dataclass
 class Rows:
     """The next observation of some lanes of one policy, as its model takes it."""
 
@@ -19,40 +28,36 @@ class Rows:
     lanes: list[Any]
     # True for training episodes, which explore.
     train: bool
+    # ACT, given or not, TERMINATED or TRUNCATED.
     kinds: list[int]
     rewards: list[float]
     observations: Columns
     # One flag for each logit; None if the action space takes no masks.
     mask: np.ndarray | None
     infos: list[dict[str, Any]]
+    given: Given | None = None
     # The actor's own notes, from `observe` to `act`.
     prepared: Any = None
 
     def restricts(self) -> bool:
         """Whether any choice is illegal."""
-        return self.mask is not None and not self.mask.all()
-
-    def select(self, indices: list[int]) -> "Rows":
-        return Rows(
-            self.policy,
-            [self.lanes[index] for index in indices],
-            self.train,
-            [self.kinds[index] for index in indices],
-            [self.rewards[index] for index in indices],
-            [column[indices] for column in self.observations],
-            None if self.mask is None else self.mask[indices],
-            [self.infos[index] for index in indices],
-        )
+        return self.mask is not None and np.count_nonzero(self.mask) < self.mask.size
 
 
 class Actor(Protocol):
     """Runs one policy's model, and keeps each lane's steps until they are cut off as a chunk."""
 
+    # Whether given rows may hold a lane many times, in order.
+    takes_runs: bool
+
     def observe(self, rows: Rows) -> None:
         """Takes rows that all ask for an action, or that all end their lanes."""
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
-        """Returns the model's actions for rows that it has observed."""
+        """Returns the model's actions for rows that it has observed, or those given."""
+
+    def amend(self, lane: Hashable, actions: Columns) -> None:
+        """Replaces a lane's latest action by one that no policy chose: the columns' only row."""
 
     def cut(self, lane: Hashable, truncate: bool) -> Any:
         """Returns a lane's complete steps since the last cut, of which there is at least one."""

@@ -17,6 +17,13 @@ from bridge_client.wire.masks import Masks, choice_counts
 MASK = "action_mask"
 NEXT_MASK = "next_action_mask"
 
+# A behaviour log-probability so high that the step's importance weight is 0.
+NEVER = 50.0
+# The key in a chunk's `custom_data` that says that the present weights did not choose all of it.
+OFF_POLICY = "off_policy"
+
+# A Gaussian's log-probability of anything further out would overflow.
+_FARTHEST = 1e6
 # An integer Box with more values than this in an element is treated as continuous, and rounded.
 _MOST_CHOICES = 256
 # Simulators write the largest number of a type to mean no bound.
@@ -61,6 +68,26 @@ class ActionMap:
                 converted.append((column + np.asarray(leaf.low, np.int64)).astype(leaf.dtype))
         return converted
 
+    def to_model(self, columns: Columns) -> Columns:
+        """The model's actions that lead to a simulator's."""
+        converted = []
+        for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
+            if index in self._ranges:
+                values = self._ranges[index].invert(column)
+            else:
+                values = column.astype(np.int64) - np.asarray(leaf.low, np.int64)
+            converted.append(values.reshape(len(column), *self.layout.leaves[index].shape))
+        return converted
+
+    def adopt_samples(self, columns: Columns, samples: np.ndarray, rows: np.ndarray) -> None:
+        """Puts in what a client's model drew for those rows, before it was clipped or rounded."""
+        start = 0
+        for index, leaf in enumerate(self.layout.leaves):
+            if index in self._ranges:
+                drawn = samples[rows, start : start + leaf.size]
+                columns[index][rows] = drawn.clip(-_FARTHEST, _FARTHEST)
+            start += leaf.size
+
     def logit_mask(self, masks: Masks | None, rows: int) -> np.ndarray:
         flags = np.ones((rows, self._offsets[-1]), bool)
         for index, mask in enumerate(masks or ()):
@@ -95,6 +122,10 @@ class _Range:
         if self._leaf.dtype.kind != "f":
             return values.round().astype(self._leaf.dtype).clip(self._leaf.low, self._leaf.high)
         return values.astype(self._leaf.dtype)
+
+    def invert(self, column: np.ndarray) -> np.ndarray:
+        values = (column - self._middle) / np.where(self._reach > 0, self._reach, 1.0)
+        return values.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
 
 def _model_leaf(leaf: Leaf, continuous: bool) -> spaces.Space:

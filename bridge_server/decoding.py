@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,10 +11,10 @@ from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import unpack_masks
+from bridge_client.wire.masks import Masks, choice_counts, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
 from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
-from bridge_server.lanes import Block, Lane
+from bridge_server.lanes import ENDING, GIVEN, Block, Draws, Lane
 
 logger = logging.getLogger(__name__)
 
@@ -57,24 +58,35 @@ class _Observed(_Reordered):
         super().__init__(layout)
         self._prefix = prefix
         # Within these, one comparison vouches for a value: NaN and infinity both fail it.
-        self._safe = [
-            (np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit))
-            if leaf.dtype.kind == "f"
-            and (limit := min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max)))
-            else (leaf.low, leaf.high)
-            for leaf in layout.leaves
-        ]
+        self._safe = [_safe_range(leaf) for leaf in layout.leaves]
 
     def decode(
         self, packed: Sequence[bytes], rows: int, outliers: list[tuple[str, Leaf, np.ndarray]]
     ) -> Columns:
         columns = self.layout.unpack(packed, rows)
-        for leaf, column, (low, high) in zip(self.layout.leaves, columns, self._safe, strict=True):
-            if leaf.dtype.kind == "b" or not ((column >= low) & (column <= high)).all():
+        for leaf, column, safe in zip(self.layout.leaves, columns, self._safe, strict=True):
+            if safe and (leaf.dtype.kind == "b" or not _inside(column, *safe)):
                 leaf.check(column)
                 if ((column < leaf.low) | (column > leaf.high)).any():
                     outliers.append((self._prefix + leaf.label, leaf, column))
         return [columns[index] for index in self.to_run]
+
+
+def _safe_range(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
+    """None if the dtype can hold no other value, as with pixels."""
+    if leaf.dtype.kind == "f":
+        limit = min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max))
+        return np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit)
+    if leaf.dtype.kind in "iu":
+        info = np.iinfo(leaf.dtype)
+        if np.all(leaf.low == info.min) and np.all(leaf.high == info.max):
+            return None
+    return leaf.low, leaf.high
+
+
+def _inside(column: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
+    # For a few values, count_nonzero takes a third of the time of all().
+    return np.count_nonzero((column >= low) & (column <= high)) == column.size
 
 
 class Codec:
@@ -103,8 +115,8 @@ class Codec:
 
     def decode_rows(self, rows: messages.Rows, lanes: list[Lane]) -> Block:
         role, count = self.role(rows.role, "rows"), len(lanes)
-        kinds: list[int] = list(rows.kinds)
-        rewards = list(rows.rewards)
+        kinds: list[int] = list(rows.kinds[:])  # A slice is made in one call, not value by value.
+        rewards = rows.rewards[:]
         if not count or len(kinds) != count or len(rewards) != count:
             raise InvalidData(
                 f"rows: expected a kind and a reward for each of at least one lane; got "
@@ -117,13 +129,38 @@ class Codec:
         masks = infos = None
         if rows.masks:
             actions = self._actions[role]
-            flags = unpack_masks(actions.layout, rows.masks, np.equal(kinds, messages.ACT))
+            flags = unpack_masks(actions.layout, rows.masks, ~np.isin(kinds, list(ENDING)))
             masks = [flags[index] for index in actions.to_run]
         if rows.infos:
             if len(rows.infos) != count:
                 raise InvalidData(f"info: expected 0 or {count}, got {len(rows.infos)}.")
             infos = [decode_json(text, "info") for text in rows.infos]
-        return Block(role, lanes, kinds, rewards, observations, masks, infos)
+        block = Block(role, lanes, kinds, rewards, observations, masks, infos)
+        if rows.ticks:
+            block.ticks = check_ticks(rows.ticks, count)
+        if not GIVEN.isdisjoint(kinds):
+            self._decode_given(rows, block)
+        return block
+
+    def decode_actions(self, role: str, packed: Sequence[bytes], count: int) -> Columns:
+        actions = self._actions[role]
+        columns = actions.layout.unpack(packed, count)
+        for leaf, column in zip(actions.layout.leaves, columns, strict=True):
+            leaf.check(column)
+            if not _inside(column, leaf.low, leaf.high):
+                raise InvalidData(f"{leaf.label}: expected values inside {leaf.space}.")
+        return [columns[index] for index in actions.to_run]
+
+    def check_legal(self, role: str, actions: Columns, masks: Masks | None, rows: Any) -> None:
+        """Refuses actions that those `rows` of the masks forbid: no loss is finite for them."""
+        reordered = self._actions[role]
+        for index, mask in enumerate(masks or ()):
+            if mask is not None:
+                leaf = reordered.layout.leaves[reordered.to_run[index]]
+                starts = np.cumsum([0, *choice_counts(leaf.space)[:-1]])
+                chosen = (actions[index] - leaf.low).reshape(-1, len(starts)) + starts
+                if not np.take_along_axis(mask[rows], chosen, axis=1).all():
+                    raise InvalidData(f"{leaf.label}: its row's mask forbids it.")
 
     def decode_states(self, states: messages.States) -> Columns:
         if self._states is None:
@@ -137,13 +174,52 @@ class Codec:
             if accepted:
                 self._watch.record(*outlier)
 
-    def encode_actions(self, lanes: Sequence[Lane], columns: Columns) -> messages.Actions:
+    def encode_actions(
+        self, reply: messages.Reply, lanes: Sequence[Lane], columns: Columns
+    ) -> None:
         role = lanes[0].role
-        return messages.Actions(
+        reply.actions.add(
             role=self.roles.index(role),
             lanes=[lane.number for lane in lanes],
             columns=[columns[index].tobytes() for index in self._actions[role].to_client],
         )
+
+    def _decode_given(self, rows: messages.Rows, block: Block) -> None:
+        kinds = np.array(block.kinds)
+        given, sampled = np.isin(kinds, list(GIVEN)), kinds == messages.SAMPLED
+        actions = self.decode_actions(block.role, rows.actions, int(given.sum()))
+        self.check_legal(block.role, actions, block.masks, given)
+        block.actions = [_spread(column, given) for column in actions]
+        if not (count := int(sampled.sum())):
+            return
+        width = sum(leaf.size for leaf in self._actions[block.role].layout.leaves)
+        found = len(rows.samples), len(rows.log_probabilities), len(rows.policy_versions)
+        if found != (4 * width * count, count, count):
+            raise InvalidData(
+                f"rows: {count} SAMPLED rows need {4 * width * count} bytes of samples, and as "
+                f"many log-probabilities and policy versions as rows; got {found}."
+            )
+        samples = np.frombuffer(rows.samples, np.float32).reshape(count, width)
+        log_probabilities = np.array(rows.log_probabilities[:], np.float32)
+        if not (np.isfinite(samples).all() and np.isfinite(log_probabilities).all()):
+            raise InvalidData("rows: expected finite samples and log-probabilities.")
+        columns = samples, log_probabilities, np.array(rows.policy_versions[:], np.uint64)
+        block.draws = Draws(*(_spread(column, sampled) for column in columns))
+
+
+def _spread(column: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    """Puts a column's values at the chosen rows, and zeros at the others."""
+    whole = np.zeros((len(chosen), *column.shape[1:]), column.dtype)
+    whole[chosen] = column
+    return whole
+
+
+def check_ticks(packed: Sequence[int], count: int) -> list[int] | None:
+    """Returns None if all are 0."""
+    ticks = list(packed[:])
+    if ticks and (len(ticks) != count or ticks != sorted(ticks)):
+        raise InvalidData(f"ticks: expected none, or {count} that never fall.")
+    return ticks if ticks and ticks[-1] else None
 
 
 def column_order(declaration: Declaration) -> list[object]:

@@ -13,13 +13,13 @@ from google.protobuf.message import DecodeError
 from grpc_health.v1 import health, health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection
 
-from bridge_client.errors import InvalidData
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire import PACKAGE, messages
 from bridge_client.wire.limits import INT32_MAX
 from bridge_server.control import ControlService, fit_header
 from bridge_server.errors import ListenError
-from bridge_server.hub import Full, Hub, Unsuited
-from bridge_server.peer import Peer, plain_text
+from bridge_server.hub import Full, Hub, Unready, Unsuited
+from bridge_server.peer import Answer, Peer, plain_text
 from bridge_server.security import Security
 
 logger = logging.getLogger(__name__)
@@ -33,6 +33,7 @@ _HELLO_S = 60.0
 _LAST_CALL_S = 0.5
 _OK: _Status = (grpc.StatusCode.OK, "")
 _RECONNECT: _Status = (grpc.StatusCode.UNAVAILABLE, "the server is stopping or starting over")
+_REDIRECTED: _Status = (grpc.StatusCode.UNAVAILABLE, "the Welcome named another address")
 _CODES = {
     InvalidData: grpc.StatusCode.INVALID_ARGUMENT,
     Unsuited: grpc.StatusCode.FAILED_PRECONDITION,
@@ -81,6 +82,9 @@ class Gateway:
             options=[
                 ("grpc.so_reuseport", 0),  # gRPC shares a used port unless told not to.
                 ("grpc.max_receive_message_length", min(self._hub.limits.message_bytes, INT32_MAX)),
+                # No compression: a message would be inflated before its size is checked.
+                ("grpc.compression_enabled_algorithms_bitset", 1),
+                ("grpc.max_connection_idle_ms", 120_000),
                 ("grpc.keepalive_time_ms", 10_000),
                 ("grpc.keepalive_timeout_ms", 30_000),
                 ("grpc.http2.ping_timeout_ms", 30_000),
@@ -107,14 +111,21 @@ class Gateway:
             await asyncio.wait(leftovers, timeout=1)
 
     async def _add_services(self, server: grpc.aio.Server) -> None:
-        unary = grpc.unary_unary_rpc_method_handler
+        def unary(handler: _Handler) -> grpc.RpcMethodHandler:
+            async def read_and_handle(_: object, context: grpc.aio.ServicerContext) -> Any:
+                request = await context.read()
+                return await handler(b"" if request is grpc.aio.EOF else request, context)
+
+            # The same on the wire as a unary call, whose request would be read before the guard.
+            return grpc.stream_unary_rpc_method_handler(self._guard(read_and_handle))
+
         services = {
             f"{PACKAGE}.Bridge": {
                 "Connect": grpc.stream_stream_rpc_method_handler(self._guard(self._connect))
             },
             f"{PACKAGE}.Control": {
-                "GetStatus": unary(self._guard(self.control.get_status)),
-                "ChangeSettings": unary(self._guard(self.control.change_settings)),
+                "GetStatus": unary(self.control.get_status),
+                "ChangeSettings": unary(self.control.change_settings),
             },
         }
         checker = health.aio.HealthServicer()
@@ -160,9 +171,13 @@ class Gateway:
                 await asyncio.sleep(0.02)
             peer, welcome = self._hub.greet(hello, stream)
             await self._write(context, messages.ServerMessage(welcome=welcome))
+            if peer is None:
+                return _REDIRECTED
             while (step := await _read(context, "step")) is not None:
                 if (reply := await self._exchange(peer, stream, step)) is None:
                     return _RECONNECT
+                if isinstance(reply, BridgeError):
+                    raise reply
                 await self._write(context, messages.ServerMessage(reply=reply))
                 if step.last and not reply.refusal:
                     return _OK
@@ -171,6 +186,8 @@ class Gateway:
                 self._last_refusal = str(error)
                 logger.warning("Refused a client. %s", plain_text(str(error), 500))
             return next(_CODES[kind] for kind in _CODES if isinstance(error, kind)), str(error)
+        except Unready as error:
+            return grpc.StatusCode.UNAVAILABLE, str(error)
         except (asyncio.TimeoutError, grpc.aio.BaseError, grpc.RpcError):
             pass  # The client never spoke, or its link is gone.
         finally:
@@ -187,13 +204,11 @@ class Gateway:
         finally:
             self._writing.discard(context)
 
-    def _exchange(
-        self, peer: Peer, stream: object, step: messages.Step
-    ) -> Awaitable[messages.Reply | None]:
-        replied: asyncio.Future[messages.Reply | None] = self._loop.create_future()
+    def _exchange(self, peer: Peer, stream: object, step: messages.Step) -> Awaitable[Answer]:
+        replied: asyncio.Future[Answer] = self._loop.create_future()
 
-        def deliver(reply: messages.Reply | None) -> None:
-            if threading.current_thread() is self._thread:
+        def deliver(reply: Answer) -> None:
+            if threading.get_ident() == self._thread.ident:
                 _resolve(replied, reply)
             else:
                 with contextlib.suppress(RuntimeError):  # The loop has closed.

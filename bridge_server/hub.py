@@ -6,9 +6,9 @@ adapters, calls `attach`, and then `take`, `answer`, `grant`, `abort` and `send`
 """
 
 import itertools
+import math
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -22,7 +22,7 @@ from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_client.wire.values import encode_json
 from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.errors import Interrupted
-from bridge_server.lanes import Arrival, Episode, Lane, Offer
+from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
 from bridge_server.peer import Deliver, Peer, Vet, plain_text
 
 # `interrupt` may run in a signal handler, where it cannot take the lock, so waits look often.
@@ -37,6 +37,10 @@ class Full(BridgeError):
     """There is no room for another client."""
 
 
+class Unready(BridgeError):
+    """Nobody can take a client just now, and it should dial again."""
+
+
 class Hub:
     def __init__(self, limits: Limits = Limits()) -> None:  # noqa: B008
         self.lock = threading.Condition(threading.RLock())
@@ -49,12 +53,21 @@ class Hub:
         # If set, `pump` calls it on the gateway's thread, which spares each step a thread switch.
         self.on_arrivals: Callable[[], None] | None = None
         self.vet: Vet | None = None
+        # Fills in a local client's Reply, or raises Unsuited.
+        self.brief: Callable[[Peer, messages.Reply], None] | None = None
+        # Takes a new client's id, and gives another address for it to dial, or None to keep it.
+        self.redirect: Callable[[str], str | None] | None = None
+        self.taps: list[Tap] = []
         self.peers: dict[str, Peer] = {}
         self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
         self._admit: Callable[[Declaration], None] | None = None
         self._seeds: np.random.Generator | None = None
+        self._run_options: Mapping[str, Any] = {}
+        self._task: Mapping[str, Any] = {}
         self._options = "{}"
-        self._arrivals: deque[Arrival] = deque()
+        # The clients that have arrivals, whoever has waited longest first.
+        self._pending: dict[Peer, None] = {}
+        self._pending_in_real_time: dict[Peer, None] = {}
         self._answered: set[Peer] = set()
         self._failure: BaseException | None = None
         self._interrupted = False
@@ -78,19 +91,28 @@ class Hub:
                 if peer.deliver is not None:
                     peer.deliver(None)
             self.peers.clear()
-            self._arrivals.clear()
+            self._pending.clear()
+            self._pending_in_real_time.clear()
             self._answered.clear()
-            self.on_arrivals = self.vet = None
+            self.on_arrivals = self.vet = self.brief = None
             self.driven, self.declaration, self._admit = driven, declaration, admit
             self._seeds = None if seed is None else np.random.default_rng(seed)
+            self._task = {}
             self.set_options(options or {})
             self.attached = True
 
     def set_options(self, options: Mapping[str, Any]) -> None:
         """Sets what simulators receive at the start of their next episodes."""
-        self._options = encode_json(options, "options") or "{}"
+        self._run_options = options
+        self.set_task(self._task)
 
-    def greet(self, hello: messages.Hello, stream: object) -> tuple[Peer, messages.Welcome]:
+    def set_task(self, task: Mapping[str, Any]) -> None:
+        """Lays an algorithm's own options over the run's."""
+        self._task = task
+        self._options = encode_json({**self._run_options, **task}, "options") or "{}"
+
+    def greet(self, hello: messages.Hello, stream: object) -> tuple[Peer | None, messages.Welcome]:
+        """The client is None if it is redirected."""
         if hello.version.major != VERSION.major:
             raise Unsuited(
                 f"It speaks protocol {hello.version.major}.{hello.version.minor}, and the server "
@@ -98,14 +120,24 @@ class Hub:
             )
         if not 16 <= len(hello.client_id) <= 128:
             raise InvalidData("client_id: expected a random text of 16 to 128 characters.")
+        if not 0 <= hello.action_deadline_s < math.inf:
+            raise InvalidData("action_deadline_s: expected a finite number from 0.")
         declaration = Declaration.from_hello(hello, self.limits)
         with self.lock:
+            if self.driven and (hello.local_inference or hello.action_deadline_s):
+                raise Unsuited(
+                    "This server is an env adapter, whose trainer chooses every action at its own "
+                    "pace. Local inference and deadlines need bridge-server."
+                )
             self._check_suits(declaration.canonical())
             known = self.peers.get(hello.client_id)
             if known is not None and known.codec.order != column_order(declaration):
                 self.dismiss(known)  # Its columns would be read in the former order.
             resumed = hello.client_id in self.peers
             if not resumed:
+                can_follow = hello.version.minor >= 1
+                if self.redirect and can_follow and (address := self.redirect(hello.client_id)):
+                    return None, messages.Welcome(version=VERSION, redirect=address)
                 self._add_peer(Peer(hello, declaration, self.limits, self.watch))
             peer = self.peers[hello.client_id]
             peer.stream = stream
@@ -149,7 +181,7 @@ class Hub:
                 # An env adapter's step() is waiting, and has no way to wait for a return.
                 self.dismiss(peer)
                 return False
-            if peer.episodes and peer.queued < 3:
+            if peer.episodes and len(peer.arrivals) < 3:
                 self._enqueue(Arrival(peer, suspended=list(peer.episodes.values())))
             return True
 
@@ -176,22 +208,25 @@ class Hub:
             else:
                 self.on_arrivals()
 
-    def take(self, wanted: Callable[[Arrival], bool] | None = None) -> list[Arrival]:
-        """Returns the oldest arrival of each client, where it is wanted."""
-        taken, left, seen = [], deque[Arrival](), set()
-        for arrival in self._arrivals:
-            if arrival.peer in seen or (wanted is not None and not wanted(arrival)):
-                left.append(arrival)
-            else:
-                taken.append(arrival)
-                arrival.peer.queued -= 1
-                self._answered.add(arrival.peer)
-            seen.add(arrival.peer)
-        self._arrivals = left
-        return taken
+    def take(self, wanted: Callable[[Peer], bool] | None = None) -> list[Arrival]:
+        """Returns the oldest arrival of each client that is wanted, or that has a deadline."""
+        peers = list(self._pending if wanted is None else filter(wanted, self._pending))
+        return self.take_real_time() + self._take_from(self._pending, peers)
+
+    def take_real_time(self) -> list[Arrival]:
+        """Returns the oldest arrival of each client that has a deadline."""
+        pending = self._pending_in_real_time
+        return self._take_from(pending, list(pending)) if pending else []
+
+    def unread(self) -> list[Arrival]:
+        """The arrivals that have not been taken."""
+        peers = [*self._pending_in_real_time, *self._pending]
+        return [arrival for peer in peers for arrival in peer.arrivals]
 
     def answer(self, lanes: Sequence[Lane], actions: Columns) -> None:
         """Gives lanes of one role their actions: a row each, in the dtypes of the action space."""
+        for tap in self.taps:
+            tap.answered(lanes, actions)
         start = 0
         for peer, group in itertools.groupby(lanes, lambda lane: lane.episode.peer):
             theirs = list(group)
@@ -202,7 +237,7 @@ class Hub:
             for lane in theirs:
                 lane.waiting, lane.episode.acted = False, True
             peer.unanswered -= len(theirs)
-            peer.outbox.actions.append(peer.codec.encode_actions(theirs, columns))
+            peer.codec.encode_actions(peer.outbox, theirs, columns)
             self._answered.add(peer)
 
     def grant(self, offer: Offer, seed: int | None, options: Mapping[str, Any] | None) -> None:
@@ -228,14 +263,15 @@ class Hub:
 
     def send(self) -> None:
         """Sends each Reply that is due."""
-        for peer in self._answered:
-            outbox = peer.outbox
-            # A client that asks for nothing may run one Step ahead of the consumer, and no more.
-            complete = not peer.unanswered and peer.queued <= 1
-            begun = outbox.actions or outbox.grants or outbox.aborted
-            if complete or (peer.partial and self.driven and begun):
+        while self._answered:
+            peer = self._answered.pop()
+            # A client that asks for nothing may run one Step ahead of the consumer, unless its
+            # Reply stands for "the server can act".
+            lead = 0 if peer.local or peer.real_time else 1
+            if (not peer.unanswered and len(peer.arrivals) <= lead) or (
+                self.driven and peer.partial and peer.outbox.ListFields()
+            ):
                 self._reply(peer)
-        self._answered.clear()
 
     def wait_for(self, condition: Callable[[], Any], timeout_s: float | None = None) -> bool:
         """Waits, and returns False at the timeout. It raises what `fail` or `interrupt` left."""
@@ -261,19 +297,7 @@ class Hub:
     def simulators(self) -> list[dict[str, Any]]:
         """The connected clients, for the status."""
         with self.lock:
-            now = time.monotonic()
-            return [
-                {
-                    "name": peer.name,
-                    "steps": peer.steps,
-                    "open_episodes": len(peer.episodes),
-                    # Waiting for the server is not idling.
-                    "idle_s": 0.0 if peer.deliver else round(now - peer.heard_at, 3),
-                    "last_error": peer.last_error,
-                }
-                for peer in self.peers.values()
-                if peer.stream is not None
-            ]
+            return [peer.describe() for peer in self.peers.values() if peer.stream is not None]
 
     def _check_suits(self, declaration: Declaration) -> None:
         if self.declaration is None:
@@ -306,31 +330,47 @@ class Hub:
             )
         self._enqueue(peer.apply(step, self.driven, self.vet))
         peer.sequence, peer.partial, peer.deliver = step.sequence, step.partial, deliver
+        if peer.local:
+            peer.held_version = step.policy_version
         if step.last:
-            self._reply(peer)
+            self._reply(peer, briefed=False)
             self.dismiss(peer)
         elif not peer.unanswered or self.driven:
             self._answered.add(peer)
             self.send()
 
     def _enqueue(self, arrival: Arrival) -> None:
-        if (
-            arrival.blocks
-            or arrival.started
-            or arrival.ended
-            or arrival.offers
-            or arrival.suspended
-        ):
-            arrival.peer.queued += 1
-            self._arrivals.append(arrival)
+        peer = arrival.peer
+        news = arrival.blocks or arrival.started or arrival.ended or arrival.offers
+        if news or arrival.suspended or peer.local or peer.real_time:
+            peer.arrivals.append(arrival)
+            (self._pending_in_real_time if peer.real_time else self._pending)[peer] = None
 
-    def _reply(self, peer: Peer) -> None:
+    def _take_from(self, pending: dict[Peer, None], peers: list[Peer]) -> list[Arrival]:
+        taken = [peer.arrivals.popleft() for peer in peers]
+        for peer in peers:
+            if not peer.arrivals:
+                del pending[peer]
+        self._answered.update(peers)
+        for tap in self.taps:
+            for arrival in taken:
+                tap.arrived(arrival)
+        return taken
+
+    def _reply(self, peer: Peer, briefed: bool = True) -> None:
         if peer.deliver is None:
             return
+        if peer.local and briefed and self.brief is not None:
+            try:
+                self.brief(peer, peer.outbox)
+            except Unsuited as error:
+                deliver, peer.deliver = peer.deliver, None
+                self.dismiss(peer)
+                return deliver(error)
         reply, peer.outbox = peer.outbox, messages.Reply()
         reply.sequence = peer.sequence
         if peer.options != self._options:
             reply.options = peer.options = self._options
         deliver, peer.deliver, peer.last_reply = peer.deliver, None, reply
-        peer.heard_at = time.monotonic()
+        peer.note_reply()
         deliver(reply)

@@ -1,23 +1,25 @@
 """One client, as the hub sees it: its open episodes, and the Reply that it is owed."""
 
-import reprlib
 import time
-from collections.abc import Callable, Mapping
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable
+from typing import Any
 
-from bridge_client.errors import InvalidData
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
-from bridge_server.decoding import BoundsWatch, Codec, check_numbers
-from bridge_server.lanes import Arrival, Block, Episode, Lane, Offer
+from bridge_server.decoding import BoundsWatch, Codec
+from bridge_server.lanes import ENDING, GIVEN, Arrival, Block, Episode, Lane, Offer
+from bridge_server.step_check import CheckedStep
 
-# Takes the Reply to a Step, or None if the client is to reconnect.
-Deliver = Callable[[messages.Reply | None], None]
+# The Reply to a Step, an error that ends the stream, or None if the client is to reconnect.
+Answer = messages.Reply | BridgeError | None
+Deliver = Callable[[Answer], None]
 # Sees a Step and its new lanes before it is applied, and raises InvalidData to refuse it.
 Vet = Callable[[Arrival, list[Lane]], None]
-_Item = TypeVar("_Item")
-_LANES_PER_EPISODE = 64
+_RATE_WINDOW_S = 3.0
+_LATENCY_SMOOTHING = 0.05
 
 
 def plain_text(text: str, length: int = 80) -> str:
@@ -32,15 +34,17 @@ class Peer:
         self.id = hello.client_id
         self.name = plain_text(hello.name) or plain_text(self.id, 8)
         self.codec = Codec(declaration, watch)
+        self.limits = limits
+        self.multi_agent = declaration.multi_agent
+        self.local = hello.local_inference
+        self.real_time = hello.action_deadline_s > 0
         self.episodes: dict[int, Episode] = {}
+        self.lanes: dict[int, Lane] = {}
         self.offers: dict[int, Offer] = {}
-        self.steps = 0
-        self.heard_at = time.monotonic()
-        self.last_error: str | None = None
         # The stream that speaks for it; None while the link is cut.
         self.stream: object | None = None
         self.gone = False
-        self.queued = 0
+        self.arrivals: deque[Arrival] = deque()
         self.unanswered = 0
         self.options = ""
         self.seed: int | None = None
@@ -50,33 +54,48 @@ class Peer:
         self.deliver: Deliver | None = None
         self.outbox = messages.Reply()
         self.last_reply = messages.Reply()
-        self._lanes: dict[int, Lane] = {}
-        self._multi_agent = declaration.multi_agent
-        self._limits = limits
+        # In real time, the latest Step's requests, whose answers the next Step may replace.
+        self.asked: dict[Lane, tuple[Block, int]] = {}
+        # With local inference, the newest version that it was sent, and the one it said it has.
+        self.policy_version = 0
+        self.held_version = 0
+        # For the status.
+        self.steps = 0
+        self.misses = 0
+        self.policy_lag = 0
+        self.heard_at = time.monotonic()
+        self.last_error: str | None = None
+        self._latency_s = 0.0
+        self._marks = [(self.heard_at, 0)] * 2
 
     def apply(self, step: messages.Step, driven: bool, vet: Vet | None = None) -> Arrival:
         """Applies a Step whole, or raises InvalidData and changes nothing."""
-        arrival = Arrival(self)
         try:
-            joined, carried = self._check(step, arrival, driven)
+            checked = CheckedStep(self, step, driven)
             if vet is not None:
-                vet(arrival, joined)
+                vet(checked.arrival, list(checked.joined.values()))
         except InvalidData:
             self.codec.settle(accepted=False)
             raise
         self.codec.settle(accepted=True)
-        self.episodes.update((episode.number, episode) for episode in arrival.started)
-        for lane in joined:
-            lane.episode.lanes[lane.number] = self._lanes[lane.number] = lane
-        for lane, reward in carried:
+        arrival = checked.arrival
+        for episode in arrival.started:
+            self.episodes[episode.number] = episode
+        for number, lane in checked.joined.items():
+            lane.episode.lanes[number] = self.lanes[number] = lane
+        for lane, reward in checked.carried:
             lane.carried_reward += reward
+        _count_steps(arrival)
         for block in arrival.blocks:
             self._advance(block, arrival)
-        for end, episode in zip(step.ends, arrival.ended, strict=True):
+        for end, episode in zip(step.ends, arrival.ended, strict=True) if arrival.ended else ():
             episode.stats = {plain_text(name): value for name, value in end.stats.items()}
             arrival.dropped += self.close_episode(episode, end.abandoned)
-        self.offers.update((offer.episode, offer) for offer in arrival.offers)
-        self.unanswered += len(arrival.offers)
+        for offer in arrival.offers:
+            self.offers[offer.episode] = offer
+            self.unanswered += 1
+        if self.real_time:
+            self._note_real_time(arrival)
         self.steps += len(arrival.stepped)
         return arrival
 
@@ -86,156 +105,86 @@ class Peer:
         for lane in lanes:
             self.unanswered -= lane.waiting
             lane.waiting = False
-            del self._lanes[lane.number]
+            del self.lanes[lane.number]
         episode.lanes.clear()
         episode.whole &= not (abandoned or lanes)
         del self.episodes[episode.number]
         return lanes
 
+    def note_reply(self) -> None:
+        now = time.monotonic()
+        share = _LATENCY_SMOOTHING if self.sequence > 2 else 1.0  # The first waits for the model.
+        self._latency_s += share * (now - self.heard_at - self._latency_s)
+        self.heard_at = now
+        if now > self._marks[1][0] + _RATE_WINDOW_S:
+            self._marks = [self._marks[1], (now, self.steps)]
+
+    def describe(self) -> dict[str, Any]:
+        now, (since, steps) = time.monotonic(), self._marks[0]
+        return {
+            "name": self.name,
+            "inference_mode": "local" if self.local else "remote",
+            "steps": self.steps,
+            "steps_per_s": round((self.steps - steps) / max(now - since, 1e-3), 1),
+            "latency_ms": round(1000 * self._latency_s, 3),
+            "deadline_misses": self.misses,
+            "policy_lag": self.policy_lag,
+            "open_episodes": len(self.episodes),
+            # Waiting for the server is not idling.
+            "idle_s": 0.0 if self.deliver else round(now - self.heard_at, 3),
+            "last_error": self.last_error,
+        }
+
     def _advance(self, block: Block, arrival: Arrival) -> None:
-        rewards = block.rewards
+        rewards, multi_agent = block.rewards, self.multi_agent
         for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
-            episode = lane.episode
             if lane.carried_reward:
                 rewards[index] += lane.carried_reward
                 lane.carried_reward = 0.0
-            if lane.seen or self._multi_agent:
+            arrival.agent_steps += lane.seen
+            if lane.seen or multi_agent:
                 lane.total_reward += rewards[index]
-                episode.total_reward += rewards[index]
+                lane.episode.total_reward += rewards[index]
             lane.seen = True
-            if episode.acted:
-                episode.acted = False
-                episode.steps += 1
-                arrival.stepped.append(episode)
             if kind == messages.ACT:
                 lane.waiting = True
                 self.unanswered += 1
-            else:
-                del episode.lanes[lane.number], self._lanes[lane.number]
+            elif kind in ENDING:
+                del lane.episode.lanes[lane.number], self.lanes[lane.number]
+            elif kind == messages.LOGGED:
+                lane.episode.whole = False
 
-    def _check(
-        self, step: messages.Step, arrival: Arrival, driven: bool
-    ) -> tuple[list[Lane], list[tuple[Lane, float]]]:
-        """Fills in the arrival, and returns the new lanes and the rewards without a row."""
-        started: dict[int, Episode] = {}
-        for start in step.starts:
-            _require_new("episode", start.episode, self.episodes, started)
-            if driven and start.evaluation:
-                raise InvalidData("evaluation: a driven server cannot keep it out of training.")
-            started[start.episode] = Episode(
-                self, start.episode, train=not start.evaluation, whole=not start.continued
-            )
-        arrival.started = list(started.values())
-        joined = self._check_joins(step, started) if step.joins else {}
-        carried = []
-        if step.HasField("rewards"):
-            if len(step.rewards.lanes) != len(step.rewards.values):
-                raise InvalidData("rewards: expected one value for each lane.")
-            check_numbers(step.rewards.values, "reward")
-            lanes = [_find("lane", number, self._lanes, joined) for number in step.rewards.lanes]
-            carried = list(zip(lanes, step.rewards.values, strict=True))
-        self._check_rows(step, arrival, joined)
-        if joined and self._multi_agent:
-            _check_agents(list(joined.values()), arrival.blocks)
-        if step.HasField("states"):
-            columns = self.codec.decode_states(step.states)
-            for row, number in enumerate(step.states.episodes):
-                episode = _find("episode", number, self.episodes, started)
-                arrival.states[episode] = [column[row] for column in columns]
-        if step.ends or step.last:
-            self._check_ends(step, arrival, started)
-        offers: dict[int, Offer] = {}
-        for offer in step.offers:
-            if not driven or step.last:
-                raise InvalidData("offers: only for a driven server, and not in the last Step.")
-            _require_new("episode", offer.episode, self.offers, offers)
-            offers[offer.episode] = Offer(self, offer.episode, offer.seat)
-        arrival.offers = list(offers.values())
-        count = len(self.episodes) + len(self.offers) + len(started) + len(offers) - len(step.ends)
-        _require_within("open episodes", count, self._limits.open_episodes)
-        return list(joined.values()), carried
-
-    def _check_joins(self, step: messages.Step, started: dict[int, Episode]) -> dict[int, Lane]:
-        count = len(self._lanes) + len(step.joins)
-        _require_within("open lanes", count, self._limits.open_episodes * _LANES_PER_EPISODE)
-        joined: dict[int, Lane] = {}
-        occupied = set()
-        for join in step.joins:
-            _require_new("lane", join.lane, self._lanes, joined)
-            episode = _find("episode", join.episode, self.episodes, started)
-            agent = None
-            if self._multi_agent:
-                if (kind := join.WhichOneof("agent")) is None:
-                    raise InvalidData(f"lane {join.lane}: with multi_agent, it needs an agent.")
-                agent = getattr(join, kind)
-            elif episode in occupied or episode.lanes or episode.steps:
-                raise InvalidData(f"episode {join.episode}: without multi_agent, it has one lane.")
-            occupied.add(episode)
-            joined[join.lane] = Lane(episode, join.lane, self.codec.role(join.role, "joins"), agent)
-        return joined
-
-    def _check_rows(self, step: messages.Step, arrival: Arrival, joined: dict[int, Lane]) -> None:
-        seen: set[Lane] = set()
-        for rows in step.rows:
-            lanes = [_find("lane", number, self._lanes, joined) for number in rows.lanes]
-            block = self.codec.decode_rows(rows, lanes)
-            for lane in lanes:
-                if lane.role != block.role:
-                    raise InvalidData(f'lane {lane.number}: it joined with the role "{lane.role}".')
-                if lane.waiting or lane in seen:
-                    raise InvalidData(f"lane {lane.number}: its previous row has no answer yet.")
-                seen.add(lane)
-            arrival.blocks.append(block)
-
-    def _check_ends(
-        self, step: messages.Step, arrival: Arrival, started: dict[int, Episode]
-    ) -> None:
-        for end in step.ends:
-            check_numbers(end.stats.values(), "stats")
-            arrival.ended.append(_find("episode", end.episode, self.episodes, started))
-        ended = set(arrival.ended)
-        if len(ended) != len(arrival.ended):
-            raise InvalidData("ends: an episode is there twice.")
-        for block in arrival.blocks:
-            for lane, kind in zip(block.lanes, block.kinds, strict=True):
-                if kind == messages.ACT and (step.last or lane.episode in ended):
-                    raise InvalidData(f"lane {lane.number}: it asks for an action as it ends.")
+    def _note_real_time(self, arrival: Arrival) -> None:
+        self.asked = {
+            lane: (block, index)
+            for block in arrival.blocks
+            for index, lane in enumerate(block.lanes)
+            if block.kinds[index] == messages.ACT
+        }
+        arrival.misses = sum(len(applied.lanes) for applied in arrival.applied)
+        arrival.misses += sum(block.kinds.count(messages.FALLBACK) for block in arrival.blocks)
+        self.misses += arrival.misses
 
 
-def _check_agents(joined: list[Lane], blocks: list[Block]) -> None:
-    """An agent has one lane, though it may leave and return within one Step."""
-    leaving = {
-        lane
-        for block in blocks
-        for lane, kind in zip(block.lanes, block.kinds, strict=True)
-        if kind != messages.ACT
-    }
-    episodes = dict.fromkeys(lane.episode for lane in joined)
-    present = set()
-    for lane in [*(lane for episode in episodes for lane in episode.lanes.values()), *joined]:
-        if (lane.episode, lane.agent) in present:
-            raise InvalidData(
-                f"lane {lane.number}: agent {reprlib.repr(lane.agent)} has an open lane already."
-            )
-        if lane not in leaving:
-            present.add((lane.episode, lane.agent))
-
-
-def _find(noun: str, number: int, known: Mapping[int, _Item], new: Mapping[int, _Item]) -> _Item:
-    found = known.get(number) or new.get(number)
-    if found is None:
-        raise InvalidData(f"{noun} {number} is not open.")
-    return found
-
-
-def _require_new(noun: str, number: int, *taken: Mapping[int, object]) -> None:
-    if any(number in numbers for numbers in taken):
-        raise InvalidData(f"{noun} {number} is open already.")
-
-
-def _require_within(what: str, count: int, limit: int) -> None:
-    if count > limit:
-        raise InvalidData(
-            f"This would be {count:,} {what}, and the limit is {limit:,}. End some, or raise the "
-            "server's --max-open-episodes."
-        )
+def _count_steps(arrival: Arrival) -> None:
+    """However many of its agents report on a tick's actions, that was one step of an episode."""
+    rows = [
+        (block.ticks[index] if block.ticks else 0, lane.episode, block.kinds[index])
+        for block in arrival.blocks
+        for index, lane in enumerate(block.lanes)
+    ]
+    if len(arrival.blocks) > 1:
+        rows.sort(key=lambda row: row[0])
+    now, acting = 0, list[Episode]()
+    for tick, episode, kind in rows:
+        while tick != now and acting:
+            acting.pop().acted = True
+        now = tick
+        if episode.acted:
+            episode.acted = False
+            episode.steps += 1
+            arrival.stepped.append(episode)
+        if kind in GIVEN:
+            acting.append(episode)
+    for episode in acting:
+        episode.acted = True

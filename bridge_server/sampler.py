@@ -1,27 +1,34 @@
 """Answers whichever lanes wait for an action, in batches, and gathers their steps as chunks.
 
-It serves only inside `run`, so simulators wait while the learner updates. The work itself is done
-on the gateway's thread, as each message arrives.
+It serves only inside `run`, so simulators wait while the learner updates; those with a deadline
+are always served. The work itself is done on the gateway's thread, as each message arrives.
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Protocol
-
-import numpy as np
+from typing import Protocol
 
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_server.acting import Policy, Rows
+from bridge_server.evaluation import Evaluation
+from bridge_server.gathering import gather
 from bridge_server.hub import Hub
-from bridge_server.lanes import Arrival, Block, Episode, Lane
+from bridge_server.lanes import ENDING, Applied, Arrival, Block, Episode
+from bridge_server.peer import Peer
 from bridge_server.policy_map import PolicyMap
+from bridge_server.publisher import Publisher
 from bridge_server.scoreboard import Outcome, Scoreboard
+from bridge_server.tracks import Harvest, Tracks
 
 # A lane that has been silent for this long gives up the steps that it has.
 _STALLED_S = 5.0
+# Simulators with a deadline cannot be held back, so their oldest steps go when this many wait.
+_BACKLOG_BATCHES, _LEAST_BACKLOG = 4, 10_000
+# By default the learner's Python code keeps the gateway's thread waiting for 5 ms at each turn.
+_SWITCH_INTERVAL_S = 0.0002
 
 
 class Watcher(Protocol):
@@ -32,39 +39,10 @@ class Watcher(Protocol):
     def acted(self, rows: Rows, actions: Columns) -> None: ...
 
 
-@dataclass
-class Harvest:
-    """What has been gathered for training."""
+class Models(Protocol):
+    policies: dict[str, Policy]
 
-    chunks: list[Any] = field(default_factory=list)
-    chunk_steps: int = 0
-    env_steps: int = 0
-    agent_steps: dict[str, int] = field(default_factory=dict)
-    outcomes: list[Outcome] = field(default_factory=list)
-
-
-@dataclass
-class _Track:
-    policy: str
-    # Complete steps since the last cut; -1 before its first row.
-    steps: int = -1
-    heard_at: float = 0.0
-
-
-@dataclass
-class _Evaluation:
-    wanted: int
-    running: set[Episode] = field(default_factory=set)
-    outcomes: list[Outcome] = field(default_factory=list)
-
-    def vacancies(self) -> int:
-        """An episode of a silent client may still count, but another starts in its place."""
-        heard_since = time.monotonic() - _STALLED_S
-        lively = sum(bool(e.peer.deliver) or e.peer.heard_at > heard_since for e in self.running)
-        return self.wanted - lively - len(self.outcomes)
-
-    def needs(self, arrival: Arrival) -> bool:
-        return self.vacancies() > 0 or any(e.peer is arrival.peer for e in self.running)
+    def export(self, env_steps: int) -> bytes: ...
 
 
 class Sampler:
@@ -72,227 +50,261 @@ class Sampler:
         self.hub = hub
         self.policy_map = policy_map
         self.scoreboard = scoreboard
+        self.tracks = Tracks(policy_map, scoreboard.ledger)
         self.policies: dict[str, Policy] = {}
         self.watcher: Watcher | None = None
         # With False, every episode is an evaluation.
         self.trains = True
-        self.chunk_length = math.inf
-        self.harvest = Harvest()
-        self._tracks: dict[Lane, _Track] = {}
-        # Rows that have been observed, and get their actions from the next `run`.
+        # With True, logged steps and those from too old a policy are dropped.
+        self.on_policy = False
+        self.max_policy_lag = math.inf
+        # How many steps the learner takes at a time.
+        self.batch_steps = math.inf
+        self._publisher = Publisher(lambda: self._models.export(scoreboard.env_steps))
+        # Rows that have been observed, and get their actions when their clients are next served.
         self._held: list[Rows] = []
-        self._evaluation: _Evaluation | None = None
-        self._enough: Callable[[], bool] = lambda: True
+        self._evaluation: Evaluation | None = None
+        self._enough: Callable[[], bool] = _always
         self._failure: Exception | None = None
         self._swept_at = 0.0
+        self._clocked_at: float | None = None
+
+    @property
+    def harvest(self) -> Harvest:
+        return self.tracks.harvest
+
+    def equip(self, models: Models) -> None:
+        self._models = models
+        self.policies = self.tracks.policies = models.policies
+
+    def note_new_weights(self) -> None:
+        """To be called under the same hold of the hub's lock in which the weights changed."""
+        self._publisher.note_new_weights()
+        self.tracks.note_new_weights({lane for rows in self._held for lane in rows.lanes})
 
     def run(self, enough: Callable[[], bool], timeout_s: float | None = None) -> bool:
         """Serves simulators until there is `enough`. Returns False at the timeout."""
         with self.hub.lock:
-            self._enough, self.hub.on_arrivals = enough, self._serve
+            self._enough, self.hub.on_arrivals, self.hub.brief = enough, self._serve, self._brief
+            self._clock("learner")
             try:
                 self._serve()
                 return self.hub.wait_for(self._is_over, timeout_s)
             finally:
-                self.hub.on_arrivals = None
+                self._enough = _always
+                self._clock("simulator")
 
     def reap(self, *, cut_all: bool) -> Harvest:
         """Hands over what has been gathered, with `cut_all` down to each lane's latest step."""
         with self.hub.lock:
-            for lane in self._tracks if cut_all else ():
-                self._cut(lane)
-            harvest, self.harvest = self.harvest, Harvest()
-            return harvest
+            if cut_all:
+                self.tracks.cut_each()
+            return self.tracks.reap()
 
-    def evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> list[Outcome]:
+    def evaluate(
+        self,
+        episodes: int,
+        timeout_s: float | None,
+        longest: float,
+        stop: Callable[[], bool] = lambda: False,
+    ) -> list[Outcome]:
         """Turns the next episodes that start into evaluations, and waits for their ends.
 
-        Taking the first that start, not the first that end, gives short episodes no advantage.
-        It gives up when an episode has gone on for `longest` steps since the call.
+        It gives up when an episode has gone on for `longest` steps since the call, or at `stop`.
         """
-        evaluation = self._evaluation = _Evaluation(episodes)
-        ages: dict[Episode, int] = {}
-
-        def is_over() -> bool:
-            playing = {lane.episode for lane in self._tracks} if longest < math.inf else ()
-            endless = any(e.steps - ages.setdefault(e, e.steps) > longest for e in playing)
-            return endless or len(evaluation.outcomes) >= episodes
-
-        try:
-            self.run(is_over, timeout_s)
-        finally:
-            self._evaluation = None
+        with self.hub.lock:
+            evaluation = self._evaluation = Evaluation(episodes, longest, _STALLED_S)
+            try:
+                self.run(lambda: evaluation.is_over() or stop(), timeout_s)
+            finally:
+                self._evaluation = None
         return evaluation.outcomes[:episodes]
+
+    def _clock(self, part: str) -> None:
+        """Books the time since the previous call."""
+        now = time.monotonic()
+        if self._clocked_at is not None:
+            self.scoreboard.seconds[part] += now - self._clocked_at
+        self._clocked_at = now
+
+    def _brief(self, peer: Peer, reply: messages.Reply) -> None:
+        self._publisher.brief(peer, reply, self.batch_steps / len(self.hub.peers))
+        reply.evaluate = self._evaluation is not None or not self.trains
 
     def _is_over(self) -> bool:
         if self._failure is not None:
             raise self._failure
         if self._evaluation is not None:
             self._serve()  # Those held back may be needed now, with no new arrival to say so.
-        if self.chunk_length < math.inf and (now := time.monotonic()) > self._swept_at + 1:
+        if (now := time.monotonic()) > self._swept_at + 1:
             self._swept_at = now
-            for lane, track in self._tracks.items():
-                if now - track.heard_at > _STALLED_S:
-                    self._cut(lane)
+            self._clock("simulator")
+            if self.tracks.cuts_silent:
+                self.tracks.cut_silent(now - _STALLED_S)
         return self._enough()
 
     def _serve(self) -> None:
+        hub, sampling, everyone = self.hub, self._enough is not _always, False
+        self._clock("simulator" if sampling else "learner")
         try:
-            while self._failure is None and not self._enough():
-                self._answer()
-                arrivals = self.hub.take(self._evaluation.needs if self._evaluation else None)
-                self.hub.send()
+            while self._failure is None:
+                everyone = not self._enough()
+                self._answer(everyone)
+                wanted = self._evaluation and self._evaluation.needs
+                arrivals = hub.take(wanted) if everyone else hub.take_real_time()
+                hub.send()
                 if not arrivals:
-                    return
+                    break
                 self._absorb(arrivals)
         except Exception as error:
             # It is raised where `run` waits; this may be the gateway's thread.
             self._failure = error
-        self.hub.lock.notify_all()
+        self._clock("inference")
+        if sampling and (self._failure is not None or not everyone):
+            hub.lock.notify_all()
 
-    def _answer(self) -> None:
+    def _answer(self, everyone: bool) -> None:
         held, self._held = self._held, []
         for rows in held:
-            policy = self.policies[rows.policy]
-            actions = policy.actor.act(rows, self.scoreboard.env_steps)
-            if self.watcher is not None and rows.train:
-                self.watcher.acted(rows, actions)
-            self.hub.answer(rows.lanes, policy.actions.to_simulator(actions))
+            if everyone or rows.lanes[0].episode.peer.real_time:
+                actions = self.policies[rows.policy].actions
+                self.hub.answer(rows.lanes, actions.to_simulator(self._act(rows)))
+            else:
+                self._held.append(rows)
+
+    def _act(self, rows: Rows) -> Columns:
+        actions = self.policies[rows.policy].actor.act(rows, self.scoreboard.env_steps)
+        if self.watcher is not None and rows.train:
+            self.watcher.acted(rows, actions)
+        return actions
 
     def _absorb(self, arrivals: list[Arrival]) -> None:
-        self.scoreboard.start_clock()
-        groups: dict[tuple[str, str, bool], list[tuple[Block, list[int]]]] = {}
+        together, apart = [], []
         for arrival in arrivals:
+            peer = arrival.peer
+            if peer.local:
+                peer.policy_lag = max(map(self._lag, arrival.blocks), default=peer.policy_lag)
+            if self._needs_ticks(arrival):
+                apart += arrival.by_tick()
+            else:
+                together.append(arrival)
+        self._absorb_together(together)
+        for arrival in apart:
+            self._absorb_together([arrival])
+        backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
+        if any(arrival.peer.real_time for arrival in arrivals):
+            sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL_S))
+            if self.scoreboard.ledger.queued > backlog:
+                self.tracks.shed(keep=int(backlog) // 2)
+
+    def _needs_ticks(self, arrival: Arrival) -> bool:
+        """Whether it must be taken tick by tick. A local client's plain steps need not be."""
+        if not arrival.has_ticks():
+            return False
+        if arrival.peer.multi_agent:
+            return True
+        (block,) = arrival.blocks
+        return not (
+            {messages.SAMPLED, *ENDING}.issuperset(block.kinds)
+            and all(policy.actor.takes_runs for policy in self.policies.values())
+            and self.tracks.unfit.keys().isdisjoint(block.lanes)
+            and not (self.on_policy and self._lag(block) > self.max_policy_lag)
+        )
+
+    def _lag(self, block: Block) -> int:
+        if block.draws is None:
+            return 0
+        versions = block.draws.versions
+        return self._publisher.version - int(versions[versions > 0].min())
+
+    def _absorb_together(self, arrivals: list[Arrival]) -> None:
+        board, tracks = self.scoreboard, self.tracks
+        for arrival in arrivals:
+            for applied in arrival.applied:
+                self._amend(applied)
             for episode in arrival.started:
-                self._begin(episode)
-            for block in arrival.blocks:
-                for (policy, train), indices in self._sort(block).items():
-                    groups.setdefault((policy, block.role, train), []).append((block, indices))
-            training = sum(episode.train for episode in arrival.stepped)
-            self.scoreboard.env_steps += training
-            self.harvest.env_steps += training
-            self.scoreboard.evaluation_steps += len(arrival.stepped) - training
-        gathered = [self._gather(name, train, parts) for (name, _, train), parts in groups.items()]
-        for rows in gathered:
-            self._observe(rows)
+                episode.train &= self.trains
+                if self._evaluation is not None:
+                    self._evaluation.consider(episode)
+        if batches := gather(arrivals, self.policies, tracks.policy_of):
+            board.start_clock()
+        for rows in batches:
+            self.policies[rows.policy].actor.observe(rows)
         if self.watcher is not None:
-            self.watcher.observe(arrivals, [rows for rows in gathered if rows.train])
+            self.watcher.observe(arrivals, [rows for rows in batches if rows.train])
+        due = []
+        for rows in batches:
+            due += tracks.count(rows)
+            if rows.given is not None:
+                self._act(rows)
+            elif rows.kinds[0] == messages.ACT:
+                self._held.append(rows)
+        for rows in batches:
+            if rows.kinds[0] != messages.ACT:
+                self._end_lanes(rows)
+        if due:
+            tracks.cut_each(due)
         for arrival in arrivals:
-            for lane in arrival.dropped:
-                self._close(lane, truncate=True)
-            for episode in arrival.ended:
-                self._finish(episode)
-            if arrival.suspended:
-                self._suspend(set(arrival.suspended))
+            self._settle(arrival)
 
-    def _begin(self, episode: Episode) -> None:
-        episode.train &= self.trains
-        if self._evaluation is not None and self._evaluation.vacancies() > 0 and episode.whole:
-            episode.train = False
-            self._evaluation.running.add(episode)
+    def _amend(self, applied: Applied) -> None:
+        for index, lane in enumerate(applied.lanes):
+            if lane.episode.train:
+                policy = self.policies[name := self.tracks.policy_of(lane)]
+                actions = policy.actions.to_model([column[[index]] for column in applied.actions])
+                policy.actor.amend(lane, actions)
+                self.tracks.note_amended(lane)
+                if self.watcher is not None:
+                    self.watcher.acted(Rows(name, [lane], True, [], [], [], None, []), actions)
 
-    def _sort(self, block: Block) -> dict[tuple[str, bool], list[int]]:
-        sorted_rows: dict[tuple[str, bool], list[int]] = {}
-        for index, lane in enumerate(block.lanes):
-            if (track := self._tracks.get(lane)) is None:
-                policy = self.policy_map.policy_for(lane.role, lane.agent)
-                track = self._tracks[lane] = _Track(policy)
-            sorted_rows.setdefault((track.policy, lane.episode.train), []).append(index)
-        return sorted_rows
-
-    def _gather(self, name: str, train: bool, parts: list[tuple[Block, list[int]]]) -> Rows:
-        policy = self.policies[name]
-        pieces = []
-        for block, indices in parts:
-            count = len(block.lanes)
-            mask = None
-            if policy.actions.takes_masks:
-                mask = policy.actions.logit_mask(block.masks, count)
-            infos = block.infos or [{} for _ in range(count)]
-            whole = Rows(
-                name,
-                block.lanes,
-                train,
-                block.kinds,
-                block.rewards,
-                block.observations,
-                mask,
-                infos,
-            )
-            pieces.append(whole if len(indices) == count else whole.select(indices))
-        rows = pieces[0] if len(pieces) == 1 else _concatenate(pieces)
-        rows.observations = policy.observations(rows.lanes, rows.observations, learn=train)
-        return rows
-
-    def _observe(self, rows: Rows) -> None:
-        actor = self.policies[rows.policy].actor
-        ending = [index for index, kind in enumerate(rows.kinds) if kind != messages.ACT]
-        if ending:
-            actor.observe(rows.select(ending))
-        if len(ending) < len(rows.lanes):
-            asking = [index for index, kind in enumerate(rows.kinds) if kind == messages.ACT]
-            self._held.append(rows.select(asking) if ending else rows)
-            actor.observe(self._held[-1])
-        now, steps = time.monotonic(), 0
-        for lane in rows.lanes if rows.train else ():
-            track = self._tracks[lane]
-            steps += track.steps >= 0
-            track.steps, track.heard_at = track.steps + 1, now
-            if track.steps >= self.chunk_length:
-                self._cut(lane)
-        if steps:
-            counts = self.harvest.agent_steps
-            counts[rows.policy] = counts.get(rows.policy, 0) + steps
-        for index in ending:
-            lane = rows.lanes[index]
+    def _end_lanes(self, rows: Rows) -> None:
+        for lane in rows.lanes:
             if rows.train and lane.agent is not None and lane.episode.whole:
                 self.scoreboard.add_life(rows.policy, lane.total_reward)
-            self._close(lane, truncate=False)
+            self.tracks.close(lane, truncate=False)
 
-    def _cut(self, lane: Lane, truncate: bool = False) -> None:
-        track = self._tracks[lane]
-        if track.steps > 0:
-            self.harvest.chunks.append(self.policies[track.policy].actor.cut(lane, truncate))
-            self.harvest.chunk_steps += track.steps
-            track.steps = 0
+    def _settle(self, arrival: Arrival) -> None:
+        board, tracks = self.scoreboard, self.tracks
+        for block in arrival.blocks if self.on_policy else ():
+            if block.ticks is None and (block.actions is not None or tracks.unfit):
+                self._judge(block)
+        training = sum([episode.train for episode in arrival.stepped])
+        board.env_steps += training
+        board.evaluation_steps += len(arrival.stepped) - training
+        board.ledger.received += arrival.agent_steps
+        board.deadline_misses += arrival.misses
+        tracks.add_env_steps(training)
+        if self._evaluation is not None:
+            self._evaluation.watch(arrival.stepped)
+            self._evaluation.running.difference_update(arrival.suspended)
+        for lane in arrival.dropped:
+            tracks.close(lane, truncate=True)
+        for episode in arrival.ended:
+            self._finish(episode)
+        if arrival.suspended:
+            # Their client may be dead, so their steps train now. If it comes back, they go on.
+            tracks.cut_episodes(set(arrival.suspended))
 
-    def _close(self, lane: Lane, truncate: bool) -> None:
-        if lane in self._tracks:
-            self._cut(lane, truncate)
-            self.policies[self._tracks.pop(lane).policy].forget(lane)
+    def _judge(self, block: Block) -> None:
+        oldest = self._publisher.version - self.max_policy_lag
+        for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
+            stale = (
+                block.draws and kind == messages.SAMPLED and block.draws.versions[index] < oldest
+            )
+            if kind not in ENDING:
+                fault = "logged" if kind == messages.LOGGED else "stale" if stale else None
+                self.tracks.judge(lane, fault)
 
     def _finish(self, episode: Episode) -> None:
-        outcome = Outcome(episode.total_reward, episode.steps, episode.stats)
-        counts = episode.whole and episode.steps > 0
-        if counts:
+        outcome = None
+        if episode.whole and episode.steps > 0:
+            outcome = Outcome(episode.total_reward, episode.steps, episode.stats)
             self.scoreboard.add_episode(outcome, episode.train)
             if episode.train:
                 self.harvest.outcomes.append(outcome)
-        if self._evaluation is not None and episode in self._evaluation.running:
-            self._evaluation.running.remove(episode)
-            if counts:
-                self._evaluation.outcomes.append(outcome)
-
-    def _suspend(self, episodes: set[Episode]) -> None:
-        """Their client may be dead, so their steps train now. If it comes back, they go on."""
-        for lane in self._tracks:
-            if lane.episode in episodes:
-                self._cut(lane, truncate=True)
         if self._evaluation is not None:
-            self._evaluation.running -= episodes
+            self._evaluation.finish(episode, outcome)
 
 
-def _concatenate(pieces: list[Rows]) -> Rows:
-    first = pieces[0]
-    by_leaf = zip(*(piece.observations for piece in pieces), strict=True)
-    masks = [piece.mask for piece in pieces if piece.mask is not None]
-    return Rows(
-        first.policy,
-        [lane for piece in pieces for lane in piece.lanes],
-        first.train,
-        [kind for piece in pieces for kind in piece.kinds],
-        [reward for piece in pieces for reward in piece.rewards],
-        [np.concatenate(columns) for columns in by_leaf],
-        np.concatenate(masks) if masks else None,
-        [info for piece in pieces for info in piece.infos],
-    )
+def _always() -> bool:
+    return True

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from bridge_server.ledger import Ledger
+
 # A client that invents a name for each episode must not grow the metrics without end.
 _MOST_STATS = 256
 
@@ -41,6 +43,10 @@ class Scoreboard:
         self.episodes = 0
         self.evaluation_steps = 0
         self.evaluation_episodes = 0
+        self.deadline_misses = 0
+        self.ledger = Ledger()
+        # Where this process's time has gone.
+        self.seconds = dict.fromkeys(("simulator", "inference", "learner"), 0.0)
         self.training: deque[Outcome] = deque(maxlen=window)
         self.evaluation: deque[Outcome] = deque(maxlen=window)
         self._lives: dict[str, deque[float]] = {}
@@ -80,6 +86,8 @@ class Scoreboard:
             "elapsed_s": round(self.elapsed_s(), 3),
             "policies": {name: {"return_mean": fmean(own)} for name, own in self._lives.items()},
             "evaluation": evaluation,
+            "deadline_misses": self.deadline_misses,
+            "time_s": {part: round(seconds, 3) for part, seconds in self.seconds.items()},
         }
 
     def get_state(self) -> dict[str, Any]:
@@ -87,6 +95,8 @@ class Scoreboard:
             "env_steps": self.env_steps,
             "episodes": self.episodes,
             "elapsed_s": self.elapsed_s(),
+            "steps": self.ledger.report(),
+            "deadline_misses": self.deadline_misses,
             "latest_episodes": [outcome._asdict() for outcome in self.training],
             "latest_policy_returns": {name: list(own) for name, own in self._lives.items()},
         }
@@ -94,6 +104,9 @@ class Scoreboard:
     def set_state(self, state: Mapping[str, Any]) -> None:
         self.env_steps, self.episodes = state["env_steps"], state["episodes"]
         self._earlier_s, self._started_at = state.get("elapsed_s", 0.0), None
+        self.deadline_misses = state.get("deadline_misses", 0)
+        uncounted = Ledger(received=self.env_steps, trained=self.env_steps).report()
+        self.ledger.restore(state.get("steps", uncounted))
         outcomes = (Outcome(**outcome) for outcome in state.get("latest_episodes", []))
         self.training = deque(outcomes, maxlen=self.window)
         lives = state.get("latest_policy_returns", {})

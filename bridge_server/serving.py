@@ -18,6 +18,7 @@ _WINDOW = 100
 
 def serve(checkpoint: FilePath, listener: Listener, config: Any = None) -> None:
     """Serves until the listener is interrupted."""
+    from bridge_server.rllib.binding import step_checks
     from bridge_server.rllib.cluster import limit_threads
     from bridge_server.rllib.policy import ACTING_PARTS
     from bridge_server.rllib.snapshot import ensemble_of
@@ -26,10 +27,13 @@ def serve(checkpoint: FilePath, listener: Listener, config: Any = None) -> None:
     ensemble, hub = ensemble_of(saved, config), listener.hub
     limit_threads(ensemble.policy_map.roles.values())
     sampler = Sampler(hub, ensemble.policy_map, Scoreboard(_WINDOW))
-    sampler.policies, sampler.trains = ensemble.policies, False
+    sampler.equip(ensemble)
+    sampler.trains = False
     # Simulators play at the stage that training had reached.
     options = schema.group(saved.content["settings"], "options")
-    hub.attach(declaration=ensemble.policy_map.declaration, options=options)
+    with hub.lock:
+        hub.attach(declaration=ensemble.policy_map.declaration, options=options)
+        hub.vet = step_checks(ensemble.policy_map, trains_team=False)
     listener.control.status = lambda: {
         "state": "serving",
         "algo": saved.content["algorithm"],

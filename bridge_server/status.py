@@ -18,6 +18,7 @@ def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
     with hub.lock:
         simulators, report = hub.simulators(), scoreboard.report()
         outside = dict(hub.watch.counts)
+        steps = scoreboard.ledger.report(sum(arrival.agent_steps for arrival in hub.unread()))
     notes = [
         f"{simulator['name']} has sent nothing for {simulator['idle_s']:.0f} s."
         for simulator in simulators
@@ -27,6 +28,8 @@ def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
         notes.append("No episode has ended yet, so there is no mean return. Training goes on.")
     return {
         **report,
+        "steps": steps,
+        "policy_lag": max((simulator["policy_lag"] for simulator in simulators), default=0),
         "clients": len(simulators),
         "simulators": simulators,
         "out_of_bounds": outside,

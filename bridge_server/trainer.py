@@ -255,12 +255,13 @@ class Trainer:
         self._listener.control.change = lambda asked: self._changer.submit(self._change, asked)
 
     def _admit(self, declaration: Declaration) -> None:
-        from bridge_server.rllib.binding import step_checks
+        from bridge_server.rllib.binding import map_policies, step_checks
 
         if objection := self._recipe.family.objection(declaration):
             raise Unsuited(objection)
         try:
-            self._hub.vet = step_checks(self._recipe, declaration)
+            policy_map = map_policies(self._recipe, declaration)
+            self._hub.vet = step_checks(policy_map, self._recipe.family.needs_team)
         except BridgeError as error:
             if isinstance(error, SettingError):  # No other simulator would fare better.
                 self._hub.fail(error)
@@ -318,6 +319,8 @@ class Trainer:
             recipe, changes = live.plan(self._recipe, settings, algorithm)
             if algorithm is not None:
                 live.apply(algorithm, changes, self._scoreboard.env_steps)
+            if self._engine is not None:
+                self._engine.follow(recipe)
             self._recipe = recipe
             self._hub.set_options(schema.group(recipe.values, "options"))
             self._changes |= changes

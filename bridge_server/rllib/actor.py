@@ -21,6 +21,8 @@ CHOSEN_VALUE = "chosen_value"
 
 
 class ModuleActor:
+    takes_runs = False
+
     def __init__(
         self,
         name: str,

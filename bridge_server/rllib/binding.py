@@ -36,10 +36,9 @@ def map_policies(recipe: Recipe, declaration: Declaration) -> PolicyMap:
     return policy_map
 
 
-def step_checks(recipe: Recipe, declaration: Declaration) -> Vet:
+def step_checks(policy_map: PolicyMap, trains_team: bool) -> Vet:
     """What the gateway must refuse for this run, so that it ends one call and not the training."""
-    policy_map = map_policies(recipe, declaration)
-    needs_states = recipe.family.needs_team and declaration.state_space is not None
+    needs_states = trains_team and policy_map.declaration.state_space is not None
 
     def vet(arrival: Arrival, joined: list[Lane]) -> None:
         for lane in joined:
@@ -47,8 +46,8 @@ def step_checks(recipe: Recipe, declaration: Declaration) -> Vet:
                 policy_map.policy_for(lane.role, lane.agent, remember=False)
             except Exception as error:  # A user's mapping function may raise anything.
                 raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
-        if needs_states:
-            require_states(arrival)
+        for tick in arrival.by_tick() if needs_states else ():
+            require_states(tick)
 
     return vet
 

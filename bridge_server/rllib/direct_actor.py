@@ -19,7 +19,7 @@ from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_server.acting import Rows
-from bridge_server.actions import MASK, NEXT_MASK
+from bridge_server.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.actor import ModuleActor
 from bridge_server.rllib.reflex import Reflex
 
@@ -42,7 +42,9 @@ class DirectActor(ModuleActor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._trails: dict[Hashable, _Trail] = {}
-        self._reflex = Reflex(self.module) if Reflex.suits(self.module) else None
+        plain = type(self) is DirectActor and Reflex.suits(self.module)
+        self._reflex = Reflex(self.module) if plain else None
+        self.takes_runs = self.initial_state is None
 
     def observe(self, rows: Rows) -> None:
         for index, lane in enumerate(rows.lanes):
@@ -52,33 +54,33 @@ class DirectActor(ModuleActor):
                 trail.seen.append((rows, index))
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
-        if self._reflex is not None and not rows.train:
-            if (actions := self._reflex(rows.observations[0], rows.mask)) is None:
+        if self._reflex is not None and len(rows.lanes) <= self._reflex.most_rows:
+            mask = rows.mask if rows.restricts() else None
+            if (results := self._reflex(rows.observations[0], mask, self.explores(rows))) is None:
                 raise self._diverged()
-            return [actions]
-        trails = [self._trails[lane] for lane in rows.lanes]
-        recurrent = self.initial_state is not None
-        columns = (
-            [column[:, None] for column in rows.observations] if recurrent else rows.observations
-        )
-        batch = {Column.OBS: self.observations.join([_tensor(column) for column in columns])}
-        if recurrent:
-            states = [trail.state for trail in trails]
-            batch[Column.STATE_IN] = tree.map_structure(lambda *s: _tensor(np.stack(s)), *states)
-        outputs = self.forward(batch, rows, env_steps)
-        if Column.ACTIONS not in outputs:
-            self._sample(outputs, rows)
-        results = {}
-        for name, value in outputs.items():
-            timed = recurrent and name != Column.STATE_OUT
-            results[name] = _arrays(value, timed)
-        results[WEIGHTS_SEQ_NO] = np.full(len(trails), self.weights_version)
-        for index, trail in enumerate(trails):
-            if recurrent:
-                trail.state = tree.map_structure(lambda s, i=index: s[i], results[Column.STATE_OUT])
-            if rows.train:
-                trail.done.append((results, index))
-        return self.checked(results[Column.ACTIONS], rows)
+            actions = [results[Column.ACTIONS]]
+        else:
+            results = self._run_module(rows, env_steps)
+            actions = self.checked(results[Column.ACTIONS], rows)
+        if rows.given is not None:
+            actions = rows.given.actions
+            results[Column.ACTIONS] = self.actions.layout.join(actions)
+            if Column.ACTION_LOGP in results:
+                results[Column.ACTION_LOGP] = rows.given.log_probabilities
+        if rows.train:
+            results[WEIGHTS_SEQ_NO] = np.array([self.weights_version] * len(rows.lanes))
+            for index, lane in enumerate(rows.lanes):
+                self._trails[lane].done.append((results, index))
+        return actions
+
+    def amend(self, lane: Hashable, actions: Columns) -> None:
+        done = self._trails[lane].done
+        results, index = done[-1]
+        own = tree.map_structure(lambda column: column[[index]], results)
+        own[Column.ACTIONS] = self.actions.layout.join(actions)
+        if Column.ACTION_LOGP in own:
+            own[Column.ACTION_LOGP][0] = NEVER
+        done[-1] = own, 0
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
         trail = self._trails[lane]
@@ -126,6 +128,27 @@ class DirectActor(ModuleActor):
 
     def forget(self, lane: Hashable) -> None:
         self._trails.pop(lane, None)
+
+    def _run_module(self, rows: Rows, env_steps: int) -> dict[str, Any]:
+        recurrent = self.initial_state is not None
+        columns = (
+            [column[:, None] for column in rows.observations] if recurrent else rows.observations
+        )
+        batch = {Column.OBS: self.observations.join([_tensor(column) for column in columns])}
+        trails = [self._trails[lane] for lane in rows.lanes] if recurrent else []
+        if recurrent:
+            states = [trail.state for trail in trails]
+            batch[Column.STATE_IN] = tree.map_structure(lambda *s: _tensor(np.stack(s)), *states)
+        outputs = self.forward(batch, rows, env_steps)
+        if Column.ACTIONS not in outputs:
+            self._sample(outputs, rows)
+        results = {
+            name: _arrays(value, timed=recurrent and name != Column.STATE_OUT)
+            for name, value in outputs.items()
+        }
+        for index, trail in enumerate(trails):
+            trail.state = tree.map_structure(lambda s, i=index: s[i], results[Column.STATE_OUT])
+        return results
 
     def _sample(self, outputs: dict[str, Any], rows: Rows) -> None:
         logits = outputs[Column.ACTION_DIST_INPUTS]

@@ -1,6 +1,8 @@
 """A built algorithm, with the sampler that feeds it."""
 
 import contextlib
+import functools
+import gc
 from collections.abc import Callable
 
 from bridge_server.checkpoints import Checkpoint
@@ -24,6 +26,7 @@ class Engine:
         waiting: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
         assert hub.declaration is not None
+        _freeze_imports()
         policy_map = map_policies(recipe, hub.declaration)
         limit_threads(policy_map.roles.values())
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
@@ -34,6 +37,11 @@ class Engine:
         supply.attach(config)
         self.algorithm = config.build_algo()
         self._closed = False
+        self.follow(recipe)
+
+    def follow(self, recipe: Recipe) -> None:
+        """Takes over the live settings that are the sampler's."""
+        self.sampler.max_policy_lag = recipe.value("max_policy_lag")
 
     def snapshot(self, recipe: Recipe) -> Checkpoint:
         return snapshot.take(recipe, self.algorithm)
@@ -50,3 +58,9 @@ class Engine:
         if not self._closed:
             self._closed = True
             self.algorithm.stop()
+
+
+@functools.cache
+def _freeze_imports() -> None:
+    """Each full collection would walk all of Ray's and torch's objects, and stall every step."""
+    gc.freeze()

@@ -8,7 +8,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
 from bridge_server.acting import Policy
 from bridge_server.actions import ActionMap
-from bridge_server.errors import TrainingDiverged
+from bridge_server.errors import ConfigError, TrainingDiverged
 from bridge_server.observations import ObservationMap
 from bridge_server.policy_map import PolicyMap
 from bridge_server.rllib import internals
@@ -28,6 +28,8 @@ class Ensemble:
         self.policy_map = policy_map
         self.pipelines: dict[str, Pipelines] = {}
         self.spaces = {}
+        self._family = recipe.family
+        self._exporter: Any = None
         maps = {}
         for name, role in policy_map.roles.items():
             observations, actions = maps[name] = (
@@ -53,11 +55,13 @@ class Ensemble:
         self.policies: dict[str, Policy] = {}
         for name, (observations, actions) in maps.items():
             shared = (name, self.module[name], config, observations.layout, actions)
+            kind: type = DirectActor
+            extras: dict[str, Any] = {}
             if name in self.pipelines:
-                pipelines = self.pipelines[name]
-                self.actors[name] = PipelineActor(*shared, pipelines=pipelines, notify=notify)
-            else:
-                self.actors[name] = DirectActor(*shared)
+                kind, extras = PipelineActor, {"pipelines": self.pipelines[name], "notify": notify}
+            if recipe.family.actor is not None:
+                kind = type(kind.__name__, (recipe.family.actor, kind), {})
+            self.actors[name] = kind(*shared, **extras)
             self.policies[name] = Policy(observations, actions, self.actors[name])
 
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]], version: int) -> None:
@@ -67,6 +71,17 @@ class Ensemble:
         self.module.set_state(weights)
         for actor in self.actors.values():
             actor.weights_version = version
+
+    def export(self, env_steps: int) -> bytes:
+        """The policy for clients that act by themselves."""
+        from bridge_server.rllib.export import Exporter  # It imports onnx, which takes a while.
+
+        if not self._family.local_inference:
+            raise ConfigError(f"{self._family.name} must choose each action on the server.")
+        self._exporter = self._exporter or Exporter(self)
+        if not self._exporter.knows_all_agents:
+            raise ConfigError("Only the server can ask your policy_mapping_fn about a new agent.")
+        return self._exporter.serialize(env_steps)
 
 
 def _has_own_connectors(config: AlgorithmConfig) -> bool:

@@ -20,7 +20,7 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.acting import Rows
-from bridge_server.actions import MASK, NEXT_MASK
+from bridge_server.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.errors import ConfigError
 from bridge_server.rllib import internals
 from bridge_server.rllib.actor import ModuleActor
@@ -120,11 +120,21 @@ class PipelineActor(ModuleActor):
         for_simulator = outputs.pop(Column.ACTIONS_FOR_ENV, actions)
         if rows.mask is not None:
             outputs[MASK] = rows.mask
+        if rows.given is not None:
+            actions = for_simulator = self.actions.layout.join(rows.given.actions)
+            if Column.ACTION_LOGP in outputs:
+                outputs[Column.ACTION_LOGP] = rows.given.log_probabilities
         for index, (trail, action) in enumerate(zip(trails, unbatch(actions), strict=True)):
             trail.action = action
             trail.outputs = {name: column[index] for name, column in outputs.items()}
             trail.outputs[WEIGHTS_SEQ_NO] = self.weights_version
         return self.checked(for_simulator, rows)
+
+    def amend(self, lane: Hashable, actions: Columns) -> None:
+        trail = self._trails[lane]
+        trail.action = self.actions.layout.join([column[0] for column in actions])
+        if Column.ACTION_LOGP in trail.outputs:
+            trail.outputs[Column.ACTION_LOGP] = np.float32(NEVER)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
         trail = self._trails[lane]

@@ -29,6 +29,7 @@ _OURS: dict[str, Any] = {
     "curriculum": [],
     "evaluation_interval": None,
     "evaluation_duration": 10,
+    "max_policy_lag": 4,
 }
 # RLlib's settings that are passed on as they are, besides those of settings.KINDS.
 _PASSED_ON = {

@@ -20,9 +20,12 @@ from ray.rllib.utils.checkpoints import Checkpointable
 
 from bridge_server.rllib.ensemble import Ensemble
 from bridge_server.rllib.recipe import Recipe
-from bridge_server.sampler import Harvest, Sampler
+from bridge_server.sampler import Sampler
+from bridge_server.tracks import Harvest
 
 _EPISODE_CALLBACKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
+# Whatever the batch mode, an episode that never ends must not fill the memory.
+_LONGEST_CHUNK = 100_000
 
 
 @dataclass
@@ -51,7 +54,8 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         self._callbacks = [kind() for kind in force_list(config.callbacks_class)]
         notify = self._notify if self._watches_episodes() else None
         self.ensemble = Ensemble(self._supply.recipe, self.sampler.policy_map, self.config, notify)
-        self.sampler.policies = self.ensemble.policies
+        self.sampler.equip(self.ensemble)
+        self.sampler.on_policy = not hasattr(config, "replay_buffer_config")
         modules = self.ensemble.module
         self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
         self._weights_version = 0
@@ -78,8 +82,10 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
         chunks.
         """
-        whole = self.config.batch_mode == "complete_episodes"
-        self.sampler.chunk_length = math.inf if whole else chunk_length
+        whole, tracks = self.config.batch_mode == "complete_episodes", self.sampler.tracks
+        tracks.cuts_silent = not whole and chunk_length < math.inf
+        tracks.chunk_length = chunk_length if tracks.cuts_silent else _LONGEST_CHUNK
+        self.sampler.batch_steps = self.config.total_train_batch_size
         with self._supply.waiting():
             self.sampler.run(lambda: enough(self.sampler.harvest))
         harvest = self.sampler.reap(cut_all=cut_all)
@@ -115,7 +121,9 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         # Unlike RLlib's runners it takes older weights too, which is what a rollback needs.
         if COMPONENT_RL_MODULE in state:
             self._weights_version = state.get(names.WEIGHTS_SEQ_NO, 0)
-            self.ensemble.set_weights(state[COMPONENT_RL_MODULE], self._weights_version)
+            with self.sampler.hub.lock:  # Simulators with a deadline are being served.
+                self.ensemble.set_weights(state[COMPONENT_RL_MODULE], self._weights_version)
+                self.sampler.note_new_weights()
 
     def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
         return (), {"config": self.config}

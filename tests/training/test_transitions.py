@@ -86,7 +86,7 @@ def flush(run, *futures):
     run.start(fill, **COUNTER)
     hub = run.trainer._hub
     run.train_until(lambda line: all(f.done() for f in futures) and line["clients"] == 1)
-    run.train_until(lambda _: all(arrival.peer.id in hub.peers for arrival in hub._arrivals))
+    run.train_until(lambda _: all(arrival.peer.id in hub.peers for arrival in hub.unread()))
     return run.trainer.train()
 
 

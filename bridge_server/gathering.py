@@ -1,0 +1,83 @@
+"""Sorts the rows of many clients into batches, one for each call of an actor."""
+
+from collections.abc import Callable, Iterable, Mapping
+
+import numpy as np
+
+from bridge_client.wire import messages
+from bridge_server.acting import Given, Policy, Rows
+from bridge_server.actions import NEVER, ActionMap
+from bridge_server.lanes import ENDING, GIVEN, Arrival, Block, Lane
+
+# In this order, because a lane's given rows come before the one that ends it or asks.
+_GIVEN, _ENDING, _ASKING = range(3)
+_STAGES = dict.fromkeys(GIVEN, _GIVEN) | dict.fromkeys(ENDING, _ENDING) | {messages.ACT: _ASKING}
+_LEAST_LOG_PROBABILITY = -1e4
+
+
+def gather(
+    arrivals: Iterable[Arrival], policies: Mapping[str, Policy], policy_of: Callable[[Lane], str]
+) -> list[Rows]:
+    """Each batch is all given rows, all ending, or all asking.
+
+    Clients with a deadline have batches of their own, which are answered during an update too.
+    """
+    groups: dict[tuple[int, str, str, bool, bool], list[Block]] = {}
+    for arrival in arrivals:
+        real_time = arrival.peer.real_time
+        for block in arrival.blocks:
+            places: dict[tuple[int, str, bool], list[int]] = {}
+            for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
+                key = _STAGES[kind], policy_of(lane), lane.episode.train
+                places.setdefault(key, []).append(index)
+            for (stage, policy, train), indices in places.items():
+                part = block if len(places) == 1 else block.select(indices)
+                groups.setdefault((stage, policy, block.role, train, real_time), []).append(part)
+    return [
+        _as_rows(name, policies[name], train, stage == _GIVEN, blocks)
+        for (stage, name, _, train, _), blocks in sorted(groups.items())
+    ]
+
+
+def _as_rows(name: str, policy: Policy, train: bool, given: bool, blocks: list[Block]) -> Rows:
+    first = blocks[0]
+    lanes, kinds, rewards, observations = (
+        first.lanes,
+        first.kinds,
+        first.rewards,
+        first.observations,
+    )
+    if len(blocks) > 1:
+        lanes = [lane for block in blocks for lane in block.lanes]
+        kinds = [kind for block in blocks for kind in block.kinds]
+        rewards = [reward for block in blocks for reward in block.rewards]
+        observations = _joined([block.observations for block in blocks])
+    infos = [info for block in blocks for info in block.infos or [{} for _ in block.lanes]]
+    mask, actions = None, policy.actions
+    if actions.takes_masks and any(block.masks for block in blocks):
+        mask = np.concatenate([actions.logit_mask(b.masks, len(b.lanes)) for b in blocks])
+    elif actions.takes_masks:
+        mask = actions.logit_mask(None, len(lanes))
+    observations = policy.observations(lanes, observations, learn=train)
+    rows = Rows(name, lanes, train, kinds, rewards, observations, mask, infos)
+    if given:
+        *columns, log_probabilities = _joined([_chosen(block, actions) for block in blocks])
+        rows.kinds, rows.given = [messages.ACT] * len(lanes), Given(columns, log_probabilities)
+    return rows
+
+
+def _chosen(block: Block, actions: ActionMap) -> list[np.ndarray]:
+    """A block's actions as the model's, and then their log-probabilities."""
+    assert block.actions is not None
+    columns = actions.to_model(block.actions)
+    log_probabilities = np.full(len(block.lanes), NEVER, np.float32)
+    if block.draws is not None:
+        sampled = np.equal(block.kinds, messages.SAMPLED)
+        actions.adopt_samples(columns, block.draws.samples, sampled)
+        drawn = block.draws.log_probabilities[sampled]
+        log_probabilities[sampled] = drawn.clip(min=_LEAST_LOG_PROBABILITY)
+    return [*columns, log_probabilities]
+
+
+def _joined(parts: list[list[np.ndarray]]) -> list[np.ndarray]:
+    return [np.concatenate(columns) for columns in zip(*parts, strict=True)]

@@ -1,0 +1,153 @@
+"""Follows each lane's steps, from its first row until they are cut off as a chunk to train on."""
+
+import math
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bridge_server.acting import Policy, Rows
+from bridge_server.actions import OFF_POLICY
+from bridge_server.lanes import Episode, Lane
+from bridge_server.ledger import Ledger
+from bridge_server.policy_map import PolicyMap
+from bridge_server.scoreboard import Outcome
+
+
+@dataclass
+class Harvest:
+    """What has been gathered for training."""
+
+    chunks: list[Any] = field(default_factory=list)
+    chunk_steps: int = 0
+    env_steps: int = 0
+    agent_steps: dict[str, int] = field(default_factory=dict)
+    outcomes: list[Outcome] = field(default_factory=list)
+
+
+@dataclass(slots=True)
+class _Track:
+    policy: str
+    # Complete steps since the last cut; -1 before its first row.
+    steps: int = -1
+    heard_at: float = 0.0
+    # Whether the present weights did not choose some of those steps, or the action under way.
+    off_policy: bool = False
+    acting_off_policy: bool = False
+
+
+class Tracks:
+    def __init__(self, policy_map: PolicyMap, ledger: Ledger) -> None:
+        self.policies: Mapping[str, Policy] = {}
+        self.harvest = Harvest()
+        self.chunk_length = math.inf
+        # Whether a lane that falls silent gives up the steps that it has.
+        self.cuts_silent = False
+        # Lanes whose steps may not be trained on at present, with the reason.
+        self.unfit: dict[Lane, str] = {}
+        self._policy_map = policy_map
+        self._ledger = ledger
+        self._tracks: dict[Lane, _Track] = {}
+        self._has_dropped = False
+
+    def policy_of(self, lane: Lane) -> str:
+        if (track := self._tracks.get(lane)) is None:
+            track = self._tracks[lane] = _Track(self._policy_map.policy_for(lane.role, lane.agent))
+        return track.policy
+
+    def count(self, rows: Rows) -> list[Lane]:
+        """Counts the steps that rows complete, and returns the lanes that are due for a cut."""
+        now, steps, due, given = time.monotonic(), 0, [], rows.given is not None
+        longest = self.chunk_length if rows.train else math.inf
+        for lane in rows.lanes:
+            track = self._tracks[lane]
+            steps += track.steps >= 0
+            track.steps = track.steps + 1 if rows.train else 0
+            track.heard_at = now
+            track.off_policy |= track.acting_off_policy
+            track.acting_off_policy = given
+            if track.steps >= longest:
+                due.append(lane)
+        if not rows.train:
+            self._ledger.evaluation += steps
+        elif steps:
+            self._ledger.queued += steps
+            counts = self.harvest.agent_steps
+            counts[rows.policy] = counts.get(rows.policy, 0) + steps
+        return due
+
+    def add_env_steps(self, steps: int) -> None:
+        self.harvest.env_steps += steps
+        if self._has_dropped:  # Steps that are gone must not make a batch look full.
+            self.harvest.env_steps = min(self.harvest.env_steps, self._ledger.queued)
+
+    def judge(self, lane: Lane, fault: str | None) -> None:
+        """Notes why the step that a lane has just begun may not be trained on, if it may not."""
+        if fault or lane in self.unfit:
+            self.cut(lane, truncate=True)
+            if fault is None:
+                del self.unfit[lane]
+            else:
+                self.unfit[lane] = fault
+
+    def note_amended(self, lane: Lane) -> None:
+        self._tracks[lane].acting_off_policy = True
+
+    def note_new_weights(self, unanswered: set[Lane]) -> None:
+        for chunk in self.harvest.chunks:
+            chunk.custom_data[OFF_POLICY] = True
+        for lane, track in self._tracks.items():
+            track.off_policy |= track.steps > 0
+            track.acting_off_policy |= lane not in unanswered
+
+    def cut(self, lane: Lane, truncate: bool = False) -> None:
+        track = self._tracks[lane]
+        if track.steps <= 0:
+            return
+        chunk = self.policies[track.policy].actor.cut(lane, truncate)
+        if fault := self.unfit.get(lane):
+            self._drop(track.steps, fault)
+        else:
+            if track.off_policy:
+                chunk.custom_data[OFF_POLICY] = True
+            self.harvest.chunks.append(chunk)
+            self.harvest.chunk_steps += track.steps
+        track.steps, track.off_policy = 0, False
+
+    def cut_each(self, lanes: Iterable[Lane] | None = None, truncate: bool = False) -> None:
+        for lane in self._tracks if lanes is None else lanes:
+            if lane in self._tracks:
+                self.cut(lane, truncate)
+
+    def cut_episodes(self, episodes: set[Episode]) -> None:
+        self.cut_each((lane for lane in self._tracks if lane.episode in episodes), truncate=True)
+
+    def cut_silent(self, since: float) -> None:
+        self.cut_each(lane for lane, track in self._tracks.items() if track.heard_at < since)
+
+    def close(self, lane: Lane, truncate: bool) -> None:
+        if lane in self._tracks:
+            self.cut(lane, truncate)
+            self.unfit.pop(lane, None)
+            self.policies[self._tracks.pop(lane).policy].forget(lane)
+
+    def shed(self, keep: int) -> None:
+        """Drops the oldest steps, down to `keep`."""
+        self.cut_each()
+        harvest = self.harvest
+        while harvest.chunk_steps > keep:
+            steps = len(harvest.chunks.pop(0))
+            harvest.chunk_steps -= steps
+            self._drop(steps, "backlog")
+        del harvest.outcomes[:-keep]
+        self.add_env_steps(0)
+
+    def reap(self) -> Harvest:
+        harvest, self.harvest = self.harvest, Harvest()
+        self._ledger.train(harvest.chunk_steps)
+        self._has_dropped = False
+        return harvest
+
+    def _drop(self, steps: int, reason: str) -> None:
+        self._ledger.drop(steps, reason)
+        self._has_dropped = True
