@@ -52,7 +52,7 @@ class ActionMap:
         self.layout = Layout(self.target.join_spaces(leaves), "action")
         self.takes_masks = any(choice_counts(leaf.space) for leaf in self.target.leaves)
         self._offsets = [0, *itertools.accumulate(logit_counts(self.layout))]
-        self._ranges = {
+        self.ranges = {
             index: _Range(leaf, unsquash)
             for index, leaf in enumerate(self.target.leaves)
             if self.layout.leaves[index].is_box
@@ -62,8 +62,8 @@ class ActionMap:
         converted = []
         for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
             column = column.reshape(len(column), *leaf.shape)
-            if index in self._ranges:
-                converted.append(self._ranges[index](column))
+            if index in self.ranges:
+                converted.append(self.ranges[index](column))
             else:
                 converted.append((column + np.asarray(leaf.low, np.int64)).astype(leaf.dtype))
         return converted
@@ -72,8 +72,8 @@ class ActionMap:
         """The model's actions that lead to a simulator's."""
         converted = []
         for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
-            if index in self._ranges:
-                values = self._ranges[index].invert(column)
+            if index in self.ranges:
+                values = self.ranges[index].invert(column)
             else:
                 values = column.astype(np.int64) - np.asarray(leaf.low, np.int64)
             converted.append(values.reshape(len(column), *self.layout.leaves[index].shape))
@@ -83,7 +83,7 @@ class ActionMap:
         """Puts in what a client's model drew for those rows, before it was clipped or rounded."""
         start = 0
         for index, leaf in enumerate(self.layout.leaves):
-            if index in self._ranges:
+            if index in self.ranges:
                 drawn = samples[rows, start : start + leaf.size]
                 columns[index][rows] = drawn.clip(-_FARTHEST, _FARTHEST)
             start += leaf.size
@@ -111,20 +111,20 @@ class _Range:
         self._leaf = leaf
         info = np.finfo(leaf.dtype) if leaf.dtype.kind == "f" else None
         limit = 2.0**53 if info is None else float(info.max)
-        self._low = np.asarray(leaf.low, float).clip(-limit, limit)
-        self._high = np.asarray(leaf.high, float).clip(-limit, limit)
+        self.low = np.asarray(leaf.low, float).clip(-limit, limit)
+        self.high = np.asarray(leaf.high, float).clip(-limit, limit)
         spanned = bounded(leaf) & unsquash
-        self._middle = np.where(spanned, self._low / 2 + self._high / 2, 0.0)
-        self._reach = np.where(spanned, self._high / 2 - self._low / 2, 1.0)
+        self.middle = np.where(spanned, self.low / 2 + self.high / 2, 0.0)
+        self.reach = np.where(spanned, self.high / 2 - self.low / 2, 1.0)
 
     def __call__(self, column: np.ndarray) -> np.ndarray:
-        values = (self._middle + self._reach * column).clip(self._low, self._high)
+        values = (self.middle + self.reach * column).clip(self.low, self.high)
         if self._leaf.dtype.kind != "f":
             return values.round().astype(self._leaf.dtype).clip(self._leaf.low, self._leaf.high)
         return values.astype(self._leaf.dtype)
 
     def invert(self, column: np.ndarray) -> np.ndarray:
-        values = (column - self._middle) / np.where(self._reach > 0, self._reach, 1.0)
+        values = (column - self.middle) / np.where(self.reach > 0, self.reach, 1.0)
         return values.clip(-_FARTHEST, _FARTHEST).astype(np.float32)
 
 

@@ -16,7 +16,7 @@ WIDEST_SCALED = 2**24
 # A sensor writes the largest float for "no reading". One such value would swamp the statistics,
 # and overflow a network.
 _NO_READING = 1e30
-_LARGEST = 1e12
+LARGEST = 1e12
 # Torch can hold these, but not index or shuffle them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.uint64): float}
 
@@ -60,33 +60,33 @@ class Normalizer:
 
 class ObservationMap:
     def __init__(self, space: spaces.Space, *, normalize: bool, frame_stack: int) -> None:
-        self._source = Layout(space, "observation")
-        self._frame_stack = frame_stack
-        self._normalizers = {
+        self.source = Layout(space, "observation")
+        self.frame_stack = frame_stack
+        self.normalizers = {
             index: Normalizer(leaf.shape)
-            for index, leaf in enumerate(self._source.leaves)
+            for index, leaf in enumerate(self.source.leaves)
             # Pixels have a known range, and stay small as integers.
             if normalize and leaf.is_box and (leaf.dtype.kind == "f" or not is_image(leaf.space))
         }
         self._stacks: dict[Hashable, Columns] = {}
-        leaves = [self._model_leaf(index, leaf) for index, leaf in enumerate(self._source.leaves)]
-        self.layout = Layout(self._source.join_spaces(leaves), "observation")
+        leaves = [self._model_leaf(index, leaf) for index, leaf in enumerate(self.source.leaves)]
+        self.layout = Layout(self.source.join_spaces(leaves), "observation")
 
     def __call__(self, lanes: Sequence[Hashable], columns: Columns, *, learn: bool) -> Columns:
         """Converts each lane's next observation. The normaliser moves only with `learn`."""
         converted = []
-        for index, (leaf, column) in enumerate(zip(self._source.leaves, columns, strict=True)):
-            if (normalizer := self._normalizers.get(index)) is not None:
+        for index, (leaf, column) in enumerate(zip(self.source.leaves, columns, strict=True)):
+            if (normalizer := self.normalizers.get(index)) is not None:
                 if learn:
                     normalizer.update(column)
                 converted.append(normalizer(column))
             elif leaf.dtype in (np.float32, np.float64):
-                converted.append(np.maximum(np.minimum(column, _LARGEST), -_LARGEST))
+                converted.append(np.maximum(np.minimum(column, LARGEST), -LARGEST))
             elif leaf.is_box:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:
                 converted.append(column - leaf.low)
-        return converted if self._frame_stack == 1 else self._stack(lanes, converted)
+        return converted if self.frame_stack == 1 else self._stack(lanes, converted)
 
     def forget(self, lane: Hashable) -> None:
         self._stacks.pop(lane, None)
@@ -94,12 +94,12 @@ class ObservationMap:
     def get_state(self) -> dict[str, np.ndarray]:
         return {
             f"{index}/{name}": np.array(value)
-            for index, normalizer in self._normalizers.items()
+            for index, normalizer in self.normalizers.items()
             for name, value in vars(normalizer).items()
         }
 
     def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        for index, normalizer in self._normalizers.items():
+        for index, normalizer in self.normalizers.items():
             normalizer.count = float(state[f"{index}/count"])
             normalizer.mean = state[f"{index}/mean"]
             normalizer.variance = state[f"{index}/variance"]
@@ -110,10 +110,10 @@ class ObservationMap:
         for row, lane in enumerate(lanes):
             previous = self._stacks.get(lane)
             stack = []
-            for index, (leaf, column) in enumerate(zip(self._source.leaves, columns, strict=True)):
-                frame, axis = _as_frame(leaf, column[row])
+            for index, (leaf, column) in enumerate(zip(self.source.leaves, columns, strict=True)):
+                frame, axis = as_frame(leaf, column[row])
                 if previous is None:
-                    stack.append(np.concatenate([frame] * self._frame_stack, axis))
+                    stack.append(np.concatenate([frame] * self.frame_stack, axis))
                 else:
                     newer = np.split(previous[index], [frame.shape[axis]], axis)[1]
                     stack.append(np.concatenate([newer, frame], axis))
@@ -124,24 +124,24 @@ class ObservationMap:
     def _model_leaf(self, index: int, leaf: Leaf) -> spaces.Space:
         def stacked(bound: object) -> np.ndarray:
             whole = np.broadcast_to(np.asarray(bound), leaf.shape)
-            if self._frame_stack == 1:
+            if self.frame_stack == 1:
                 return whole.copy()
-            frame, axis = _as_frame(leaf, whole)
-            return np.concatenate([frame] * self._frame_stack, axis)
+            frame, axis = as_frame(leaf, whole)
+            return np.concatenate([frame] * self.frame_stack, axis)
 
-        if index in self._normalizers:
+        if index in self.normalizers:
             return spaces.Box(-CLIP, CLIP, stacked(0).shape, np.float32)
         if leaf.is_box:
             dtype: Any = np.dtype(_WIDER.get(leaf.dtype, leaf.dtype))
             low, high = stacked(leaf.low).astype(dtype), stacked(leaf.high).astype(dtype)
             return spaces.Box(low, high, low.shape, dtype.type)
         if isinstance(leaf.space, spaces.MultiBinary):
-            return leaf.space if self._frame_stack == 1 else spaces.MultiBinary(stacked(0).shape)
+            return leaf.space if self.frame_stack == 1 else spaces.MultiBinary(stacked(0).shape)
         counts = stacked(leaf.high - leaf.low + 1)
         return spaces.MultiDiscrete(counts) if counts.ndim else spaces.Discrete(int(counts))
 
 
-def _as_frame(leaf: Leaf, value: np.ndarray) -> tuple[np.ndarray, int]:
+def as_frame(leaf: Leaf, value: np.ndarray) -> tuple[np.ndarray, int]:
     """Returns a value with an axis to stack along, and that axis."""
     if len(leaf.shape) == 3:
         return value, channel_axis(leaf.shape)

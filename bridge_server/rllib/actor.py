@@ -41,11 +41,11 @@ class ModuleActor:
         self.initial_state = None
         if module.is_stateful():
             self.initial_state = tree.map_structure(np.asarray, module.get_initial_state())
-        self._explore = config.explore
+        self.explore = config.explore
         self._multi_policy = config.is_multi_agent
 
     def explores(self, rows: Rows) -> bool:
-        return rows.train and self._explore
+        return rows.train and self.explore
 
     def forward(self, batch: dict[str, Any], rows: Rows, env_steps: int) -> dict[str, Any]:
         # A new thread runs matrix products on every core, until torch is asked for its limit there.

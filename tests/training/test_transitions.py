@@ -1,6 +1,7 @@
 """What the learner gets is exactly what happened."""
 
 import concurrent.futures
+import functools
 import itertools
 import random
 import sys
@@ -15,10 +16,13 @@ import tree
 from gymnasium import spaces
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
+import bridge_client
 from bridge_server import TrainingDiverged, load_policy, sampler, status, trainer
+from bridge_server.listener import Listener
 from bridge_server.observations import ObservationMap
 from bridge_server.rllib.direct_actor import DirectActor
 from bridge_server.rllib.pipeline_actor import PipelineActor
+from bridge_server.serving import serve
 from sims import counter
 from sims.counter import Counter
 from tests.processes import Process, wait_until
@@ -511,3 +515,44 @@ def test_the_largest_float_as_no_reading_harms_neither_network_nor_normaliser():
         (scaled,) = normalize(range(len(values)), [np.float32(values)], learn=True)
     assert scaled == 10
     assert normalize.get_state()["0/mean"] == 2
+
+
+@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
+def test_numpy_explores_as_rllibs_connectors_do(env):
+    def gather(**callbacks):
+        chunks, collect = chunk_collector()
+        with bench(preset_config("PPO", on_sample_end=collect, **callbacks)) as run:
+            run.adapter("gym", env, num_envs=3)
+            run.train_until(lambda line: line["iteration"] == 2)
+            actor = run.trainer.algorithm.env_runner.ensemble.actors["default_policy"]
+            assert callbacks or actor._reflex
+        return [{**chunk, "id": 0, "agent": 0, "policy": 0} for chunk in chunks]
+
+    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
+    tree.map_structure(close, gather(), gather(on_episode_end=lambda **_: None))
+
+
+def test_under_serve_an_agent_with_no_policy_ends_one_call_and_not_the_server(tmp_path):
+    roles = {"roles": {"player": (COUNTER["observation_space"], COUNTER["action_space"])}}
+    config = preset_config("PPO").multi_agent(
+        policies=["only"], policy_mapping_fn=lambda agent, _: {"known": "only"}[agent]
+    )
+
+    def play(client, agent):
+        episode = client.start_episode()
+        episode.join(agent)
+        return episode.act({agent: [0, 0, 0]})
+
+    with bench(config) as run:
+        run.serve_until(run.start(play, "known", **roles))
+        run.trainer.save(tmp_path / "saved")
+    listener = Listener("127.0.0.1:0")
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        pool.submit(serve, tmp_path / "saved", listener, config)
+        try:
+            with bridge_client.connect(listener.address, **roles) as client:
+                with pytest.raises(bridge_client.InvalidData, match="'stranger' has no policy"):
+                    play(client, "stranger")
+                assert play(client, "known")["known"] in (1, 2, 3)
+        finally:
+            listener.close(finished=True)

@@ -1,0 +1,262 @@
+"""Steps whose actions a client chose, sent as the protocol has them, and what becomes of each."""
+
+import re
+import threading
+import uuid
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from bridge_client.wire import VERSION, messages
+from bridge_client.wire.declaration import Declaration, Role
+from bridge_server import Trainer, sampler
+from bridge_server.actions import NEVER, OFF_POLICY, ActionMap
+from bridge_server.hub import Hub, Unsuited
+from sims.counter import Counter
+from tests.training.harness import bench, play_env, preset_config, spaces_of
+
+SEEN = spaces.Box(0, 1e6, (1,))
+CHOICE = spaces.Discrete(3, start=1)
+ACT, SAMPLED, LOGGED, FALLBACK = messages.ACT, messages.SAMPLED, messages.LOGGED, messages.FALLBACK
+END = messages.TERMINATED
+BOTH_ACTORS = pytest.mark.parametrize("callbacks", [{}, {"on_episode_step": lambda **_: None}])
+
+
+class Wire:
+    """Speaks to a hub as the gateway does, on the test's own thread."""
+
+    def __init__(self, hub, declaration=None, **promises):
+        hello = (declaration or Declaration.single(SEEN, CHOICE)).to_hello()
+        hello.MergeFrom(messages.Hello(version=VERSION, client_id=uuid.uuid4().hex, **promises))
+        self.hub, self.replies, self.clock = hub, [], 0
+        self.peer, _ = hub.greet(hello, self)
+
+    def send(self, **fields):
+        """Returns the Reply, or None if it has not come."""
+        step, count = messages.Step(sequence=self.peer.sequence + 1, **fields), len(self.replies)
+        self.hub.receive(self.peer, self, step, self.replies.append)
+        self.hub.pump()
+        return self.replies[-1] if len(self.replies) > count else None
+
+    def rows(self, kinds, version=1, **fields):
+        """Rows of lane 0. The observation counts them, and a given action is 1 + that count % 3."""
+        counts = np.arange(self.clock, self.clock + len(kinds))
+        self.clock += len(kinds)
+        given, sampled = np.isin(kinds, [SAMPLED, LOGGED, FALLBACK]), np.equal(kinds, SAMPLED)
+        whole = {
+            "lanes": [0] * len(kinds),
+            "kinds": kinds,
+            "rewards": counts,
+            "ticks": range(len(kinds)),
+            "observations": [counts.astype(np.float32).tobytes()],
+            "actions": [(1 + counts[given] % 3).tobytes()],
+            "samples": (counts[sampled] % 3).astype(np.float32).tobytes(),
+            "log_probabilities": [-0.5] * sampled.sum(),
+            "policy_versions": [version] * sampled.sum(),
+        }
+        return [messages.Rows(**whole | fields)]
+
+
+OPENING = {"starts": [messages.Start()], "joins": [messages.Join()]}
+
+
+def settle(run):
+    """Takes in whatever waits, and returns the sampler."""
+    engine = run.trainer.algorithm.env_runner
+    engine.sampler.run(lambda: False, timeout_s=0)
+    return engine.sampler
+
+
+def harvest(run):
+    return settle(run).reap(cut_all=True).chunks
+
+
+def steps_of(run):
+    steps = run.trainer.status()["steps"]
+    places = steps["trained"] + steps["queued"] + steps["evaluation"]
+    assert steps["received"] == places + sum(steps["dropped"].values())
+    return steps
+
+
+def local(run):
+    wire = Wire(run.trainer._hub, local_inference=True)
+    assert wire.send() is None  # There is no policy yet.
+    settle(run)
+    return wire, wire.replies[-1].policy.version
+
+
+@BOTH_ACTORS
+@pytest.mark.parametrize("lstm", [False, True])
+def test_an_upload_reaches_the_learner_as_it_happened(callbacks, lstm):
+    settings = {"frame_stack": 2, "model": {"use_lstm": lstm, "max_seq_len": 4}}
+    with bench(preset_config("PPO", **callbacks), settings) as run:
+        wire, version = local(run)
+        rows = wire.rows([SAMPLED] * 5 + [END], version)
+        wire.send(**OPENING, rows=rows, ends=[messages.End()], policy_version=version)
+        assert steps_of(run)["queued"] == 5
+        (chunk,) = harvest(run)
+        status = run.trainer.status()
+    assert chunk.get_observations().tolist() == [[max(t - 1, 0), t] for t in range(6)]
+    assert chunk.get_actions().tolist() == [0, 1, 2, 0, 1]
+    assert chunk.get_extra_model_outputs("action_logp").tolist() == [-0.5] * 5
+    assert chunk.is_terminated
+    assert chunk.custom_data[OFF_POLICY]
+    assert (status["env_steps"], status["episode_return_mean"]) == (5, 15)
+    assert not wire.replies[-1].HasField("policy")
+
+
+@pytest.mark.parametrize(("algo", "kept"), [("PPO", [0, 1, 7]), ("DQN", list(range(8)))])
+def test_lag_is_reported_and_too_old_steps_are_dropped_where_it_matters(algo, kept):
+    with bench(algo, {"max_policy_lag": 4}) as run:
+        wire, old = local(run)
+        wire.send(**OPENING, rows=wire.rows([SAMPLED] * 2, old), policy_version=old)
+        settle(run)
+        for _ in range(5):
+            run.trainer.algorithm.send_weights()
+        wire.send(rows=wire.rows([SAMPLED] * 5, old), policy_version=old)
+        settle(run)
+        assert run.trainer.status()["policy_lag"] == 5
+        new = wire.replies[-1].policy.version
+        wire.send(rows=wire.rows([SAMPLED, END], new), policy_version=new)
+        seen = [int(o[0]) for chunk in harvest(run) for o in chunk.get_observations()[:-1]]
+        assert steps_of(run)["dropped"] == ({"stale": 5} if algo == "PPO" else {})
+    assert (new, seen) == (old + 5, kept)
+
+
+@BOTH_ACTORS
+@pytest.mark.parametrize(("algo", "kept"), [("PPO", [0, 3]), ("DQN", [0, 1, 2, 3])])
+def test_logged_steps_never_pass_as_on_policy(algo, kept, callbacks):
+    with bench(preset_config(algo, **callbacks)) as run:
+        wire = Wire(run.trainer._hub)
+        for fields, kinds in [(OPENING, [ACT]), ({}, [LOGGED, LOGGED, ACT]), ({}, [END])]:
+            wire.send(**fields, rows=wire.rows(kinds), ends=[messages.End()] * (END in kinds))
+            settle(run)
+        chunks = harvest(run)
+        assert steps_of(run)["dropped"] == ({"logged": 2} if algo == "PPO" else {})
+        assert run.trainer.status()["episodes"] == 0
+    assert [int(o[0]) for chunk in chunks for o in chunk.get_observations()[:-1]] == kept
+    if algo == "DQN":
+        assert chunks[0].get_actions()[1:3].tolist() == [1, 2]
+    else:
+        assert [(c.is_truncated, c.is_terminated) for c in chunks] == [(True, False), (False, True)]
+
+
+@BOTH_ACTORS
+def test_a_deadline_is_served_between_batches_and_the_learner_hears_what_was_applied(callbacks):
+    with bench(preset_config("PPO", **callbacks)) as run:
+        patient, hurried = Wire(run.trainer._hub), Wire(run.trainer._hub, action_deadline_s=0.02)
+        assert hurried.send() is None
+        settle(run)
+        assert patient.send(**OPENING, rows=patient.rows([ACT])) is None
+        (sent,) = hurried.send(**OPENING, rows=hurried.rows([ACT])).actions
+        other = 1 + np.frombuffer(sent.columns[0], np.int64) % 3
+        applied = [messages.Actions(lanes=[0], columns=[other.tobytes()])]
+        assert hurried.send(applied=applied, rows=hurried.rows([FALLBACK, ACT])).actions
+        hurried.send(rows=hurried.rows([END]))
+        assert not patient.replies
+        (chunk,) = harvest(run)
+        assert run.trainer.status()["deadline_misses"] == 2
+    assert chunk.get_actions()[:2].tolist() == [other[0] - 1, 1]
+    assert (chunk.get_extra_model_outputs("action_logp") == NEVER).tolist() == [True, True, False]
+    assert chunk.custom_data[OFF_POLICY]
+
+
+def test_steps_that_nobody_trains_on_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(sampler, "_LEAST_BACKLOG", 0)
+    with bench("PPO") as run:
+        wire = Wire(run.trainer._hub, action_deadline_s=0.02)
+        settle(run).batch_steps = 5
+        for step in range(100):
+            wire.send(**{} if step else OPENING, rows=wire.rows([ACT]))
+            assert steps_of(run)["queued"] <= 20
+        assert steps_of(run)["dropped"]["backlog"] >= 79
+
+
+def test_each_step_is_accounted_for_through_training_and_a_restart(tmp_path):
+    resting, woken = threading.Event(), threading.Event()
+
+    def rest(client):
+        episode = client.start_episode()
+        for step in range(4):
+            episode.act([9, 0, step])
+        resting.set()
+        woken.wait()
+
+    with bench("IMPALA") as run:
+        run.start(rest, **spaces_of(Counter))
+        watcher = run.start(play_env, Counter(1), 3, None, False, **spaces_of(Counter))
+        run.start(play_env, Counter(0), **spaces_of(Counter))
+        batches = run.spy()
+        try:
+            run.train_until(lambda _: resting.is_set() and watcher.done())
+            run.trainer.train()
+            before = steps_of(run)
+            run.trainer.save(tmp_path / "saved")
+        finally:
+            woken.set()
+    assert before["trained"] == sum(b["default_policy"]["loss_mask"].sum() for b in batches)
+    assert before["evaluation"] == 1 + 8 + 4
+    with Trainer.restore(tmp_path / "saved", listen="127.0.0.1:0") as trainer:
+        after = trainer.status()["steps"]
+    assert (after["trained"], after["queued"]) == (before["trained"], 0)
+    assert after["received"] == after["trained"] + 13 + after["dropped"].get("restart", 0)
+
+
+def test_several_agents_rows_at_one_tick_are_one_step():
+    hub = Hub()
+    hub.attach()
+    wire = Wire(hub, Declaration({"a": Role(SEEN, CHOICE), "b": Role(SEEN, CHOICE)}, True, None))
+    joins = [messages.Join(lane=role, role=role, number=role) for role in (0, 1)]
+    rows = [*wire.rows([LOGGED] * 3), *wire.rows([LOGGED] * 3, role=1, lanes=[1] * 3)]
+    wire.send(starts=[messages.Start()], joins=joins, rows=rows)
+    (arrival,) = hub.take()
+    assert (len(arrival.stepped), arrival.agent_steps) == (2, 4)
+    assert [[b.rewards for b in tick.blocks] for tick in arrival.by_tick()] == [
+        [[tick], [tick + 3]] for tick in range(3)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kinds", "damage", "complaint"),
+    [
+        ([LOGGED], {"actions": []}, "expected 1 columns"),
+        ([LOGGED], {"actions": [np.int64(4).tobytes()]}, r"a value of Discrete\(3, start=1\)"),
+        ([LOGGED], {"masks": [bytes([0, 1, 1])]}, "mask forbids"),
+        ([LOGGED, LOGGED], {"ticks": []}, "two rows at tick 0"),
+        ([LOGGED, LOGGED], {"ticks": [1, 0]}, "never fall"),
+        ([ACT, LOGGED], {}, "no answer yet"),
+        ([SAMPLED], {"samples": b""}, "4 bytes of samples"),
+        ([SAMPLED], {"log_probabilities": [np.nan]}, "finite"),
+        ([SAMPLED], {}, "those that this server has sent"),
+    ],
+)
+def test_a_wrong_given_row_is_refused(kinds, damage, complaint):
+    hub = Hub()
+    hub.attach()
+    wire = Wire(hub)
+    assert re.search(complaint, wire.send(**OPENING, rows=wire.rows(kinds, **damage)).refusal)
+    assert not hub.take()
+
+
+def test_an_env_adapter_takes_no_action_of_the_clients():
+    hub = Hub()
+    hub.attach(driven=True)
+    with pytest.raises(Unsuited, match="env adapter"):
+        Wire(hub, local_inference=True)
+    wire = Wire(hub)
+    assert "env adapter" in wire.send(**OPENING, rows=wire.rows([LOGGED])).refusal
+
+
+def test_a_simulators_action_leads_back_to_itself():
+    space = spaces.Dict(
+        force=spaces.Box(np.float32([300, 1, -np.inf]), np.float32([500, 1, np.inf])),
+        gear=spaces.Box(-2, 2, (2, 2), np.int8),
+        key=CHOICE,
+        lamps=spaces.MultiBinary(2),
+        seed=0,
+    )
+    actions = ActionMap(space, unsquash=True)
+    columns = actions.target.pack([space.sample() for _ in range(9)])
+    for again, column in zip(actions.to_simulator(actions.to_model(columns)), columns, strict=True):
+        np.testing.assert_allclose(again, column, rtol=1e-6)
