@@ -9,6 +9,8 @@ from bridge_client.errors import (
     ServerStopped,
     ServerUnavailable,
 )
+from bridge_client.policy import Policy
+from bridge_client.policy_client import PolicyClient
 
 __all__ = [
     "BridgeError",
@@ -16,6 +18,8 @@ __all__ = [
     "Episode",
     "EpisodeAborted",
     "InvalidData",
+    "Policy",
+    "PolicyClient",
     "ServerStopped",
     "ServerUnavailable",
     "connect",

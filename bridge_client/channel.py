@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import grpc
@@ -88,6 +88,13 @@ class Endpoint:
             )
         metadata = (("authorization", authorization(token)),) if token else ()
         return cls(f"{host}:{port}", metadata, credentials)
+
+    def redirected(self, address: str) -> "Endpoint":
+        """The same access at another address. One with no host is on this one's."""
+        host, port = split_address(address, "the server's redirect")
+        if not address.strip().rpartition(":")[0]:
+            host = self.address.rpartition(":")[0]
+        return replace(self, address=f"{host}:{port}")
 
     def open_channel(self) -> grpc.Channel:
         if self.credentials is None:

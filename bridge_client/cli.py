@@ -5,13 +5,14 @@ import contextlib
 import importlib
 import json
 import logging
+import math
 import sys
 from collections.abc import Sequence
 from typing import Any
 
 from bridge_client.adapters.driver import whole_number
 from bridge_client.adapters.play import Play
-from bridge_client.client import DEFAULT_TIMEOUT_S
+from bridge_client.client import DEFAULT_TIMEOUT_S, INFERENCE_MODES
 from bridge_client.errors import BridgeError
 
 # Each has add_arguments(parser) and run(arguments, play), and imports without its simulator.
@@ -19,12 +20,18 @@ _ADAPTERS = {
     "gym": ("bridge_client.adapters.gym", "play a Gymnasium environment"),
     "pettingzoo": ("bridge_client.adapters.pettingzoo", "play a PettingZoo environment"),
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
+    "fmu": ("bridge_client.adapters.fmu.command", "play a task on an FMI co-simulation unit"),
 }
+# These mean nothing without a server.
+_SERVER_FLAGS = ("address", "inference_mode", "action_deadline", "fallback_action")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else list(argv)
-    arguments = _parser(argv[0] if argv else "").parse_args(argv)
+    parser = _parser(argv[0] if argv else "")
+    arguments = parser.parse_args(argv)
+    if conflict := _find_conflict(arguments):
+        parser.error(conflict)
     logging.basicConfig(format="%(message)s")
     play = Play(
         arguments.address,
@@ -35,6 +42,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         arguments.tls_ca,
         arguments.tls_cert,
         arguments.tls_key,
+        inference_mode=arguments.inference_mode or "remote",
+        action_deadline_s=arguments.action_deadline,
+        fallback_action=arguments.fallback_action,
+        policy=arguments.policy,
     )
     status = 0
     try:
@@ -73,6 +84,24 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--episodes", type=whole_number(1), metavar="N", help="stop after N episodes")
     add("--seed", type=whole_number(0), metavar="N", help="episode k gets the seed N + k")
     add("--no-train", action="store_true", help="play greedily; nothing is trained on")
+    add(
+        "--inference-mode",
+        choices=INFERENCE_MODES,
+        help="where the policy runs: in the server (remote, the default) or here (local)",
+    )
+    add(
+        "--action-deadline",
+        type=_deadline,
+        metavar="S",
+        help="for real time: apply a fallback when an action takes longer than S seconds",
+    )
+    add(
+        "--fallback-action",
+        type=_json_value,
+        metavar="JSON",
+        help='default: the last action; with several agents, {"ROLE": action}',
+    )
+    add("--policy", metavar="FILE", help="play greedily from an exported policy, with no server")
     add("--json", action="store_true", help="print the closing summary as JSON")
     add(
         "--timeout",
@@ -86,6 +115,31 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--tls-key", metavar="FILE", help="its private key")
 
 
+def _find_conflict(arguments: argparse.Namespace) -> str:
+    for name in _SERVER_FLAGS:
+        if arguments.policy is not None and getattr(arguments, name) is not None:
+            return f"--policy plays with no server, so it takes no --{name.replace('_', '-')}."
+    if arguments.fallback_action is not None and arguments.action_deadline is None:
+        return "--fallback-action is applied when a deadline is missed. Add --action-deadline S."
+    return ""
+
+
+def _deadline(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise argparse.ArgumentTypeError(f'expected seconds above 0, as in 0.02; got "{text}"')
+
+
+def _json_value(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        raise argparse.ArgumentTypeError(
+            f"expected JSON, as in 0 or '[0.0, 1.5]'; got {text!r}"
+        ) from None
+
+
 def _seconds(text: str) -> float:
     with contextlib.suppress(ValueError):
         if float(text) >= 0:
@@ -97,5 +151,7 @@ def _describe(summary: dict[str, Any]) -> str:
     parts = [f"{summary['episodes']:,} episodes", f"{summary['steps']:,} steps"]
     if summary["return_mean"] is not None:
         parts.append(f"mean return {summary['return_mean']:.2f}")
+    if "deadline_misses" in summary:
+        parts.append(f"{summary['deadline_misses']:,} missed deadlines")
     parts += [f"{name} {mean:.3g}" for name, mean in summary["stats"].items()]
     return ", ".join([*parts, f"{summary['steps_per_s']:,.0f} steps/s"])

@@ -1,6 +1,7 @@
 """The simulator's handle on a server."""
 
 import atexit
+import math
 import numbers
 import os
 import reprlib
@@ -15,11 +16,16 @@ from bridge_client.channel import Endpoint, FilePath
 from bridge_client.connection import Connection
 from bridge_client.episode import Episode, Request, send
 from bridge_client.errors import InvalidData, ServerStopped
+from bridge_client.graph import require_onnxruntime
 from bridge_client.parcel import Parcel
-from bridge_client.session import Session
+from bridge_client.sessions.background import BackgroundSession
+from bridge_client.sessions.base import Session
+from bridge_client.sessions.blocking import BlockingSession
+from bridge_client.sessions.fallback import Fallback
 from bridge_client.wire.declaration import Declaration, Role
 
 DEFAULT_TIMEOUT_S = 300.0
+INFERENCE_MODES = ("remote", "local")
 
 
 class Client:
@@ -77,7 +83,10 @@ class Client:
             return [request.actions() for request in requests]
 
     def summary(self) -> dict[str, Any]:
-        """What has been played: `episodes`, `steps`, `return_mean`, `steps_per_s` and `stats`."""
+        """What has been played: `episodes`, `steps`, `return_mean`, `steps_per_s` and `stats`.
+
+        With a deadline it also has `deadline_misses`.
+        """
         return self._session.tally.summary()
 
     def close(self) -> None:
@@ -94,6 +103,8 @@ class Client:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> bool:
+        if isinstance(error, KeyboardInterrupt):
+            self._session.close(hurry=True)
         self.close()
         return isinstance(error, ServerStopped)
 
@@ -107,6 +118,9 @@ def connect(
     state_space: spaces.Space | None = None,
     name: str | None = None,
     seed: int | None = None,
+    inference_mode: str = "remote",
+    action_deadline_s: float | None = None,
+    fallback_action: Any = None,
     timeout_s: float | None = DEFAULT_TIMEOUT_S,
     token: str | None = None,
     tls_ca: FilePath | None = None,
@@ -122,6 +136,9 @@ def connect(
         state_space: With `roles`, the space of the global state, which only training sees.
         name: What the server calls this client.
         seed: Episode k, from 0, gets the seed `seed + k`. It wins over the run's seed.
+        inference_mode: "local" runs the policy in this process, and uploads steps in batches.
+        action_deadline_s: For real time: `act` returns after this long, with a fallback action.
+        fallback_action: By default the last action. With `roles`, {role: action}.
         timeout_s: How long to wait for a server, now and after a cut link. None is for ever.
         token: By default BRIDGE_TOKEN.
         tls_ca: Turns TLS on: the PEM file that vouches for the server. By default BRIDGE_TLS_CA.
@@ -132,18 +149,45 @@ def connect(
         raise InvalidData(f"seed: expected a whole number from 0, got {seed!r}.")
     if timeout_s is not None and not (isinstance(timeout_s, numbers.Real) and timeout_s >= 0):
         raise InvalidData(f"timeout_s: expected seconds from 0, or None, got {timeout_s!r}.")
+    check_inference_mode(inference_mode)
+    local = inference_mode == "local"
+    fallback = _plan_fallback(declaration, action_deadline_s, fallback_action)
     hello = declaration.to_hello()
+    hello.local_inference, hello.action_deadline_s = local, float(action_deadline_s or 0)
     hello.name = f"{socket.gethostname()}:{os.getpid()}" if name is None else str(name)
     endpoint = Endpoint.resolve(address, token, tls_ca, tls_cert, tls_key)
     connection = Connection(endpoint, hello, timeout_s)
-    return Client(Session(connection, declaration, None if seed is None else int(seed)))
+    seed = None if seed is None else int(seed)
+    if local or fallback is not None:
+        return Client(BackgroundSession(connection, declaration, seed, local, fallback))
+    return Client(BlockingSession(connection, declaration, seed))
+
+
+def check_inference_mode(mode: Any) -> None:
+    if mode not in INFERENCE_MODES:
+        raise InvalidData(f'inference_mode: expected "remote" or "local", got {mode!r}.')
+    if mode == "local":
+        require_onnxruntime()
+
+
+def _plan_fallback(declaration: Declaration, deadline_s: Any, action: Any) -> Fallback | None:
+    if deadline_s is None:
+        if action is not None:
+            raise InvalidData(
+                "fallback_action is applied when a deadline is missed. "
+                "Give action_deadline_s (--action-deadline) too."
+            )
+        return None
+    if not (isinstance(deadline_s, numbers.Real) and 0 < float(deadline_s) < math.inf):
+        raise InvalidData(f"action_deadline_s: expected seconds above 0, got {deadline_s!r}.")
+    return Fallback(declaration, float(deadline_s), action)
 
 
 def _declare(
-    observation_space: spaces.Space | None,
-    action_space: spaces.Space | None,
-    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None,
-    state_space: spaces.Space | None,
+    observation_space: spaces.Space | None = None,
+    action_space: spaces.Space | None = None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
+    state_space: spaces.Space | None = None,
 ) -> Declaration:
     if roles is None:
         if observation_space is None or action_space is None:

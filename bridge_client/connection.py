@@ -2,27 +2,27 @@
 
 import logging
 import math
-import queue
-import re
 import threading
 import time
 import uuid
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from bridge_client.channel import Endpoint
-from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
-from bridge_client.wire import PACKAGE, VERSION, messages
+from bridge_client.errors import BridgeError, InvalidData, ServerStopped
+from bridge_client.stream import Ending, Stream, open_stream
+from bridge_client.waiting import RETRY_S, Wait
+from bridge_client.wire import VERSION, messages
 
 logger = logging.getLogger("bridge_client")
 
-_RETRY_S = 0.1
-_QUIET_WAIT_S = 1.0
-_REMINDER_S = 30.0
+SLOW_REPLY_S = 60.0
+_LONGEST_PAUSE_S = 1.0
+_LONGEST_GREETING_S = 30.0
 # However short the timeout, a server that takes the call gets this long to answer the hello.
 _GREETING_S = 2.0
-# gRPC tells a bad certificate from an absent server only in words.
-_UNTRUSTED = re.compile("CERTIFICATE_VERIFY_FAILED|not in peer certificate|Hostname Verification")
+_MOST_REDIRECTS = 4
 _REFUSALS: dict[grpc.StatusCode, type[BridgeError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidData,
     grpc.StatusCode.FAILED_PRECONDITION: InvalidData,
@@ -40,34 +40,18 @@ class _LinkFailed(Exception):
     pass
 
 
-class _Stream:
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._address = endpoint.address
-        self._channel = endpoint.open_channel()
-        self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
-        connect = self._channel.stream_stream(
-            f"/{PACKAGE}.Bridge/Connect", response_deserializer=messages.ServerMessage.FromString
+def require_given_rows(welcome: messages.Welcome, feature: str) -> None:
+    """Refuses a server that cannot be told of actions which it did not choose."""
+    if welcome.version.minor < 1:
+        raise InvalidData(
+            f"{feature} needs protocol 1.1, and the server speaks "
+            f"{welcome.version.major}.{welcome.version.minor}. Upgrade the server."
         )
-        self._call = connect(iter(self._outgoing.get, None), metadata=endpoint.metadata)
-
-    def ask(self, message: bytes) -> messages.ServerMessage:
-        self._outgoing.put(message)
-        try:
-            return next(self._call)
-        except StopIteration:
-            raise ServerStopped(f"The server at {self._address} has finished its run.") from None
-        except grpc.RpcError:
-            code, details = self._call.code(), self._call.details()
-        except ValueError:  # Another thread closed the channel.
-            code, details = grpc.StatusCode.CANCELLED, ""
-        if code in _REFUSALS:
-            raise _REFUSALS[code](f"The server at {self._address} refused this client: {details}")
-        raise _LinkFailed("no answer" if code == grpc.StatusCode.CANCELLED else details)
-
-    def close(self) -> None:
-        self._call.cancel()
-        self._outgoing.put(None)
-        self._channel.close()
+    if welcome.driven:
+        raise InvalidData(
+            f"{feature}: this server is an env adapter, whose trainer chooses every action. "
+            "Train with bridge-server."
+        )
 
 
 class Connection:
@@ -81,31 +65,22 @@ class Connection:
         self._hello = hello
         self._hello.version.CopyFrom(VERSION)
         self._hello.client_id = uuid.uuid4().hex
-        self._timeout_s = math.inf if timeout_s is None else timeout_s
+        self.timeout_s = math.inf if timeout_s is None else timeout_s
         self._sequence = 0
         self._leaving = False
         self._closed = threading.Event()
-        self._stream: _Stream | None = None
+        self._stream: Stream | None = None
 
     def dial(self) -> None:
         """Waits for a server, and for its Welcome."""
-        started = time.monotonic()
-        remind_at = started + _QUIET_WAIT_S
+        wait = Wait(self._endpoint, self.timeout_s, self._closed)
         while not self._closed.is_set():
             try:
-                self.welcome = self._greet(started + self._timeout_s - time.monotonic())
+                self.welcome = self._follow_redirects(wait.until)
                 return
             except _LinkFailed as failure:
-                reason = self._explain(str(failure))
-            if self._leaving or time.monotonic() - started >= self._timeout_s:
-                raise ServerUnavailable(
-                    f"No server answered at {self.address} within {self._timeout_s:g} s{reason}. "
-                    "Start bridge-server, or check the address."
-                )
-            if time.monotonic() >= remind_at:
-                logger.warning("Waiting for a server at %s%s ...", self.address, reason)
-                remind_at = time.monotonic() + _REMINDER_S
-            self._closed.wait(_RETRY_S)
+                details = str(failure)
+            wait.pause(details, give_up=self._leaving)
         raise BridgeError("The client is closed.")
 
     def exchange(self, step: messages.Step) -> messages.Reply:
@@ -153,7 +128,7 @@ class Connection:
         while (stream := self._stream) is not None:
             self.sent_at = time.monotonic()
             try:
-                return stream.ask(message).reply
+                return self._ask(stream, message).reply
             except _LinkFailed as failure:
                 if not (self._leaving or self._closed.is_set()):
                     logger.warning("Lost the server at %s (%s).", self.address, failure)
@@ -161,7 +136,7 @@ class Connection:
                 self.sent_at = None
             # Otherwise a Step that itself breaks the link would be sent in a tight loop.
             self._closed.wait(pause)
-            pause = min(2 * pause + _RETRY_S, _QUIET_WAIT_S)
+            pause = min(2 * pause + RETRY_S, _LONGEST_PAUSE_S)
             self._redial()
         raise BridgeError("The client is closed.")
 
@@ -176,33 +151,58 @@ class Connection:
         if not self.welcome.resumed:
             raise SessionLost
 
-    def _greet(self, seconds: float) -> messages.Welcome:
-        stream = self._stream = _Stream(self._endpoint)
-        deadline = threading.Timer(min(max(seconds, _GREETING_S), _REMINDER_S), stream.close)
+    def _ask(self, stream: Stream, message: bytes) -> messages.ServerMessage:
+        answer = stream.ask(message)
+        if not isinstance(answer, Ending):
+            try:
+                return messages.ServerMessage.FromString(answer)
+            except DecodeError:
+                raise _LinkFailed("its answer is not a ServerMessage") from None
+        code, details = answer
+        if code == grpc.StatusCode.OK:
+            raise ServerStopped(f"The server at {self.address} has finished its run.")
+        if code in _REFUSALS:
+            raise _REFUSALS[code](f"The server at {self.address} refused this client: {details}")
+        raise _LinkFailed("no answer" if code == grpc.StatusCode.CANCELLED else details)
+
+    def _follow_redirects(self, until: float) -> messages.Welcome:
+        endpoint = self._endpoint
+        for _ in range(_MOST_REDIRECTS + 1):
+            try:
+                welcome = self._greet(endpoint, until - time.monotonic())
+            except _LinkFailed as failure:
+                if endpoint is self._endpoint:
+                    raise
+                reason = "nothing listens there" if "refused" in str(failure) else failure
+                raise _LinkFailed(f"it redirects to {endpoint.address}: {reason}") from None
+            if not welcome.redirect:
+                return welcome
+            endpoint = endpoint.redirected(welcome.redirect)
+        raise BridgeError(
+            f"The server at {self.address} redirected this client more than {_MOST_REDIRECTS} "
+            f"times, last to {endpoint.address}."
+        )
+
+    def _greet(self, endpoint: Endpoint, seconds: float) -> messages.Welcome:
+        stream = self._stream = open_stream(endpoint)
+        seconds = min(max(seconds, _GREETING_S), _LONGEST_GREETING_S)
+        deadline = threading.Timer(seconds, stream.close)
         deadline.daemon = True
         try:
             deadline.start()
             if self._closed.is_set():  # `close` came too early to see this stream.
                 stream.close()
-            welcome = stream.ask(messages.ClientMessage(hello=self._hello).SerializeToString())
+            hello = messages.ClientMessage(hello=self._hello).SerializeToString()
+            welcome = self._ask(stream, hello).welcome
+            if welcome.redirect:
+                self._hang_up()
+            elif self._hello.local_inference:
+                require_given_rows(welcome, 'inference_mode="local" (--inference-mode local)')
+            elif self._hello.action_deadline_s:
+                require_given_rows(welcome, "action_deadline_s (--action-deadline)")
         except BaseException:
             self._hang_up()
             raise
         finally:
             deadline.cancel()
-        return welcome.welcome
-
-    def _explain(self, details: str) -> str:
-        """Says why a dial failed, unless the port is just closed. Raises if waiting cannot help."""
-        if "refused" in details:
-            return ""
-        if _UNTRUSTED.search(details):
-            raise BridgeError(
-                f"The certificate of the server at {self.address} is not trusted. tls_ca "
-                f"(--tls-ca) must vouch for it, and it must name that host. ({details})"
-            )
-        if not re.search("closed|reset|handshake|broken pipe", details, re.IGNORECASE):
-            return f" ({details})"
-        if self._endpoint.credentials is None:
-            return f" ({details}; a server with TLS needs tls_ca)"
-        return f" ({details}; the server may have no TLS, or want a client certificate)"
+        return welcome

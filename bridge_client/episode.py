@@ -12,7 +12,7 @@ from bridge_client.errors import EpisodeAborted, InvalidData, suggest
 from bridge_client.parcel import Parcel
 from bridge_client.records import Agent, Lane, Record
 from bridge_client.rows import Row
-from bridge_client.session import Session
+from bridge_client.sessions.base import Session
 from bridge_client.wire import messages
 from bridge_client.wire.values import checked_stats, finite_number
 
@@ -56,6 +56,31 @@ class Episode:
             request = Request(self, observation, reward, mask, info, state)
             send(self._session, [request])
             return request.actions()
+
+    def log_action(
+        self,
+        observation: Any,
+        action: Any,
+        reward: Any = 0.0,
+        *,
+        mask: Any = None,
+        info: Mapping[Any, Any] | None = None,
+        state: Any = None,
+    ) -> None:
+        """As `act`, for an action that was chosen elsewhere: a demonstration."""
+        with self._session.lock:
+            request = Request(self, observation, reward, mask, info, state)
+            actions = self._by_agent(action, "action") if self._multi_agent else {None: action}
+            if set(actions) != set(agents := [row.lane.agent for row in request.rows]):
+                raise InvalidData(
+                    f"action: expected one for each agent in observation, {reprlib.repr(agents)}; "
+                    f"got {reprlib.repr(list(actions))}."
+                )
+            request.rows = [
+                row._replace(kind=messages.LOGGED, action=actions[row.lane.agent])
+                for row in request.rows
+            ]
+            self._session.log(_wrap(self._session, [request]))
 
     def end(
         self,
@@ -245,7 +270,10 @@ class Request:
                 self.rewards[lanes[agent]] = finite_number(rewards[agent], f"reward[{agent!r}]")
 
     def is_answered(self) -> bool:
-        return self.record.aborted or not any(row.lane.waiting for row in self.rows)
+        for row in self.rows:
+            if row.lane.waiting:
+                return self.record.aborted
+        return True
 
     def actions(self) -> Any:
         self._episode._check_open()
@@ -256,13 +284,19 @@ class Request:
 
 def send(session: Session, requests: Sequence[Request], *, partial: bool = False) -> None:
     """Sends the requests in one message, and waits for their actions."""
-    parcel = Parcel(session.packer.pack([row for request in requests for row in request.rows]))
+    session.ask(_wrap(session, requests), partial=partial)
+
+
+def _wrap(session: Session, requests: Sequence[Request]) -> Parcel:
+    rows, parcel = [], Parcel()
     for request in requests:
+        rows += request.rows
         if request.rewards:
             parcel.rewards.update(request.rewards)
         if request.state is not None:
             parcel.states[request.record] = session.packer.pack_state(request.state)
-    session.ask(parcel, partial=partial)
+    parcel.rows = session.packer.pack(rows)
+    return parcel
 
 
 def _last_kind(terminated: Any, name: str = "terminated") -> "messages.RowKind.ValueType":

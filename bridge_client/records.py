@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from bridge_client.wire.layout import Columns
 
 Agent = str | int
@@ -18,7 +20,8 @@ class Record:
     seed: int | None
     options: dict[str, Any]
     granted: bool
-    announced: bool = False
+    # The epoch in which the server heard of it; 0 for none. See `compose`.
+    known_in: int = 0
     continued: bool = False
     acted: bool = False
     aborted: bool = False
@@ -36,8 +39,14 @@ class Lane:
     record: Record = field(repr=False)
     role: int
     agent: Agent | None
-    announced: bool = False
+    known_in: int = 0
     waiting: bool = False
     action: Any = None
     # The columns that hold the observation of its latest action, and its row in them.
     latest: tuple[Columns, int] | None = field(default=None, repr=False)
+    # With a deadline: the action that it last applied, a value for each leaf.
+    applied: list[np.ndarray] | None = field(default=None, repr=False)
+    # With a policy in this process: its recurrent state.
+    state: np.ndarray | None = field(default=None, repr=False)
+    # What it has earned between its turns, where that must travel with its next row.
+    carried_reward: float = 0.0

@@ -1,6 +1,7 @@
 """Checks what a call hands in, and packs it as rows for the wire."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,27 +9,47 @@ import numpy as np
 from bridge_client.errors import InvalidData
 from bridge_client.records import Lane
 from bridge_client.wire import messages
+from bridge_client.wire.actions import check_actions
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout
-from bridge_client.wire.masks import pack_masks
+from bridge_client.wire.masks import Masks, choice_counts, pack_masks
 from bridge_client.wire.values import encode_json, finite_number
+
+Kind = Any  # A value of messages.RowKind.
+LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
+# Room for a row's numbers, and for the Start, the Join and the End that may come with it.
+_ROW_OVERHEAD_BYTES = 96
 
 
 class Row(NamedTuple):
     lane: Lane
-    kind: "messages.RowKind.ValueType"
+    kind: Kind
     observation: Any
     reward: Any
     mask: Any = None
     info: Any = None
+    action: Any = None  # Of a LOGGED row.
 
 
-class Packed(NamedTuple):
-    """Checked rows of one role."""
+@dataclass(slots=True)
+class Packed:
+    """Checked rows of one role. All of them are last rows, or all are of one kind."""
 
-    lanes: list[Lane]
+    role: int
+    lanes: Sequence[Lane]
+    kinds: Sequence[Kind]
+    rewards: list[float]
     columns: Columns
-    message: messages.Rows
+    # At most this many bytes on the wire.
+    size: int
+    masks: Masks | None = None
+    infos: list[str] | None = None
+    # For given rows.
+    actions: Columns | None = None
+    # For SAMPLED rows: the policy's outputs, and its version.
+    samples: Any = None
+    log_probabilities: Any = None
+    version: int = 0
 
 
 class RowPacker:
@@ -36,15 +57,18 @@ class RowPacker:
         roles = declaration.roles.values()
         self.observations = [Layout(role.observation_space, "observation") for role in roles]
         self.actions = [Layout(role.action_space, "action") for role in roles]
+        self._row_bytes = list(map(_most_row_bytes, self.observations, self.actions))
         self._states = None
         if declaration.state_space is not None:
             self._states = Layout(declaration.state_space, "state")
 
     def pack(self, rows: Sequence[Row]) -> list[Packed]:
-        by_role: dict[int, list[Row]] = {}
-        for row in rows:
-            by_role.setdefault(row.lane.role, []).append(row)
         try:
+            if len(self.actions) == 1 and rows:
+                return [self._pack_role(0, rows)]
+            by_role: dict[int, list[Row]] = {}
+            for row in rows:
+                by_role.setdefault(row.lane.role, []).append(row)
             return [self._pack_role(role, alike) for role, alike in by_role.items()]
         except InvalidData:
             self._blame(rows)
@@ -56,21 +80,20 @@ class RowPacker:
         return self._states.pack([state])
 
     def _pack_role(self, role: int, rows: Sequence[Row]) -> Packed:
-        lanes, kinds, observations, rewards, masks, infos = zip(*rows, strict=True)
+        lanes, kinds, observations, rewards, masks, infos, actions = zip(*rows, strict=True)
         columns = self.observations[role].pack(observations)
-        message = messages.Rows(
-            role=role,
-            lanes=[lane.number for lane in lanes],
-            kinds=kinds,
-            rewards=[finite_number(reward, "reward") for reward in rewards],
-            observations=[column.tobytes() for column in columns],
-        )
-        if any(mask is not None for mask in masks):
-            flags = pack_masks(self.actions[role], masks, np.equal(kinds, messages.ACT))
-            message.masks.extend(b"" if column is None else column.tobytes() for column in flags)
-        if any(info is not None for info in infos):
-            message.infos.extend([encode_json(info, "info") for info in infos])
-        return Packed(list(lanes), columns, message)
+        earned = [finite_number(reward, "reward") for reward in rewards]
+        packed = Packed(role, lanes, kinds, earned, columns, len(rows) * self._row_bytes[role])
+        if _has_any(masks):
+            acting = np.full(len(rows), kinds[0] not in LAST_KINDS)
+            packed.masks = pack_masks(self.actions[role], masks, acting)
+        if _has_any(infos):
+            packed.infos = [encode_json(info, "info") for info in infos]
+            packed.size += sum(map(len, packed.infos))
+        if kinds[0] == messages.LOGGED:
+            packed.actions = self.actions[role].pack(actions)
+            check_actions(self.actions[role], packed.actions, packed.masks)
+        return packed
 
     def _blame(self, rows: Sequence[Row]) -> None:
         """Raises the error of the first bad row, and says whose row it is."""
@@ -82,3 +105,16 @@ class RowPacker:
                     raise InvalidData(f"agent {row.lane.agent!r}: {error}") from None
                 if len(rows) > 1:
                     raise InvalidData(f"episodes[{index}]: {error}") from None
+
+
+def _has_any(values: Sequence[Any]) -> bool:
+    for value in values:  # noqa: SIM110 - `any` takes five times as long for one value.
+        if value is not None:
+            return True
+    return False
+
+
+def _most_row_bytes(observations: Layout, actions: Layout) -> int:
+    flags = sum(sum(choice_counts(leaf.space)) for leaf in actions.leaves)
+    sample = 4 * sum(leaf.size for leaf in actions.leaves)
+    return observations.row_bytes + actions.row_bytes + flags + sample + _ROW_OVERHEAD_BYTES

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge_client.parcel import Parcel
-from bridge_client.records import Record
 
 
 class Tally:
     def __init__(self, multi_agent: bool) -> None:
+        # None unless the client has a deadline.
+        self.deadline_misses: int | None = None
         self._multi_agent = multi_agent
         self._episodes = 0
         self._steps = 0
@@ -26,10 +27,13 @@ class Tally:
         if self._first_at is None:
             self._first_at = self._latest_at
         for packed in parcel.rows:
-            for lane, reward in zip(packed.lanes, packed.message.rewards, strict=True):
-                self._count_step(lane.record)
+            for lane, reward in zip(packed.lanes, packed.rewards, strict=True):
+                record = lane.record
+                # However many agents report on an action, it was one step of the simulator.
+                self._steps += record.acted
+                record.acted = False
                 if self._multi_agent or lane.latest is not None:
-                    lane.record.total_reward += reward
+                    record.total_reward += reward
         for lane, reward in parcel.rewards.items():
             lane.record.total_reward += reward
         for record, end in parcel.ends.items():
@@ -38,7 +42,7 @@ class Tally:
 
     def summary(self) -> dict[str, Any]:
         seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
-        return {
+        summary = {
             "episodes": self._episodes,
             "steps": self._steps,
             "return_mean": self._return_sum / self._episodes if self._episodes else None,
@@ -47,11 +51,9 @@ class Tally:
                 name: sum_ / self._stat_counts[name] for name, sum_ in self._stat_sums.items()
             },
         }
-
-    def _count_step(self, record: Record) -> None:
-        # However many agents report on an action, it was one step of the simulator.
-        self._steps += record.acted
-        record.acted = False
+        if self.deadline_misses is not None:
+            summary["deadline_misses"] = self.deadline_misses
+        return summary
 
     def _count_episode(self, total_reward: float, stats: Mapping[str, float]) -> None:
         self._episodes += 1

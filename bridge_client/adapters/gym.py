@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -29,11 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
+    return play_envs(lambda: _make(arguments.env), arguments.num_envs, play)
+
+
+def play_envs(make: Callable[[], gymnasium.Env], count: int, play: Play) -> dict[str, Any]:
     with contextlib.ExitStack() as stack:
-        envs = [
-            stack.enter_context(contextlib.closing(_make(arguments.env)))
-            for _ in range(arguments.num_envs)
-        ]
+        envs = [stack.enter_context(contextlib.closing(make())) for _ in range(count)]
         role = Role(envs[0].observation_space, envs[0].action_space)
         with play.connect(**role._asdict()) as client:
             drive(client, envs, functools.partial(_script, role), play)

@@ -3,7 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge_client.client import DEFAULT_TIMEOUT_S, Client, connect
+from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, connect
+from bridge_client.policy import load_graph
+from bridge_client.sessions.offline import OfflineSession
 
 
 @dataclass(frozen=True)
@@ -16,18 +18,32 @@ class Play:
     tls_ca: str | None = None
     tls_cert: str | None = None
     tls_key: str | None = None
+    inference_mode: str = "remote"
+    action_deadline_s: float | None = None
+    fallback_action: Any = None
+    # An ONNX file, to play from with no server.
+    policy: str | None = None
     # Kept so that Ctrl-C still gets a summary.
     clients: list[Client] = field(default_factory=list, init=False, compare=False)
 
     def connect(self, **declaration: Any) -> Client:
-        client = connect(
+        client = self._open(declaration)
+        self.clients.append(client)
+        return client
+
+    def _open(self, declaration: dict[str, Any]) -> Client:
+        if self.policy is not None:
+            declared = _declare(**declaration)
+            return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))
+        return connect(
             self.address,
             seed=self.seed,
+            inference_mode=self.inference_mode,
+            action_deadline_s=self.action_deadline_s,
+            fallback_action=self.fallback_action,
             timeout_s=self.timeout_s,
             tls_ca=self.tls_ca,
             tls_cert=self.tls_cert,
             tls_key=self.tls_key,
             **declaration,
         )
-        self.clients.append(client)
-        return client

@@ -25,6 +25,7 @@ class Leaf:
         self.shape = tuple(int(size) for size in space.shape or ())
         self.size = math.prod(self.shape)
         self.is_box = isinstance(space, spaces.Box)
+        self._is_discrete = isinstance(space, spaces.Discrete)
         self.dtype: np.dtype = np.dtype(np.int64)
         self.low: Any = 0
         self.high: Any = 1
@@ -61,6 +62,11 @@ class Leaf:
             )
         return np.frombuffer(packed, self.dtype).reshape(rows, *self.shape)
 
+    def values(self, column: np.ndarray) -> list[Any]:
+        if self._is_discrete:
+            return column.tolist()
+        return [np.array(row, self.space.dtype) for row in column]
+
     def check(self, column: np.ndarray) -> None:
         """Refuses what no model can take: NaN, infinity, and a category that does not exist."""
         if self.dtype.kind == "f":
@@ -70,8 +76,10 @@ class Leaf:
         elif self.dtype.kind == "b":
             self._require(column.view(np.uint8) <= 1, column.view(np.uint8), "0 or 1")
         elif not self.is_box:
-            inside = (column >= self.low) & (column <= self.high)
-            self._require(inside, column, self.space)
+            self.check_bounds(column)
+
+    def check_bounds(self, column: np.ndarray) -> None:
+        self._require((column >= self.low) & (column <= self.high), column, self.space)
 
     def place(self, index: Iterable[int]) -> str:
         return label(self.label, tuple(int(axis) for axis in index))
@@ -105,7 +113,7 @@ class Leaf:
         return cast
 
     def _require(self, good: np.ndarray, column: np.ndarray, expected: object) -> None:
-        if not good.all():
+        if 0 in good.tobytes():  # For a small array, `all` takes ten times as long.
             index = tuple(np.argwhere(~good)[0])
             if isinstance(expected, spaces.Space):
                 expected = f"a value of {expected}"
@@ -119,6 +127,7 @@ class Layout:
         self.space = space
         self.name = name
         self.leaves = [Leaf(name, path, leaf) for path, leaf in walk(space)]
+        self.row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
 
     def pack(self, values: Sequence[Any]) -> Columns:
@@ -139,14 +148,9 @@ class Layout:
 
     def values(self, columns: Columns) -> list[Any]:
         """Returns each row as a value of its own, as a user takes it."""
-        by_leaf = [
-            column.tolist()
-            if isinstance(leaf.space, spaces.Discrete)
-            else [np.array(row, leaf.space.dtype) for row in column]
-            for leaf, column in zip(self.leaves, columns, strict=True)
-        ]
         if not self._nested:
-            return by_leaf[0]
+            return self.leaves[0].values(columns[0])
+        by_leaf = [leaf.values(column) for leaf, column in zip(self.leaves, columns, strict=True)]
         return [self.join(row) for row in zip(*by_leaf, strict=True)]
 
     def split(self, value: Any) -> list[Any]:

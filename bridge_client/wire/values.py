@@ -15,10 +15,10 @@ FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
 def finite_number(value: Any, name: str) -> float:
+    if type(value) is float and -FLOAT32_MAX <= value <= FLOAT32_MAX:
+        return value
     number = math.nan
-    if type(value) is float:
-        number = value
-    elif not isinstance(value, str | bytes):
+    if not isinstance(value, str | bytes):
         try:
             number = float(np.asarray(value).item())
         except (TypeError, ValueError, OverflowError, RuntimeError):

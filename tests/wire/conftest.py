@@ -18,4 +18,4 @@ def server():
 @pytest.fixture
 def ends_wait(monkeypatch):
     """An end never travels alone, however slowly the test runs."""
-    monkeypatch.setattr("bridge_client.session._LINGER_S", 3600.0)
+    monkeypatch.setattr("bridge_client.sessions.blocking._LINGER_S", 3600.0)

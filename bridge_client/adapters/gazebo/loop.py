@@ -14,7 +14,7 @@ from bridge_client.errors import EpisodeAborted
 
 def play_episodes(client: Client, arena: Arena, play: Play, video: Video | None) -> None:
     """Plays until `play.episodes` have ended, or for ever."""
-    if len(arena.stations) > 1 and client._session._connection.welcome.driven:
+    if len(arena.stations) > 1 and client._session.welcome.driven:
         raise TaskError(
             "An env adapter resets and steps each environment by itself, but copies share one "
             "clock. Use --copies 1 with several simulators, or train with bridge-server."

@@ -1,0 +1,5 @@
+"""For scripts that were written for RLlib's PolicyClient."""
+
+from bridge_client.policy_client.client import PolicyClient
+
+__all__ = ["PolicyClient"]

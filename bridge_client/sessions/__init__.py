@@ -1,0 +1,1 @@
+"""The ways in which a client gets its actions and reports its steps."""

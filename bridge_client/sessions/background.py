@@ -1,0 +1,180 @@
+"""Local inference, a deadline, or both: a courier talks to the server."""
+
+import copy
+import dataclasses
+import math
+import time
+
+from bridge_client.connection import Connection
+from bridge_client.parcel import ENVELOPE_BYTES, Parcel
+from bridge_client.records import Record
+from bridge_client.rows import Packed
+from bridge_client.sessions.base import Session
+from bridge_client.sessions.courier import Courier
+from bridge_client.sessions.fallback import Fallback
+from bridge_client.sessions.inference import Actor
+from bridge_client.wire import messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns
+
+# How long `close` waits for a server that is busy with an update.
+_GOODBYE_S = 15.0
+_HURRIED_GOODBYE_S = 1.0
+
+
+class BackgroundSession(Session):
+    def __init__(
+        self,
+        connection: Connection,
+        declaration: Declaration,
+        seed: int | None,
+        local: bool,
+        fallback: Fallback | None,
+    ) -> None:
+        super().__init__(declaration, seed)
+        self._connection = connection
+        self._fallback = fallback
+        self._courier = Courier(connection, declaration, local=local, real_time=bool(fallback))
+        self._actor = Actor(declaration, self._first_seed()) if local else None
+        if fallback is not None:
+            self.tally.deadline_misses = 0
+            # The simulator's clock should not start while the server builds its model.
+            try:
+                self._courier.wait_for_touch(time.monotonic() + connection.timeout_s)
+            except BaseException:
+                self.close(hurry=True)
+                raise
+
+    @property
+    def welcome(self) -> messages.Welcome:
+        return self._connection.welcome
+
+    def open(self, train: bool, seat: int | None = None) -> Record:
+        self._make_ready()
+        self._options = self._courier.options
+        return super().open(train and not self._courier.evaluate, seat)
+
+    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+        until = math.inf if self._fallback is None else time.monotonic() + self._fallback.deadline_s
+        self._make_ready()
+        size = self._check_size(parcel)
+        if not parcel.rows:
+            self._post(parcel, size)
+        elif self._actor is None:
+            self._ask_server(parcel, until)
+        else:
+            self._act_locally(self._actor, parcel, size, until)
+
+    def log(self, parcel: Parcel) -> None:
+        self._make_ready()
+        size = self._check_size(parcel)
+        if self._actor is not None and self._courier.copy is not None:
+            # A recurrent policy must see these rows too.
+            self._actor.decide(self._courier.copy.graph, parcel.rows)
+        self._post(parcel, size)
+
+    def tell(self, parcel: Parcel) -> None:
+        size = self._check_size(parcel) if parcel.rows else 0
+        super().tell(parcel)
+        self._courier.post(self._carry_rewards(parcel), size)
+
+    def refresh(self) -> None:
+        self.check_open()
+        if self._actor is not None:
+            until = self._fallback and time.monotonic() + self._fallback.deadline_s
+            self._courier.refresh(until)
+
+    def close(self, *, hurry: bool = False) -> None:
+        if not self._closed.is_set():
+            super().close()
+            self._courier.close(_HURRIED_GOODBYE_S if hurry or self._fallback else _GOODBYE_S)
+
+    def _make_ready(self) -> None:
+        self.check_open()
+        if self._fallback is None:
+            self._courier.wait_for_room()
+        else:
+            self._courier.check()
+
+    def _check_size(self, parcel: Parcel) -> int:
+        """What can never be sent is refused now, while its caller is there to be told."""
+        size = parcel.size()
+        self._connection.check_size(size + ENVELOPE_BYTES)
+        return size
+
+    def _act_locally(self, actor: Actor, parcel: Parcel, size: int, until: float) -> None:
+        if self._courier.copy is None:
+            self._courier.wait_for_touch(until)
+            self._courier.check()
+        if (policy := self._courier.copy) is not None:
+            decisions = actor.decide(policy.graph, parcel.rows)
+        if policy is None or (self._fallback and time.monotonic() > until):
+            self._post(self._stand_in(parcel), size)
+            return
+        for packed, decision in zip(parcel.rows, decisions, strict=True):
+            packed.kinds, packed.version = [messages.SAMPLED] * len(packed.lanes), policy.version
+            packed.actions, _, packed.samples, packed.log_probabilities = decision
+        self._post(parcel, size, policy.epoch)
+
+    def _ask_server(self, parcel: Parcel, until: float) -> None:
+        answer = self._courier.ask(self._carry_rewards(parcel), until, self._stand_in)
+        self.tally.count(parcel)
+        if isinstance(answer, Parcel):
+            for packed in answer.rows:
+                self._hand_out(packed, packed.actions or [])
+            return
+        for packed in parcel.rows:
+            self._hand_out(packed, self._actions_in(answer, packed))
+
+    def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
+        """The Reply may give a role's lanes in several parts, and in any order."""
+        layout, by_lane = self.packer.actions[packed.role], {}
+        for actions in reply.actions:
+            if actions.role == packed.role:
+                columns = layout.unpack(actions.columns, len(actions.lanes))
+                by_lane.update(zip(actions.lanes, layout.values(columns), strict=True))
+        return layout.pack([by_lane[lane.number] for lane in packed.lanes])
+
+    def _stand_in(self, parcel: Parcel) -> Parcel:
+        """Counts a miss for each row. The parcel stays as it is, since it may be under way."""
+        assert self._fallback is not None
+        assert self.tally.deadline_misses is not None
+        missed = copy.copy(parcel)
+        missed.rows = [
+            dataclasses.replace(
+                packed,
+                kinds=[messages.FALLBACK] * len(packed.lanes),
+                actions=self._fallback.choose(packed),
+            )
+            for packed in parcel.rows
+        ]
+        self.tally.deadline_misses += sum(len(packed.lanes) for packed in parcel.rows)
+        return missed
+
+    def _post(self, parcel: Parcel, size: int, epoch: int | None = None) -> None:
+        """Reports given rows."""
+        self.tally.count(parcel)
+        for packed in parcel.rows:
+            self._hand_out(packed, packed.actions or [])
+        self._courier.post(self._carry_rewards(parcel), size, epoch)
+
+    def _hand_out(self, packed: Packed, actions: Columns) -> None:
+        super()._hand_out(packed, actions)
+        if self._fallback is not None:
+            self._fallback.remember(packed, actions)
+
+    def _carry_rewards(self, parcel: Parcel) -> Parcel:
+        """A Step with ticks has no Rewards, so each waits for its lane's next row."""
+        if not self.declaration.multi_agent:
+            return parcel
+        carried = copy.copy(parcel)
+        carried.rows, carried.rewards, carried.joins = [], {}, list(parcel.rewards)
+        for lane, reward in parcel.rewards.items():
+            lane.carried_reward += reward
+        for packed in parcel.rows:
+            rewards = list(packed.rewards)
+            for index, lane in enumerate(packed.lanes):
+                rewards[index] += lane.carried_reward
+                lane.carried_reward = 0.0
+            carried.rows.append(dataclasses.replace(packed, rewards=rewards))
+        return carried

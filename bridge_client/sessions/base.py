@@ -1,0 +1,123 @@
+"""The episodes that a client has open, however it gets their actions."""
+
+import abc
+import itertools
+import threading
+
+from bridge_client.errors import BridgeError, InvalidData
+from bridge_client.parcel import Parcel
+from bridge_client.records import Agent, Lane, Record
+from bridge_client.rows import Packed, RowPacker
+from bridge_client.tally import Tally
+from bridge_client.wire import messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns
+from bridge_client.wire.values import decode_json
+
+
+class Session(abc.ABC):
+    """Callers hold `lock`, except for `close`."""
+
+    def __init__(self, declaration: Declaration, seed: int | None) -> None:
+        self.lock = threading.RLock()
+        self.declaration = declaration
+        self.packer = RowPacker(declaration)
+        self.tally = Tally(declaration.multi_agent)
+        self._seed = seed
+        self._options = ""
+        self._episode_numbers = itertools.count()
+        self._lane_numbers = itertools.count()
+        self._records: dict[int, Record] = {}
+        self._lanes: dict[int, Lane] = {}
+        self._free_seats: set[int] = set()
+        self._closed = threading.Event()
+
+    @property
+    @abc.abstractmethod
+    def welcome(self) -> messages.Welcome:
+        """The server's terms."""
+
+    @abc.abstractmethod
+    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+        """Gets actions for the parcel's rows. They land in their lanes."""
+
+    @abc.abstractmethod
+    def log(self, parcel: Parcel) -> None:
+        """Takes LOGGED rows."""
+
+    def tell(self, parcel: Parcel) -> None:
+        """Closes the parcel's lanes and episodes. It never waits for the server."""
+        if parcel.rows:
+            self.check_open()
+        self.tally.count(parcel)
+        for packed in parcel.rows:
+            for lane in packed.lanes:
+                del lane.record.lanes[lane.agent], self._lanes[lane.number]
+        for record in parcel.ends:
+            self._close_record(record)
+
+    def open(self, train: bool, seat: int | None = None) -> Record:
+        """Begins an episode. Under a driven server it must be granted before it is played."""
+        self.check_open()
+        welcome = self.welcome
+        if len(self._records) >= welcome.max_open_episodes:
+            raise InvalidData(
+                f"This would be open episode {len(self._records) + 1:,}, and the limit is "
+                f"{welcome.max_open_episodes:,}. End some, or raise the server's "
+                "--max-open-episodes."
+            )
+        if seat is None:
+            seat = min(self._free_seats, default=len(self._records))
+        self._free_seats.discard(seat)
+        number, seed = next(self._episode_numbers), self._first_seed()
+        record = self._records[number] = Record(
+            number,
+            train,
+            seat,
+            seed=None if seed is None else seed + number,
+            options=decode_json(self._options, "options"),
+            granted=not welcome.driven,
+        )
+        if not self.declaration.multi_agent:
+            self.join(record, None, 0)
+        return record
+
+    def withdraw(self, record: Record) -> None:
+        """Forgets an episode whose wait for a grant has failed."""
+        if not record.closed:
+            self._close_record(record)
+
+    def join(self, record: Record, agent: Agent | None, role: int) -> None:
+        lane = Lane(next(self._lane_numbers), record, role, agent)
+        record.lanes[agent] = self._lanes[lane.number] = lane
+
+    def refresh(self) -> None:  # noqa: B027
+        """Gets the newest policy, if this client acts from a copy."""
+
+    def check_open(self) -> None:
+        if self._closed.is_set():
+            raise BridgeError("The client is closed.")
+
+    def close(self, *, hurry: bool = False) -> None:
+        """Sends what is left, if a server is there to take it, and hangs up."""
+        self._closed.set()
+
+    def _first_seed(self) -> int | None:
+        if self._seed is None and self.welcome.HasField("seed"):
+            return self.welcome.seed.value
+        return self._seed
+
+    def _hand_out(self, packed: Packed, actions: Columns) -> None:
+        """Moves the lanes on, with an action each. Their parcel has been counted."""
+        values = self.packer.actions[packed.role].values(actions)
+        for index, lane in enumerate(packed.lanes):
+            lane.latest, lane.action = (packed.columns, index), values[index]
+            lane.record.acted = True
+
+    def _close_record(self, record: Record) -> None:
+        record.closed = True
+        for lane in record.lanes.values():
+            del self._lanes[lane.number]
+        record.lanes.clear()
+        del self._records[record.number]
+        self._free_seats.add(record.seat)

@@ -1,0 +1,73 @@
+"""Chooses what a simulator applies when its action is late."""
+
+import reprlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bridge_client.errors import InvalidData, suggest
+from bridge_client.rows import Packed
+from bridge_client.wire.actions import check_actions, is_legal
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns, Layout, Leaf
+from bridge_client.wire.masks import choice_counts
+
+
+class Fallback:
+    """The action named for the role, or else the lane's last, or else the one nearest to zero."""
+
+    def __init__(self, declaration: Declaration, deadline_s: float, action: Any) -> None:
+        self.deadline_s = deadline_s
+        named = _by_role(declaration, action)
+        self._layouts: list[Layout] = []
+        self._named: list[list[np.ndarray] | None] = []
+        for name, role in declaration.roles.items():
+            where = f'fallback_action["{name}"]' if declaration.multi_agent else "fallback_action"
+            layout, parts = Layout(role.action_space, where), None
+            if named.get(name) is not None:
+                columns = layout.pack([named[name]])
+                check_actions(layout, columns, None)
+                parts = [column[0] for column in columns]
+            self._layouts.append(layout)
+            self._named.append(parts)
+
+    def choose(self, packed: Packed) -> Columns:
+        """Returns a legal action for each row."""
+        leaves = self._layouts[packed.role].leaves
+        neutral = [np.zeros(leaf.shape, leaf.dtype).clip(leaf.low, leaf.high) for leaf in leaves]
+        rows = [self._named[packed.role] or lane.applied or neutral for lane in packed.lanes]
+        columns = []
+        for index, leaf in enumerate(leaves):
+            column = np.array([row[index] for row in rows], leaf.dtype)
+            if packed.masks and (mask := packed.masks[index]) is not None:
+                column = np.where(is_legal(leaf, column, mask), column, _first_legal(leaf, mask))
+            columns.append(column)
+        return columns
+
+    def remember(self, packed: Packed, actions: Columns) -> None:
+        for index, lane in enumerate(packed.lanes):
+            lane.applied = [column[index] for column in actions]
+
+
+def _by_role(declaration: Declaration, action: Any) -> Mapping[str, Any]:
+    roles = list(declaration.roles)
+    if action is None or not declaration.multi_agent:
+        return dict.fromkeys(roles, action)
+    if not isinstance(action, Mapping):
+        raise InvalidData(
+            "fallback_action: with several agents, expected a mapping by role such as "
+            f"{{{roles[0]!r}: action}}, got {reprlib.repr(action)}."
+        )
+    for name in action:
+        if name not in roles:
+            raise InvalidData(
+                f"fallback_action: {name!r} is not among the roles {roles}.{suggest(name, roles)}"
+            )
+    return action
+
+
+def _first_legal(leaf: Leaf, mask: np.ndarray) -> np.ndarray:
+    by_element = np.split(mask, np.cumsum(choice_counts(leaf.space))[:-1], axis=1)
+    choices = np.stack([flags.argmax(axis=1) for flags in by_element], axis=1)
+    return choices.reshape(len(mask), *leaf.shape) + leaf.low

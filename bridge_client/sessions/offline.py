@@ -1,0 +1,36 @@
+"""Plays greedily from a policy's file, with no server."""
+
+from bridge_client.graph import Graph
+from bridge_client.parcel import Parcel
+from bridge_client.records import Record
+from bridge_client.sessions.base import Session
+from bridge_client.sessions.inference import Actor
+from bridge_client.wire import VERSION, messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.limits import INT32_MAX
+
+_TERMS = messages.Welcome(version=VERSION, max_open_episodes=INT32_MAX)
+
+
+class OfflineSession(Session):
+    def __init__(self, graph: Graph, declaration: Declaration, seed: int | None) -> None:
+        super().__init__(declaration, seed)
+        self._graph = graph
+        self._actor = Actor(declaration, seed)
+
+    @property
+    def welcome(self) -> messages.Welcome:
+        return _TERMS
+
+    def open(self, train: bool, seat: int | None = None) -> Record:
+        return super().open(False, seat)
+
+    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+        self.check_open()
+        decisions = self._actor.decide(self._graph, parcel.rows)
+        self.tally.count(parcel)
+        for packed, decision in zip(parcel.rows, decisions, strict=True):
+            self._hand_out(packed, packed.actions or decision.actions)
+
+    def log(self, parcel: Parcel) -> None:
+        self.ask(parcel)  # A recurrent policy must see these rows too.
