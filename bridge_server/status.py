@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from bridge_server.hub import Hub
@@ -14,9 +14,12 @@ _BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad",
 _RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
 
 
-def describe(hub: Hub, scoreboard: Scoreboard) -> dict[str, Any]:
+def describe(
+    hub: Hub, scoreboard: Scoreboard, elsewhere: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
+    """`elsewhere` are the simulators of other runners."""
     with hub.lock:
-        simulators, report = hub.simulators(), scoreboard.report()
+        simulators, report = [*hub.simulators(), *elsewhere], scoreboard.report()
         outside = dict(hub.watch.counts)
         steps = scoreboard.ledger.report(sum(arrival.agent_steps for arrival in hub.unread()))
     notes = [
