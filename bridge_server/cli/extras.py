@@ -10,6 +10,8 @@ SERVER = (
     "torch",
     "grpc_health",
     "grpc_reflection",
+    "PIL",
+    "prometheus_client",
     "pydantic",
     "rich",
     "safetensors",

@@ -169,8 +169,9 @@ WEB = (
 )
 RECORD = Flag("record", None, boolean, "write every episode to RUN_DIR/episodes, as Parquet", False)
 SCALING = (
-    Flag("runners", "N", whole(0, 10_000), "sample in N Ray actors, each with its own simulators"),
-    Flag("ray_address", "ADDRESS", text, "of the Ray cluster to use (default: start a local one)"),
+    Flag("runners", "N", whole(0, 10_000), "Ray actors that serve simulators and launch --sim", 0),
+    Flag("ray_address", "ADDRESS", text, "HOST:PORT of the Ray cluster to join, or auto"),
+    Flag("runner_port", "PORT", whole(1, 65535), "runner N, from 0, listens on PORT + N"),
 )
 SPACES = (
     Flag("observation_space", "SPACE", space, "such as 'Box(-inf, inf, (4,), float32)'"),

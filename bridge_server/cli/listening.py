@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from bridge_client.wire.limits import Limits
 from bridge_server.cli import flags
 from bridge_server.cli.config_text import decode
+from bridge_server.cli.declared_spaces import declaration_of
 from bridge_server.errors import ConfigError, ListenError
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def open_listener(options: Mapping[str, Any], former_address: str | None = None)
     keywords["limits"] = Limits(
         **{flag.name.removeprefix("max_"): options[flag.name] for flag in flags.LIMITS}
     )
+    keywords["spaces"] = declaration_of(options, keywords["limits"])
+    keywords |= {flag.name: options[flag.name] for flag in flags.SCALING if flag.name in options}
     host, _, port = options["listen"].rpartition(":")
     if former_address and int(port) == 0:
         with contextlib.suppress(ListenError, flags.Expected):

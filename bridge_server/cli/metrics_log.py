@@ -45,6 +45,14 @@ class MetricsLog:
             file.truncate(kept)
         return reached - env_steps
 
+    def lines(self) -> Iterator[dict[str, Any]]:
+        """Those that have been written, less any that is garbled."""
+        with contextlib.suppress(OSError), self._path.open("rb") as file:
+            for line in file:
+                with contextlib.suppress(ValueError, TypeError, KeyError):
+                    if isinstance((result := json.loads(line))["env_steps"], int):
+                        yield result
+
     def append(self, result: Mapping[str, Any]) -> None:
         was_failing = bool(self._unwritten)
         self._unwritten.append(json.dumps(result).encode() + b"\n")

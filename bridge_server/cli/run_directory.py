@@ -16,6 +16,7 @@ CONFIG = "config.yaml"
 METRICS = "metrics.jsonl"
 CHECKPOINTS = "checkpoints"
 EPISODES = "episodes"
+STEPS = ".steps"
 CURVE = "learning_curve.png"
 
 
@@ -84,14 +85,15 @@ class RunDirectory:
         except OSError:
             return None
 
-    def write(self, name: str, text: str) -> None:
+    def write(self, name: str, text: str, sync: bool = True) -> None:
         """Readers, and a run that is killed meanwhile, see the old text or the new."""
         draft = self.path / f".{name}.tmp"
         try:
             with draft.open("w", encoding="utf-8") as file:
                 file.write(text)
-                file.flush()
-                os.fsync(file.fileno())
+                if sync:
+                    file.flush()
+                    os.fsync(file.fileno())
             draft.replace(self.path / name)
         except OSError as error:
             with contextlib.suppress(OSError):
@@ -107,7 +109,7 @@ class RunDirectory:
         if (self.path / CHECKPOINTS).exists():
             return
         with contextlib.suppress(OSError):
-            for name in (ADDRESS, CONFIG):
+            for name in (ADDRESS, CONFIG, STEPS):
                 (self.path / name).unlink(missing_ok=True)
             for directory in self._created:
                 directory.rmdir()

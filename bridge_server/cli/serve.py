@@ -2,16 +2,25 @@
 
 import argparse
 import contextlib
+import threading
+from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.cli.listening import open_listener
 from bridge_server.cli.stopping import Stop
+from bridge_server.curves import Curves
 from bridge_server.errors import ConfigError, Interrupted
 
+if TYPE_CHECKING:
+    from bridge_server.listener import Listener
+
 _ALGO = flags.Flag("algo", "module:callable", flags.text, "supplies the checkpoint's own classes")
-_LISTENING = [flag for group in flags.LISTENING.values() for flag in group]
+_GROUPS = flags.LISTENING | {"other ports": flags.WEB}
+_LISTENING = [flag for group in _GROUPS.values() for flag in group]
+_POINT_EVERY_S = 1.0
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -19,28 +28,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "checkpoint", metavar="CHECKPOINT", type=Path, help="such as RUN_DIR/checkpoints/best"
     )
     flags.add_flag(parser, _ALGO)
-    for title, group in flags.LISTENING.items():
+    for title, group in _GROUPS.items():
         flags.add_flags(parser, title, group)
 
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
     from bridge_server.cli.terminal import Terminal
+    from bridge_server.cli.web_ports import web_ports
 
     if not arguments.checkpoint.exists():
         raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")
     options = {**flags.defaults(_LISTENING), **flags.given(arguments, _LISTENING)}
     with Stop() as stop, Terminal() as terminal:
         listener = open_listener(options)
+        curves, ports = Curves(), contextlib.ExitStack()
         try:
             stop.wake_with(listener.interrupt)
             terminal.say(f"Listening on {listener.address}", "bold")
+            title = str(arguments.checkpoint)
+            ports.enter_context(web_ports(options, listener, curves, title, terminal))
+            if options["http"]:
+                ports.enter_context(_following(listener, curves))
             terminal.say("Loading the checkpoint...")
             from bridge_server.serving import serve
 
             with contextlib.suppress(Interrupted):
                 serve(arguments.checkpoint, listener, config=arguments.algo)
         finally:
-            listener.close(finished=False)
+            with ports:
+                listener.close(finished=False)
         terminal.say(f"Stopped by {stop.reason}.")
     return 0
+
+
+@contextlib.contextmanager
+def _following(listener: "Listener", curves: Curves) -> Iterator[None]:
+    """There are no iterations, so the curves get their points by the clock."""
+    done = threading.Event()
+
+    def follow() -> None:
+        steps = 0
+        while not done.wait(_POINT_EVERY_S):
+            played = listener.control.status().get("evaluation", {})
+            if played.get("env_steps", 0) > steps:
+                steps = played["env_steps"]
+                curves.add(played)
+
+    threading.Thread(target=follow, name="curves", daemon=True).start()
+    try:
+        yield
+    finally:
+        done.set()

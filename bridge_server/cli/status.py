@@ -20,13 +20,15 @@ def run(arguments: argparse.Namespace) -> int:
     address = remote.address(arguments)
     status = fetch_status(address, **remote.credentials(arguments))
     if arguments.json:
-        print(json.dumps(status))
+        print(json.dumps({key: value for key, value in status.items() if key != "spaces"}))
         return 0
     print(f"{address}: {one_line(status.get('state', 'running'))}")
     for name, value in wording.progress(status):
         print(f"  {name:12} {value}")
-    for line in wording.details(status):
+    for line in [*wording.details(status), *wording.accounts(status)]:
         print(f"  {line}")
+    for about in status.get("runners", ()):
+        print(wording.runner(about))
     for about in status.get("simulators", ()):
         print(wording.simulator(about))
     for note in status.get("notes", ()):

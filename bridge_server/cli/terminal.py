@@ -16,6 +16,7 @@ from rich.text import Text
 
 from bridge_server.cli import wording
 from bridge_server.cli.plain_text import one_line, plain
+from bridge_server.curves import Curve
 
 LINE_EVERY_S = 5.0
 STALL_EVERY_S = 60.0
@@ -32,8 +33,7 @@ class Terminal(logging.Handler):
         self._is_live = sys.stdout.isatty() and not self._console.is_dumb_terminal
         self._live: Live | None = None
         self._guard = threading.RLock()
-        self._curve: list[float] = []
-        self._curve_stride = 1
+        self._curve = Curve(CURVE_WIDTH)
         self._results = 0
         self._line_at = -math.inf
         self._noted: set[str] = set()
@@ -73,7 +73,8 @@ class Terminal(logging.Handler):
 
     def show_result(self, result: Mapping[str, Any]) -> None:
         with self._guard:
-            self._extend_curve(result["episode_return_mean"])
+            self._results += 1
+            self._curve.add(result["env_steps"], result["episode_return_mean"])
             if not self._is_live and time.monotonic() - self._line_at >= LINE_EVERY_S:
                 self._line_at = time.monotonic()
                 self.say("  ".join([wording.progress_line(result), *wording.details(result)]))
@@ -104,14 +105,6 @@ class Terminal(logging.Handler):
             self._line_at = time.monotonic()
             self.say(f"{wording.progress_line(status)}  ({_activity(status)})")
 
-    def _extend_curve(self, mean: float | None) -> None:
-        """Thin the curve as it grows, so that it always spans the whole run."""
-        self._results += 1
-        if mean is not None and self._results % self._curve_stride == 0:
-            self._curve.append(mean)
-        if len(self._curve) > CURVE_WIDTH:
-            self._curve, self._curve_stride = self._curve[::2], 2 * self._curve_stride
-
     def _view(self, status: Mapping[str, Any], stopping: bool) -> RenderableType:
         activity = "stopping; Ctrl-C again quits at once" if stopping else _activity(status)
         parts: list[RenderableType] = [Text(), self._line(activity, "bold cyan")]
@@ -122,10 +115,12 @@ class Terminal(logging.Handler):
                 table.add_column(name, justify="right", no_wrap=True)
             table.add_row(*(value for _, value in cells))
             parts.append(table)
-        if len(self._curve) > 1 and self._console.encoding.startswith("utf"):
-            span = f"{wording.figure(min(self._curve))} to {wording.figure(max(self._curve))}"
-            parts.append(self._line(f"{wording.sparkline(self._curve)}  {span}", "green"))
+        means = [mean for _, mean in self._curve.points]
+        if len(means) > 1 and self._console.encoding.startswith("utf"):
+            span = f"{wording.figure(min(means))} to {wording.figure(max(means))}"
+            parts.append(self._line(f"{wording.sparkline(means)}  {span}", "green"))
         parts += [self._line(line) for line in wording.details(status)]
+        parts += [self._line(line, "dim") for line in wording.accounts(status)]
         # Those in trouble come first.
         simulators = sorted(
             status["simulators"],

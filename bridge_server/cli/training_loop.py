@@ -13,9 +13,17 @@ from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import CheckpointStore
 from bridge_server.cli import wording
 from bridge_server.cli.metrics_log import MetricsLog
-from bridge_server.cli.run_directory import CHECKPOINTS, CONFIG, RunDirectory
+from bridge_server.cli.run_directory import (
+    CHECKPOINTS,
+    CONFIG,
+    CURVE,
+    EPISODES,
+    STEPS,
+    RunDirectory,
+)
 from bridge_server.cli.stopping import Stop, TimeLimit, condition_met
 from bridge_server.cli.terminal import Terminal
+from bridge_server.curves import Curves
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
 from bridge_server.trainer import Trainer
 
@@ -33,6 +41,7 @@ class TrainingLoop:
         store: CheckpointStore,
         stop: Stop,
         terminal: Terminal,
+        curves: Curves,
     ) -> None:
         self._trainer = trainer
         self._options = options
@@ -40,11 +49,13 @@ class TrainingLoop:
         self._store = store
         self._stop = stop
         self._terminal = terminal
+        self._curves = curves
         self._metrics = MetricsLog(directory.path)
         self._result: Mapping[str, Any] | None = None  # The latest of this start.
         self._final_status: Mapping[str, Any] = {}
         self._saved_at: float | None = None
         self._saves_fail = False
+        self._noted_steps: int | None = None
         self.config_after_checkpoint: str | None = None
 
     def begin(self, checkpoint: Path | None, address: str) -> None:
@@ -52,14 +63,17 @@ class TrainingLoop:
         status = self._trainer.status()
         iteration, steps = status["iteration"], status["env_steps"]
         lost = self._metrics.cut_back(iteration, steps)
+        with contextlib.suppress(ValueError):
+            lost = max(lost, int(self._directory.read(STEPS) or 0) - steps)
+        self._note_steps(steps)
+        for line in self._metrics.lines():
+            self._curves.add(line)
         if checkpoint is not None:
             logger.info(
                 "Resumed from %s, at iteration %s and %s.",
                 *(checkpoint, iteration, wording.count(steps, "step")),
             )
-            logger.info(
-                "Lost since that checkpoint: %s in the metrics.", wording.count(lost, "step")
-            )
+            logger.info("Lost since that checkpoint: %s.", wording.count(lost, "step"))
             if reason := condition_met(self._options, status):
                 self._stop.request(reason)
         elif self._options["resume"]:
@@ -101,20 +115,29 @@ class TrainingLoop:
         for name, value in wording.progress(status):
             if name != "clients":
                 say(f"  {name:12} {value}")
-        for line in wording.details(status):
+        for line in [*wording.details(status), *wording.accounts(status)]:
             say(f"  {line}")
-        for name in ("latest", "best"):
-            if (run_dir / CHECKPOINTS / name).exists():
-                say(f"  {name:12} {run_dir / CHECKPOINTS / name}")
+        results = {name: Path(CHECKPOINTS, name) for name in ("latest", "best")}
+        for name, path in (results | {"curve": Path(CURVE), "recording": Path(EPISODES)}).items():
+            if (run_dir / path).exists():
+                say(f"  {name:12} {run_dir / path}")
         if self._stop.by_signal:
             algo = self._options["algo"] or ""
             words = ["--run-dir", str(run_dir), "--resume", *(["--algo", algo] * (":" in algo))]
             say(f"To carry on: bridge-server {shlex.join(words)}")
 
+    def _note_steps(self, steps: int) -> None:
+        """So that a resume can tell what a kill has cost, even in the middle of an iteration."""
+        if steps != self._noted_steps:
+            self._noted_steps = steps
+            with contextlib.suppress(BridgeError):
+                self._directory.write(STEPS, f"{steps}\n", sync=False)
+
     def _iterate(self) -> None:
         self._result = result = self._trainer.train()
         # The line comes first, so that no checkpoint is ever ahead of the metrics.
         self._metrics.append(result)
+        self._curves.add(result)
         self._terminal.show_result(result)
         if reason := condition_met(self._options, result):
             self._stop.request(reason)
@@ -162,6 +185,7 @@ class TrainingLoop:
         def watch() -> None:
             while not done.wait(WATCH_EVERY_S):
                 status = self._trainer.status()
+                self._note_steps(status["env_steps"])
                 if limit and (reason := limit.passed(status, time.monotonic())):
                     self._stop.request(reason)
                 self._terminal.show_status(status, stopping=self._stop.reason is not None)

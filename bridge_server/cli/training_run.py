@@ -7,12 +7,21 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge_server.cli import flags, run_config, settings_layer
+from bridge_server.cli import curve_picture, run_config, settings_layer
 from bridge_server.cli.listening import open_listener
 from bridge_server.cli.run_config import RunConfig
-from bridge_server.cli.run_directory import ADDRESS, CHECKPOINTS, CONFIG, EPISODES, RunDirectory
+from bridge_server.cli.run_directory import (
+    ADDRESS,
+    CHECKPOINTS,
+    CONFIG,
+    CURVE,
+    EPISODES,
+    RunDirectory,
+)
 from bridge_server.cli.stopping import Stop
 from bridge_server.cli.terminal import Terminal
+from bridge_server.cli.web_ports import web_ports
+from bridge_server.curves import Curves
 from bridge_server.errors import ConfigError, Interrupted
 
 if TYPE_CHECKING:
@@ -67,13 +76,16 @@ def _run(
 
     listener = open_listener(options, directory.read(ADDRESS))
     finished = False
+    curves, ports = Curves(), contextlib.ExitStack()
     try:
         stop.wake_with(listener.interrupt)
         directory.write(ADDRESS, f"{listener.address}\n")
         terminal.say(f"Listening on {listener.address}", "bold")
         terminal.say(f"Run directory: {directory.path}")
+        ports.enter_context(web_ports(options, listener, curves, str(directory.path), terminal))
         if options["sim"]:
-            terminal.say(f"Launching {options['num_sims']} x {options['sim']}")
+            where = f", on each of {options['runners']} runners" if options["runners"] > 1 else ""
+            terminal.say(f"Launching {options['num_sims']} x {options['sim']}{where}")
         terminal.say("Loading RLlib...")
 
         from bridge_server.cli.training_loop import TrainingLoop
@@ -88,7 +100,7 @@ def _run(
             else:
                 trainer = _restored_trainer(checkpoint, asked, former, keywords)
             with contextlib.closing(trainer):
-                loop = TrainingLoop(trainer, options, directory, store, stop, terminal)
+                loop = TrainingLoop(trainer, options, directory, store, stop, terminal, curves)
                 loop.begin(checkpoint, listener.address)
                 if checkpoint is not None and former is not None:
                     # The file must not claim a new setting before a checkpoint holds it.
@@ -99,7 +111,9 @@ def _run(
                 loop.run()
         finished = not stop.by_signal
     finally:
-        listener.close(finished=finished)
+        with ports:
+            listener.close(finished=finished)
+        curve_picture.draw(curves, directory.path.absolute().name, directory.path / CURVE)
     loop.summarize()
 
 
@@ -126,7 +140,6 @@ def _trainer_keywords(
 ) -> dict[str, Any]:
     """What a new trainer and a restored one both take."""
     keywords = {"listen": listener, "return_window": options["return_window"]}
-    keywords |= {f.name: options[f.name] for f in flags.SCALING if options[f.name] is not None}
     if options["record"]:
         keywords["record"] = run_dir / EPISODES
     return keywords

@@ -24,7 +24,7 @@ def load(file: Path) -> Any:
     try:
         return unpickle(file.read_bytes())
     except UnpicklingError as error:
-        raise Refusal(f"{file} is damaged: {error}. Use another copy.") from None
+        raise Refusal(f"{file} is damaged: it {error}. Use another copy.") from None
     except OSError as error:
         if file.with_suffix(".msgpack").exists() or file.with_suffix(".msgpck").exists():
             raise Refusal("it is in RLlib's msgpack format. Save it again as a pickle.") from None

@@ -6,10 +6,11 @@ calls nothing that a pickle names. Plain data and numeric arrays are rebuilt; an
 becomes a `Stub`, which notes how it would have been made.
 """
 
+import math
 import pickletools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,19 +32,26 @@ class Stub:
         return f"<{self.name}>"
 
 
-def unpickle(data: bytes, *, strict: bool = False) -> Any:
-    """Returns a pickle's data. With `strict`, a stub anywhere in it is an error."""
+def unpickle(
+    data: bytes, *, strict: bool = False, enums: Collection[str] = (), max_bytes: int = 2**26
+) -> Any:
+    """Returns a pickle's data. A member of one of the classes in `enums` comes as its text.
+
+    With `strict`, it is an error to name anything else that is not plain data, or to stand for
+    more than `max_bytes`.
+    """
     try:
-        result = _Machine().run(data)
+        result = _Machine(strict, enums).run(data)
     except UnpicklingError:
         raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise UnpicklingError(f"not a sound pickle ({error!s:.100})") from None
-    if strict and (stub := _find_stub(result)):
-        raise UnpicklingError(f"holds {stub.name:.100}, which is neither plain data nor numbers")
+    except _UNSOUND as error:
+        raise UnpicklingError(f"is not a sound pickle ({error!s:.100})") from None
+    if strict and (size := _measure(result, 0, {}).size) > max_bytes:
+        raise UnpicklingError(f"stands for {size:,} bytes, and the limit is {max_bytes:,}")
     return result
 
 
+_UNSOUND = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
     *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "NONE"),
@@ -59,10 +67,16 @@ _FRESH: dict[str, Callable[[], Any]] = {
 }
 _NUMERIC = {"b1", "f2", "f4", "f8", *(kind + size for kind in "iu" for size in "1248")}
 _LARGEST_KEY = 100
+_DEEPEST = 100
+# One byte can ask for a set, which takes two hundred.
+_MOST_STRICT_OPCODES = 2**20
 
 
 class _Machine:
-    def __init__(self) -> None:
+    def __init__(self, strict: bool, enums: Collection[str]) -> None:
+        self._strict = strict
+        self._enums = enums
+        self._copies_left = 0
         self._stack: list[Any] = []
         self._marks: list[int] = []
         self._memo: dict[int, Any] = {}
@@ -70,7 +84,12 @@ class _Machine:
         self._unbuilt: dict[Stub, list[int]] = {}
 
     def run(self, data: bytes) -> Any:
-        for opcode, argument, _ in pickletools.genops(data):
+        self._copies_left = 8 * len(data)
+        for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
+            if self._strict and count == _MOST_STRICT_OPCODES:
+                raise UnpicklingError(
+                    f"has more than {_MOST_STRICT_OPCODES:,} parts. Send long lists as NumPy arrays"
+                )
             self._step(opcode.name, argument)
         return self._stack.pop()
 
@@ -138,18 +157,37 @@ class _Machine:
     def _global(self, module: str, attribute: str) -> Stub:
         name = ".".join((module, attribute))
         name = name.replace("numpy._core.", "numpy.core.").replace("__builtin__.", "builtins.")
+        is_known = name in _PLAIN_NAMES or (self._enums and name in (*self._enums, _GETATTR))
+        if self._strict and not is_known:
+            raise _not_plain(name)
         return Stub(name)
 
     def _call(self, maker: Stub, args: Any) -> Any:
         if not isinstance(args, tuple):
             raise UnpicklingError(f"calls {maker.name:.100} with no arguments")
-        made = _MAKERS[maker.name](*args) if maker.name in _MAKERS and maker.args is None else None
+        made = self._make(maker.name, args) if maker.args is None else None
         if made is not None:
             return made
         stub = Stub(maker.name, args)
         if maker.name in _TWO_STEPS:
             self._unbuilt[stub] = []
+        elif self._strict:
+            raise _not_plain(maker.name)
         return stub
+
+    def _make(self, name: str, args: tuple[Any, ...]) -> Any:
+        if name == _GETATTR and len(args) == 2 and isinstance(args[0], Stub):
+            name, args = args[0].name, args[1:]  # How Python 3.11 names a member of an enum.
+            if name not in self._enums:
+                return None
+        if name in self._enums:
+            return args[0] if len(args) == 1 and isinstance(args[0], str) else None
+        if name in _COPIERS:
+            # A few bytes can name one long text or list again and again.
+            self._copies_left -= sum(len(x) for x in args[:2] if isinstance(x, list | bytes | str))
+            if self._copies_left < 0:
+                raise UnpicklingError("asks for many copies of one value")
+        return _MAKERS[name](*args) if name in _MAKERS else None
 
     def _build(self, target: Any, state: Any) -> Any:
         if not isinstance(target, Stub):
@@ -162,15 +200,32 @@ class _Machine:
         return made
 
 
-def _find_stub(root: Any) -> Stub | None:
-    values, seen = [root], set()
-    for value in values:
-        if isinstance(value, Stub):
-            return value
-        if isinstance(value, dict | list | tuple | set | frozenset) and id(value) not in seen:
-            seen.add(id(value))
-            values.extend([*value, *value.values()] if isinstance(value, dict) else value)
-    return None
+def _not_plain(name: str) -> UnpicklingError:
+    return UnpicklingError(f"names {name:.100}, which is neither plain data nor numbers")
+
+
+class _Measure(NamedTuple):
+    size: int  # About its bytes, with each shared part counted as often as it is named.
+    height: int
+
+
+def _measure(value: Any, depth: int, known: dict[int, _Measure]) -> _Measure:
+    """Visits each container once. It refuses stubs, cycles and great depths."""
+    if isinstance(value, Stub):
+        raise _not_plain(value.name)
+    if isinstance(value, np.ndarray):
+        return _Measure(8 + value.itemsize * math.prod(size or 1 for size in value.shape), 0)
+    if not isinstance(value, dict | list | tuple | set | frozenset):
+        return _Measure(8 + (len(value) if isinstance(value, str | bytes | bytearray) else 0), 0)
+    if id(value) not in known and depth < _DEEPEST:
+        size = height = 0
+        for part in [*value, *value.values()] if isinstance(value, dict) else value:
+            measure = _measure(part, depth + 1, known)
+            size, height = size + measure.size, max(height, measure.height)
+        known[id(value)] = _Measure(size + 8, height + 1)
+    if id(value) not in known or known[id(value)].height > _DEEPEST:
+        raise UnpicklingError(f"holds itself, or is more than {_DEEPEST} levels deep")
+    return known[id(value)]
 
 
 def _key(value: Any) -> Any:
@@ -228,4 +283,10 @@ _MAKERS: dict[str, Callable[..., Any]] = {
     "collections.defaultdict": lambda *args: {},
     "numpy.core.multiarray.scalar": _scalar,
     "numpy.core.numeric._frombuffer": _from_buffer,
+}
+_COPIERS = {"_codecs.encode", "builtins.frozenset", "builtins.set", "numpy.core.multiarray.scalar"}
+_GETATTR = "builtins.getattr"
+# Those at the end are never called: they are an array's class, and what a defaultdict is given.
+_PLAIN_NAMES = {*_TWO_STEPS, *_MAKERS, "numpy.ndarray"} | {
+    f"builtins.{name}" for name in ("bool", "dict", "float", "int", "list")
 }

@@ -1,0 +1,91 @@
+"""The latest pictures among the observations. Nothing is encoded until somebody looks."""
+
+import io
+import time
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge_client.wire.spaces import label, walk
+from bridge_server.hub import Hub
+from bridge_server.lanes import Arrival, Lane
+from bridge_server.observations import channel_axis, is_image
+
+MOST_CAMERAS = 4
+_LONGEST_SIDE = 720
+_PATIENCE_S = 2.0
+
+
+class _Shot(NamedTuple):
+    number: int
+    client: str
+    pictures: dict[str, np.ndarray]
+
+
+class Camera:
+    """A tap on the hub. It follows one lane at a time, so that the view does not jump about."""
+
+    def __init__(self, hub: Hub) -> None:
+        self._hub = hub
+        self._leaves: dict[str, dict[str, int]] = {}
+        self._lane: Lane | None = None
+        self._seen_at = 0.0
+        self._shot = _Shot(0, "", {})
+
+    def arrived(self, arrival: Arrival) -> None:
+        for block in arrival.blocks:
+            if not block.lanes or not (leaves := self._image_leaves(block.role)):
+                continue
+            now = time.monotonic()
+            if self._lane is None or now - self._seen_at > _PATIENCE_S:
+                self._lane = block.lanes[0]
+            if self._lane in block.lanes:
+                row = len(block.lanes) - 1 - block.lanes[::-1].index(self._lane)
+                pictures = {name: block.observations[leaf][row] for name, leaf in leaves.items()}
+                self._shot = _Shot(self._shot.number + 1, arrival.peer.name, pictures)
+                self._seen_at = now
+        if self._lane is not None and self._lane.episode in arrival.ended:
+            self._lane = None
+
+    def answered(self, lanes: Any, actions: Any) -> None:
+        pass
+
+    def describe(self) -> list[dict[str, Any]]:
+        shot = self._shot
+        return [
+            {"name": name, "client": shot.client, "shape": picture.shape, "frame": shot.number}
+            for name, picture in shot.pictures.items()
+        ]
+
+    def png(self, index: int) -> bytes | None:
+        from PIL import Image
+
+        pictures = list(self._shot.pictures.values())
+        if index >= len(pictures):
+            return None
+        image, file = Image.fromarray(_visible(pictures[index])), io.BytesIO()
+        image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+        image.save(file, "PNG", compress_level=1)
+        return file.getvalue()
+
+    def _image_leaves(self, role: str) -> dict[str, int]:
+        if role not in self._leaves:
+            assert self._hub.declaration is not None
+            leaves = enumerate(walk(self._hub.declaration.roles[role].observation_space))
+            found = [(label("observation", path), i) for i, (path, x) in leaves if is_image(x)]
+            self._leaves[role] = dict(found[:MOST_CAMERAS])
+        return self._leaves[role]
+
+
+def _visible(picture: np.ndarray) -> np.ndarray:
+    """Bytes of colour or of grey, with the channels last."""
+    if picture.ndim == 3:
+        picture = np.moveaxis(picture, channel_axis(picture.shape), 2)
+        # Other counts are stacked frames or layers of a grid, where the last is the newest.
+        picture = picture[..., :3] if picture.shape[2] == 3 else picture[..., -1]
+    if picture.dtype == np.uint8 and picture.max() > 31:
+        return np.ascontiguousarray(picture)
+    # Depths, and the small numbers of a grid, would all look black.
+    values = picture.astype(np.float64)
+    values -= values.min()
+    return np.rint(values * (255 / (values.max() or 1))).astype(np.uint8)

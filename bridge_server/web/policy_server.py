@@ -1,0 +1,176 @@
+"""Answers RLlib's own PolicyClient, by passing its calls on to the main port as ours would."""
+
+import contextlib
+import io
+import logging
+import os
+import pickle
+import reprlib
+import threading
+import uuid
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+import numpy as np
+
+from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
+from bridge_client.policy_client import PolicyClient
+from bridge_server.importing.unpickling import UnpicklingError, unpickle
+from bridge_server.listener import Listener
+from bridge_server.runner_plan import WILDCARDS
+from bridge_server.web.port import Access, Port, Refusal, Request, Response
+
+logger = logging.getLogger(__name__)
+
+# Where Ray has kept the names of the commands, from the newest to the oldest.
+COMMAND_ENUMS = (
+    "ray.rllib.env.external.rllink.RLlink",
+    "ray.rllib.env.utils.external_env_protocol.RLlink",
+    "ray.rllib.env.policy_client.Commands",
+)
+_OF_LOCAL_INFERENCE = ("GET_WORKER_ARGS", "GET_WEIGHTS", "REPORT_SAMPLES")
+# The fields that each command passes on, after the episode's id.
+_CALLS = {
+    "GET_ACTION": ("get_action", ("observation",)),
+    "LOG_ACTION": ("log_action", ("observation", "action")),
+    "LOG_RETURNS": ("log_returns", ("reward", "info", "done")),
+    "END_EPISODE": ("end_episode", ("observation",)),
+}
+_LONGEST_ID = 256
+_LAUNCHED_END_S = 10.0
+
+
+class PolicyServer:
+    """All scripts share one client of ours, whose checks and reconnection they get with it."""
+
+    def __init__(self, address: str, access: Access, listener: Listener) -> None:
+        self._limits = listener.hub.limits
+        self._lock = threading.Lock()
+        self._open: dict[str | int, None] = {}  # The episodes, with the longest silent first.
+        self._last_refusal = ""
+        self._closed = threading.Event()
+        host, _, port = listener.address.rpartition(":")
+        self._client = PolicyClient(
+            f"{WILDCARDS.get(host, host)}:{port}",
+            inference_mode="remote",
+            name="--policy-server",
+            **_credentials(access),
+        )
+        self._port = Port(
+            "--policy-server",
+            address,
+            access,
+            "POST",
+            self._answer,
+            may_be_public=access.insecure,
+            cure="It speaks pickle, so it stays on loopback unless you add --insecure.",
+            most_connections=self._limits.clients,
+        )
+        self.url = self._port.url
+
+    def close(self) -> None:
+        self._closed.set()
+        self._port.close()
+        self._client.close()
+
+    def _answer(self, request: Request) -> Response:
+        # Any web page can make a browser post to loopback, and the browser then says so.
+        if "Origin" in request.headers:
+            raise Refusal(HTTPStatus.FORBIDDEN, "This port takes no requests from web pages.")
+        limit = self._limits.message_bytes
+        try:
+            body = request.body(limit)
+            with self._lock:
+                message = unpickle(body, strict=True, enums=COMMAND_ENUMS, max_bytes=limit)
+                return Response(_portable_pickle(self._obey(message)), "application/octet-stream")
+        except UnpicklingError as error:
+            raise self._refusal(f"The request {error}.") from None
+        except (ServerStopped, ServerUnavailable) as error:
+            if isinstance(error, ServerStopped):
+                # Ray's client can only raise. One that we launched is ended first, quietly.
+                self._closed.wait(_LAUNCHED_END_S)
+            raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
+        except BridgeError as error:
+            raise self._refusal(str(error)) from None
+
+    def _refusal(self, reason: str) -> Refusal:
+        if reason != self._last_refusal:
+            self._last_refusal = reason
+            logger.warning("Refused a PolicyClient's call. %.500s", reason)
+        return Refusal(HTTPStatus.BAD_REQUEST, reason)
+
+    def _obey(self, message: Any) -> dict[str, Any]:
+        command = message.get("command") if isinstance(message, dict) else None
+        if not isinstance(command, str):
+            raise InvalidData(f"Expected a PolicyClient's command, got {reprlib.repr(message)}.")
+        if command in _OF_LOCAL_INFERENCE:
+            raise InvalidData(
+                'Ray\'s PolicyClient works here with inference_mode="remote" only. '
+                "For local inference, import PolicyClient from bridge_client instead."
+            )
+        if command == "START_EPISODE":
+            return {"episode_id": self._start(message)}
+        if command not in _CALLS:
+            raise InvalidData(f"Unknown command {reprlib.repr(command)}.")
+        method, fields = _CALLS[command]
+        episode = _checked_id(message.get("episode_id"))
+        if episode in self._open:
+            self._open[episode] = self._open.pop(episode)
+        result = getattr(self._client, method)(episode, *map(message.get, fields))
+        if command == "END_EPISODE":
+            self._open.pop(episode, None)
+        return {"action": result} if command == "GET_ACTION" else {}
+
+    def _start(self, message: Mapping[str, Any]) -> str | int:
+        given = message.get("episode_id")
+        episode = uuid.uuid4().hex if given is None else _checked_id(given)
+        train = message.get("training_enabled", True)
+        if not isinstance(train, int | np.bool_):
+            raise InvalidData(f"training_enabled: expected a bool, got {reprlib.repr(train)}.")
+        # HTTP does not tell when a script has died, so its episodes go when room is needed.
+        if len(self._open) >= self._limits.open_episodes and episode not in self._open:
+            silent = next(iter(self._open))
+            del self._open[silent]
+            with contextlib.suppress(InvalidData):
+                self._client.abandon_episode(silent)
+        self._client.start_episode(episode, bool(train))
+        self._open[episode] = None
+        return episode
+
+
+def _checked_id(episode: Any) -> str | int:
+    is_text = isinstance(episode, str) and len(episode) <= _LONGEST_ID
+    if is_text or (isinstance(episode, int | np.integer) and abs(int(episode)) < 2**128):
+        return episode
+    raise InvalidData(
+        f"episode_id: expected an int, or text of up to {_LONGEST_ID} characters; "
+        f"got a {type(episode).__name__}."
+    )
+
+
+def _credentials(access: Access) -> dict[str, Any]:
+    """What a launched simulator gets, and the server's own certificate where one is wanted."""
+    credentials = {"token": access.token}
+    if access.tls_cert:
+        credentials["tls_ca"] = os.environ.get("BRIDGE_TLS_CA") or access.tls_cert
+    if access.tls_ca:
+        credentials |= {"tls_cert": access.tls_cert, "tls_key": access.tls_key}
+    return credentials
+
+
+class _Pickler(pickle.Pickler):
+    """NumPy 2 pickles under module names that NumPy 1 lacks, and old scripts have that one."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            return np.array, (value.tolist(), value.dtype.str)
+        if isinstance(value, np.generic):
+            return type(value.item()), (value.item(),)
+        return NotImplemented
+
+
+def _portable_pickle(value: Any) -> bytes:
+    file = io.BytesIO()
+    _Pickler(file, protocol=4).dump(value)
+    return file.getvalue()

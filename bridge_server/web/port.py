@@ -1,0 +1,252 @@
+"""An HTTP port under the main port's rules: its token, its TLS, and loopback unless guarded."""
+
+import base64
+import contextlib
+import hmac
+import ipaddress
+import logging
+import socket
+import socketserver
+import ssl
+import sys
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler
+from typing import Any, NamedTuple
+
+from bridge_client.channel import split_address
+from bridge_client.errors import InvalidData
+from bridge_server.errors import ConfigError, ListenError
+from bridge_server.runner_plan import WILDCARDS, is_loopback
+
+logger = logging.getLogger(__name__)
+
+_SILENCE_S = 60.0
+_LINGER_S = 2.0
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+        "require-trusted-types-for 'script'"
+    ),
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+@dataclass(frozen=True)
+class Access:
+    """The main port's security flags, which it has checked."""
+
+    token: str | None = field(default=None, repr=False)
+    tls_cert: str | None = None
+    tls_key: str | None = None
+    tls_ca: str | None = None
+    insecure: bool = False
+
+    @property
+    def guarded(self) -> bool:
+        return bool(self.token or self.tls_ca)
+
+    def admits(self, authorization: str) -> bool:
+        """A browser and a URL can give the token only as a password, under any user name."""
+        if not self.token:
+            return True
+        scheme, _, text = authorization.strip().partition(" ")
+        given = text.strip().encode(errors="replace")
+        if scheme.lower() == "basic":
+            try:
+                given = base64.b64decode(given).partition(b":")[2]
+            except ValueError:
+                return False
+        elif scheme.lower() != "bearer":
+            return False
+        return hmac.compare_digest(given, self.token.encode())
+
+    def tls(self) -> ssl.SSLContext | None:
+        if self.tls_cert is None:
+            return None
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(self.tls_cert, self.tls_key)
+        if self.tls_ca:
+            context.load_verify_locations(self.tls_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+class Response(NamedTuple):
+    body: bytes
+    content_type: str
+
+
+class Refusal(Exception):
+    def __init__(self, status: HTTPStatus, reason: str) -> None:
+        super().__init__(reason)
+        self.status = status
+
+
+class Port:
+    """Gives each request of one `method` to `answer`, on a thread for each connection."""
+
+    def __init__(
+        self,
+        flag: str,
+        address: str,
+        access: Access,
+        method: str,
+        answer: Callable[["Request"], Response],
+        *,
+        may_be_public: bool,
+        cure: str,
+        most_connections: int,
+    ) -> None:
+        try:
+            host, number = split_address(address, flag)
+            found = socket.getaddrinfo(host.strip("[]"), number, type=socket.SOCK_STREAM)
+        except InvalidData as error:
+            raise ConfigError(str(error)) from None
+        except (OSError, UnicodeError) as error:
+            raise ConfigError(f'{flag}: the host "{host}" is unknown: {error}.') from None
+        is_local = is_loopback(host)
+        if not is_local and not may_be_public:
+            raise ConfigError(f"{flag} {address} can be reached from other machines. {cure}")
+        self.access, self.method, self.answer = access, method, answer
+        # Any site can point a name of its own at 127.0.0.1, and so pass for this port's origin.
+        self.only_name = host.lower() if is_local and not access.guarded else None
+        family, *_, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        try:
+            self._server = _Server(self, family, where, most_connections)
+        except OSError as error:
+            raise ListenError(
+                f"Cannot listen on {address}: {error.strerror}. "
+                f"Choose another address with {flag}; port 0 picks a free one."
+            ) from None
+        scheme = "https" if access.tls_cert else "http"
+        self.url = f"{scheme}://{WILDCARDS.get(host, host)}:{self._server.server_address[1]}"
+        threading.Thread(
+            target=self._server.serve_forever, args=(0.2,), name=flag, daemon=True
+        ).start()
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+
+class Request(BaseHTTPRequestHandler):
+    server: "_Server"
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def body(self, limit: int) -> bytes:
+        size = self.headers.get("Content-Length", "")
+        if not (size.isascii() and size.isdigit() and len(size) < 20):
+            raise Refusal(HTTPStatus.LENGTH_REQUIRED, "Expected a Content-Length.")
+        if int(size) > limit:
+            raise Refusal(
+                HTTPStatus.REQUEST_ENTITY_TOO_LARGE,
+                f"The request has {int(size):,} bytes, and the limit is {limit:,}. "
+                "Raise the server's --max-message-bytes.",
+            )
+        self._has_unread_body = False
+        return self.rfile.read(int(size))
+
+    def _respond(self) -> None:
+        self._has_unread_body = any(
+            name in self.headers for name in ("Content-Length", "Transfer-Encoding")
+        )
+        status, headers = HTTPStatus.OK, dict(_HEADERS)
+        try:
+            self._admit()
+            response = self.server.port.answer(self)
+        except Refusal as refusal:
+            status = refusal.status
+            text = f"{refusal}\n".encode(errors="replace")
+            response = Response(text, "text/plain; charset=utf-8")
+        if status == HTTPStatus.UNAUTHORIZED:
+            headers["WWW-Authenticate"] = 'Basic realm="bridge-server"'
+        if status == HTTPStatus.METHOD_NOT_ALLOWED:
+            headers["Allow"] = self.server.port.method
+        if self._has_unread_body:
+            headers["Connection"] = "close"
+        self._send(status, headers, response)
+
+    do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _respond
+
+    def _admit(self) -> None:
+        port = self.server.port
+        if port.only_name and not _is_this_machine(self.headers.get("Host", ""), port.only_name):
+            raise Refusal(
+                HTTPStatus.FORBIDDEN,
+                "With no token, this port answers only to localhost or an IP address. "
+                "To reach it by another name, give the server a token.",
+            )
+        if not port.access.admits(self.headers.get("Authorization", "")):
+            raise Refusal(
+                HTTPStatus.UNAUTHORIZED,
+                "The token is missing or wrong. Give it as the password, under any user name.",
+            )
+        if self.command.replace("HEAD", "GET") != port.method:
+            raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"This port takes only {port.method}.")
+
+    def _send(self, status: HTTPStatus, headers: Mapping[str, str], response: Response) -> None:
+        self.send_response(status)
+        self.send_header("Content-Type", response.content_type)
+        self.send_header("Content-Length", str(len(response.body)))
+        for name, value in headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body)
+        if self._has_unread_body:
+            # To close on a client that is still sending would reset it, and it would not see why.
+            self.connection.settimeout(_LINGER_S)
+            while self.connection.recv(2**16):
+                pass
+
+    def version_string(self) -> str:
+        return "bridge-server"
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+
+class _Server(socketserver.ThreadingTCPServer):
+    """Not HTTPServer, which asks DNS for its own name."""
+
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 512
+
+    def __init__(
+        self, port: Port, family: socket.AddressFamily, where: Any, most_connections: int
+    ) -> None:
+        self.port, self.address_family = port, family
+        self._tls = port.access.tls()
+        self._room = threading.Semaphore(most_connections)
+        super().__init__(where, Request)
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._room.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._room.release)
+            request.settimeout(_SILENCE_S)
+            if self._tls is not None:  # On this thread, where a slow handshake holds nobody up.
+                request = stack.enter_context(self._tls.wrap_socket(request, server_side=True))
+            super().finish_request(request, client_address)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # That is a client that left.
+            logger.exception("A request to %s failed.", self.port.url)
+
+
+def _is_this_machine(host: str, own_name: str) -> bool:
+    name = (host.partition("]")[0][1:] if host[:1] == "[" else host.partition(":")[0]).lower()
+    with contextlib.suppress(ValueError):
+        ipaddress.ip_address(name)
+        return True
+    return name in ("localhost", own_name)
