@@ -1,0 +1,1 @@
+"""What the task languages of the Gazebo and FMU adapters have in common."""
