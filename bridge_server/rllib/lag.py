@@ -12,11 +12,9 @@ from typing import Any
 import torch
 from ray.rllib.core.columns import Columns
 
-from bridge_server.actions import MASK
+from bridge_server.actions import MASK, NEVER, OFF_POLICY
 from bridge_server.rllib.distributions import mask_output
 
-# The behaviour log-probability of an action that no policy chose. Its importance weight is 0.
-NEVER = 50.0
 MOST_WEIGHT = 2.0
 _LEAST_WEIGHT = 1e-6
 # Above any log-probability, so that PPO's ratio stays 0. An infinite one times 0 would be NaN.
@@ -24,7 +22,7 @@ _OUT_OF_REACH = 1e9
 
 
 def any_stale(chunks: Iterable[Any]) -> bool:
-    return any(chunk.custom_data.get("off_policy") for chunk in chunks)
+    return any(chunk.custom_data.get(OFF_POLICY) for chunk in chunks)
 
 
 @torch.no_grad()

@@ -20,6 +20,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as names
 
 from bridge_server.rllib import columnar, internals
+from bridge_server.rllib.adam import LeanAdam
 
 Batches = dict[str, dict[str, Any]]
 
@@ -56,6 +57,17 @@ class LeanLearner(TorchLearner):
     def muted(self) -> bool:
         """Whether the metrics of the present minibatch are thrown away."""
         return isinstance(self.metrics, _Muted)
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        if not self.lean:
+            return super().configure_optimizers_for_module(module_id, config)
+        parameters = self.get_parameters(self.module[module_id])
+        self.register_optimizer(
+            module_id=module_id,
+            optimizer=LeanAdam(parameters),
+            params=parameters,
+            lr_or_lr_schedule=config.lr,
+        )
 
     def update(self, *args: Any, report: bool = True, **arguments: Any) -> Any:
         """Without `report`, a lean update only counts its steps, and returns no metrics."""

@@ -12,7 +12,7 @@ from ray.rllib.core.rl_module.apis import TARGET_NETWORK_ACTION_DIST_INPUTS, Tar
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_TRAINED_LIFETIME
 from torch.nn import functional
 
-from bridge_server.actions import MASK
+from bridge_server.actions import MASK, NEVER
 from bridge_server.errors import TrainingDiverged
 from bridge_server.rllib import internals, lag
 from bridge_server.rllib.distributions import mask_output
@@ -120,7 +120,7 @@ class VtraceLearner(IMPALALearner, MaskingLearner):
         # that ends the episode. That would turn every cut and time limit into a termination.
         for own in batch.values():
             real = own[Columns.LOSS_MASK].bool()
-            own[Columns.ACTION_LOGP] = torch.where(real, own[Columns.ACTION_LOGP], lag.NEVER)
+            own[Columns.ACTION_LOGP] = torch.where(real, own[Columns.ACTION_LOGP], NEVER)
         return super().compute_losses(fwd_out=fwd_out, batch=batch)
 
 

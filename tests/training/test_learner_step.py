@@ -1,6 +1,7 @@
 """The lean update is RLlib's, and PPO corrects for steps that it did not choose."""
 
 import copy
+import sys
 
 import gymnasium
 import numpy as np
@@ -12,7 +13,9 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.learner.learner import Learner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
+from bridge_server.actions import NEVER, OFF_POLICY
 from bridge_server.rllib import columnar, lag
+from bridge_server.rllib.adam import LeanAdam
 from tests.training.harness import SIMULATORS, bench, preset_config
 from tests.training.test_own_config import Named, gearbox
 
@@ -132,6 +135,28 @@ def test_a_gradient_of_nan_is_handled_as_rllib_does():
         assert bias.isfinite().all()
 
 
+def test_the_lean_adam_takes_torchs_steps():
+    found = []
+    for make in (LeanAdam, lambda parameters: torch.optim.Adam(parameters, fused=True)):
+        torch.manual_seed(0)
+        layer, unused = torch.nn.Linear(3, 2), torch.nn.Parameter(torch.ones(1))
+        optimizer = make([*layer.parameters(), unused])
+        for step in range(5):
+            optimizer.param_groups[0]["lr"] = torch.tensor(0.1) if step % 2 else 0.01
+            optimizer.zero_grad(set_to_none=False)
+            layer(torch.randn(4, 3)).square().sum().backward()
+            optimizer.step()
+        found.append([layer.state_dict(), optimizer.state_dict()["state"]])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+def test_ppo_trains_without_torchs_compiler(monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch._dynamo", None)
+    with bench("PPO") as run:
+        run.adapter(*CARTPOLE)
+        assert run.trainer.train()["learner"]["default_policy"]["entropy"] > 0
+
+
 class Doubling(ConnectorV2):
     def __call__(self, *, batch, episodes, **_):
         for chunk in episodes:
@@ -175,7 +200,7 @@ def first_batch(run, chunks):
 def stale(chunks, change):
     """Copies that seem to come from other weights, whose log-probabilities `change` gives."""
     chunks = copy.deepcopy(chunks)
-    chunks[-1].custom_data["off_policy"] = True
+    chunks[-1].custom_data[OFF_POLICY] = True
     for chunk in chunks:
         outputs = chunk.extra_model_outputs
         outputs["action_logp"].data = change(outputs["action_logp"].data).astype(np.float32)
@@ -218,7 +243,7 @@ def test_a_fallback_step_teaches_the_critic_and_not_the_policy(settings, lean):
         run.adapter("gym", f"{__name__}:short_pendulum")
         run.learner.lean = lean
         chunks = run.trainer.algorithm.env_runner.sample(num_timesteps=60)
-        chunks = stale(chunks, lambda logp: np.full_like(logp, lag.NEVER))
+        chunks = stale(chunks, lambda logp: np.full_like(logp, NEVER))
         for chunk in chunks:
             chunk.actions.data[::2] = 1000  # So unlikely that any ratio would overflow.
         before = run.weights()

@@ -42,7 +42,7 @@ REPLAY = {
 REPLAY_UNUSED = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
     "Set train_batch_size and training_intensity.",
-)
+) | {"max_policy_lag": "A replay buffer takes steps of any age."}
 
 FAMILIES = [
     Family(
