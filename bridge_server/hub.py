@@ -22,6 +22,7 @@ from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_client.wire.values import encode_json
 from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.errors import Interrupted
+from bridge_server.inbox import Inbox
 from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
 from bridge_server.peer import Deliver, Peer, Vet, plain_text
 
@@ -65,9 +66,7 @@ class Hub:
         self._run_options: Mapping[str, Any] = {}
         self._task: Mapping[str, Any] = {}
         self._options = "{}"
-        # The clients that have arrivals, whoever has waited longest first.
-        self._pending: dict[Peer, None] = {}
-        self._pending_in_real_time: dict[Peer, None] = {}
+        self._inbox, self._real_time_inbox = Inbox(), Inbox()
         self._answered: set[Peer] = set()
         self._failure: BaseException | None = None
         self._interrupted = False
@@ -91,8 +90,7 @@ class Hub:
                 if peer.deliver is not None:
                     peer.deliver(None)
             self.peers.clear()
-            self._pending.clear()
-            self._pending_in_real_time.clear()
+            self._inbox, self._real_time_inbox = Inbox(), Inbox()
             self._answered.clear()
             self.on_arrivals = self.vet = self.brief = None
             self.driven, self.declaration, self._admit = driven, declaration, admit
@@ -210,18 +208,15 @@ class Hub:
 
     def take(self, wanted: Callable[[Peer], bool] | None = None) -> list[Arrival]:
         """Returns the oldest arrival of each client that is wanted, or that has a deadline."""
-        peers = list(self._pending if wanted is None else filter(wanted, self._pending))
-        return self.take_real_time() + self._take_from(self._pending, peers)
+        return self._hand_over(self._real_time_inbox.take() + self._inbox.take(wanted))
 
     def take_real_time(self) -> list[Arrival]:
         """Returns the oldest arrival of each client that has a deadline."""
-        pending = self._pending_in_real_time
-        return self._take_from(pending, list(pending)) if pending else []
+        return self._hand_over(self._real_time_inbox.take())
 
     def unread(self) -> list[Arrival]:
         """The arrivals that have not been taken."""
-        peers = [*self._pending_in_real_time, *self._pending]
-        return [arrival for peer in peers for arrival in peer.arrivals]
+        return self._real_time_inbox.peek() + self._inbox.peek()
 
     def answer(self, lanes: Sequence[Lane], actions: Columns) -> None:
         """Gives lanes of one role their actions: a row each, in the dtypes of the action space."""
@@ -343,19 +338,14 @@ class Hub:
         peer = arrival.peer
         news = arrival.blocks or arrival.started or arrival.ended or arrival.offers
         if news or arrival.suspended or peer.local or peer.real_time:
-            peer.arrivals.append(arrival)
-            (self._pending_in_real_time if peer.real_time else self._pending)[peer] = None
+            (self._real_time_inbox if peer.real_time else self._inbox).put(arrival)
 
-    def _take_from(self, pending: dict[Peer, None], peers: list[Peer]) -> list[Arrival]:
-        taken = [peer.arrivals.popleft() for peer in peers]
-        for peer in peers:
-            if not peer.arrivals:
-                del pending[peer]
-        self._answered.update(peers)
-        for tap in self.taps:
-            for arrival in taken:
+    def _hand_over(self, arrivals: list[Arrival]) -> list[Arrival]:
+        for arrival in arrivals:
+            self._answered.add(arrival.peer)
+            for tap in self.taps:
                 tap.arrived(arrival)
-        return taken
+        return arrivals
 
     def _reply(self, peer: Peer, briefed: bool = True) -> None:
         if peer.deliver is None:
