@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from bridge_client.graph import guess_role
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.spaces import difference
 from bridge_server.errors import ConfigError, SettingError, suggest
@@ -39,29 +40,29 @@ class PolicyMap:
         self.roles: dict[str, Role] = {}
         # The agents that have been seen, so that a saved policy knows them without their roles.
         self.agents: dict[str, str] = {}
-        self._choose = choose
-        self._by_role = {role: policy_name(role) for role in declaration.roles}
-        self._by_agent: dict[tuple[str, str], str] = {}
+        self.choose = choose
+        self.by_role = {role: policy_name(role) for role in declaration.roles}
+        self.by_agent: dict[tuple[str, str], str] = {}
         if not declaration.multi_agent:
             if chosen or choose:
                 raise ConfigError("The config maps agents to policies, and the simulator has one.")
-            self._by_role = dict.fromkeys(declaration.roles, SOLE_POLICY)
+            self.by_role = dict.fromkeys(declaration.roles, SOLE_POLICY)
         if choose is not None:
             self.roles = {name: own or self._guess(name) for name, own in (declared or {}).items()}
             return
         for key, policy in chosen.items():
             self._assign(key, policy_name(policy))
-        by_agent = [(role, policy) for (role, _), policy in self._by_agent.items()]
-        for role, policy in [*self._by_role.items(), *by_agent]:
+        by_agent = [(role, policy) for (role, _), policy in self.by_agent.items()]
+        for role, policy in [*self.by_role.items(), *by_agent]:
             self.roles.setdefault(policy, declaration.roles[role])
             self._check_fits(role, policy)
 
     def policy_for(self, role: str, agent: object, *, remember: bool = True) -> str:
         if remember and agent is not None and len(self.agents) < _MOST_REMEMBERED:
             self.agents[str(agent)] = role
-        if self._choose is None:
-            return self._by_agent.get((role, str(agent)), self._by_role[role])
-        policy = self._choose(agent)
+        if self.choose is None:
+            return self.by_agent.get((role, str(agent)), self.by_role[role])
+        policy = self.choose(agent)
         if policy not in self.roles:
             raise ConfigError(
                 f"policy_mapping_fn gave {policy!r} for agent {agent!r}, and the policies are "
@@ -72,22 +73,18 @@ class PolicyMap:
 
     def role_of(self, agent: object) -> str | None:
         """The role of an agent that is known only by its id, if that can be told."""
-        roles = self.declaration.roles
-        if len(roles) == 1:
-            return next(iter(roles))
-        guesses = (self.agents.get(str(agent)), str(agent), re.sub(r"[_-]?\d+$", "", str(agent)))
-        return next((role for role in guesses if role in roles), None)
+        return guess_role(agent, self.declaration.roles, self.agents)
 
     def _assign(self, key: str, policy: str) -> None:
         roles = self.declaration.roles
         role, slash, agent = key.partition("/")
         if key in roles:
-            self._by_role[key] = policy
+            self.by_role[key] = policy
         elif slash and role in roles:
-            self._by_agent[role, agent] = policy
+            self.by_agent[role, agent] = policy
         # With one role, anything could be an agent; a name that is nearly the role's is a slip.
         elif not slash and (found := self.role_of(key)) and not _is_slip(key, found):
-            self._by_agent[found, key] = policy
+            self.by_agent[found, key] = policy
         else:
             raise SettingError(
                 f"policy_of.{key}",
@@ -95,7 +92,7 @@ class PolicyMap:
             )
 
     def _guess(self, policy: str) -> Role:
-        assert self._choose is not None
+        assert self.choose is not None
         roles = self.declaration.roles
         first = next(iter(roles.values()))
         if all(role == first for role in roles.values()):

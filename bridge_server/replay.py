@@ -23,7 +23,7 @@ class ReplayBuffer:
         self.columns: dict[str, np.ndarray] = {}
         self.rows_added = 0
         self.steps_added = 0
-        self._alpha = alpha
+        self.alpha = alpha
         self._next = np.full(capacity, _NO_ROW)
         self._priorities = np.zeros(capacity)
         self._top_priority = 1.0
@@ -54,7 +54,7 @@ class ReplayBuffer:
     def sample(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
         """Returns rows and their importance weights; none if no row is linked."""
         size = min(self.rows_added, self.capacity)
-        if not self._alpha:
+        if not self.alpha:
             # Nearly every row is linked, so a second draw is rarely needed.
             rows = self._random.integers(max(size, 1), size=4 * count)
             rows = rows[self._next[rows] != _NO_ROW][:count]
@@ -82,8 +82,8 @@ class ReplayBuffer:
         return path, real
 
     def prioritize(self, rows: np.ndarray, errors: np.ndarray) -> None:
-        if self._alpha and np.isfinite(errors).all():
-            self._priorities[rows] = (np.abs(errors) + _LEAST_PRIORITY) ** self._alpha
+        if self.alpha and np.isfinite(errors).all():
+            self._priorities[rows] = (np.abs(errors) + _LEAST_PRIORITY) ** self.alpha
             self._top_priority = max(self._top_priority, self._priorities[rows].max())
 
     def get_state(self) -> dict[str, np.ndarray]:

@@ -123,6 +123,7 @@ KINDS: dict[str, Kind] = {
         "shuffle_batch_per_epoch store_buffer_in_checkpoints use_circular_buffer explore",
     ),
     "policies_to_train": Kind(list[str] | None, "a list of policies, or null"),
+    "start_from": Kind(str | None, "the path of a checkpoint"),
     "curriculum": Kind(list[_Stage], "a list of {at_return: R, options: {...}}"),
     "grad_clip_by": choice("value", "norm", "global_norm"),
     "td_error_loss_fn": choice("huber", "mse"),

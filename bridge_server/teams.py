@@ -2,12 +2,13 @@
 
 Each policy has seats, as many as it has ever had agents in one episode. An agent keeps its seat
 while it lives. The columns are, with a seat axis, `POLICY/observation/LEAF`, `POLICY/mask`,
-`POLICY/present`, `POLICY/fresh` (its first step), `POLICY/memory/NAME` and `POLICY/action`; and for
-the team `state/LEAF`, `reward` and `terminated`.
+`POLICY/present`, `POLICY/fresh` (its first step), `POLICY/memory/NAME`, `POLICY/action`,
+`POLICY/reward` and `POLICY/terminated`; and for the team `state/LEAF`, `reward` and `terminated`.
 """
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_server.acting import Policy, Rows
-from bridge_server.lanes import Arrival, Episode, Lane
+from bridge_server.lanes import ENDING, Arrival, Episode, Lane
 from bridge_server.observations import ObservationMap
 from bridge_server.replay import ReplayBuffer
 
@@ -23,9 +24,10 @@ from bridge_server.replay import ReplayBuffer
 @dataclass
 class _Team:
     seats: dict[Lane, tuple[str, int]] = field(default_factory=dict)
-    # The row of the step that is under way, with its actions and the reward so far.
+    # The row of the step that is under way, with what has happened in it so far: to each
+    # policy's seat, by column, and to the team.
     serial: int | None = None
-    actions: dict[tuple[str, int], int] = field(default_factory=dict)
+    events: dict[tuple[str, int, str], Any] = field(default_factory=dict)
     reward: float = 0.0
     state: Columns | None = None
     # The last rows of those that have left since then.
@@ -36,7 +38,7 @@ def require_states(arrival: Arrival) -> None:
     """Refuses a step of training that comes without the global state."""
     for block in arrival.blocks:
         for lane, kind in zip(block.lanes, block.kinds, strict=True):
-            if kind == messages.ACT and lane.episode.train and lane.episode not in arrival.states:
+            if kind not in ENDING and lane.episode.train and lane.episode not in arrival.states:
                 raise InvalidData(
                     "state: missing, and the team trains on it. Pass state= with each act(), or "
                     "declare no state_space."
@@ -74,12 +76,16 @@ class TeamRecorder:
     def acted(self, rows: Rows, actions: Columns) -> None:
         for lane, action in zip(rows.lanes, actions[0].tolist(), strict=True):
             team = self._teams[lane.episode]
-            team.actions[team.seats[lane]] = action
+            team.events[(*team.seats[lane], "action")] = action
 
     def _advance(self, team: _Team, reports: list[tuple[Rows, int]], ended: bool) -> None:
         team.reward += sum(rows.rewards[index] for rows, index in reports)
         present = []
         for rows, index in reports:
+            if (seat := team.seats.get(rows.lanes[index])) is not None:
+                earned = team.events.get((*seat, "reward"), 0.0)
+                team.events[(*seat, "reward")] = earned + rows.rewards[index]
+                team.events[(*seat, "terminated")] = rows.kinds[index] == messages.TERMINATED
             if rows.kinds[index] == messages.ACT:
                 present.append((rows, index))
             else:
@@ -96,23 +102,31 @@ class TeamRecorder:
             return
         serial = int(self._buffer.append(self._row(team, present))[0])
         if team.serial is not None:
-            step = {"reward": np.array([team.reward], np.float32)}
+            step = self._blank_step()
+            step["reward"] = np.array([team.reward], np.float32)
             step["terminated"] = np.array([not present])
-            for name, width in self._widths.items():
-                actions = [team.actions.get((name, seat), 0) for seat in range(width)]
-                step[f"{name}/action"] = np.array([actions])
+            for (name, number, column), value in team.events.items():
+                step[f"{name}/{column}"][0, number] = value
             self._buffer.link(np.array([team.serial, serial]), step)
-        team.serial, team.actions, team.reward = serial, {}, 0.0
+        team.serial, team.events, team.reward = serial, {}, 0.0
+
+    def _blank_step(self) -> dict[str, np.ndarray]:
+        step = {}
+        for name, policy in self._policies.items():
+            shape, (action,) = (1, self._widths[name]), policy.actions.layout.leaves
+            step[f"{name}/action"] = np.zeros((*shape, *action.shape), action.dtype)
+            step[f"{name}/reward"] = np.zeros(shape, np.float32)
+            step[f"{name}/terminated"] = np.zeros(shape, bool)
+        return step
 
     def _row(self, team: _Team, present: list[tuple[Rows, int]]) -> dict[str, np.ndarray]:
         fresh = self._seat_newcomers(team, present)
-        row = {}
+        # What happens next comes with the link, and until then its columns must be as wide.
+        row = self._blank_step()
         for name, policy in self._policies.items():
             shape = (1, self._widths[name])
             for number, leaf in enumerate(policy.observations.layout.leaves):
                 row[f"{name}/observation/{number}"] = np.zeros((*shape, *leaf.shape), leaf.dtype)
-            # Its action comes with the link, and until then the column must be as wide.
-            row[f"{name}/action"] = np.zeros(shape, np.int64)
             row[f"{name}/mask"] = policy.actions.logit_mask(None, shape[1])[None]
             row[f"{name}/present"], row[f"{name}/fresh"] = np.zeros((2, *shape), bool)
             for key, value in policy.actor.memory(None).items():
@@ -120,9 +134,10 @@ class TeamRecorder:
         for rows, index in present:
             lane = rows.lanes[index]
             name, seat = team.seats[lane]
-            assert rows.mask is not None
             values = {f"observation/{n}": leaf[index] for n, leaf in enumerate(rows.observations)}
-            values |= {"mask": rows.mask[index], "present": True, "fresh": lane in fresh}
+            values |= {"present": True, "fresh": lane in fresh}
+            if rows.mask is not None:
+                values["mask"] = rows.mask[index]
             values |= {f"memory/{k}": v for k, v in self._policies[name].actor.memory(lane).items()}
             for key, value in values.items():
                 row[f"{name}/{key}"][0, seat] = value

@@ -3,6 +3,7 @@
 RLlib's own steps for these algorithms assume that each `sample()` holds a fixed number of steps.
 """
 
+import secrets
 import tempfile
 import uuid
 from typing import Any, NoReturn
@@ -30,10 +31,18 @@ _REPLAY_CHUNK = 32
 _MOST_OPEN_TAILS = 100_000
 
 
+def as_batch(columns: dict[str, dict[str, Any]], env_steps: int) -> MultiAgentBatch:
+    """Each policy's columns, as a learner takes them."""
+    tensors = {name: SampleBatch(convert_to_torch_tensor(own)) for name, own in columns.items()}
+    return MultiAgentBatch(tensors, env_steps)
+
+
 class BridgeAlgorithm(Algorithm):
     """What every algorithm gets."""
 
     def setup(self, config: Any) -> None:
+        # For random choices that are the algorithm's own.
+        self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed
         with internals.without_object_store():
             super().setup(config)
         # The group's own way also goes through the object store.
@@ -56,6 +65,12 @@ class BridgeAlgorithm(Algorithm):
             components=f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}", inference_only=True
         )
         self.env_runner.set_state(state[COMPONENT_LEARNER])
+
+    def learn(self, **arguments: Any) -> None:
+        """Updates the learner on `episodes` or a `batch`, and sends the actors its weights."""
+        arguments.setdefault("timesteps", {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps})
+        self.metrics.aggregate(self.learner_group.update(**arguments), key=names.LEARNER_RESULTS)
+        self.send_weights()
 
     def own_state(self) -> dict[str, np.ndarray]:
         """What a checkpoint must hold besides the modules' state and the optimisers'."""
@@ -89,7 +104,7 @@ class VtraceLoop(IMPALA, BridgeAlgorithm):
         passes = 1
         if getattr(config, "use_circular_buffer", False):
             passes = config.circular_buffer_iterations_per_batch
-        results = self.learner_group.update(
+        self.learn(
             episodes=harvest.chunks,
             timesteps={
                 names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps,
@@ -98,12 +113,10 @@ class VtraceLoop(IMPALA, BridgeAlgorithm):
             num_epochs=config.num_epochs * passes,
             minibatch_size=config.minibatch_size,
         )
-        self.metrics.aggregate(results, key=names.LEARNER_RESULTS)
-        self.send_weights()
 
 
 class ReplayLoop(DQN, BridgeAlgorithm):
-    """DQN and SAC: replay `training_intensity` steps for each one that arrives."""
+    """DQN, SAC and TD3: replay `training_intensity` steps for each one that arrives."""
 
     def setup(self, config: Any) -> None:
         super().setup(config)
@@ -142,8 +155,9 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         intensity = config.training_intensity or config.total_train_batch_size / fragment
         self._updates_owed += harvest.env_steps * intensity / config.total_train_batch_size
         updates, self._updates_owed = divmod(self._updates_owed, 1)
-        for _ in range(int(updates)):
-            self._update()
+        for left in reversed(range(int(updates))):
+            # Metrics cost as much as a small network's update, so only priorities get them all.
+            self._update(report=not left or any(own.alpha for own in self.buffers.values()))
         if updates:
             self.send_weights()
 
@@ -212,17 +226,18 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             batch |= {MASK: columns[MASK][rows], NEXT_MASK: columns[NEXT_MASK][last]}
         return batch
 
-    def _update(self) -> None:
+    def _update(self, report: bool) -> None:
         if not (batches := self.draw()):
             return
         if internals.own_parts(self.config)["learner_connector"] is None:
-            tensors = {name: SampleBatch(convert_to_torch_tensor(b)) for name, b in batches.items()}
-            data = {"batch": MultiAgentBatch(tensors, self.config.total_train_batch_size)}
+            data: dict[str, Any] = {"batch": as_batch(batches, self.config.total_train_batch_size)}
         else:
             data = {"episodes": [e for item in batches.items() for e in self._as_episodes(*item)]}
         results = self.learner_group.update(
-            **data, timesteps={names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}
+            **data, timesteps={names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}, report=report
         )
+        if not report:
+            return
         for name, rows in self._drawn.items():
             logged = [result.get(name, {}).pop(names.TD_ERROR_KEY, None) for result in results]
             errors = [convert_to_numpy(e) for stats in logged if stats for e in stats.peek()]

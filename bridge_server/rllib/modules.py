@@ -263,10 +263,10 @@ class SoftActorCritic(DefaultModule, QNetAPI):
     qf_twin = property(lambda self: self.critics[1].head)
 
     def compute_q_values(self, batch: Batch) -> torch.Tensor:
-        return _least_value(self.critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))
+        return least_value(self.critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))
 
     def forward_target(self, batch: Batch) -> torch.Tensor:
-        return _least_value(self.targets["critics"], batch[Columns.OBS], batch.get(Columns.ACTIONS))
+        return least_value(self.targets["critics"], batch[Columns.OBS], batch.get(Columns.ACTIONS))
 
     def _forward(self, batch: Batch, **_: Any) -> Batch:
         return {Columns.ACTION_DIST_INPUTS: self.policy_head(self.encoder(batch[Columns.OBS]))}
@@ -300,10 +300,10 @@ class SoftActorCritic(DefaultModule, QNetAPI):
             "q_curr": torch.minimum(judged[0], judged[-1]),
             "logp_resampled": log_p,
             "logp_next_resampled": next_log_p,
-            "q_target_next": _least_value(self.targets["critics"], following, next_actions),
+            "q_target_next": least_value(self.targets["critics"], following, next_actions),
         }
 
 
-def _least_value(critics: Any, observation: Any, actions: torch.Tensor | None) -> torch.Tensor:
+def least_value(critics: Any, observation: Any, actions: torch.Tensor | None) -> torch.Tensor:
     values = [critic(critic.encoder.features(observation), actions) for critic in critics]
     return torch.minimum(values[0], values[-1])

@@ -32,11 +32,24 @@ TINY = {
     "DQN": _REPLAY,
     "SAC": _REPLAY,
     "QMIX": _REPLAY,
+    "PG": _NET,
+    "TD3": _REPLAY,
+    "DDPG": _REPLAY,
+    "MADDPG": _REPLAY,
+    "ES": {"model.fcnet_hiddens": [16], "episodes_per_batch": 4},
+    "MAML": {
+        "model.fcnet_hiddens": [16],
+        "tasks_per_batch": 1,
+        "episodes_per_task": 2,
+        "num_epochs": 2,
+    },
 }
 # For each algorithm, a simulator that it can train.
 SIMULATORS = {
-    **dict.fromkeys(("PPO", "APPO", "IMPALA", "DQN"), ("gym", "CartPole-v1")),
-    "SAC": ("gym", "Pendulum-v1"),
+    **dict.fromkeys(("PPO", "APPO", "IMPALA", "DQN", "PG", "ES"), ("gym", "CartPole-v1")),
+    **dict.fromkeys(("SAC", "TD3", "DDPG"), ("gym", "Pendulum-v1")),
+    "MAML": ("gym", "sims.navigation:make"),
+    "MADDPG": ("pettingzoo", "sims.carry:parallel_env"),
     "QMIX": ("pettingzoo", "sims.two_step:parallel_env"),
 }
 

@@ -10,16 +10,36 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
 from bridge_server.actions import bounded
+from bridge_server.errors import ConfigError
 from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib import internals
 from bridge_server.rllib.learners import MaskingLearner
 from bridge_server.rllib.loops import BridgeAlgorithm
 from bridge_server.settings import Kind
 
 # Takes a learner, a policy, that policy's value of a setting, and the steps so far.
 Setter = Callable[[Any, str, Any, int], None]
-
 # A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
 _MOST_CHOICES = 2**20
+
+
+# For `Family.unused`.
+NO_CRITIC = dict.fromkeys(("model.vf_share_layers", "model.value_scale"), "It has no critic.")
+ONE_STEP = dict.fromkeys(
+    ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch", "rollout_fragment_length"),
+    "It learns from whole episodes, all at once.",
+)
+
+
+def require_default_module(config: Any, module: type, *, connectors: bool = False) -> None:
+    """For `Family.bind`, where the loss knows the module's parts. It may allow `connectors`."""
+    parts, name = internals.own_parts(config), config.algo_class.__name__
+    if getattr(parts["module"], "module_class", None) is not module:
+        raise ConfigError(f"{name} takes no RLModule of your own; use its model settings.")
+    if not connectors and (parts["env_to_module_connector"] or parts["learner_connector"]):
+        raise ConfigError(
+            f"{name} takes no connectors of your own; use normalize_observations and frame_stack."
+        )
 
 
 def is_discrete(space: spaces.Space) -> bool:

@@ -7,35 +7,26 @@ the team's best.
 
 from typing import Any
 
-import numpy as np
 import torch
 from gymnasium import spaces
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.dqn.torch.dqn_torch_learner import DQNTorchLearner
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
-from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import TD_ERROR_KEY
 from torch import nn
 from torch.nn import functional
 
-from bridge_client.wire.layout import Layout
-from bridge_server.errors import ConfigError
 from bridge_server.model_settings import ModelSettings
-from bridge_server.observations import ObservationMap
 from bridge_server.policy_map import PolicyMap
-from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms.family import Family, Setting, is_discrete
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.team import TEAM, TeamLoop, add_team
 from bridge_server.rllib.learners import finite
 from bridge_server.rllib.loops import ReplayLoop
 from bridge_server.rllib.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.networks import Encoder
 from bridge_server.settings import COUNT, choice
-from bridge_server.teams import TeamRecorder
 
-# Names the mixer's module, the team's replay buffer, and the team's columns in a batch.
-TEAM = "__team__"
 _CONTEXT = 64
 # Seats beyond this many for a policy share their embeddings.
 _SEATS = 64
@@ -187,77 +178,15 @@ class QMIXConfig(DQNConfig):
         return QMIXLearner
 
 
-class QMIX(ReplayLoop):
+class QMIX(TeamLoop):
     @classmethod
     def get_default_config(cls) -> QMIXConfig:
         return QMIXConfig()
 
-    def setup(self, config: Any) -> None:
-        super().setup(config)
-        sampler = self.env_runner.sampler
-        self._states = _state_map(sampler.policy_map)
-        sampler.watcher = TeamRecorder(self.buffer(TEAM), sampler.policies, self._states)
-
-    def store(self, chunks: list[Any]) -> None:
-        """The team's steps are in the buffer already."""
-
-    def draw(self) -> dict[str, Batch]:
-        rows, weights = self.draw_rows(TEAM)
-        if not len(rows):
-            return {}
-        buffer, model = self.buffer(TEAM), ModelSettings.model_validate(self.config.model_config)
-        path, real = buffer.follow(rows, model.max_seq_len if model.use_lstm else 1)
-        length = real.sum(axis=1).max()
-        path, real = path[:, : length + 1], real[:, :length]
-        columns, steps = buffer.columns, path[:, :-1]
-
-        def nested(prefix: str, layout: Layout, at: np.ndarray) -> Any:
-            return layout.join([columns[f"{prefix}/{n}"][at] for n in range(len(layout.leaves))])
-
-        team = {key: columns[key][steps] for key in ("reward", "terminated")}
-        batches = {TEAM: {**team, "real": real, "weights": weights}}
-        if self._states is not None:
-            batches[TEAM]["state"] = nested("state", self._states.layout, steps)
-            batches[TEAM]["next_state"] = nested("state", self._states.layout, path[:, 1:])
-        for name, policy in self.env_runner.sampler.policies.items():
-            batch = {key: columns[f"{name}/{key}"][path] for key in ("present", "fresh", "mask")}
-            batch["observation"] = nested(f"{name}/observation", policy.observations.layout, path)
-            batch["action"] = columns[f"{name}/action"][steps]
-            if model.use_lstm:
-                batch["memory"] = {
-                    key: columns[f"{name}/memory/{key}"][path[:, :1]] for key in "hc"
-                }
-            batches[name] = batch
-        return batches
-
-
-def _state_map(policy_map: PolicyMap) -> ObservationMap | None:
-    space = policy_map.declaration.state_space
-    return None if space is None else ObservationMap(space, normalize=False, frame_stack=1)
-
 
 def _add_mixer(config: QMIXConfig, policy_map: PolicyMap) -> None:
-    parts = internals.own_parts(config)
-    if parts["module"].module_class is not AgentModule or any(
-        parts[name] for name in ("env_to_module_connector", "learner_connector")
-    ):
-        raise ConfigError(
-            "QMIX takes no RLModule or connectors of your own; use its model settings."
-        )
-    states = _state_map(policy_map)
-    mixer = RLModuleSpec(
-        MixerModule,
-        spaces.Discrete(1) if states is None else states.layout.space,
-        spaces.Discrete(1),
-        learner_only=True,
-        model_config={
-            "has_state": states is not None,
-            "policies": len(policy_map.roles),
-            "mixing_embed_dim": config.mixing_embed_dim,
-        },
-    )
-    agents = {name: RLModuleSpec(AgentModule) for name in policy_map.roles}
-    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={**agents, TEAM: mixer}))
+    sizes = {"policies": len(policy_map.roles), "mixing_embed_dim": config.mixing_embed_dim}
+    add_team(config, policy_map, AgentModule, MixerModule, **sizes)
 
 
 _QMIX = Family(

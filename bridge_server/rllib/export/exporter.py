@@ -70,22 +70,22 @@ class Exporter:
         memory = Memory(sketch)
         pipelines = self._ensemble.pipelines.get(name)
         layout, observations = add_observations(sketch, memory, policy.observations, pipelines)
-        chooser = Chooser(sketch, policy.actions, actor._explore)
+        chooser = Chooser(sketch, policy.actions, actor.explore)
         add_module(sketch, memory, chooser, actor, layout, observations)
         memory.close()
         self._policies[name] = {"prefix": sketch.prefix, "state_size": memory.size, **chooser.sizes}
         return sketch
 
     def _usual_policy(self, role: str) -> str:
-        if self._map._choose is None:
-            return self._map._by_role[role]
+        if self._map.choose is None:
+            return self._map.by_role[role]
         spaces = self._map.declaration.roles[role]
         fitting = [name for name, own in self._map.roles.items() if own == spaces]
         return fitting[0] if len(fitting) == 1 else ""
 
     def _roles(self) -> dict[str, Any]:
         roles: dict[str, Any] = {r: {"policy": p, "agents": {}} for r, p in self._usual.items()}
-        for (role, agent), policy in self._map._by_agent.items():
+        for (role, agent), policy in self._map.by_agent.items():
             roles[role]["agents"][agent] = policy
         for agent, role in self._map.agents.items():
             if not self._usual[role]:

@@ -1,0 +1,317 @@
+"""MAML (Finn et al., 2017): weights from which one policy-gradient step does well on any task.
+
+For each task, *support* episodes are played by the weights, and *query* episodes by the weights
+after one step on the support. The update climbs the query's return, differentiating through that
+step. It uses PPO's clipped objective where the paper has TRPO.
+"""
+
+import json
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Annotated, Any
+
+import numpy as np
+import torch
+import tree
+from pydantic import Field, JsonValue
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils.metrics import LEARNER_RESULTS
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+from bridge_server.actions import MASK
+from bridge_server.lanes import Lane
+from bridge_server.rllib.algorithms.family import (
+    NO_CRITIC,
+    ONE_STEP,
+    Family,
+    Setting,
+    require_default_module,
+)
+from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
+from bridge_server.rllib.algorithms.variants import Play, VariantActor, VariantModule
+from bridge_server.rllib.distributions import mask_logits
+from bridge_server.rllib.learners import MaskingLearner
+from bridge_server.rllib.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.modules import Batch
+from bridge_server.settings import COUNT, POSITIVE, Kind
+
+# No step counts for more than this many in the inner step, however its probability has grown.
+_MOST_RATIO = 2.0
+_RIDGE = 1e-5
+
+
+@dataclass(eq=False)
+class Task:
+    options: dict[str, Any]
+    support: list["Rollout"] = field(default_factory=list)
+    query: list["Rollout"] = field(default_factory=list)
+    # Once the support is complete: its steps, and the weights after the step on them.
+    steps: Batch | None = None
+    adapted: torch.Tensor | None = None
+    # Query episodes that have started and not broken off.
+    queries: int = 0
+
+
+class Rollout(Play):
+    def __init__(self, weights: torch.Tensor, task: Task) -> None:
+        super().__init__(weights)
+        self.chunks: list[Any] = []
+        self.total_reward = 0.0
+        self._task, self._is_query = task, task.adapted is not None
+        task.queries += self._is_query
+
+    def add(self, chunk: Any) -> None:
+        self.chunks.append(chunk)
+
+    def end(self, total_reward: float | None) -> None:
+        task = self._task
+        if total_reward is None or not self.chunks:
+            task.queries -= self._is_query
+        elif self._is_query or task.steps is None:
+            self.total_reward = total_reward
+            (task.query if self._is_query else task.support).append(self)
+
+
+class MAMLLearner(MaskingLearner):
+    @property
+    def policy(self) -> VariantModule:
+        return self.module[DEFAULT_MODULE_ID]
+
+    @torch.no_grad()
+    def steps_of(self, rollouts: list[Rollout]) -> Batch:
+        """Their steps, with advantages over a baseline that is linear in simple features."""
+        episodes = [_columns(rollout.chunks, self.config.gamma) for rollout in rollouts]
+        steps = convert_to_torch_tensor(_joined(episodes, np.concatenate), self.device)
+        returns, time = steps.pop(RETURNS).double(), steps.pop("time")[:, None]
+        seen, time = self.policy.encoder.features(steps[Columns.OBS]), time / (time.max() + 1)
+        inputs = torch.cat([seen, seen**2, time, time**2, time**3, time**0], 1).double()
+        inputs /= inputs.abs().amax(0).clamp(min=1e-8)
+        square = inputs.T @ inputs + _RIDGE * len(inputs) * torch.eye(inputs.shape[1]).to(inputs)
+        baseline = inputs @ torch.linalg.solve(square, inputs.T @ returns)
+        return steps | {Columns.ADVANTAGES: standardized(returns - baseline).float()}
+
+    def adapted(self, support: Batch) -> torch.Tensor:
+        """The weights after one step on a task, as a function of the weights before."""
+        weights = self.policy.weights()
+        ratio = self._ratio(weights, support).clamp(max=_MOST_RATIO)
+        gain = (ratio * support[Columns.ADVANTAGES]).mean()
+        return (
+            weights
+            + self.config.inner_lr * torch.autograd.grad(gain, weights, create_graph=True)[0]
+        )
+
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
+    ) -> torch.Tensor:
+        gains = []
+        for task in batch["task"].unique():
+            own = batch["task"] == task
+            support, query = (_select(batch, own & (batch["query"] == q)) for q in (False, True))
+            ratio, advantages = self._ratio(self.adapted(support), query), query[Columns.ADVANTAGES]
+            clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+            gains.append(torch.minimum(ratio * advantages, clipped * advantages).mean())
+        return -torch.stack(gains).mean()
+
+    def _ratio(self, weights: torch.Tensor, steps: Batch) -> torch.Tensor:
+        """How much likelier each action is under these weights than it was when played."""
+        logits = mask_logits(self.policy.logits(weights, steps[Columns.OBS]), steps.get(MASK))
+        logp = self.policy.action_dist_cls.from_logits(logits).logp(steps[Columns.ACTIONS])
+        return (logp - steps[Columns.ACTION_LOGP]).exp()
+
+
+def _columns(chunks: list[Any], gamma: float) -> Batch:
+    """One episode's steps."""
+    parts = [
+        {
+            Columns.OBS: chunk.get_observations(slice(0, len(chunk))),
+            Columns.ACTIONS: chunk.get_actions(),
+            Columns.REWARDS: chunk.get_rewards(),
+            **{
+                name: chunk.get_extra_model_outputs(name)
+                for name in (Columns.ACTION_LOGP, MASK)
+                if name in chunk.extra_model_outputs
+            },
+        }
+        for chunk in chunks
+    ]
+    steps = _joined(parts, np.concatenate)
+    returns = discounted_returns(steps.pop(Columns.REWARDS), gamma)
+    return steps | {RETURNS: returns, "time": np.arange(len(returns))}
+
+
+def _joined(parts: list[Batch], concatenate: Any) -> Batch:
+    return tree.map_structure(lambda *leaves: concatenate(leaves), *parts)
+
+
+def _select(batch: Batch, rows: torch.Tensor) -> Batch:
+    return tree.map_structure(lambda leaf: leaf[rows], dict(batch))
+
+
+class MAMLConfig(AlgorithmConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or MAML)
+        self.tasks: list[dict[str, Any]] | None = None
+        self.tasks_per_batch = 10
+        self.episodes_per_task = 20
+        self.inner_lr = 0.1
+        self.clip_param = 0.2
+        self.batch_mode = "complete_episodes"
+        self.rollout_fragment_length = "auto"
+
+    def get_default_learner_class(self) -> type:
+        return MAMLLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(VariantModule)
+
+
+class MAML(BridgeAlgorithm):
+    """Simulators are given one task at a time, and the next as soon as its query has started."""
+
+    @classmethod
+    def get_default_config(cls) -> MAMLConfig:
+        return MAMLConfig()
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        self._hub = self.env_runner.sampler.hub
+        self._learner = (
+            self.learner_group.foreach_learner(lambda own: own).result_or_errors[0].get()
+        )
+        self._actor = self.env_runner.ensemble.actors[DEFAULT_MODULE_ID]
+        self._actor.deal = self._deal
+        self._tasks_drawn = 0
+        # The tasks that are being played, the present one last.
+        self._open: list[Task] = []
+        self._weights = self._actor.module.weights().detach()
+
+    def send_weights(self) -> None:
+        super().send_weights()
+        self._weights = self.env_runner.ensemble.module[DEFAULT_MODULE_ID].weights().detach()
+
+    def training_step(self) -> None:
+        tasks, parts = self.play_tasks(self.config.tasks_per_batch), []
+        for number, task in enumerate(tasks):
+            for is_query, steps in enumerate([task.steps, self._learner.steps_of(task.query)]):
+                size = (len(steps[Columns.ADVANTAGES]),)
+                labels = {
+                    "task": torch.full(size, number),
+                    "query": torch.full(size, bool(is_query)),
+                }
+                parts.append(steps | labels)
+        steps = _joined(parts, torch.cat)
+        batch = as_batch({DEFAULT_MODULE_ID: steps}, len(steps["task"]))
+        self.learn(batch=batch, num_epochs=self.config.num_epochs)
+        for name, phase in (("return_before", "support"), ("return_after", "query")):
+            mean = fmean(own.total_reward for task in tasks for own in getattr(task, phase))
+            self.metrics.log_value((LEARNER_RESULTS, DEFAULT_MODULE_ID, name), mean, window=1)
+
+    def play_tasks(self, count: int) -> list[Task]:
+        """Plays at least this many tasks, before and after the step on each. No weights change."""
+        played: list[Task] = []
+        with self._hub.lock:
+            if not self._open:
+                self._draw_task()
+        while len(played) < count:
+            self._gather(lambda _: any(self._is_due(t) or self._is_over(t) for t in self._open))
+            with self._hub.lock:
+                due, over = ([*filter(test, self._open)] for test in (self._is_due, self._is_over))
+                self._open = [task for task in self._open if task not in over]
+            for task in due:
+                self._step_on(task)
+            played += [task for task in over if task.query]
+        return played
+
+    def adapt(self) -> float:
+        """Takes one step for good, on whatever is being played. Returns the return before it."""
+        task = Task({})
+        with self._hub.lock:
+            self._hub.set_task({})
+            self._open = [task]
+        self._gather(lambda _: self._is_due(task))
+        self._open = []
+        self._step_on(task)
+        weights = task.adapted.to(self._learner.device)
+        for own in self._learner.policy.parameters():
+            own.data.copy_(weights[: own.numel()].view_as(own))
+            weights = weights[own.numel() :]
+        self.send_weights()
+        return fmean(rollout.total_reward for rollout in task.support)
+
+    def own_state(self) -> dict[str, np.ndarray]:
+        return {"tasks_drawn": np.array(self._tasks_drawn)}
+
+    def load_own_state(self, state: dict[str, np.ndarray]) -> None:
+        self._tasks_drawn = int(state["tasks_drawn"])
+
+    def _draw_task(self) -> None:
+        random, tasks = np.random.default_rng([self.own_seed, self._tasks_drawn]), self.config.tasks
+        self._tasks_drawn += 1
+        number = int(random.integers(len(tasks) if tasks else 2**31))
+        self._open.append(Task(tasks[number] if tasks else {"task": number}))
+        self._hub.set_task(self._open[-1].options)
+
+    def _deal(self, lane: Lane) -> Play:
+        options = json.loads(lane.episode.options or "{}").items()
+        task = next((task for task in self._open[::-1] if task.options.items() <= options), None)
+        if task is None:  # It started before its simulator had heard of the task.
+            return Play(self._weights)
+        rollout = Rollout(self._weights if task.adapted is None else task.adapted, task)
+        if task is self._open[-1] and task.queries >= self.config.episodes_per_task:
+            self._draw_task()
+        return rollout
+
+    def _is_due(self, task: Task) -> bool:
+        return task.steps is None and len(task.support) >= self.config.episodes_per_task
+
+    def _is_over(self, task: Task) -> bool:
+        enough = min(task.queries, self.config.episodes_per_task)
+        return task is not self._open[-1] and len(task.query) >= enough
+
+    def _step_on(self, task: Task) -> None:
+        task.steps = self._learner.steps_of([*task.support])
+        task.adapted = self._learner.adapted(task.steps).detach().cpu()
+
+
+_TASKS = Kind(
+    Annotated[list[dict[str, JsonValue]], Field(min_length=1)] | None,
+    "a list of options, such as [{goal: 1}, {goal: 2}], or null",
+)
+
+FAMILIES = [
+    Family(
+        "MAML",
+        MAML,
+        {
+            "lr": 3e-3,
+            "gamma": 0.95,
+            "num_epochs": 5,
+            "grad_clip": 1.0,
+            "model.fcnet_hiddens": [64, 64],
+            "model.free_log_std": True,
+        },
+        VariantModule,
+        recurrent=False,
+        unused={
+            **NO_CRITIC,
+            **{name: instead for name, instead in ONE_STEP.items() if name != "num_epochs"},
+            "train_batch_size_per_learner": "Set tasks_per_batch and episodes_per_task.",
+            "explore": "Its gradients need sampled actions.",
+            "max_policy_lag": "Every episode of a task counts.",
+        },
+        bind=lambda config, _: require_default_module(config, VariantModule),
+        settings={
+            "tasks": Setting(_TASKS),
+            "tasks_per_batch": Setting(COUNT),
+            "episodes_per_task": Setting(COUNT),
+            "inner_lr": Setting(POSITIVE),
+        },
+        actor=VariantActor,
+        several_agents=False,
+        local_inference=False,
+        runners=False,
+    )
+]

@@ -1,0 +1,79 @@
+"""Plain policy gradients: REINFORCE (Williams, 1992), with the batch's mean return as baseline."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
+
+from bridge_server.rllib.algorithms.family import NO_CRITIC, ONE_STEP, Family
+from bridge_server.rllib.learners import MaskingLearner
+from bridge_server.rllib.loops import BridgeAlgorithm
+from bridge_server.rllib.modules import Batch, PolicyModule
+
+RETURNS = "returns"
+
+
+def discounted_returns(rewards: Any, gamma: float) -> np.ndarray:
+    """For each step, the discounted sum of the rewards from there on."""
+    sums = itertools.accumulate(rewards[::-1], lambda later, reward: reward + gamma * later)
+    return np.array([*sums][::-1], np.float32)
+
+
+def standardized(values: torch.Tensor) -> torch.Tensor:
+    return (values - values.mean()) / (values.std(correction=0) + 1e-8)
+
+
+class PGLearner(MaskingLearner):
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
+    ) -> torch.Tensor:
+        kind = self.module[module_id].unwrapped().get_train_action_dist_cls()
+        logp = kind.from_logits(fwd_out[Columns.ACTION_DIST_INPUTS]).logp(batch[Columns.ACTIONS])
+        # An episode may have begun under older weights. Otherwise this is 1.
+        weights = (logp.detach() - batch[Columns.ACTION_LOGP]).exp().clamp(max=1)
+        real = batch.get(Columns.LOSS_MASK, torch.ones_like(logp)).bool()
+        return -((weights * logp)[real] * standardized(batch[RETURNS][real])).mean()
+
+
+class PGConfig(AlgorithmConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or PG)
+        self.batch_mode = "complete_episodes"
+        self.rollout_fragment_length = "auto"
+
+    def get_default_learner_class(self) -> type:
+        return PGLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(PolicyModule)
+
+
+class PG(BridgeAlgorithm):
+    @classmethod
+    def get_default_config(cls) -> PGConfig:
+        return PGConfig()
+
+    def training_step(self) -> None:
+        config = self.config
+        chunks = self._gather(lambda h: h.chunk_steps >= config.total_train_batch_size).chunks
+        for chunk in chunks:
+            returns = discounted_returns(chunk.get_rewards(), config.gamma)
+            chunk.extra_model_outputs[RETURNS] = InfiniteLookbackBuffer(returns)
+        self.learn(episodes=chunks)
+
+
+FAMILIES = [
+    Family(
+        "PG",
+        PG,
+        {"lr": 5e-3, "train_batch_size_per_learner": 1000, "model.fcnet_hiddens": [64, 64]}
+        | {"model.free_log_std": True, "model.lstm_cell_size": 64},
+        PolicyModule,
+        unused=NO_CRITIC | ONE_STEP,
+    )
+]

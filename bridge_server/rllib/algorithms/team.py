@@ -1,0 +1,91 @@
+"""What QMIX and MADDPG share: replaying the steps of whole teams, and a module for the team."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from bridge_client.wire.layout import Layout
+from bridge_server.model_settings import ModelSettings
+from bridge_server.observations import ObservationMap
+from bridge_server.policy_map import PolicyMap
+from bridge_server.rllib.algorithms.family import require_default_module
+from bridge_server.rllib.loops import ReplayLoop
+from bridge_server.rllib.modules import Batch
+from bridge_server.teams import TeamRecorder
+
+# Names the team's module, its replay buffer, and its columns in a batch.
+TEAM = "__team__"
+
+
+class TeamLoop(ReplayLoop):
+    """A policy's batches are [sequence, time, seat, ...]; the team's have no seats."""
+
+    # What a policy's batch holds of each step, besides what was seen before and after.
+    step_columns: tuple[str, ...] = ("action",)
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        sampler = self.env_runner.sampler
+        self._states = _state_map(sampler.policy_map)
+        sampler.watcher = TeamRecorder(self.buffer(TEAM), sampler.policies, self._states)
+
+    def store(self, chunks: list[Any]) -> None:
+        """The team's steps are in the buffer already."""
+
+    def draw(self) -> dict[str, Batch]:
+        # Simulators with a deadline are answered, and so recorded, during updates too.
+        with self.env_runner.sampler.hub.lock:
+            rows, weights = self.draw_rows(TEAM)
+            return self._sequences(rows, weights) if len(rows) else {}
+
+    def _sequences(self, rows: np.ndarray, weights: np.ndarray) -> dict[str, Batch]:
+        buffer, model = self.buffer(TEAM), ModelSettings.model_validate(self.config.model_config)
+        path, real = buffer.follow(rows, model.max_seq_len if model.use_lstm else 1)
+        length = real.sum(axis=1).max()
+        path, real = path[:, : length + 1], real[:, :length]
+        columns, steps = buffer.columns, path[:, :-1]
+
+        def nested(prefix: str, layout: Layout, at: np.ndarray) -> Any:
+            return layout.join([columns[f"{prefix}/{n}"][at] for n in range(len(layout.leaves))])
+
+        team = {key: columns[key][steps] for key in ("reward", "terminated")}
+        batches = {TEAM: {**team, "real": real, "weights": weights}}
+        if self._states is not None:
+            batches[TEAM]["state"] = nested("state", self._states.layout, steps)
+            batches[TEAM]["next_state"] = nested("state", self._states.layout, path[:, 1:])
+        for name, policy in self.env_runner.sampler.policies.items():
+            batch = {key: columns[f"{name}/{key}"][path] for key in ("present", "fresh", "mask")}
+            batch["observation"] = nested(f"{name}/observation", policy.observations.layout, path)
+            batch |= {key: columns[f"{name}/{key}"][steps] for key in self.step_columns}
+            if model.use_lstm:
+                batch["memory"] = {
+                    key: columns[f"{name}/memory/{key}"][path[:, :1]] for key in "hc"
+                }
+            batches[name] = batch
+        return batches
+
+
+def add_team(config: Any, policy_map: PolicyMap, agent: type, team: type, **settings: Any) -> None:
+    """Gives each policy the module `agent`, and the learner the module `team` besides.
+
+    That one observes the global state; with none, it observes a constant.
+    """
+    require_default_module(config, agent)
+    states = _state_map(policy_map)
+    spec = RLModuleSpec(
+        team,
+        spaces.Discrete(1) if states is None else states.layout.space,
+        spaces.Discrete(1),
+        learner_only=True,
+        model_config={"has_state": states is not None, **settings},
+    )
+    agents = {name: RLModuleSpec(agent) for name in policy_map.roles}
+    config.rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs={**agents, TEAM: spec}))
+
+
+def _state_map(policy_map: PolicyMap) -> ObservationMap | None:
+    space = policy_map.declaration.state_space
+    return None if space is None else ObservationMap(space, normalize=False, frame_stack=1)

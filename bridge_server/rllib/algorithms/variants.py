@@ -1,0 +1,92 @@
+"""What ES and MAML share: each training episode is played by a variant of the policy's weights."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import torch
+import tree
+from ray.rllib.core.columns import Columns
+from torch import nn
+
+from bridge_server.acting import Rows
+from bridge_server.lanes import Lane
+from bridge_server.rllib.modules import Batch, PolicyModule
+
+_VARIANTS = "variants"
+
+
+class VariantModule(PolicyModule):
+    """A policy that can also act by other weights, given as one flat vector."""
+
+    def weights(self) -> torch.Tensor:
+        return nn.utils.parameters_to_vector(self.parameters())
+
+    def logits(self, weights: torch.Tensor, observation: Any) -> torch.Tensor:
+        network = nn.Sequential(self.encoder, self.policy_head)
+        own = dict(network.named_parameters())
+        parts = weights.split([value.numel() for value in own.values()])
+        given = {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}
+        return torch.func.functional_call(network, given, (observation,), tie_weights=False)
+
+    def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
+        if (variants := batch.get(_VARIANTS)) is None:
+            return super()._forward(batch, **kwargs)
+        observation = batch[Columns.OBS]
+        if all(weights is variants[0] for weights in variants):
+            return {Columns.ACTION_DIST_INPUTS: self.logits(variants[0], observation)}
+        batches_of_one = tree.map_structure(lambda leaf: leaf[:, None], observation)
+        logits = torch.vmap(self.logits)(torch.stack(variants), batches_of_one)
+        return {Columns.ACTION_DIST_INPUTS: logits[:, 0]}
+
+    def _forward_train(self, batch: Batch, **_: Any) -> Batch:
+        return {}
+
+
+class Play:
+    """One lane's life under one variant. The hub's lock is held while its methods run."""
+
+    def __init__(self, weights: torch.Tensor) -> None:
+        self.weights = weights
+
+    def add(self, chunk: Any) -> None:
+        """Takes the steps since the last chunk."""
+
+    def end(self, total_reward: float | None) -> None:
+        """Takes the return, or None if the episode broke off."""
+
+
+class VariantActor:
+    """Goes on top of an actor. `deal` is asked once for each lane, at its first action."""
+
+    module: VariantModule
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.deal: Callable[[Lane], Play] | None = None
+        self._plays: dict[Hashable, Play] = {}
+
+    def forward(self, batch: Batch, rows: Rows, env_steps: int) -> Batch:
+        if rows.train and self.deal is not None:
+            for lane in rows.lanes:
+                if rows.given is not None:
+                    self._spoil(lane)
+                elif lane not in self._plays:
+                    self._plays[lane] = self.deal(lane)
+            batch = {**batch, _VARIANTS: [self._plays[lane].weights for lane in rows.lanes]}
+        return super().forward(batch, rows, env_steps)  # type: ignore[misc]
+
+    def labelled(self, chunk: Any, lane: Hashable) -> Any:
+        if lane in self._plays:
+            self._plays[lane].add(chunk)
+        return super().labelled(chunk, lane)  # type: ignore[misc]
+
+    def forget(self, lane: Any) -> None:
+        if (play := self._plays.pop(lane, None)) is not None:
+            play.end(lane.total_reward if lane.episode.whole else None)
+        super().forget(lane)  # type: ignore[misc]
+
+    def _spoil(self, lane: Hashable) -> None:
+        """An episode with logged actions says nothing of any variant."""
+        if lane in self._plays:
+            self._plays[lane].end(None)
+        self._plays[lane] = Play(self.module.weights().detach())
