@@ -4,7 +4,7 @@ import atexit
 import errno
 import os
 import socket
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from bridge_client.channel import FilePath, split_address
 from bridge_client.errors import InvalidData
@@ -66,6 +66,7 @@ class Listener:
         self.hub = Hub(limits)
         self._gateway = Gateway(self.hub, f"{host}:{port}", security)
         self._launcher: Launcher | None = None
+        self._close_runners: Callable[[bool], None] = lambda finished: None
         self.control = self._gateway.control
         self.spaces = spaces
         self.control.spaces = lambda: self.hub.declaration or self.spaces
@@ -95,10 +96,16 @@ class Listener:
         """Ends every wait on the hub with Interrupted. It is safe in a signal handler."""
         self.hub.interrupt()
 
+    def entrust(self, close_runners: Callable[[bool], None]) -> None:
+        """Has runners close with the port. Those of an earlier trainer close now."""
+        self._close_runners(False)
+        self._close_runners = close_runners
+
     def close(self, finished: bool) -> None:
         """Closes the port. Clients leave if the run is `finished`, and otherwise reconnect."""
         atexit.unregister(self.close)
         self.hub.interrupt()
+        self._close_runners(finished)
         launcher, self._launcher = self._launcher, None
         if launcher is not None:
             launcher.stop_restarting()

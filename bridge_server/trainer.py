@@ -1,35 +1,35 @@
 """Trains an RLlib algorithm on the simulators that dial in."""
 
 import concurrent.futures
-import contextlib
 import dataclasses
 import logging
 import math
-import threading
-from collections.abc import Iterator, Mapping, Sequence
+import os
+from collections.abc import Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from bridge_client.channel import FilePath
-from bridge_client.errors import BridgeError
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.declaration import Declaration
 from bridge_server import settings as schema
+from bridge_server.activity import Activity
 from bridge_server.checkpoints import (
     Checkpoint,
     declaration_from_json,
     read_checkpoint,
     write_checkpoint,
 )
-from bridge_server.curriculum import Curriculum
-from bridge_server.errors import CheckpointError, ConfigError, SettingError
-from bridge_server.hub import Unsuited
+from bridge_server.errors import CheckpointError, ConfigError
 from bridge_server.listener import Listener
-from bridge_server.scoreboard import Scoreboard, summarize
-from bridge_server.status import custom_figures, describe, learner_figures
+from bridge_server.progress import Progress
+from bridge_server.recording import Recorder
+from bridge_server.scoreboard import summarize
+from bridge_server.status import custom_figures, learner_figures
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
+    from bridge_server.rllib.remote.fleet import Fleet
 
 logger = logging.getLogger(__name__)
 
@@ -51,7 +51,10 @@ class Trainer:
         sim: A command to launch and supervise, in `num_sims` copies.
         seed: Seeds the learner, and the simulators' episodes.
         return_window: How many of the latest episodes make the mean return.
-        access: `token`, `tls_cert`, `tls_key`, `tls_ca` and `insecure`, as bridge-server has them.
+        record: A directory to write every episode to, as Parquet.
+        access: `token`, `tls_cert`, `tls_key`, `tls_ca` and `insecure`; and for Ray actors that
+            serve the simulators, `runners`, `ray_address` and `runner_port`. All are as
+            bridge-server has them.
     """
 
     def __init__(
@@ -64,6 +67,7 @@ class Trainer:
         num_sims: int = 1,
         seed: int | None = None,
         return_window: int = 100,
+        record: FilePath | None = None,
         **access: Any,
     ) -> None:
         _require_whole("return_window", return_window, 1)
@@ -72,18 +76,18 @@ class Trainer:
         self._owns_listener = not isinstance(listen, Listener)
         if not isinstance(listen, Listener):
             listen = Listener(listen, sim=sim, num_sims=num_sims, **access)
+        elif {"runners", "ray_address", "runner_port"} & access.keys():
+            raise ConfigError("With a Listener of your own, give it the arguments for runners.")
         self._listener, self._hub = listen, listen.hub
-        self._scoreboard = Scoreboard(return_window)
-        self._curriculum = Curriculum()
-        self._iteration = 0
-        self._state = "waiting"
+        self._progress, self._activity = Progress(return_window), Activity()
+        self._scoreboard, self._busy = self._progress.scoreboard, self._activity.busy
         self._changes: dict[str, Any] = {}
         self._engine: Engine | None = None
-        # Held while the algorithm is in use, except while it waits for simulators.
-        self._busy = threading.RLock()
+        self._fleet: Fleet | None = None
+        self._recorder: Recorder | None = None
         self._changer = concurrent.futures.ThreadPoolExecutor(1, "settings")
         try:
-            self._open(algo, settings, seed)
+            self._open(algo, settings, seed, record and os.path.abspath(record))
         except BaseException:
             self._close(finished=False)
             raise
@@ -138,22 +142,24 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Runs one iteration, and returns its line of metrics."""
-        engine, board = self._built(), self._scoreboard
+        engine, progress, board = self._built(), self._progress, self._scoreboard
         with self._busy:
             steps, seconds = board.env_steps, board.elapsed_s()
             results = engine.algorithm.train()
-            self._iteration += 1
+            progress.iteration += 1
             rate = (board.env_steps - steps) / max(board.elapsed_s() - seconds, 1e-3)
             evaluated = {}
             interval = self._recipe.value("evaluation_interval")
-            if interval and self._iteration % interval == 0:
+            if interval and progress.iteration % interval == 0:
                 episodes = self._recipe.value("evaluation_duration")
                 evaluated["evaluation"] = self._evaluate(episodes, None, _LONGEST_EPISODE)
-            if options := self._curriculum.advance(self._recipe.value("curriculum"), board):
+            with self._hub.lock:
+                options = progress.curriculum.advance(self._recipe.value("curriculum"), board)
+            if options:
                 self._change({"options": options})
             line = self.status() | evaluated
-            for key in ("state", "simulators", "notes", "algo", "settings"):
-                del line[key]
+            for key in ("state", "simulators", "notes", "algo", "settings", "runners"):
+                line.pop(key, None)
             line["steps_per_s"] = round(rate, 1)
             line["learner"] = learner_figures(results.get("learners", {}))
             if custom := custom_figures(results.get("env_runners", {})):
@@ -185,28 +191,21 @@ class Trainer:
         engine = self._built()
         with self._busy, self._hub.lock:
             checkpoint = engine.snapshot(self._recipe)
-            checkpoint.content["counters"] = {
-                "iteration": self._iteration,
-                **self._scoreboard.get_state(),
-            }
-            checkpoint.content["curriculum"] = dataclasses.asdict(self._curriculum)
-            checkpoint.content |= {"seed": self._seed, "return_window": self._scoreboard.window}
+            checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
         write_checkpoint(path, checkpoint)
 
     def status(self) -> dict[str, Any]:
         """The counters as they stand, with each simulator's state. Any thread may ask."""
+        fleet = self._fleet
         with self._hub.lock:
-            status = {
-                "iteration": self._iteration,
-                **describe(self._hub, self._scoreboard),
-                "episodes_in_window": self._curriculum.episodes_in_window(self._scoreboard),
-            }
+            status = self._progress.describe(self._hub, fleet.simulators() if fleet else ())
+            if fleet is not None:
+                status["runners"] = fleet.describe()
+                status["notes"] += fleet.notes()
         if self._recipe.value("curriculum"):
-            status["curriculum_stage"] = self._curriculum.stage
-        rate = status["env_steps"] / status["elapsed_s"] if status["elapsed_s"] else 0.0
+            status["curriculum_stage"] = self._progress.curriculum.stage
         return status | {
-            "steps_per_s": round(rate, 1),
-            "state": self._state,
+            "state": self._activity.state,
             "algo": self.algo_name,
             "settings": self.resolved_settings,
         }
@@ -227,45 +226,54 @@ class Trainer:
         # After an error the run is not over, so clients wait for its server to come back.
         self._close(finished=error is None)
 
-    def _open(self, algo: Any, settings: Mapping[str, Any] | None, seed: int | None) -> None:
+    def _open(
+        self, algo: Any, settings: Mapping[str, Any] | None, seed: int | None, record: str | None
+    ) -> None:
+        from bridge_server.rllib.head_start import head_start
         from bridge_server.rllib.recipe import Recipe
         from bridge_server.rllib.snapshot import recipe_of
 
-        saved = None
+        saved: Checkpoint | None
         self._recipe: Recipe
         if isinstance(algo, _Resumption):
             saved = algo.checkpoint
             self._recipe = recipe_of(saved, algo.config, training=True).changed(settings)
         else:
-            self._recipe = Recipe(algo, settings)
+            self._recipe, saved = head_start(Recipe(algo, settings))
         self._seed = self._recipe.config.seed if seed is None else seed
         # A resumed run goes on to new episodes instead of replaying its first ones.
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
+        seeds = None if self._seed is None else [self._seed, steps]
+        if self._listener.plan.count:
+            from bridge_server.rllib.remote.fleet import Fleet
+
+            self._fleet = Fleet(self._listener, self._recipe, seeds, record)
+        if record:
+            self._recorder = Recorder(record, self._hub)
         with self._hub.lock:
+            self._hub.redirect = self._fleet and self._fleet.redirect
             self._hub.attach(
                 admit=self._admit,
-                seed=None if self._seed is None else [self._seed, steps],
+                seed=seeds,
                 options=schema.group(self._recipe.values, "options"),
             )
             if saved is not None:
-                self._adopt_spaces(saved)
+                self._adopt_spaces(declaration_from_json(saved.content["spaces"]))
+            elif "input" in self._recipe.family.settings:
+                from bridge_server.rllib.algorithms.offline import input_spaces
+
+                self._adopt_spaces(input_spaces(self._recipe.config))
+        if self._fleet is not None:
+            self._fleet.start()
         if saved is not None:
             self._load(saved)
         self._listener.control.status = self.status
         self._listener.control.change = lambda asked: self._changer.submit(self._change, asked)
 
     def _admit(self, declaration: Declaration) -> None:
-        from bridge_server.rllib.binding import map_policies, step_checks
+        from bridge_server.rllib.binding import admit
 
-        if objection := self._recipe.family.objection(declaration):
-            raise Unsuited(objection)
-        try:
-            policy_map = map_policies(self._recipe, declaration)
-            self._hub.vet = step_checks(policy_map, self._recipe.family.needs_team)
-        except BridgeError as error:
-            if isinstance(error, SettingError):  # No other simulator would fare better.
-                self._hub.fail(error)
-            raise Unsuited(str(error)) from None
+        admit(self._hub, self._recipe, declaration)
 
     def _built(self) -> "Engine":
         if self._engine is not None:
@@ -275,15 +283,13 @@ class Trainer:
         while not self._hub.wait_for(lambda: self._hub.declaration, _REMINDER_S):
             logger.info("Still waiting for a simulator at %s.", self.address)
         with self._busy:
-            self._state = "building"
-            self._engine = self._engine or Engine(
-                self._recipe, self._hub, self._scoreboard, self._seed, self._waiting
-            )
-            self._state = "updating"
+            self._activity.state = "building"
+            parts = self._listener, self._fleet, self._scoreboard, self._seed
+            self._engine = self._engine or Engine(self._recipe, *parts, self._activity.sampling)
+            self._activity.state = "updating"
         return self._engine
 
-    def _adopt_spaces(self, saved: Checkpoint) -> None:
-        declaration = declaration_from_json(saved.content["spaces"])
+    def _adopt_spaces(self, declaration: Declaration) -> None:
         with self._hub.lock:
             if self._hub.declaration is None:
                 self._admit(declaration)
@@ -293,18 +299,15 @@ class Trainer:
 
     def _load(self, saved: Checkpoint) -> None:
         """Takes over a checkpoint's weights and counters, and keeps the present settings."""
-        self._adopt_spaces(saved)
+        self._adopt_spaces(declaration_from_json(saved.content["spaces"]))
         engine = self._built()
         with self._busy, self._hub.lock:
-            counters = saved.content["counters"]
-            self._scoreboard.set_state(counters)
+            self._progress.set_state(saved.content)
             engine.restore(saved)
-            self._iteration = counters["iteration"]
-            self._curriculum = Curriculum(**saved.content.get("curriculum", {}))
 
     def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:
         sampler = self._built().sampler
-        with self._waiting():
+        with self._activity.sampling():
             outcomes = sampler.evaluate(episodes, timeout_s, longest)
         if len(outcomes) < episodes:
             logger.warning("Only %d of %d evaluation episodes ended.", len(outcomes), episodes)
@@ -321,6 +324,8 @@ class Trainer:
                 live.apply(algorithm, changes, self._scoreboard.env_steps)
             if self._engine is not None:
                 self._engine.follow(recipe)
+            if self._fleet is not None and changes:
+                self._fleet.set_recipe(recipe)
             self._recipe = recipe
             self._hub.set_options(schema.group(recipe.values, "options"))
             self._changes |= changes
@@ -328,29 +333,17 @@ class Trainer:
             logger.info("Changed %s.", ", ".join(f"{k} to {v}" for k, v in changes.items()))
         return changes
 
-    @contextlib.contextmanager
-    def _waiting(self) -> Iterator[None]:
-        """Lets settings change during a wait for simulators, which may be long."""
-        try:
-            self._busy.release()
-            held = True
-        except RuntimeError:  # The user called the algorithm directly.
-            held = False
-        self._state = "sampling"
-        try:
-            yield
-        finally:
-            self._state = "updating"
-            if held:
-                self._busy.acquire()
-
     def _close(self, finished: bool) -> None:
         self._listener.control.change = None
         if self._owns_listener:
             self._listener.close(finished)
         self._changer.shutdown(wait=False)
-        if self._engine is not None:
-            self._engine.close()
+        try:
+            if self._engine is not None:
+                self._engine.close()
+        finally:
+            if self._recorder is not None:
+                self._recorder.close()
 
 
 @dataclasses.dataclass(frozen=True)

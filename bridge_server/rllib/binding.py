@@ -5,11 +5,12 @@ from typing import Any
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from bridge_client.errors import InvalidData
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.spaces import sort_keys
 from bridge_server import settings as schema
 from bridge_server.errors import SettingError, suggest
+from bridge_server.hub import Hub, Unsuited
 from bridge_server.lanes import Arrival, Lane
 from bridge_server.peer import Vet
 from bridge_server.policy_map import PolicyMap
@@ -34,6 +35,18 @@ def map_policies(recipe: Recipe, declaration: Declaration) -> PolicyMap:
                 "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
             )
     return policy_map
+
+
+def admit(hub: Hub, recipe: Recipe, declaration: Declaration) -> None:
+    """Readies a hub for the spaces of the run's first simulator, or raises Unsuited."""
+    if objection := recipe.family.objection(declaration):
+        raise Unsuited(objection)
+    try:
+        hub.vet = step_checks(map_policies(recipe, declaration), recipe.family.needs_team)
+    except BridgeError as error:
+        if isinstance(error, SettingError):  # No other simulator would fare better.
+            hub.fail(error)
+        raise Unsuited(str(error)) from None
 
 
 def step_checks(policy_map: PolicyMap, trains_team: bool) -> Vet:

@@ -1,10 +1,13 @@
-"""Starts a local Ray for those who need one, such as Tune, and keeps RLlib quiet."""
+"""Starts a local Ray or joins a cluster, for those who need one, and keeps RLlib quiet."""
 
 import contextlib
+import functools
+import gc
 import logging
 import os
 import secrets
 import signal
+import socket
 import threading
 import warnings
 from collections.abc import Iterable, Iterator
@@ -13,9 +16,13 @@ from typing import Any
 import ray
 import torch
 
+from bridge_client.channel import split_address
+from bridge_client.errors import InvalidData
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.spaces import walk
+from bridge_server.errors import ConfigError
 from bridge_server.observations import is_image
+from bridge_server.rllib import internals
 
 # RLlib says these of every run on its new API stack, whatever the user does.
 _NOISE = ("DeprecationWarning", "on the new API stack", "Install gputil", "Trainable.setup took")
@@ -25,6 +32,9 @@ _NOISY_LOGGERS = (
     "ray.rllib.algorithms.sac.sac",
     "ray.tune.trainable.trainable",
 )
+_DIAL_S = 10.0
+# The address that each Ray was started or joined with here, by its node; "local" for our own.
+_ADDRESSES: dict[str, str] = {}
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -51,6 +61,34 @@ def ensure_ray(**options: Any) -> None:
         defaults |= {"address": "local", "include_dashboard": False}
     with _keeping_sigterm():
         ray.init(**defaults | options)
+    _ADDRESSES[_node()] = (defaults | options).get("address", "")
+
+
+def reach_ray(address: str | None, cpus: float = 0) -> None:
+    """Joins the cluster at `address`. Without one, it starts a Ray that has room for `cpus`."""
+    if ray.is_initialized():
+        if address is not None and is_own():
+            raise ConfigError(
+                f"--ray-address {address}: this process has started a Ray of its own. "
+                "Call ray.shutdown() first."
+            )
+    elif address is None and "RAY_ADDRESS" not in os.environ:
+        with internals.ray_in_own_sessions():
+            # Ray starts an idle process for each CPU that it is told of.
+            ensure_ray(num_cpus=max(int(cpus + 0.999), 2))
+    else:
+        _join(address or os.environ["RAY_ADDRESS"])
+
+
+def is_own() -> bool:
+    """Whether this process's Ray is one that it started for itself."""
+    return _ADDRESSES.get(_node()) == "local"
+
+
+@functools.cache
+def freeze_imports() -> None:
+    """Each full collection would walk all of Ray's and torch's objects, and stall every step."""
+    gc.freeze()
 
 
 def limit_threads(roles: Iterable[Role]) -> None:
@@ -59,6 +97,28 @@ def limit_threads(roles: Iterable[Role]) -> None:
         leaves = (leaf for role in roles for _, leaf in walk(role.observation_space))
         half = max(len(os.sched_getaffinity(0)) // 2, 1)
         torch.set_num_threads(half if any(map(is_image, leaves)) else 1)
+
+
+def _node() -> str:
+    return ray.get_runtime_context().get_node_id()
+
+
+def _join(address: str) -> None:
+    try:
+        if address not in ("auto", "local"):
+            host, port = split_address(address, "--ray-address")
+            # Ray would keep trying for minutes.
+            socket.create_connection((host.strip("[]"), port), _DIAL_S).close()
+        ensure_ray(address=address)
+    except InvalidData:
+        raise ConfigError(
+            f'--ray-address: expected HOST:PORT of the cluster\'s head, or auto; got "{address}".'
+        ) from None
+    except (OSError, RuntimeError) as error:
+        raise ConfigError(
+            f"--ray-address: cannot join a Ray cluster at {address}: {str(error).rstrip('.')}. "
+            "Run `ray start` on this machine first, as the head or as a node."
+        ) from None
 
 
 @contextlib.contextmanager

@@ -18,7 +18,7 @@ _STATISTICS = {"count": "num_pushes", "mean": "mean_array", "squares": "sum_sq_d
 def save(pipelines: Pipelines, policy: str, tensors: dict[str, np.ndarray]) -> dict[str, Any]:
     """Returns the state of each connector that has one, and adds its arrays to `tensors`."""
     states = {}
-    for place, connector in _places(pipelines):
+    for place, connector in places(pipelines):
         state: Any = connector.get_state()
         if isinstance(connector, MeanStdFilter):
             # Its own state would be read back by unpickling.
@@ -34,7 +34,7 @@ def save(pipelines: Pipelines, policy: str, tensors: dict[str, np.ndarray]) -> d
 def load(
     pipelines: Pipelines, states: Mapping[str, Any], tensors: Mapping[str, np.ndarray]
 ) -> None:
-    connectors = dict(_places(pipelines))
+    connectors = dict(places(pipelines))
     for place, encoded in states.items():
         state, connector = _decode(encoded, tensors), connectors.get(place)
         is_filter = isinstance(connector, MeanStdFilter)
@@ -48,7 +48,7 @@ def load(
                 setattr(stat, theirs, saved[ours])
 
 
-def _places(pipelines: Pipelines) -> Iterator[tuple[str, Any]]:
+def places(pipelines: Pipelines) -> Iterator[tuple[str, Any]]:
     def walk(connector: Any, place: str) -> Iterator[tuple[str, Any]]:
         if not hasattr(connector, "connectors"):
             yield place, connector

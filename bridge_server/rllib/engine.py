@@ -1,43 +1,64 @@
 """A built algorithm, with the sampler that feeds it."""
 
 import contextlib
-import functools
-import gc
+import logging
 from collections.abc import Callable
 
 from bridge_server.checkpoints import Checkpoint
-from bridge_server.hub import Hub
+from bridge_server.errors import ConfigError
+from bridge_server.listener import Listener
 from bridge_server.rllib import internals, live, snapshot
 from bridge_server.rllib.binding import bind, map_policies
-from bridge_server.rllib.cluster import ensure_ray, limit_threads
+from bridge_server.rllib.cluster import ensure_ray, freeze_imports, limit_threads, reach_ray
+from bridge_server.rllib.learner_group import make_room
 from bridge_server.rllib.recipe import Recipe
+from bridge_server.rllib.remote.fleet import Fleet
+from bridge_server.rllib.remote.pool import Pool
 from bridge_server.rllib.runner import Supply
 from bridge_server.sampler import Sampler
 from bridge_server.scoreboard import Scoreboard
+
+logger = logging.getLogger(__name__)
 
 
 class Engine:
     def __init__(
         self,
         recipe: Recipe,
-        hub: Hub,
+        listener: Listener,
+        fleet: Fleet | None,
         scoreboard: Scoreboard,
         seed: int | None,
         waiting: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
+        hub, ray_address = listener.hub, listener.plan.ray_address
         assert hub.declaration is not None
-        _freeze_imports()
+        freeze_imports()
         policy_map = map_policies(recipe, hub.declaration)
         limit_threads(policy_map.roles.values())
+        make_room(recipe.config, ray_address)
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
-            ensure_ray()  # A training step that we do not know may use it.
-        self.sampler = Sampler(hub, policy_map, scoreboard)
+            # A training step that we do not know may use it.
+            reach_ray(ray_address) if ray_address else ensure_ray()
+        elif ray_address and fleet is None and not recipe.config.num_learners:
+            logger.warning("--ray-address has no effect without --runners or num_learners.")
+        self.sampler = (
+            Sampler(hub, policy_map, scoreboard)
+            if fleet is None
+            else Pool(fleet, policy_map, scoreboard)
+        )
         config = bind(recipe, policy_map, seed)
         supply = Supply(recipe, self.sampler, waiting)
         supply.attach(config)
         self.algorithm = config.build_algo()
         self._closed = False
         self.follow(recipe)
+        if isinstance(self.sampler, Pool):
+            try:
+                self.sampler.begin(self.algorithm.env_runner)
+            except ConfigError:
+                self.close()
+                raise
 
     def follow(self, recipe: Recipe) -> None:
         """Takes over the live settings that are the sampler's."""
@@ -58,9 +79,3 @@ class Engine:
         if not self._closed:
             self._closed = True
             self.algorithm.stop()
-
-
-@functools.cache
-def _freeze_imports() -> None:
-    """Each full collection would walk all of Ray's and torch's objects, and stall every step."""
-    gc.freeze()

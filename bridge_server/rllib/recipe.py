@@ -19,6 +19,8 @@ from bridge_server.model_settings import ModelSettings
 from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms import FAMILIES, family_of
 from bridge_server.rllib.cluster import silence_rllib
+from bridge_server.rllib.learner_group import SETTINGS as LEARNER_SETTINGS
+from bridge_server.rllib.learner_group import check_learners
 
 logger = logging.getLogger(__name__)
 
@@ -30,6 +32,7 @@ _OURS: dict[str, Any] = {
     "evaluation_interval": None,
     "evaluation_duration": 10,
     "max_policy_lag": 4,
+    "start_from": None,
 }
 # RLlib's settings that are passed on as they are, besides those of settings.KINDS.
 _PASSED_ON = {
@@ -38,11 +41,14 @@ _PASSED_ON = {
     "torch_skip_nan_gradients",
     "log_gradients",
     "log_level",
+    "torch_ddp_kwargs",
+    "custom_resources_per_learner",
+    *LEARNER_SETTINGS,
 }
 _INSTEAD = {
     "seed": "Use --seed, or Trainer(seed=).",
     "observation_filter": "Use normalize_observations.",
-    "num_env_runners": "Use --num-sims, or bridge-client's --num-envs.",
+    "num_env_runners": "Use --runners, --num-sims, or bridge-client's --num-envs.",
     "num_envs_per_env_runner": "Use bridge-client's --num-envs.",
     "env": "The simulator dials in; see --sim.",
     "hiddens": "Use model.head_fcnet_hiddens.",
@@ -202,9 +208,11 @@ class Recipe:
                 getattr(config, group)[key] = value
             elif not key and name not in _OURS:
                 setattr(config, name, value)
-        # One process samples and learns, and the trainer runs the evaluations.
+        # The bridge has runners of its own, and the trainer runs the evaluations.
         config.env = config.evaluation_interval = None
-        config.num_env_runners = config.evaluation_num_env_runners = config.num_learners = 0
+        config.num_env_runners = config.evaluation_num_env_runners = 0
+        if "num_learners" not in self.values and config.num_learners == 1:
+            config.num_learners = 0  # IMPALA's default, which would only add a process.
         config.num_aggregator_actors_per_learner = 0
         config.num_envs_per_env_runner = 1
         config.log_sys_usage = config.evaluation_parallel_to_training = False
@@ -217,6 +225,7 @@ class Recipe:
     def _validate(self, config: AlgorithmConfig) -> None:
         if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
             raise ConfigError("The config must use torch and RLlib's new API stack.")
+        check_learners(config, self.family)
         spec = internals.own_parts(config)["module"]
         if getattr(spec, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
             raise ConfigError(

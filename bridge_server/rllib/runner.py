@@ -88,7 +88,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         self.sampler.batch_steps = self.config.total_train_batch_size
         with self._supply.waiting():
             self.sampler.run(lambda: enough(self.sampler.harvest))
-        harvest = self.sampler.reap(cut_all=cut_all)
+            harvest = self.sampler.reap(cut_all=cut_all)
         self._log(harvest)
         self._notify("on_sample_end", samples=harvest.chunks)
         return harvest

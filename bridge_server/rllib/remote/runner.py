@@ -1,0 +1,237 @@
+"""The Ray actor: a port with its simulators, and a copy of the policies to answer them with."""
+
+import concurrent.futures
+import contextlib
+import logging
+import os
+import sys
+import time
+from collections import deque
+
+import numpy as np
+import ray
+
+from bridge_client.wire.declaration import Declaration
+from bridge_server import settings as schema
+from bridge_server.errors import ConfigError, ListenError
+from bridge_server.listener import Listener
+from bridge_server.recording import Recorder
+from bridge_server.rllib import live
+from bridge_server.rllib.binding import admit, bind, map_policies
+from bridge_server.rllib.cluster import freeze_imports, limit_threads, silence_rllib
+from bridge_server.rllib.recipe import Recipe
+from bridge_server.rllib.remote import moments
+from bridge_server.rllib.remote.letters import (
+    Briefing,
+    Orders,
+    Report,
+    Share,
+    Whereabouts,
+    seal,
+    unseal,
+)
+from bridge_server.rllib.remote.tally import Tally
+from bridge_server.rllib.runner import BridgeEnvRunner, Supply
+from bridge_server.sampler import Sampler
+from bridge_server.scoreboard import Outcome
+
+# Slow simulators' steps are reported this often, however few they are.
+_SHIFT_S = 0.25
+_STATUS_S = 0.25
+_MOST_LOG_RECORDS = 1000
+
+
+class Runner:
+    """`serve` is called by one thread at a time. `recall` and `close` come beside it."""
+
+    def __init__(self) -> None:
+        self._listener: Listener | None = None
+        self._env_runner: BridgeEnvRunner | None = None
+        self._tally, self._log = Tally(), _Logbook()
+        self._recalled = 0
+        self._status_at = 0.0
+        # As the trainer last sent them, and as they were last reported.
+        self._given_moments: list[moments.Moments] = []
+        self._reported_moments: list[moments.Moments] = []
+        self._share: Share | None = None
+        self._outcomes: concurrent.futures.Future[list[Outcome]] = concurrent.futures.Future()
+        self._evaluator = concurrent.futures.ThreadPoolExecutor(1, "evaluation")
+        self._recorder: Recorder | None = None
+
+    def ping(self) -> None:
+        """Answers once Ray has found the actor a place."""
+
+    def open(self, briefing: Briefing) -> Whereabouts:
+        silence_rllib()
+        plan, node = briefing.plan, ray.util.get_node_ip_address()
+        with contextlib.suppress(OSError):  # Another node may lack it.
+            os.chdir(plan.directory)
+            sys.path.append(plan.directory)
+        self._briefing = briefing
+        try:
+            self._recipe: Recipe = unseal(briefing.recipe)
+        except Exception as error:  # Whatever importing the user's code raises.
+            raise ConfigError(
+                f"--runners: the node {node} cannot load the config ({error!r}). Install your "
+                f"own code on every node, or put it in {plan.directory} there."
+            ) from None
+        host: str | None = f"[{node}]" if ":" in node else node
+        at_home = ray.get_runtime_context().get_node_id() == briefing.server_node
+        host = None if at_home else host
+        try:
+            listener = self._listener = Listener(
+                plan.listen_address(briefing.index, host),
+                first_sim_index=briefing.index * plan.options["num_sims"],
+                **plan.options,
+            )
+        except (ConfigError, ListenError) as error:
+            text = str(error).replace("--listen; port 0 picks a free one", "--runner-port")
+            raise type(error)(f"Runner {briefing.index}, on {node}: {text}") from None
+        self._hub = listener.hub
+        if briefing.record:
+            self._recorder = Recorder(briefing.record, self._hub)
+        self._attach(None)
+        port = int(listener.address.rpartition(":")[2])
+        return Whereabouts(plan.redirect_address(port, host), listener.address, node, os.getpid())
+
+    def serve(self, sealed: bytes) -> bytes:
+        orders: Orders = unseal(sealed)
+        self._hub.wait_for(lambda: True)  # It raises if the launched simulators keep failing.
+        if self._share is not None and orders.share != self._share:
+            self._share.cancelled = True
+            concurrent.futures.wait([self._outcomes])
+        with self._hub.lock:
+            self._take_news(orders)
+        outcomes = None if orders.share is None else self._evaluate(orders.share)
+        with self._hub.lock:
+            if orders.quota:
+                self._sample(orders)
+            report = self._report(orders)
+        report.outcomes = outcomes
+        return seal(report)
+
+    def recall(self, serial: int) -> None:
+        with self._hub.lock:
+            self._recalled = max(self._recalled, serial)
+            self._hub.lock.notify_all()
+
+    def close(self, finished: bool) -> None:
+        if self._listener is not None:
+            self._listener.close(finished)
+        if self._recorder is not None:
+            self._recorder.close()
+
+    def _attach(self, declaration: Declaration | None) -> None:
+        hub = self._hub
+        with hub.lock:
+            hub.attach(
+                declaration=declaration,
+                admit=lambda declared: admit(hub, self._recipe, declared),
+                seed=self._briefing.seed,
+                options=schema.group(self._recipe.values, "options"),
+            )
+
+    def _take_news(self, orders: Orders) -> None:
+        self._tally.catch_up(orders.env_steps)
+        if orders.recipe is not None:
+            former, self._recipe = self._recipe.values, unseal(orders.recipe)
+            self._hub.set_options(schema.group(self._recipe.values, "options"))
+            if self._env_runner is not None:
+                values = self._recipe.values.items()
+                changes = {n: v for n, v in values if n not in former or former[n] != v}
+                live.apply_to_runner(self._env_runner, changes)
+        if orders.declaration is not None:
+            self._build(orders.declaration)
+        if self._env_runner is None:
+            return
+        self._env_runner.sampler.max_policy_lag = self._recipe.value("max_policy_lag")
+        if orders.moments:
+            self._share_moments(orders.moments)
+        if orders.weights is not None:
+            self._env_runner.set_state(unseal(orders.weights))
+
+    def _build(self, declaration: Declaration) -> None:
+        hub, recipe, seed = self._hub, self._recipe, self._briefing.seed
+        if hub.declaration is None or hub.declaration.difference(declaration):
+            self._attach(declaration)  # Clients with other spaces dial again, and are refused.
+        admit(hub, recipe, declaration)
+        freeze_imports()
+        policy_map = map_policies(recipe, declaration)
+        limit_threads(policy_map.roles.values())
+        config = bind(recipe, policy_map, seed and int(np.random.default_rng(seed).integers(2**31)))
+        self._supply = Supply(recipe, Sampler(hub, policy_map, self._tally), contextlib.nullcontext)
+        self._supply.attach(config)
+        self._env_runner = BridgeEnvRunner(config=config)
+        self._reported_moments = moments.read(self._env_runner.ensemble)
+
+    def _share_moments(self, given: list[moments.Moments]) -> None:
+        """Simulators with a deadline have added to them since the last report."""
+        assert self._env_runner is not None
+        ensemble, self._given_moments = self._env_runner.ensemble, given
+        triples = zip(given, self._reported_moments, moments.read(ensemble), strict=True)
+        moments.write(ensemble, [shared.plus(then, now) for shared, then, now in triples])
+
+    def _sample(self, orders: Orders) -> None:
+        sampler = self._supply.sampler
+        sampler.batch_steps = orders.batch_steps
+        sampler.tracks.chunk_length = orders.chunk_length
+        sampler.tracks.cuts_silent = orders.cuts_silent
+        sampler.run(
+            lambda: sampler.harvest.env_steps >= orders.quota or self._recalled >= orders.serial,
+            _SHIFT_S,
+        )
+
+    def _evaluate(self, share: Share) -> list[Outcome] | None:
+        """It runs on a thread of its own, so that reports go on however long an episode takes."""
+        if self._share is None or self._share.number != share.number:
+            self._share = share
+            self._outcomes = self._evaluator.submit(
+                self._supply.sampler.evaluate,
+                share.episodes,
+                None,
+                share.longest,
+                lambda: share.cancelled,
+            )
+        done, _ = concurrent.futures.wait([self._outcomes], _SHIFT_S)
+        return self._outcomes.result() if done else None
+
+    def _report(self, orders: Orders) -> Report:
+        hub, env_runner = self._hub, self._env_runner
+        # Steps stay here until they are asked for, so that the sampler's bound on them holds.
+        wanted = env_runner is not None and (orders.quota or orders.cut)
+        harvest = self._supply.sampler.reap(cut_all=orders.cut) if wanted else None
+        report = Report(self._tally.drain(hub), self._log.drain())
+        report.harvest = harvest or report.harvest
+        if env_runner is None:
+            report.declaration = hub.declaration
+        else:
+            if orders.moments:
+                self._reported_moments = moments.read(env_runner.ensemble)
+                report.moments = self._given_moments, self._reported_moments
+            if wanted and env_runner.ensemble.pipelines:
+                report.callback_metrics = env_runner.metrics.reduce()
+        if orders.cut or time.monotonic() > self._status_at + _STATUS_S:
+            self._status_at = time.monotonic()
+            seconds = {part: round(own, 3) for part, own in self._tally.seconds.items()}
+            report.status = {"simulators": hub.simulators(), "time_s": seconds}
+            report.clients = {id_: peer.stream is not None for id_, peer in hub.peers.items()}
+            if env_runner is not None:
+                report.agents = dict(env_runner.sampler.policy_map.agents)
+        return report
+
+
+class _Logbook(logging.Handler):
+    """Keeps the log for the trainer to show, simulators' output among it."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._records: deque[tuple[str, int, str]] = deque(maxlen=_MOST_LOG_RECORDS)
+        ours = logging.getLogger("bridge_server")
+        ours.setLevel(logging.INFO)
+        ours.handlers, ours.propagate = [self], False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._records.append((record.name, record.levelno, record.getMessage()))
+
+    def drain(self) -> list[tuple[str, int, str]]:
+        return [self._records.popleft() for _ in range(len(self._records))]
