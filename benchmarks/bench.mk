@@ -1,0 +1,14 @@
+.PHONY: bench bench-peers bench-report
+
+bench: bench-peers
+
+# As in: make bench-peers BENCH="--quick one-env local"
+bench-peers: $(VENV)/.installed-bench $(if $(filter-out -%,$(BENCH)),,cpp)
+	$(BIN)/python -m benchmarks $(BENCH)
+
+bench-report: setup
+	$(BIN)/python -m benchmarks.report
+
+$(VENV)/.installed-bench: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"
+	touch $@
