@@ -1,0 +1,34 @@
+"""`bridge-client fmu`."""
+
+import argparse
+import contextlib
+import importlib.util
+from pathlib import Path
+from typing import Any
+
+from bridge_client.adapters.driver import add_num_envs
+from bridge_client.adapters.gym import play_envs
+from bridge_client.adapters.play import Play
+from bridge_client.errors import BridgeError
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("unit", metavar="MODEL.fmu", type=Path, help="an FMI 2 or FMI 3 co-simulation unit")
+    add("--task", metavar="FILE", type=Path, required=True, help="the task, in YAML")
+    add_num_envs(parser)
+
+
+def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
+    if not all(map(importlib.util.find_spec, ("fmpy", "yaml"))):
+        raise BridgeError(
+            "This command needs the fmu extra, rllib-bridge[fmu]. "
+            'In a clone of the project, run: pip install ".[fmu]"'
+        )
+    from bridge_client.adapters.fmu.env import UnitEnv
+    from bridge_client.adapters.fmu.model import Model
+    from bridge_client.adapters.fmu.task import Task
+
+    with contextlib.closing(Model(arguments.unit)) as model:
+        task = Task(arguments.task, model)
+        return play_envs(lambda: UnitEnv(model, task, strict=play.check), arguments.num_envs, play)

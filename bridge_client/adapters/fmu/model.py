@@ -1,0 +1,121 @@
+"""An .fmu file: its variables, and its library unpacked."""
+
+import math
+import tempfile
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import fmpy
+
+from bridge_client.adapters.tasks.nodes import TaskError
+
+_REALS = ("Real", "Float32", "Float64")
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    name: str
+    reference: int
+    type: str  # as in the names of FMI's getters and setters
+    causality: str
+    size: int  # above 1 for an array of FMI 3
+    low: float
+    high: float
+    #: Whether it may be set before an episode, and between two steps.
+    starts: bool
+    steers: bool
+
+    @property
+    def is_real(self) -> bool:
+        return self.type in _REALS
+
+    @property
+    def is_number(self) -> bool:
+        return self.type not in ("String", "Binary", "Clock")
+
+
+class Model:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.description = _describe(path)
+        self.is_fmi2 = self.description.fmiVersion == "2.0"
+        self.variables: dict[str, Variable] = {}
+        for described in self.description.modelVariables:
+            variable = _variable(described, self.is_fmi2)
+            for named in (described, *getattr(described, "aliases", ())):
+                self.variables[named.name] = variable
+        experiment = self.description.defaultExperiment
+        self.start_time = float(getattr(experiment, "startTime", None) or 0.0)
+        self.tolerance = float(getattr(experiment, "tolerance", None) or 0.0) or None
+        self._folders: list[tempfile.TemporaryDirectory] = []
+
+    def unpack(self) -> str:
+        """The folder to load one more instance from."""
+        # A library that keeps its state in globals gets a copy of itself for each instance.
+        if not self._folders or self.description.coSimulation.canBeInstantiatedOnlyOncePerProcess:
+            # Windows cannot remove a library that is loaded.
+            folder = tempfile.TemporaryDirectory(prefix="bridge-fmu-", ignore_cleanup_errors=True)
+            self._folders.append(folder)
+            try:
+                fmpy.extract(self.path, folder.name)
+            except Exception as error:  # FMPy raises nothing more specific.
+                raise TaskError(f"{self.path}: it cannot be unpacked: {error}") from None
+        return self._folders[-1].name
+
+    def close(self) -> None:
+        while self._folders:
+            self._folders.pop().cleanup()
+
+
+def _describe(path: Path) -> Any:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+        if "modelDescription.xml" not in names:
+            raise ValueError("it has no modelDescription.xml at its top")
+        # Many exporters break small rules that do not matter here.
+        description = fmpy.read_model_description(str(path), validate=False)
+    except OSError as error:
+        raise TaskError(f"{path}: {error.strerror or error}.") from None
+    except Exception as error:  # FMPy raises nothing more specific.
+        raise TaskError(f"{path}: not a valid FMU: {str(error).rstrip('.')}.") from None
+    if description.fmiVersion == "1.0":
+        raise TaskError(f"{path}: expected FMI 2 or 3, got FMI 1. Export it again as one of those.")
+    if description.coSimulation is None:
+        raise TaskError(f"{path}: it has no solver of its own. Export it for co-simulation.")
+    platform = fmpy.platform if description.fmiVersion == "2.0" else fmpy.platform_tuple
+    built = {name.split("/")[1] for name in names if name.startswith("binaries/")} - {""}
+    if platform not in built:
+        raise TaskError(
+            f"{path}: expected a library for {platform}, got {', '.join(sorted(built)) or 'none'}. "
+            "Export it for this platform; if it holds its C sources, `fmpy compile` builds them."
+        )
+    return description
+
+
+def _variable(described: Any, is_fmi2: bool) -> Variable:
+    def bound(name: str, default: float) -> float:
+        own, declared = (getattr(each, name, None) for each in (described, described.declaredType))
+        return float(next(value for value in (own, declared, default) if value is not None))
+
+    kind, causality = described.type, described.causality
+    low, high = (0, 1) if kind == "Boolean" else (bound("min", -math.inf), bound("max", math.inf))
+    if kind == "Enumeration":
+        kind = "Integer" if is_fmi2 else "Int64"
+        if items := [int(item.value) for item in getattr(described.declaredType, "items", ())]:
+            low, high = max(low, min(items)), min(high, max(items))
+    has_start = described.variability != "constant" and described.initial in ("exact", "approx")
+    tunable = causality == "parameter" and described.variability == "tunable"
+    return Variable(
+        described.name,
+        described.valueReference,
+        kind,
+        causality,
+        math.prod(described.shape or ()),
+        max(low, 0) if kind.startswith("UInt") else low,
+        high,
+        starts=causality == "input" or (has_start and causality != "structuralParameter"),
+        steers=causality == "input" or tunable,
+    )

@@ -1,0 +1,116 @@
+"""A task file, checked against its unit: what is observed, done, drawn and rewarded."""
+
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from bridge_client.adapters.fmu import task_file, terms
+from bridge_client.adapters.fmu.model import Model, Variable
+from bridge_client.adapters.fmu.task_file import Node
+from bridge_client.adapters.tasks.nodes import TaskError
+
+_REQUIRED = {
+    "step": "step: 0.1",
+    "horizon": "horizon: 200",
+    "act": "act: [{variable: NAME, min: 0, max: 1}]",
+    "observe": "observe: [NAME]",
+    "reward": "reward: [{variable: NAME, target: 1, shape: abs, weight: -1}]",
+}
+CONTINUOUS, DISCRETE = "continuous", "discrete"
+
+
+class Task:
+    """It keeps no state, so instances can share it."""
+
+    def __init__(self, path: Path, model: Model) -> None:
+        found = task_file.read(path)
+        pays = any("reward" in node.attrib for node in found["success"] + found["failure"])
+        for key, example in _REQUIRED.items():
+            if not found[key] and not (key == "reward" and pays):
+                raise TaskError(f'{path}: a task needs "{key}", such as `{example}`.')
+        self._read_settings(found)
+        self.options: dict[str, Any] = {}
+        for node in found["option"]:
+            node.allow("name", "value")
+            self.options[node.attrib["name"]] = node.numbers("value")
+        self.names = names = terms.Names(model, [n.attrib["name"] for n in found["set_point"]])
+        self.set_points = [terms.SetPoint(node, names, self.options) for node in found["set_point"]]
+        self.resets = [self._reset(node) for node in found["reset"]]
+        acts = [act for node in found["act"] for act in terms.Act.each(node, names)]
+        _refuse_rivals([*acts, *self.set_points])
+        _refuse_rivals([*self.resets, *self.set_points])
+        self._continuous = [act for act in acts if act.variable.is_real]
+        self._discrete = [act for act in acts if not act.variable.is_real]
+        self.observes = [terms.Observe(node, names) for node in found["observe"]]
+        self.rewards = [terms.Reward(node, names) for node in found["reward"]]
+        self.successes = [terms.Ending(node, names) for node in found["success"]]
+        self.failures = [terms.Ending(node, names) for node in found["failure"]]
+
+    def observation_space(self) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, (sum(term.size for term in self.observes),), np.float32)
+
+    def action_space(self) -> spaces.Space:
+        parts: dict[str, spaces.Space] = {}
+        if self._continuous:
+            parts[CONTINUOUS] = spaces.Box(*_bounds(self._continuous, np.float32))
+        if self._discrete:
+            low, high = _bounds(self._discrete, np.int64)
+            parts[DISCRETE] = spaces.MultiDiscrete(high - low + 1, start=low)
+            if len(low) == 1:
+                parts[DISCRETE] = spaces.Discrete(int(high[0] - low[0] + 1), start=int(low[0]))
+        return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+    def inputs(self, action: Any) -> dict[Variable, list[float]]:
+        """What an action sets each variable to."""
+        inputs = {}
+        for key, acts in ((CONTINUOUS, self._continuous), (DISCRETE, self._discrete)):
+            part = action[key] if self._continuous and self._discrete else action
+            values = iter(np.ravel(part).tolist())
+            for act in acts:
+                # A bound in float32 may lie just outside the unit's own.
+                bounds = zip(act.low, act.high, strict=True)
+                inputs[act.variable] = [min(max(next(values), low), high) for low, high in bounds]
+        return inputs
+
+    def _read_settings(self, found: dict[str, list[Node]]) -> None:
+        self.step_s = found["step"][0].positive(None)
+        self.horizon = found["horizon"][0].whole()
+        self.substeps = 1
+        for node in found["communication_step"]:
+            ratio = self.step_s / node.positive(None)
+            if not 0.5 < ratio < 1e9 or not math.isclose(ratio, round(ratio)):
+                raise node.error(f"step must be a whole number of these; it is {ratio:g} of them.")
+            self.substeps = round(ratio)
+        self.new_instance = False
+        for node in found["new_instance"]:
+            if (word := node.word(None).lower()) not in ("true", "false", "yes", "no"):
+                raise node.error(f'expected true or false, got "{node.text}".')
+            self.new_instance = word in ("true", "yes")
+
+    def _reset(self, node: Node) -> terms.Draw:
+        node.allow("name", "value")
+        name, variable = node.attrib["name"], None
+        if not self.names.is_time(name):
+            variable = self.names.settable(node, name, between_steps=False)
+        return terms.Draw(node, variable, self.options)
+
+
+def _bounds(acts: list[terms.Act], dtype: Any) -> tuple[np.ndarray, np.ndarray]:
+    low = np.array([value for act in acts for value in act.low], dtype)
+    return low, np.array([value for act in acts for value in act.high], dtype)
+
+
+def _refuse_rivals(setters: list[terms.Act | terms.Draw]) -> None:
+    """Of two entries that set one variable, one would be lost."""
+    first: dict[Variable, Node] = {}
+    for setter in setters:
+        if setter.variable in first:
+            other = first[setter.variable]
+            raise setter.node.error(
+                f'"{setter.variable.name}" is set already, by {other.tag} at {other.where}.'
+            )
+        if setter.variable is not None:
+            first[setter.variable] = setter.node

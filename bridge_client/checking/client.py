@@ -1,0 +1,143 @@
+"""A client that is served by an examiner in its own process."""
+
+import re
+from collections.abc import Callable, Mapping
+from types import TracebackType
+from typing import Any
+
+from gymnasium import spaces
+
+from bridge_client.checking.examiner import Examiner
+from bridge_client.checking.report import Finding, Report
+from bridge_client.client import Client, _declare
+from bridge_client.errors import BridgeError, InvalidData, ServerStopped
+from bridge_client.parcel import Parcel
+from bridge_client.records import Record
+from bridge_client.sessions.blocking import BlockingSession
+from bridge_client.wire.declaration import Declaration
+
+_SLOW_STEPS_PER_S = 100.0
+_STEPS_TO_TIME = 20
+_NOT_FINITE = re.compile(r"expected a finite .* got .*\b(nan|inf)\b")
+
+
+def check(
+    loop: Callable[[Client], object],
+    *,
+    observation_space: spaces.Space | None = None,
+    action_space: spaces.Space | None = None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
+    state_space: spaces.Space | None = None,
+    seed: int | None = None,
+    episodes: int | None = None,
+) -> Report:
+    """Examines a simulator for common faults, with no server.
+
+    Args:
+        loop: Plays episodes through the client that it is given, as it would for training. It
+            may run for ever: `ServerStopped` ends it.
+        observation_space: With `action_space`, `roles` and `state_space`, as for `connect`.
+        seed: The first of the seeds that episodes get; by default 0.
+        episodes: How many to play, however long they take. By default as many as the check
+            needs, for two minutes at most.
+    """
+    if not callable(loop):
+        raise InvalidData(f"loop: expected a function that takes a client, got {loop!r:.80}.")
+    client = open_client(observation_space, action_space, roles, state_space, seed, episodes)
+    with client:
+        loop(client)
+    return client.report()
+
+
+def open_client(
+    observation_space: spaces.Space | None = None,
+    action_space: spaces.Space | None = None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
+    state_space: spaces.Space | None = None,
+    seed: int | None = None,
+    episodes: int | None = None,
+) -> "CheckingClient":
+    for name, value, least in (("seed", seed, 0), ("episodes", episodes, 1)):
+        if value is not None and not (hasattr(value, "__index__") and value >= least):
+            raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
+    declaration = _declare(observation_space, action_space, roles, state_space)
+    declaration.to_hello()  # Refuses the spaces that cannot be sent.
+    return CheckingClient(declaration, Examiner(declaration, int(seed or 0), episodes))
+
+
+class _Session(BlockingSession):
+    def __init__(self, examiner: Examiner, declaration: Declaration) -> None:
+        connection: Any = examiner
+        super().__init__(connection, declaration, None)
+        self._examiner = examiner
+
+    def open(self, train: bool, seat: int | None = None) -> Record:
+        self.ask(Parcel())  # How to play this episode depends on how the last one ended.
+        record = super().open(train, seat)
+        record.seed = self._examiner.begin(record.number, record.seat)
+        return record
+
+
+class CheckingClient(Client):
+    """Its `with` block turns an error of the bridge's into a finding."""
+
+    def __init__(self, declaration: Declaration, examiner: Examiner) -> None:
+        super().__init__(_Session(examiner, declaration))
+        self._examiner = examiner
+        self._refusals: list[Finding] = []
+
+    def report(self) -> Report:
+        played = super().summary()
+        steps, seconds = played["steps"], self._examiner.simulator_s
+        steps_per_s = steps / seconds if seconds else 0.0
+        findings, skipped = self._examiner.conclude()
+        findings = self._refusals + findings
+        if steps >= _STEPS_TO_TIME and steps_per_s < _SLOW_STEPS_PER_S:
+            findings.append(_slow(steps_per_s))
+        if not steps and not self._refusals:
+            cure = "Start episodes, call episode.act() at each step, and episode.end() after them."
+            findings.append(Finding("error", "failure", "No step was played.", cure))
+        findings.sort(key=lambda finding: finding.severity)
+        return Report(findings, skipped, played["episodes"], steps, steps_per_s)
+
+    def summary(self) -> dict[str, Any]:
+        return {**super().summary(), **self.report().to_summary()}
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> bool:
+        if isinstance(error, BridgeError) and not isinstance(error, ServerStopped):
+            self._refusals.append(_refusal(error, self._examiner.whereabouts()))
+        self.close()
+        return isinstance(error, BridgeError)
+
+
+def _refusal(error: BridgeError, whereabouts: str) -> Finding:
+    text = str(error)
+    if _NOT_FINITE.search(text):
+        fault = "not-finite"
+        cure = (
+            "Look for a division by zero, a solver step that is too long, or a sensor with no "
+            "reading. End an episode before its state blows up, and clip what may be infinite."
+        )
+    elif isinstance(error, InvalidData) and "expected a value of" in text:
+        fault = "outside-space"
+        cure = "Declare a space that has every value. Discrete(n) counts from 0 to n - 1."
+    else:
+        fault = "failure"
+        cure = "This would stop training too. Mend it, and check again for what lies behind it."
+    return Finding("error", fault, text + whereabouts, cure)
+
+
+def _slow(steps_per_s: float) -> Finding:
+    return Finding(
+        "warning",
+        "slow",
+        f"At {steps_per_s:.3g} steps a second, a million steps take "
+        f"{1e6 / steps_per_s / 3600:.1f} hours.",
+        "Turn off rendering and real-time pacing, run several simulators (--num-sims), or choose "
+        "SAC or DQN, which need fewer steps.",
+    )

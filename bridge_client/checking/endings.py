@@ -1,0 +1,65 @@
+"""Judges how episodes end, and what they earn."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from bridge_client.checking.report import Finding
+from bridge_client.checking.traces import Life, Trace
+
+ENOUGH_EPISODES = 4
+# A game may well last a fixed number of moves, if they are few.
+_LONG = 10
+
+
+def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
+    """`distinct` are whole episodes with different seeds and actions."""
+    lives = [max(trace.lives, key=lambda life: len(life.rows)) for trace in distinct if trace.lives]
+    limit = max(map(_length, lives), default=0)
+    longest = [life for life in lives if _length(life) == limit]
+    nearly = sum(0.8 * limit <= _length(life) < limit for life in lives)
+    if limit < 2 or len(longest) < max(ENOUGH_EPISODES, 3 * nearly):
+        return
+    if not all(life.terminated for life in longest) or (limit < _LONG and longest != lives):
+        return
+    if not _shows_clock([life for life in longest if life.role is longest[0].role]):
+        yield Finding(
+            "error" if limit >= _LONG else "warning",
+            "time-limit",
+            f"{len(longest)} of {len(lives)} episodes were terminated after exactly {limit:,} "
+            "steps, and none lasted longer. Nothing in the observation tells that the end is near.",
+            "Send a time limit as a truncation: episode.end(..., terminated=False), or "
+            "truncated=True in Gymnasium and PettingZoo. Otherwise the learner takes ordinary "
+            "states for dead ends. If the deadline is part of the task, observe the time left.",
+        )
+
+
+def flat_return(distinct: Sequence[Trace]) -> Iterator[Finding]:
+    returns = [sum(row[-1] for life in trace.lives for row in life.rows) for trace in distinct]
+    # In a zero-sum game the total is always the same, so each agent's share counts.
+    shares = {
+        tuple(sum(row[-1] for row in life.rows) for life in trace.lives) for trace in distinct
+    }
+    if len(returns) >= ENOUGH_EPISODES and len(shares) == 1:
+        yield Finding(
+            "warning",
+            "constant",
+            f"reward: all {len(returns)} episodes had the return {returns[0]:.6g}, so random "
+            "actions give the learner nothing to go by.",
+            "See that the reward is passed on. If it comes only at a distant goal, add one for "
+            "progress, or start some episodes near the goal.",
+        )
+
+
+def _length(life: Life) -> int:
+    return len(life.rows) - 1
+
+
+def _shows_clock(lives: Sequence[Life]) -> bool:
+    """Whether the observation before the end is marked alike in all, and like no earlier one."""
+    seen = np.array([life.rows[:-1] for life in lives])[..., :-1]
+    # A board that fills up is a clock too.
+    seen = np.concatenate([seen, np.count_nonzero(seen, axis=2)[..., None]], axis=2)
+    last = seen[:, -1]
+    marks = np.isclose(last, last[0]).all(axis=0)
+    return not np.isclose(seen[:, :-1, marks], last[0, marks]).all(axis=2).any()

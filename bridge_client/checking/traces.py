@@ -1,0 +1,106 @@
+"""An episode as an experiment: how it is played, what came of it, and where two of them part."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from bridge_client.checking.roles import Control, FlatRole
+
+# Actions that are held for this long are also the largest, to drive a simulator to its limits.
+LONG_HOLD = 64
+_BELOW_ONE = 1 - 1e-9
+
+
+class Trial(NamedTuple):
+    """Equal trials get the same seed and the same actions."""
+
+    seed: int
+    hold: int = 1  # steps between two random actions
+    varied: Control | None = None  # the part of the action that is drawn differently
+
+
+class Life:
+    """One agent's life in an episode."""
+
+    def __init__(self, role: FlatRole, trial: Trial, index: int) -> None:
+        self.role = role
+        self.rows: list[np.ndarray] = []  # see FlatRole.features
+        self.draws: list[np.ndarray] = []
+        self.actions: list[np.ndarray] = []
+        self.owed = 0.0  # earned between turns
+        self.terminated = False
+        self._trial = trial
+        # Not the episode's seed alone: the simulator's own random numbers would be these.
+        self._random = np.random.default_rng([trial.seed, index + 1, 1])
+        self._other = np.random.default_rng([trial.seed, index + 1, 2])
+
+    def draw(self) -> np.ndarray:
+        """The random numbers for the next action."""
+        _, hold, varied = self._trial
+        if len(self.draws) % hold:
+            draw = self.draws[-1]
+        else:
+            draw = self._random.random(self.role.action_size)
+            if varied is not None and varied.role == self.role.index:
+                draw[varied.start : varied.stop] = self._other.random(varied.stop - varied.start)
+            if hold >= LONG_HOLD:
+                draw = np.where(self.role.is_box, draw.round() * _BELOW_ONE, draw)
+        self.draws.append(draw)
+        return draw
+
+
+@dataclass(eq=False)
+class Trace:
+    trial: Trial
+    previous: "Trace | None" = field(repr=False)  # the episode before it on the same simulator
+    lives: list[Life] = field(default_factory=list, repr=False)
+    steered: bool = True  # False if the loop chose some actions itself
+    closed: bool = False
+    whole: bool = False  # it ended, and was not abandoned
+
+    @property
+    def comparable(self) -> bool:
+        return self.whole and self.steered and self.steps > 0
+
+    @property
+    def steps(self) -> int:
+        return max((len(life.draws) for life in self.lives), default=0)
+
+
+class Parting(NamedTuple):
+    """The first difference between two episodes."""
+
+    step: int  # 0 for the first observation
+    life: int
+    features: list[int]  # empty if a life ended, or is missing, in only one of them
+
+
+def parting(one: Trace, other: Trace, *, rewards: bool = True) -> Parting | None:
+    found = []
+    for index, (first, second) in enumerate(zip(one.lives, other.lives, strict=False)):
+        if first.role is not second.role:
+            found.append(Parting(min(one.steps, other.steps) if index else 0, index, []))
+            break
+        steps = min(len(first.rows), len(second.rows))
+        differs = _differs(np.array(first.rows[:steps]), np.array(second.rows[:steps]), rewards)
+        if differs.any():
+            step = int(differs.any(axis=1).argmax())
+            found.append(Parting(step, index, np.flatnonzero(differs[step]).tolist()))
+        elif (len(first.rows), first.terminated) != (len(second.rows), second.terminated):
+            found.append(Parting(steps - 1, index, []))
+    if not found and len(one.lives) != len(other.lives):
+        return Parting(min(one.steps, other.steps), 0, [])
+    return min(found, default=None)
+
+
+def _differs(one: np.ndarray, other: np.ndarray, rewards: bool) -> np.ndarray:
+    """Where two runs of rows differ by more than rounding."""
+    if not len(one):
+        return np.zeros((0, 0), bool)
+    both = np.concatenate([one, other])
+    size = np.abs(both).max(axis=0)
+    floor = 1e-6 * min(1.0, size[:-1].max())
+    differs = np.abs(one - other) > 1e-4 * np.ptp(both, axis=0) + 4e-7 * size + floor
+    differs[:, -1] &= rewards
+    return differs

@@ -1,0 +1,1 @@
+"""An example unit for `bridge-client fmu`."""
