@@ -108,7 +108,7 @@ def test_an_upload_reaches_the_learner_as_it_happened(callbacks, lstm):
 
 @pytest.mark.parametrize(("algo", "kept"), [("PPO", [0, 1, 7]), ("DQN", list(range(8)))])
 def test_lag_is_reported_and_too_old_steps_are_dropped_where_it_matters(algo, kept):
-    with bench(algo, {"max_policy_lag": 4}) as run:
+    with bench(algo) as run:
         wire, old = local(run)
         wire.send(**OPENING, rows=wire.rows([SAMPLED] * 2, old), policy_version=old)
         settle(run)
