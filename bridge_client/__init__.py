@@ -1,5 +1,6 @@
 """Connects a simulator to a trainer. See `connect`."""
 
+from bridge_client.checking import check
 from bridge_client.client import Client, connect
 from bridge_client.episode import Episode
 from bridge_client.errors import (
@@ -22,5 +23,6 @@ __all__ = [
     "PolicyClient",
     "ServerStopped",
     "ServerUnavailable",
+    "check",
     "connect",
 ]

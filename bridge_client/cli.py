@@ -10,6 +10,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from bridge_client import checking
 from bridge_client.adapters.driver import whole_number
 from bridge_client.adapters.play import Play
 from bridge_client.client import DEFAULT_TIMEOUT_S, INFERENCE_MODES
@@ -46,6 +47,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         action_deadline_s=arguments.action_deadline,
         fallback_action=arguments.fallback_action,
         policy=arguments.policy,
+        check=arguments.check,
     )
     status = 0
     try:
@@ -58,6 +60,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if not play.clients:
             return status
         summary = play.clients[-1].summary()
+    if arguments.check:
+        report = checking.Report.from_summary(summary)
+        print(json.dumps(summary) if arguments.json else report)
+        return status or int(not report.ok)
     print(json.dumps(summary) if arguments.json else _describe(summary))
     return status
 
@@ -101,7 +107,9 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         help='default: the last action; with several agents, {"ROLE": action}',
     )
-    add("--policy", metavar="FILE", help="play greedily from an exported policy, with no server")
+    alone = parser.add_mutually_exclusive_group().add_argument
+    alone("--policy", metavar="FILE", help="play greedily from an exported policy, with no server")
+    alone("--check", action="store_true", help="examine the simulator for faults, with no server")
     add("--json", action="store_true", help="print the closing summary as JSON")
     add(
         "--timeout",
@@ -116,9 +124,11 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _find_conflict(arguments: argparse.Namespace) -> str:
-    for name in _SERVER_FLAGS:
-        if arguments.policy is not None and getattr(arguments, name) is not None:
-            return f"--policy plays with no server, so it takes no --{name.replace('_', '-')}."
+    if arguments.check or arguments.policy is not None:
+        alone = "--check" if arguments.check else "--policy"
+        for name in _SERVER_FLAGS:
+            if getattr(arguments, name) is not None:
+                return f"{alone} plays with no server, so it takes no --{name.replace('_', '-')}."
     if arguments.fallback_action is not None and arguments.action_deadline is None:
         return "--fallback-action is applied when a deadline is missed. Add --action-deadline S."
     return ""

@@ -76,10 +76,8 @@ class Episode:
                     f"action: expected one for each agent in observation, {reprlib.repr(agents)}; "
                     f"got {reprlib.repr(list(actions))}."
                 )
-            request.rows = [
-                row._replace(kind=messages.LOGGED, action=actions[row.lane.agent])
-                for row in request.rows
-            ]
+            for row in request.rows:
+                row.kind, row.action = messages.LOGGED, actions[row.lane.agent]
             self._session.log(_wrap(self._session, [request]))
 
     def end(
@@ -249,9 +247,10 @@ class Request:
         info: Any = None,
         state: Any = None,
     ) -> None:
-        episode._check_open()
         self._episode = episode
         self.record = episode._record
+        if self.record.closed:
+            episode._check_open()
         self.state = state
         self.rewards: dict[Lane, float] = {}
         lanes = self.record.lanes
@@ -276,7 +275,8 @@ class Request:
         return True
 
     def actions(self) -> Any:
-        self._episode._check_open()
+        if self.record.closed:
+            self._episode._check_open()
         if self._episode._multi_agent:
             return {row.lane.agent: row.lane.action for row in self.rows}
         return self.rows[0].lane.action

@@ -34,10 +34,9 @@ class Parcel:
         size = 0
         for packed in self.rows:
             size += packed.size
-        for columns in self.states.values():
-            size += sum(column.nbytes for column in columns)
-        for end in self.ends.values():
-            size += end.ByteSize()
+        if self.states or self.ends:
+            size += sum(column.nbytes for columns in self.states.values() for column in columns)
+            size += sum(end.ByteSize() for end in self.ends.values())
         return size
 
     def records(self) -> set[Record]:
@@ -67,9 +66,9 @@ def compose(parcels: Iterable[Parcel], epoch: int) -> tuple[messages.Step, News]
             step.rewards.lanes.extend(lane.number for lane in parcel.rewards)
             step.rewards.values.extend(parcel.rewards.values())
             lanes += parcel.rewards
-        for record, columns in parcel.states.items():
-            states[tick, record] = columns
-            records.append(record)
+        if parcel.states:
+            states.update(((tick, record), columns) for record, columns in parcel.states.items())
+            records += parcel.states
         if parcel.ends:
             step.ends.extend(parcel.ends.values())
             records += parcel.ends

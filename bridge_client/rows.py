@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +21,8 @@ LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
 _ROW_OVERHEAD_BYTES = 96
 
 
-class Row(NamedTuple):
+@dataclass(slots=True)
+class Row:
     lane: Lane
     kind: Kind
     observation: Any
@@ -80,18 +81,25 @@ class RowPacker:
         return self._states.pack([state])
 
     def _pack_role(self, role: int, rows: Sequence[Row]) -> Packed:
-        lanes, kinds, observations, rewards, masks, infos, actions = zip(*rows, strict=True)
+        lanes, kinds, observations, rewards = [], [], [], []
+        masked = informed = False
+        for row in rows:
+            lanes.append(row.lane)
+            kinds.append(row.kind)
+            observations.append(row.observation)
+            rewards.append(finite_number(row.reward, "reward"))
+            masked = masked or row.mask is not None
+            informed = informed or row.info is not None
         columns = self.observations[role].pack(observations)
-        earned = [finite_number(reward, "reward") for reward in rewards]
-        packed = Packed(role, lanes, kinds, earned, columns, len(rows) * self._row_bytes[role])
-        if _has_any(masks):
+        packed = Packed(role, lanes, kinds, rewards, columns, len(rows) * self._row_bytes[role])
+        if masked:
             acting = np.full(len(rows), kinds[0] not in LAST_KINDS)
-            packed.masks = pack_masks(self.actions[role], masks, acting)
-        if _has_any(infos):
-            packed.infos = [encode_json(info, "info") for info in infos]
+            packed.masks = pack_masks(self.actions[role], [row.mask for row in rows], acting)
+        if informed:
+            packed.infos = [encode_json(row.info, "info") for row in rows]
             packed.size += sum(map(len, packed.infos))
         if kinds[0] == messages.LOGGED:
-            packed.actions = self.actions[role].pack(actions)
+            packed.actions = self.actions[role].pack([row.action for row in rows])
             check_actions(self.actions[role], packed.actions, packed.masks)
         return packed
 
@@ -105,13 +113,6 @@ class RowPacker:
                     raise InvalidData(f"agent {row.lane.agent!r}: {error}") from None
                 if len(rows) > 1:
                     raise InvalidData(f"episodes[{index}]: {error}") from None
-
-
-def _has_any(values: Sequence[Any]) -> bool:
-    for value in values:  # noqa: SIM110 - `any` takes five times as long for one value.
-        if value is not None:
-            return True
-    return False
 
 
 def _most_row_bytes(observations: Layout, actions: Layout) -> int:

@@ -27,18 +27,15 @@ class Tally:
         if self._first_at is None:
             self._first_at = self._latest_at
         for packed in parcel.rows:
-            for lane, reward in zip(packed.lanes, packed.rewards, strict=True):
+            for index, lane in enumerate(packed.lanes):
                 record = lane.record
                 # However many agents report on an action, it was one step of the simulator.
                 self._steps += record.acted
                 record.acted = False
                 if self._multi_agent or lane.latest is not None:
-                    record.total_reward += reward
-        for lane, reward in parcel.rewards.items():
-            lane.record.total_reward += reward
-        for record, end in parcel.ends.items():
-            if not end.abandoned:
-                self._count_episode(record.total_reward, end.stats)
+                    record.total_reward += packed.rewards[index]
+        if parcel.rewards or parcel.ends:
+            self._count_the_rest(parcel)
 
     def summary(self) -> dict[str, Any]:
         seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
@@ -54,6 +51,13 @@ class Tally:
         if self.deadline_misses is not None:
             summary["deadline_misses"] = self.deadline_misses
         return summary
+
+    def _count_the_rest(self, parcel: Parcel) -> None:
+        for lane, reward in parcel.rewards.items():
+            lane.record.total_reward += reward
+        for record, end in parcel.ends.items():
+            if not end.abandoned:
+                self._count_episode(record.total_reward, end.stats)
 
     def _count_episode(self, total_reward: float, stats: Mapping[str, float]) -> None:
         self._episodes += 1

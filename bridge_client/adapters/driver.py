@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
+import numpy as np
 from gymnasium import spaces
 
 from bridge_client.adapters.play import Play
@@ -36,27 +37,29 @@ def drive(
                 record = session.open(play.train, seat)
                 while not record.granted:
                     yield None
-                yield from _follow(script(env, Episode(session, record)))
+                turns, actions = script(env, Episode(session, record)), None
+                with contextlib.closing(turns), contextlib.suppress(StopIteration, EpisodeAborted):
+                    while True:
+                        yield (request := turns.send(actions))
+                        while not request.is_answered():
+                            yield None
+                        actions = request.actions()
                 aborted = record.aborted
 
     seats = [occupy(seat, env) for seat, env in enumerate(envs)]
     # While the lock is held, no answer can arrive between looking at the seats and waiting.
     with session.lock:
-        while turns := {seat: turn for seat in seats for turn in itertools.islice(seat, 1)}:
-            seats = list(turns)
-            # An env adapter steps its environments one by one, so take answers as they come.
-            send(session, [turn for turn in turns.values() if turn is not None], partial=True)
-
-
-def _follow(script: Script) -> Iterator[Request | None]:
-    actions = None
-    with contextlib.closing(script), contextlib.suppress(StopIteration, EpisodeAborted):
-        while True:
-            request = script.send(actions)
-            yield request
-            while not request.is_answered():
-                yield None
-            actions = request.actions()
+        while seats:
+            taken, requests = [], []
+            for seat in seats:
+                for request in seat:  # At most one turn.
+                    taken.append(seat)
+                    if request is not None:
+                        requests.append(request)
+                    break
+            if seats := taken:
+                # An env adapter steps its environments one by one, so take answers as they come.
+                send(session, requests, partial=True)
 
 
 def add_num_envs(parser: argparse.ArgumentParser) -> None:
@@ -94,9 +97,11 @@ def check_unchanged(name: str, declared: spaces.Space, current: spaces.Space) ->
 
 def find_mask(observation: Any, info: Any) -> Any:
     """The action mask, from either of the places where environments put it."""
-    for holder in (info, observation):
-        if isinstance(holder, Mapping) and "action_mask" in holder:
-            return holder["action_mask"]
+    if info and isinstance(info, Mapping) and "action_mask" in info:
+        return info["action_mask"]
+    # Most are arrays, for which the test for a Mapping is slow.
+    if type(observation) is not np.ndarray and isinstance(observation, Mapping):
+        return observation.get("action_mask")
     return None
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bridge_client import checking
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, connect
 from bridge_client.policy import load_graph
 from bridge_client.sessions.offline import OfflineSession
@@ -23,6 +24,7 @@ class Play:
     fallback_action: Any = None
     # An ONNX file, to play from with no server.
     policy: str | None = None
+    check: bool = False
     # Kept so that Ctrl-C still gets a summary.
     clients: list[Client] = field(default_factory=list, init=False, compare=False)
 
@@ -32,6 +34,8 @@ class Play:
         return client
 
     def _open(self, declaration: dict[str, Any]) -> Client:
+        if self.check:
+            return checking.open_client(seed=self.seed, episodes=self.episodes, **declaration)
         if self.policy is not None:
             declared = _declare(**declaration)
             return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import math
 import time
 
 from bridge_client.connection import Connection
@@ -10,7 +9,7 @@ from bridge_client.parcel import ENVELOPE_BYTES, Parcel
 from bridge_client.records import Record
 from bridge_client.rows import Packed
 from bridge_client.sessions.base import Session
-from bridge_client.sessions.courier import Courier
+from bridge_client.sessions.courier import Copy, Courier
 from bridge_client.sessions.fallback import Fallback
 from bridge_client.sessions.inference import Actor
 from bridge_client.wire import messages
@@ -35,7 +34,8 @@ class BackgroundSession(Session):
         self._connection = connection
         self._fallback = fallback
         self._courier = Courier(connection, declaration, local=local, real_time=bool(fallback))
-        self._actor = Actor(declaration, self._first_seed()) if local else None
+        self._local = local
+        self._actor = Actor(declaration, self._first_seed())
         if fallback is not None:
             self.tally.deadline_misses = 0
             # The simulator's clock should not start while the server builds its model.
@@ -55,32 +55,34 @@ class BackgroundSession(Session):
         return super().open(train and not self._courier.evaluate, seat)
 
     def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
-        until = math.inf if self._fallback is None else time.monotonic() + self._fallback.deadline_s
-        self._make_ready()
-        size = self._check_size(parcel)
-        if not parcel.rows:
-            self._post(parcel, size)
-        elif self._actor is None:
-            self._ask_server(parcel, until)
-        else:
-            self._act_locally(self._actor, parcel, size, until)
+        if self._fallback is not None:
+            self._ask_in_real_time(parcel, self._fallback)
+            return
+        self._courier.wait_for_room()
+        size, policy = self._check_size(parcel), self._courier.copy
+        assert policy is not None
+        self._sample(parcel, policy)
+        self._hand_out(parcel)
+        self._post(parcel, size, policy.epoch)
 
     def log(self, parcel: Parcel) -> None:
         self._make_ready()
         size = self._check_size(parcel)
-        if self._actor is not None and self._courier.copy is not None:
-            # A recurrent policy must see these rows too.
-            self._actor.decide(self._courier.copy.graph, parcel.rows)
+        if self._courier.copy is not None:
+            self._actor.watch(self._courier.copy.graph, parcel.rows)
+        self._hand_out(parcel)
+        if self._fallback is not None:
+            self._fallback.remember(parcel.rows)
         self._post(parcel, size)
 
     def tell(self, parcel: Parcel) -> None:
         size = self._check_size(parcel) if parcel.rows else 0
         super().tell(parcel)
-        self._courier.post(self._carry_rewards(parcel), size)
+        self._post(parcel, size)
 
     def refresh(self) -> None:
         self.check_open()
-        if self._actor is not None:
+        if self._local:
             until = self._fallback and time.monotonic() + self._fallback.deadline_s
             self._courier.refresh(until)
 
@@ -90,7 +92,6 @@ class BackgroundSession(Session):
             self._courier.close(_HURRIED_GOODBYE_S if hurry or self._fallback else _GOODBYE_S)
 
     def _make_ready(self) -> None:
-        self.check_open()
         if self._fallback is None:
             self._courier.wait_for_room()
         else:
@@ -102,29 +103,48 @@ class BackgroundSession(Session):
         self._connection.check_size(size + ENVELOPE_BYTES)
         return size
 
-    def _act_locally(self, actor: Actor, parcel: Parcel, size: int, until: float) -> None:
+    def _sample(self, parcel: Parcel, policy: Copy) -> None:
+        self._actor.decide(policy.graph, parcel.rows)
+        for packed in parcel.rows:
+            packed.kinds, packed.version = [messages.SAMPLED] * len(packed.lanes), policy.version
+
+    def _ask_in_real_time(self, parcel: Parcel, fallback: Fallback) -> None:
+        until = time.monotonic() + fallback.deadline_s
+        self._courier.check()
+        size = self._check_size(parcel)
+        if not parcel.rows:
+            acted = parcel
+            self._post(acted, size)
+        elif self._local:
+            acted = self._sample_in_time(parcel, size, until)
+        else:
+            acted = self._ask_server(parcel, until)
+        self._hand_out(acted)
+        fallback.remember(acted.rows)
+
+    def _sample_in_time(self, parcel: Parcel, size: int, until: float) -> Parcel:
         if self._courier.copy is None:
             self._courier.wait_for_touch(until)
             self._courier.check()
         if (policy := self._courier.copy) is not None:
-            decisions = actor.decide(policy.graph, parcel.rows)
-        if policy is None or (self._fallback and time.monotonic() > until):
-            self._post(self._stand_in(parcel), size)
-            return
-        for packed, decision in zip(parcel.rows, decisions, strict=True):
-            packed.kinds, packed.version = [messages.SAMPLED] * len(packed.lanes), policy.version
-            packed.actions, _, packed.samples, packed.log_probabilities = decision
-        self._post(parcel, size, policy.epoch)
+            self._sample(parcel, policy)
+            if time.monotonic() <= until:
+                self._post(parcel, size, policy.epoch)
+                return parcel
+        missed = self._stand_in(parcel)
+        self._post(missed, size)
+        return missed
 
-    def _ask_server(self, parcel: Parcel, until: float) -> None:
+    def _ask_server(self, parcel: Parcel, until: float) -> Parcel:
+        """Returns the parcel with the actions that count: the server's, or the fallback's."""
+        # The courier gets a copy, which it may still be reading after a miss.
         answer = self._courier.ask(self._carry_rewards(parcel), until, self._stand_in)
-        self.tally.count(parcel)
-        if isinstance(answer, Parcel):
-            for packed in answer.rows:
-                self._hand_out(packed, packed.actions or [])
-            return
-        for packed in parcel.rows:
-            self._hand_out(packed, self._actions_in(answer, packed))
+        for index, packed in enumerate(parcel.rows):
+            if isinstance(answer, Parcel):
+                packed.actions = answer.rows[index].actions
+            else:
+                packed.actions = self._actions_in(answer, packed)
+        return parcel
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
@@ -152,21 +172,12 @@ class BackgroundSession(Session):
         return missed
 
     def _post(self, parcel: Parcel, size: int, epoch: int | None = None) -> None:
-        """Reports given rows."""
-        self.tally.count(parcel)
-        for packed in parcel.rows:
-            self._hand_out(packed, packed.actions or [])
-        self._courier.post(self._carry_rewards(parcel), size, epoch)
-
-    def _hand_out(self, packed: Packed, actions: Columns) -> None:
-        super()._hand_out(packed, actions)
-        if self._fallback is not None:
-            self._fallback.remember(packed, actions)
+        if self.declaration.multi_agent:
+            parcel = self._carry_rewards(parcel)
+        self._courier.post(parcel, size, epoch)
 
     def _carry_rewards(self, parcel: Parcel) -> Parcel:
-        """A Step with ticks has no Rewards, so each waits for its lane's next row."""
-        if not self.declaration.multi_agent:
-            return parcel
+        """Returns a copy with no Rewards, as ticks require: each waits for its lane's next row."""
         carried = copy.copy(parcel)
         carried.rows, carried.rewards, carried.joins = [], {}, list(parcel.rewards)
         for lane, reward in parcel.rewards.items():

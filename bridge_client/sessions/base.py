@@ -7,11 +7,10 @@ import threading
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.parcel import Parcel
 from bridge_client.records import Agent, Lane, Record
-from bridge_client.rows import Packed, RowPacker
+from bridge_client.rows import RowPacker
 from bridge_client.tally import Tally
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
-from bridge_client.wire.layout import Columns
 from bridge_client.wire.values import decode_json
 
 
@@ -107,12 +106,15 @@ class Session(abc.ABC):
             return self.welcome.seed.value
         return self._seed
 
-    def _hand_out(self, packed: Packed, actions: Columns) -> None:
-        """Moves the lanes on, with an action each. Their parcel has been counted."""
-        values = self.packer.actions[packed.role].values(actions)
-        for index, lane in enumerate(packed.lanes):
-            lane.latest, lane.action = (packed.columns, index), values[index]
-            lane.record.acted = True
+    def _hand_out(self, parcel: Parcel) -> None:
+        """Counts a parcel whose rows have their actions, and gives those to their lanes."""
+        self.tally.count(parcel)
+        for packed in parcel.rows:
+            assert packed.actions is not None
+            values = self.packer.actions[packed.role].values(packed.actions)
+            for index, lane in enumerate(packed.lanes):
+                lane.latest, lane.action = (packed.columns, index), values[index]
+                lane.record.acted = True
 
     def _close_record(self, record: Record) -> None:
         record.closed = True

@@ -114,11 +114,11 @@ class BlockingSession(Session):
                 self._forget()
                 if self.welcome.driven:
                     return
-        self.tally.count(parcel)
-        for packed in parcel.rows:
-            if packed.actions is not None:
-                self._hand_out(packed, packed.actions)
-            else:
+        if parcel.rows and parcel.rows[0].actions is not None:
+            self._hand_out(parcel)
+        else:
+            self.tally.count(parcel)
+            for packed in parcel.rows:
                 for index, lane in enumerate(packed.lanes):
                     lane.waiting, lane.latest = True, (packed.columns, index)
         self._settle(reply)

@@ -61,7 +61,7 @@ class Courier:
         self._mutex = threading.Lock()
         self._changed = threading.Condition(self._mutex)
         self._epoch = 0
-        self._in_touch = self._stale = self._closing = False
+        self._in_touch = self._full = self._stale = self._closing = False
         self._trip: _Trip | None = None
         self._backlog: list[Parcel] = []
         self._applied: list[messages.Actions] = []
@@ -85,6 +85,8 @@ class Courier:
             if isinstance(failure, ServerUnavailable):
                 self._failure = None
             raise failure.with_traceback(None)
+        if self._closing:
+            raise BridgeError("The client is closed.")
 
     def wait_for_touch(self, until: float | None) -> None:
         """A failure ends the wait too, and is left for the next call."""
@@ -95,10 +97,11 @@ class Courier:
         """Holds back a simulator that can wait, so that its policy is never far behind."""
         if self._stale:
             self.refresh(None)
-        if self._failure is not None or not self._has_room():
+        # After a failure it is out of touch.
+        if not self._in_touch or self._full or self._closing:
             with self._mutex:
                 self.check()
-                self._wait(self._has_room, None)
+                self._wait(lambda: self._in_touch and not self._full, None)
 
     def refresh(self, until: float | None) -> None:
         """Sends the backlog, and waits for the Reply."""
@@ -151,20 +154,12 @@ class Courier:
             self._thread.join(1.0)
         self._connection.close()
 
-    def _is_full(self) -> bool:
-        return self._rows >= self._upload_rows or self._bytes >= _FULL_BYTES
-
-    def _has_room(self) -> bool:
-        return self._in_touch and not self._is_full()
-
     def _is_idle(self) -> bool:
         return self._in_touch and self._trip is None
 
     def _wait(self, condition: Callable[[], bool], until: float | None) -> bool:
         while not condition():
             self.check()
-            if self._closing:
-                raise BridgeError("The client is closed.")
             if until is None:
                 if not self._changed.wait(SLOW_REPLY_S) and self._connection.sent_at is not None:
                     address = self._connection.address
@@ -190,20 +185,23 @@ class Courier:
         self._bytes += size + _PARCEL_BYTES
         for packed in parcel.rows:
             self._rows += len(packed.lanes)
-        if self._trip is None and self._is_full():
+        self._full = self._rows >= self._upload_rows or self._bytes >= _FULL_BYTES
+        if self._full and self._trip is None:
             self._dispatch()
 
     def _dispatch(self) -> _Trip:
         self._trip = _Trip(self._backlog, self._applied)
-        self._backlog, self._applied, self._rows, self._bytes = [], [], 0, 0
-        self._stale = False
-        self._changed.notify_all()
+        self._empty_backlog()
         return self._trip
 
     def _lose_touch(self) -> None:
         _drop([*(self._trip.parcels if self._trip else ()), *self._backlog])
+        self._in_touch, self._trip = False, None
+        self._empty_backlog()
+
+    def _empty_backlog(self) -> None:
         self._backlog, self._applied, self._rows, self._bytes = [], [], 0, 0
-        self._in_touch, self._stale, self._trip = False, False, None
+        self._full = self._stale = False
         self._changed.notify_all()
 
     # The rest runs on the courier's thread.
@@ -255,7 +253,7 @@ class Courier:
                 if self._closing or not self._in_touch:
                     return self._dispatch(), True
                 idle_s = time.monotonic() - self._idle_since
-                if self._is_full() or ((self._backlog or self._applied) and idle_s > _LINGER_S):
+                if self._full or ((self._backlog or self._applied) and idle_s > _LINGER_S):
                     return self._dispatch(), False
                 self._stale = self._local and idle_s > _STALE_S
                 self._changed.wait(_LINGER_S)

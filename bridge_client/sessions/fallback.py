@@ -1,7 +1,7 @@
 """Chooses what a simulator applies when its action is late."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,9 +45,10 @@ class Fallback:
             columns.append(column)
         return columns
 
-    def remember(self, packed: Packed, actions: Columns) -> None:
-        for index, lane in enumerate(packed.lanes):
-            lane.applied = [column[index] for column in actions]
+    def remember(self, rows: Sequence[Packed]) -> None:
+        for packed in rows:
+            for index, lane in enumerate(packed.lanes):
+                lane.applied = [column[index] for column in packed.actions or ()]
 
 
 def _by_role(declaration: Declaration, action: Any) -> Mapping[str, Any]:

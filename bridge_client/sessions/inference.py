@@ -1,5 +1,6 @@
 """Acts on rows from a policy's graph, in this process."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from bridge_client.wire.masks import Masks
 
 # Keeps the noise apart from the simulator's own random stream, which has the same seed.
 _NOISE_KEY = 0x6E6F697365
+_States = list[tuple[Lane, np.ndarray]]
 
 
 class _NoNoise:
@@ -35,51 +37,57 @@ class Actor:
         random = np.random.default_rng(None if seed is None else [seed, _NOISE_KEY])
         self._noise: dict[bool, Any] = {True: random, False: _NoNoise()}
 
-    def decide(self, graph: Graph, rows: Sequence[Packed]) -> list[Decision]:
-        """Returns a decision for each role's rows, and moves their lanes' states on."""
-        decisions, states = [], list[tuple[Lane, np.ndarray]]()
+    def decide(self, graph: Graph, rows: Sequence[Packed]) -> None:
+        """Fills in the rows' actions, samples and log-probabilities, and moves the states on."""
+        states: _States = []
         for packed in rows:
-            decisions.append(self._decide(graph, packed, states))
+            policy = graph.policy_for(self._roles[packed.role], packed.lanes[0].agent)
+            if len(packed.lanes) == 1 or self._are_alike(packed.lanes):
+                decision = self._run(policy, packed.lanes, packed.columns, packed.masks, states)
+            else:
+                decision = self._run_in_groups(graph, packed, states)
+            packed.actions, _, packed.samples, packed.log_probabilities = decision
         # Only now, so that a call that fails changes nothing.
         for lane, state in states:
             lane.state = state
-        return decisions
 
-    def _decide(
-        self, graph: Graph, packed: Packed, states: list[tuple[Lane, np.ndarray]]
-    ) -> Decision:
+    def watch(self, graph: Graph, rows: Sequence[Packed]) -> None:
+        """Shows a recurrent policy rows whose actions were chosen elsewhere."""
+        self.decide(graph, [dataclasses.replace(packed) for packed in rows])
+
+    def _are_alike(self, lanes: Sequence[Lane]) -> bool:
+        return not self._multi_agent and len({lane.record.train for lane in lanes}) == 1
+
+    def _run_in_groups(self, graph: Graph, packed: Packed, states: _States) -> Decision:
         role, lanes = self._roles[packed.role], packed.lanes
-        groups: dict[tuple[Any, bool], list[int]] = {}
-        policy = None if self._multi_agent else graph.policy_for(role)
+        groups: dict[tuple[GraphPolicy, bool], list[int]] = {}
         for index, lane in enumerate(lanes):
-            key = policy or graph.policy_for(role, lane.agent), lane.record.train
+            key = graph.policy_for(role, lane.agent), lane.record.train
             groups.setdefault(key, []).append(index)
-        if len(groups) == 1:
-            return self._run(*key, lanes, packed.columns, packed.masks, states)
         parts = []
-        for key, rows in groups.items():
+        for (policy, _), rows in groups.items():
             columns = [column[rows] for column in packed.columns]
             masks = packed.masks and [None if m is None else m[rows] for m in packed.masks]
-            parts.append(self._run(*key, [lanes[row] for row in rows], columns, masks, states))
+            parts.append(self._run(policy, [lanes[row] for row in rows], columns, masks, states))
         return _merge(parts, np.argsort(np.concatenate(list(groups.values()))))
 
     def _run(
         self,
         policy: GraphPolicy,
-        explore: bool,
         lanes: Sequence[Lane],
         columns: Columns,
         masks: Masks | None,
-        states: list[tuple[Lane, np.ndarray]],
+        states: _States,
     ) -> Decision:
+        noise = self._noise[lanes[0].record.train]
         if not policy.state_size:
-            return policy.run(columns, masks, None, self._noise[explore])
+            return policy.run(columns, masks, None, noise)
         state = np.zeros((len(lanes), policy.state_size), np.float32)
         for index, lane in enumerate(lanes):
             # A new server may have another model.
             if lane.state is not None and len(lane.state) == policy.state_size:
                 state[index] = lane.state
-        decision = policy.run(columns, masks, state, self._noise[explore])
+        decision = policy.run(columns, masks, state, noise)
         assert decision.state is not None
         states += zip(lanes, decision.state, strict=True)
         return decision

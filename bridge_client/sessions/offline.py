@@ -27,10 +27,10 @@ class OfflineSession(Session):
 
     def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
         self.check_open()
-        decisions = self._actor.decide(self._graph, parcel.rows)
-        self.tally.count(parcel)
-        for packed, decision in zip(parcel.rows, decisions, strict=True):
-            self._hand_out(packed, packed.actions or decision.actions)
+        self._actor.decide(self._graph, parcel.rows)
+        self._hand_out(parcel)
 
     def log(self, parcel: Parcel) -> None:
-        self.ask(parcel)  # A recurrent policy must see these rows too.
+        self.check_open()
+        self._actor.watch(self._graph, parcel.rows)
+        self._hand_out(parcel)

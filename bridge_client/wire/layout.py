@@ -71,7 +71,7 @@ class Leaf:
         """Refuses what no model can take: NaN, infinity, and a category that does not exist."""
         if self.dtype.kind == "f":
             self._require(np.isfinite(column), column, "a finite number")
-            if self.dtype == np.float64:
+            if self.dtype.itemsize == 8:
                 self._require(np.abs(column) <= FLOAT32_MAX, column, "a number that fits float32")
         elif self.dtype.kind == "b":
             self._require(column.view(np.uint8) <= 1, column.view(np.uint8), "0 or 1")

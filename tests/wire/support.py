@@ -19,6 +19,7 @@ import bridge_client
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
+from bridge_server.lanes import GIVEN
 from bridge_server.listener import Listener
 from sims import counter
 from tests.space_strategies import random_value
@@ -38,6 +39,8 @@ class Seen(NamedTuple):
     mask: Any
     info: Any
     action: Any
+    # Of a SAMPLED row: its sample, log-probability and policy version.
+    draw: Any = None
 
 
 class Server:
@@ -48,7 +51,8 @@ class Server:
         self.hub, self.address = self.listener.hub, self.listener.address
         self.lives = defaultdict(list)
         self.ended, self.suspended, self.dropped, self.states = [], [], [], []
-        self.steps = 0
+        self.steps = self.misses = 0
+        self.policy, self.evaluate = messages.Policy(), False
         self._keep = keep
         self._rng = np.random.default_rng(0)
         self._faults = []
@@ -65,7 +69,14 @@ class Server:
     def attach(self, **arguments):
         with self.hub.lock:
             self.hub.attach(**arguments)
+            self.hub.brief = self._brief
             self.resume()
+
+    def publish(self, onnx, upload_rows=16):
+        """Gives clients with local inference a new version of the policy."""
+        with self.hub.lock:
+            version = self.policy.version + 1
+            self.policy = messages.Policy(version=version, onnx=onnx, upload_rows=upload_rows)
 
     def pause(self):
         """Answers nobody, as during an update."""
@@ -94,6 +105,12 @@ class Server:
         with self.hub.lock:
             return [row for life in self.lives.values() for row in life]
 
+    def _brief(self, peer, reply):
+        reply.evaluate = self.evaluate
+        if peer.held_version != self.policy.version:
+            reply.policy.CopyFrom(self.policy)
+            peer.policy_version = self.policy.version
+
     def _serve(self):
         try:
             while arrivals := self.hub.take():
@@ -106,24 +123,38 @@ class Server:
 
     def _absorb(self, arrival):
         self.steps += len(arrival.stepped)
+        self.misses += arrival.misses
+        for applied in arrival.applied if self._keep else ():
+            space = self.hub.declaration.roles[applied.lanes[0].role].action_space
+            actions = Layout(space, "").values(applied.actions)
+            for lane, action in zip(applied.lanes, actions, strict=True):
+                self.lives[lane][-1] = self.lives[lane][-1]._replace(action=action)
         for block in arrival.blocks:
-            role = self.hub.declaration.roles[block.role]
-            observations = Layout(role.observation_space, "").values(block.observations)
-            for index, lane in enumerate(block.lanes):
-                action = None
-                if lane.waiting:
-                    action = random_value(role.action_space, self._rng)
-                    self.hub.answer([lane], Layout(role.action_space, "").pack([action]))
-                mask = block.masks and [m if m is None else m[index].tolist() for m in block.masks]
-                info = block.infos and block.infos[index]
-                row = block.kinds[index], observations[index], block.rewards[index], mask, info
-                if self._keep:
-                    self.lives[lane].append(Seen(*row, action))
+            self._absorb_rows(block)
         if self._keep:
             self.ended += arrival.ended
             self.suspended += arrival.suspended
             self.dropped += arrival.dropped
-            self.states += arrival.states.values()
+            for states in (arrival.states, *arrival.later_states.values()):
+                self.states += states.values()
+
+    def _absorb_rows(self, block):
+        role = self.hub.declaration.roles[block.role]
+        observations = Layout(role.observation_space, "").values(block.observations)
+        actions = Layout(role.action_space, "")
+        given = block.actions and actions.values(block.actions)
+        for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
+            action, draw = given[index] if kind in GIVEN else None, None
+            if kind == messages.ACT and lane.waiting:
+                action = random_value(role.action_space, self._rng)
+                self.hub.answer([lane], actions.pack([action]))
+            if kind == messages.SAMPLED:
+                draw = [column[index] for column in vars(block.draws).values()]
+            mask = block.masks and [m if m is None else m[index].tolist() for m in block.masks]
+            info = block.infos and block.infos[index]
+            row = kind, observations[index], block.rewards[index], mask, info
+            if self._keep:
+                self.lives[lane].append(Seen(*row, action, draw))
 
 
 def in_thread(function, *arguments, **options):
@@ -156,7 +187,7 @@ def play_counter(client, episodes, number=0, each_step=lambda: None):
             episode.end(observation, reward, terminated=terminated)
 
 
-def counter_episodes(server):
+def counter_episodes(server, kinds=(messages.ACT,)):
     """Checks that every life is one whole episode, and returns their (client, episode), sorted."""
     found = []
     for life in server.lives.values():
@@ -166,7 +197,8 @@ def counter_episodes(server):
         assert [row.observation.tolist() for row in life] == [
             [client, episode, step] for step in range(length + 1)
         ]
-        assert [row.kind for row in life] == [messages.ACT] * length + [last]
+        assert {row.kind for row in life[:-1]} <= set(kinds)
+        assert life[-1].kind == last
         assert [row.reward for row in life[1:]] == [
             counter.reward(step, row.action) for step, row in enumerate(life[:-1])
         ]

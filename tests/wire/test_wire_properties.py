@@ -177,8 +177,8 @@ def state_of(hub, peer):
         return {k: v for k, v in vars(thing).items() if isinstance(v, int | float | str)}
 
     episodes = [(plain(e), [*map(plain, e.lanes.values())]) for e in peer.episodes.values()]
-    counts = peer.sequence, peer.steps, peer.queued, peer.unanswered, hub.steps_received
-    return episodes, counts, [*peer._lanes], [*peer.offers], dict(hub.watch.counts)
+    counts = peer.sequence, peer.steps, len(peer.arrivals), peer.unanswered, hub.steps_received
+    return episodes, counts, [*peer.lanes], [*peer.offers], dict(hub.watch.counts)
 
 
 def consume(hub, got):

@@ -2,13 +2,10 @@
 
 from collections.abc import Collection
 
-from bridge_client.errors import BridgeError, suggest
+from bridge_client.adapters.tasks.nodes import TaskError
+from bridge_client.errors import suggest
 
 _NAMES_SHOWN = 60
-
-
-class TaskError(BridgeError):
-    """A fault in the world, in its task, or in how Gazebo is installed."""
 
 
 def resolve(name: str, known: Collection[str], kind: str) -> str:

@@ -11,19 +11,10 @@ from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.quantities import QUANTITIES
 from bridge_client.adapters.gazebo.sdf import Node
 from bridge_client.adapters.gazebo.world import Point, World
-from bridge_client.errors import suggest
+from bridge_client.adapters.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
 
 VECTOR = "vector"  # the key of everything that is not an image
-_SHAPES = {"linear": float, "abs": abs, "square": lambda value: value * value}
 _POSE = ("x", "y", "z", "roll", "pitch", "yaw")
-
-
-def _one_or_each(node: Node, attribute: str, count: int) -> list[float]:
-    values = node.numbers(attribute)
-    if len(values) not in (1, count):
-        wanted = "1 number" if count == 1 else f"1 or {count} numbers"
-        raise node.error(f"{attribute}: expected {wanted}, got {len(values)}.")
-    return values * count if len(values) == 1 else values
 
 
 def _numbers(values: Any) -> Any:
@@ -44,7 +35,7 @@ class Observe:
     def __call__(self, world: World) -> Any:
         values = self.measure(world)
         if self._sin_cos:
-            values = [f(value) for value in _numbers(values) for f in (math.sin, math.cos)]
+            values = sin_cos(_numbers(values))
         if self.scale == 1:
             return values
         if getattr(values, "dtype", None) == np.uint8:
@@ -72,9 +63,9 @@ class Act:
         self._speed = node.positive("speed", 1.0)
         self._low = self._high = None
         if "max" in node.attrib or "min" in node.attrib or kind != "joint_position":
-            self._high = _one_or_each(node, "max", self.size)
+            self._high = one_or_each(node, "max", self.size)
             mirrored = [-value for value in self._high]
-            self._low = _one_or_each(node, "min", self.size) if "min" in node.attrib else mirrored
+            self._low = one_or_each(node, "min", self.size) if "min" in node.attrib else mirrored
             if any(low >= high for low, high in zip(self._low, self._high, strict=True)):
                 raise node.error(f"expected min below max, got {self._low} and {self._high}.")
 
@@ -123,11 +114,12 @@ class Reset:
         self._names = node.words(self._kind)
         self._ranges = [name for name in ranges if name in node.attrib]
         for name in self._ranges:
-            self._range(name, options)
+            option_range(node, name, options)
 
     def __call__(self, world: World) -> None:
         for name in self._names:
-            drawn = {r: world.random.uniform(*self._range(r, world.options)) for r in self._ranges}
+            ranges = {r: option_range(self.node, r, world.options) for r in self._ranges}
+            drawn = {r: world.random.uniform(*bounds) for r, bounds in ranges.items()}
             if self._kind == "joint":
                 world.place_joint(name, **drawn)
                 continue
@@ -138,31 +130,6 @@ class Reset:
                 x, y, _ = world.position(self._around)
                 drawn.update(x=x + distance * math.cos(bearing), y=y + distance * math.sin(bearing))
             world.place(name, **drawn)
-
-    def _range(self, attribute: str, options: dict[str, Any]) -> tuple[float, float]:
-        words = self.node.words(attribute)
-        values: list[float] = []
-        for word in words:
-            sign, dollar, option = word.partition("$")
-            if not dollar or sign not in ("", "-"):
-                values += self.node.to_numbers(attribute, [word])
-                continue
-            if option not in options:
-                raise self.node.error(
-                    f'no option "{option}".{suggest(option, options)} '
-                    f'Give its default: <option name="{option}">0 1</option>'
-                )
-            given = options[option]
-            parts = given.split() if isinstance(given, str) else given
-            parts = parts if isinstance(parts, list | tuple) else [parts]
-            numbers = self.node.to_numbers(f"options.{option}", parts)
-            values += [-number for number in reversed(numbers)] if sign else numbers
-        if len(values) not in (1, 2) or values[0] > values[-1]:
-            raise self.node.error(
-                f'{attribute}="{" ".join(words)}": expected one number, or a low and a high one; '
-                f"got {values}."
-            )
-        return values[0], values[-1]
 
 
 class Reward:
@@ -182,8 +149,8 @@ class Reward:
         else:
             self._measure = quantities.measure(node, kind, ("weight", "shape", "target"))
         self._weight, self._target = node.number("weight", 1.0), node.number("target", 0.0)
-        shape = node.choice("action" if kind == "action" else "shape", _SHAPES, "linear")
-        self._shape: Any = _SHAPES[shape]
+        shape = node.choice("action" if kind == "action" else "shape", SHAPES, "linear")
+        self._shape: Any = SHAPES[shape]
         self._last_distance = 0.0
 
     def begin(self, world: World) -> None:
@@ -205,27 +172,15 @@ class Reward:
 class Ending:
     """A <success>, which every number of its quantity must meet, or a <failure>, which any may."""
 
-    _TESTS = ("below", "above", "within", "outside")
-
     def __init__(self, node: Node) -> None:
         self.node = node
-        kind, test = node.kind(QUANTITIES), node.kind(self._TESTS)
+        kind, test = node.kind(QUANTITIES), node.kind(Threshold.TESTS)
         self._measure = quantities.measure(node, kind, (test, "reward"))
         self.reward = node.number("reward", 0.0)
-        self._quantifier = all if node.tag == "success" else any
-        self._inside = test == "within"
-        if test == "below":
-            self._low, self._high = node.number(test), math.inf
-        elif test == "above":
-            self._low, self._high = -math.inf, node.number(test)
-        else:
-            self._low, self._high = node.numbers(test, 2)
-            if self._low > self._high:
-                raise node.error(f"{test}: expected the low number first.")
+        self._is_met = Threshold(node)
 
     def __call__(self, world: World) -> bool:
-        values = _numbers(self._measure(world))
-        return self._quantifier((self._low <= v <= self._high) == self._inside for v in values)
+        return self._is_met(_numbers(self._measure(world)))
 
 
 def point(node: Node) -> Point:
