@@ -1,7 +1,6 @@
 """How many runners a server has, and where each of them listens."""
 
 import ipaddress
-import os
 import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -23,7 +22,6 @@ class RunnerPlan:
     host: str = "127.0.0.1"
     # For each runner's Listener. They hold the token, so they are never shown.
     options: Mapping[str, Any] = field(default_factory=dict, repr=False)
-    directory: str = field(default_factory=os.getcwd)
 
     def __post_init__(self) -> None:
         if type(self.count) is not int or self.count < 0:

@@ -29,6 +29,7 @@ from bridge_server.status import custom_figures, learner_figures
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
+    from bridge_server.rllib.recipe import Recipe
     from bridge_server.rllib.remote.fleet import Fleet
 
 logger = logging.getLogger(__name__)
@@ -82,6 +83,7 @@ class Trainer:
         self._progress, self._activity = Progress(return_window), Activity()
         self._scoreboard, self._busy = self._progress.scoreboard, self._activity.busy
         self._changes: dict[str, Any] = {}
+        self._recipe: Recipe
         self._engine: Engine | None = None
         self._fleet: Fleet | None = None
         self._recorder: Recorder | None = None
@@ -229,17 +231,12 @@ class Trainer:
     def _open(
         self, algo: Any, settings: Mapping[str, Any] | None, seed: int | None, record: str | None
     ) -> None:
-        from bridge_server.rllib.head_start import head_start
-        from bridge_server.rllib.recipe import Recipe
-        from bridge_server.rllib.snapshot import recipe_of
+        from bridge_server.rllib.origin import origin_of
 
-        saved: Checkpoint | None
-        self._recipe: Recipe
+        resumed = None
         if isinstance(algo, _Resumption):
-            saved = algo.checkpoint
-            self._recipe = recipe_of(saved, algo.config, training=True).changed(settings)
-        else:
-            self._recipe, saved = head_start(Recipe(algo, settings))
+            algo, resumed = algo.config, algo.checkpoint
+        self._recipe, saved, spaces = origin_of(algo, settings, resumed)
         self._seed = self._recipe.config.seed if seed is None else seed
         # A resumed run goes on to new episodes instead of replaying its first ones.
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
@@ -257,12 +254,8 @@ class Trainer:
                 seed=seeds,
                 options=schema.group(self._recipe.values, "options"),
             )
-            if saved is not None:
-                self._adopt_spaces(declaration_from_json(saved.content["spaces"]))
-            elif "input" in self._recipe.family.settings:
-                from bridge_server.rllib.algorithms.offline import input_spaces
-
-                self._adopt_spaces(input_spaces(self._recipe.config))
+            if spaces is not None:
+                self._adopt_spaces(spaces)
         if self._fleet is not None:
             self._fleet.start()
         if saved is not None:

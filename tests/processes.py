@@ -97,7 +97,7 @@ class Process:
                 return [process, *process.children(recursive=True)]
         return []
 
-    def wait_until(self, condition: Callable[[], T], what: str) -> T:
+    def wait_until(self, condition: Callable[[], T], what: str, timeout_s: float = PATIENCE_S) -> T:
         """Like `wait_until`, but fails at once, with the output, if the process ends first."""
 
         def holds() -> T:
@@ -107,7 +107,7 @@ class Process:
             return value
 
         try:
-            return wait_until(holds, what)
+            return wait_until(holds, what, timeout_s)
         except AssertionError as error:
             raise AssertionError(f"{error}\n{self.output}") from None
 

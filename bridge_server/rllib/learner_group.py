@@ -13,6 +13,13 @@ from bridge_server.rllib.algorithms.family import Family
 SETTINGS = ("num_learners", "num_cpus_per_learner", "num_gpus_per_learner", "local_gpu_idx")
 
 
+def most_learners(family: Family) -> float:
+    if not family.runners:
+        return 0
+    # Torch's data parallelism takes one backward pass for each forward pass.
+    return 1 if family.continuous else math.inf
+
+
 def check_learners(config: Any, family: Family) -> None:
     for name in SETTINGS:
         value, whole = getattr(config, name), name in ("num_learners", "local_gpu_idx")
@@ -20,13 +27,11 @@ def check_learners(config: Any, family: Family) -> None:
         if not (number and 0 <= value < math.inf) and (name, value) != (SETTINGS[1], "auto"):
             kind = "a whole number" if whole else "a number"
             raise SettingError(name, f"expected {kind} from 0, got {value!r}.")
-    if config.num_learners and not family.runners:
-        raise SettingError("num_learners", f"{family.name} must sample and learn in one process.")
-    # Torch's data parallelism takes one backward pass for each forward pass.
-    if config.num_learners > 1 and family.continuous:
-        raise SettingError(
-            "num_learners", f"{family.name} has several losses, so it takes only one learner."
-        )
+    if config.num_learners > most_learners(family):
+        reason = "has several losses, so it takes only one learner"
+        if not family.runners:
+            reason = "must sample and learn in one process"
+        raise SettingError("num_learners", f"{family.name} {reason}.")
 
 
 def learner_cpus(config: Any) -> float:

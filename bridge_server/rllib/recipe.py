@@ -20,7 +20,7 @@ from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms import FAMILIES, family_of
 from bridge_server.rllib.cluster import silence_rllib
 from bridge_server.rllib.learner_group import SETTINGS as LEARNER_SETTINGS
-from bridge_server.rllib.learner_group import check_learners
+from bridge_server.rllib.learner_group import check_learners, most_learners
 
 logger = logging.getLogger(__name__)
 
@@ -211,8 +211,11 @@ class Recipe:
         # The bridge has runners of its own, and the trainer runs the evaluations.
         config.env = config.evaluation_interval = None
         config.num_env_runners = config.evaluation_num_env_runners = 0
-        if "num_learners" not in self.values and config.num_learners == 1:
-            config.num_learners = 0  # IMPALA's default, which would only add a process.
+        # One is IMPALA's default, and would only add a process.
+        if "num_learners" not in self.values and not 1 < config.num_learners <= most_learners(
+            self.family
+        ):
+            config.num_learners = 0
         config.num_aggregator_actors_per_learner = 0
         config.num_envs_per_env_runner = 1
         config.log_sys_usage = config.evaluation_parallel_to_training = False

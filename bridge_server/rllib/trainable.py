@@ -115,6 +115,9 @@ class BridgeTrainable(tune.Trainable):
         config = trial_config.merge(self._config, config)
         options = trial_config.options_of(config)
         recipe, repairs = trial_config.recipe_for(config)
+        if recipe.config.num_learners:
+            logger.warning("num_learners is ignored: a trial learns in its own process.")
+            recipe = recipe.changed({"num_learners": 0})
         for repair in repairs:
             logger.warning("%s", repair)
         changed = {name for name in options if options[name] != self._options.get(name)}

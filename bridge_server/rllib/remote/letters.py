@@ -1,6 +1,9 @@
 """What a trainer and its runners tell each other."""
 
+import logging
+import os
 import pickle
+import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +37,10 @@ class Briefing:
     recipe: bytes = field(repr=False)
     seed: list[int] | None
     record: FilePath | None
+    # The server's, so that a runner finds the user's files and modules where the server did.
+    directory: str = field(default_factory=os.getcwd)
+    import_path: list[str] = field(default_factory=lambda: list(sys.path))
+    log_level: int = field(default_factory=logging.getLogger("bridge_server").getEffectiveLevel)
 
 
 class Whereabouts(NamedTuple):

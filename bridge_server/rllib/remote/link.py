@@ -75,7 +75,9 @@ class Link:
         self._closing.set()
         with self._fleet.hub.lock:
             self._fleet.hub.lock.notify_all()
-            return self.whereabouts and self._actor.close.remote(finished)
+            if self.whereabouts is None or not ray.is_initialized():
+                return None
+            return self._actor.close.remote(finished)
 
     def finish_closing(self, closed: Any) -> None:
         if closed is not None:
@@ -86,7 +88,7 @@ class Link:
             except RayError:
                 pass  # It is dead or frozen.
         self._thread.join(_CLOSE_S)
-        if self._actor is not None:
+        if self._actor is not None and ray.is_initialized():
             ray.kill(self._actor)
 
     def _keep(self) -> None:
@@ -109,10 +111,10 @@ class Link:
     def _live(self) -> None:
         fleet = self._fleet
         self._actor = ray.remote(Runner).options(**fleet.actor_options).remote()
-        self._await(self._actor.ping.remote(), math.inf, "Ray to start it, on a free CPU")
+        self._await(self._actor.ping.remote(), "Ray to start it, on a free CPU", math.inf)
         try:
             opened = self._actor.open.remote(fleet.briefing(self))
-            whereabouts = self._await(opened, _START_S, "its start")
+            whereabouts = self._await(opened, "its start", _START_S)
         except ListenError as error:
             if not self.restarts:
                 raise
@@ -127,19 +129,21 @@ class Link:
             if self._closing.is_set():
                 raise _Closing
             # The first orders of a built algorithm have it build its modules.
-            patience_s = _START_S if orders.declaration else SILENCE_S
-            answer = self._await(self._actor.serve.remote(seal(orders)), patience_s, "its report")
+            reported = self._actor.serve.remote(seal(orders))
+            answer = self._await(reported, "its report", _START_S if orders.declaration else None)
             report: Report = unseal(answer)
             self._worked |= bool(report.harvest.env_steps) or serial > 100
             with fleet.hub.lock:
                 self.pending = None
                 fleet.absorb(self, orders, report)
 
-    def _await(self, result: Any, patience_s: float, what: str) -> Any:
+    def _await(self, result: Any, what: str, patience_s: float | None) -> Any:
         # Polls are counted, not seconds: if this process was frozen, the runner is not to blame.
         for polls in itertools.count(1):
             if self._closing.is_set():
                 raise _Closing
+            if not ray.is_initialized():  # Any call would start a new one.
+                raise RunnerFailed("Ray was shut down under the runners.")
             try:
                 return ray.get(result, timeout=_POLL_S)
             except GetTimeoutError:
@@ -152,8 +156,8 @@ class Link:
                 raise
             except RayError as error:
                 raise _Lost(_reason(error)) from None
-            if polls * _POLL_S >= patience_s:
-                raise _Lost(f"it has not answered for {patience_s:g} s")
+            if polls * _POLL_S >= (patience_s or SILENCE_S):
+                raise _Lost(f"it has not answered for {polls * _POLL_S:.0f} s")
             if polls * _POLL_S % _REMINDER_S == 0:
                 logger.warning("Runner %d: still waiting for %s.", self.index, what)
 

@@ -178,8 +178,8 @@ class Pool(Sampler):
         self._write_off(account)
         self.scoreboard.ledger.drop(account.queued, "runner_lost")
         return (
-            f"The {account.queued:,} steps that it held are dropped, and up to "
-            f"{self._quota():,} more were not yet counted. "
+            f"The {account.queued:,} steps that it held are dropped. Those since its last report, "
+            f"normally up to {self._quota():,} more, were not yet counted. "
         )
 
     def _account(self, link: Link) -> _Account:

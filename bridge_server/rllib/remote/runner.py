@@ -63,17 +63,20 @@ class Runner:
 
     def open(self, briefing: Briefing) -> Whereabouts:
         silence_rllib()
+        logging.getLogger("bridge_server").setLevel(briefing.log_level)
         plan, node = briefing.plan, ray.util.get_node_ip_address()
         with contextlib.suppress(OSError):  # Another node may lack it.
-            os.chdir(plan.directory)
-            sys.path.append(plan.directory)
+            os.chdir(briefing.directory)
+        sys.path += [
+            path for path in (*briefing.import_path, briefing.directory) if path not in sys.path
+        ]
         self._briefing = briefing
         try:
             self._recipe: Recipe = unseal(briefing.recipe)
         except Exception as error:  # Whatever importing the user's code raises.
             raise ConfigError(
                 f"--runners: the node {node} cannot load the config ({error!r}). Install your "
-                f"own code on every node, or put it in {plan.directory} there."
+                f"own code on every node, or put it in {briefing.directory} there."
             ) from None
         host: str | None = f"[{node}]" if ":" in node else node
         at_home = ray.get_runtime_context().get_node_id() == briefing.server_node
@@ -88,6 +91,7 @@ class Runner:
             text = str(error).replace("--listen; port 0 picks a free one", "--runner-port")
             raise type(error)(f"Runner {briefing.index}, on {node}: {text}") from None
         self._hub = listener.hub
+        listener.control.status = lambda: {"state": "a runner; the status is at --listen"}
         if briefing.record:
             self._recorder = Recorder(briefing.record, self._hub)
         self._attach(None)
@@ -227,7 +231,6 @@ class _Logbook(logging.Handler):
         super().__init__()
         self._records: deque[tuple[str, int, str]] = deque(maxlen=_MOST_LOG_RECORDS)
         ours = logging.getLogger("bridge_server")
-        ours.setLevel(logging.INFO)
         ours.handlers, ours.propagate = [self], False
 
     def emit(self, record: logging.LogRecord) -> None:
