@@ -20,7 +20,7 @@ class Record:
     seed: int | None
     options: dict[str, Any]
     granted: bool
-    # The epoch in which the server heard of it; 0 for none. See `compose`.
+    # The epoch in which the server heard of it; 0 for none. See `Load.compose`.
     known_in: int = 0
     continued: bool = False
     acted: bool = False
@@ -50,3 +50,7 @@ class Lane:
     state: np.ndarray | None = field(default=None, repr=False)
     # What it has earned between its turns, where that must travel with its next row.
     carried_reward: float = 0.0
+
+    def name_bytes(self) -> int:
+        """The most that its agent's name adds to a Step."""
+        return 4 * len(self.agent) if isinstance(self.agent, str) else 0

@@ -92,6 +92,8 @@ class RowPacker:
             informed = informed or row.info is not None
         columns = self.observations[role].pack(observations)
         packed = Packed(role, lanes, kinds, rewards, columns, len(rows) * self._row_bytes[role])
+        if lanes[0].agent is not None:
+            packed.size += sum(lane.name_bytes() for lane in lanes)
         if masked:
             acting = np.full(len(rows), kinds[0] not in LAST_KINDS)
             packed.masks = pack_masks(self.actions[role], [row.mask for row in rows], acting)
@@ -118,4 +120,6 @@ class RowPacker:
 def _most_row_bytes(observations: Layout, actions: Layout) -> int:
     flags = sum(sum(choice_counts(leaf.space)) for leaf in actions.leaves)
     sample = 4 * sum(leaf.size for leaf in actions.leaves)
-    return observations.row_bytes + actions.row_bytes + flags + sample + _ROW_OVERHEAD_BYTES
+    framing = 6 * (len(observations.leaves) + 2 * len(actions.leaves))
+    values = observations.row_bytes + actions.row_bytes + flags + sample
+    return values + framing + _ROW_OVERHEAD_BYTES

@@ -1,11 +1,10 @@
 """Local inference, a deadline, or both: a courier talks to the server."""
 
-import copy
-import dataclasses
 import time
 
 from bridge_client.connection import Connection
-from bridge_client.parcel import ENVELOPE_BYTES, Parcel
+from bridge_client.load import ENVELOPE_BYTES
+from bridge_client.parcel import Parcel
 from bridge_client.records import Record
 from bridge_client.rows import Packed
 from bridge_client.sessions.base import Session
@@ -63,7 +62,7 @@ class BackgroundSession(Session):
         assert policy is not None
         self._sample(parcel, policy)
         self._hand_out(parcel)
-        self._post(parcel, size, policy.epoch)
+        self._courier.post(parcel, size, policy.epoch)
 
     def log(self, parcel: Parcel) -> None:
         self._make_ready()
@@ -73,12 +72,12 @@ class BackgroundSession(Session):
         self._hand_out(parcel)
         if self._fallback is not None:
             self._fallback.remember(parcel.rows)
-        self._post(parcel, size)
+        self._courier.post(parcel, size)
 
     def tell(self, parcel: Parcel) -> None:
-        size = self._check_size(parcel) if parcel.rows else 0
+        size = self._check_size(parcel) if parcel.rows else parcel.size()
         super().tell(parcel)
-        self._post(parcel, size)
+        self._courier.post(parcel, size)
 
     def refresh(self) -> None:
         self.check_open()
@@ -113,38 +112,26 @@ class BackgroundSession(Session):
         self._courier.check()
         size = self._check_size(parcel)
         if not parcel.rows:
-            acted = parcel
-            self._post(acted, size)
+            self._courier.post(parcel, size)
         elif self._local:
-            acted = self._sample_in_time(parcel, size, until)
-        else:
-            acted = self._ask_server(parcel, until)
-        self._hand_out(acted)
-        fallback.remember(acted.rows)
+            self._sample_in_time(parcel, size, until)
+        elif (reply := self._courier.ask(parcel, size, until, self._stand_in)) is not None:
+            for packed in parcel.rows:
+                packed.actions = self._actions_in(reply, packed)
+        self._hand_out(parcel)
+        fallback.remember(parcel.rows)
 
-    def _sample_in_time(self, parcel: Parcel, size: int, until: float) -> Parcel:
+    def _sample_in_time(self, parcel: Parcel, size: int, until: float) -> None:
         if self._courier.copy is None:
             self._courier.wait_for_touch(until)
             self._courier.check()
         if (policy := self._courier.copy) is not None:
             self._sample(parcel, policy)
             if time.monotonic() <= until:
-                self._post(parcel, size, policy.epoch)
-                return parcel
-        missed = self._stand_in(parcel)
-        self._post(missed, size)
-        return missed
-
-    def _ask_server(self, parcel: Parcel, until: float) -> Parcel:
-        """Returns the parcel with the actions that count: the server's, or the fallback's."""
-        # The courier gets a copy, which it may still be reading after a miss.
-        answer = self._courier.ask(self._carry_rewards(parcel), until, self._stand_in)
-        for index, packed in enumerate(parcel.rows):
-            if isinstance(answer, Parcel):
-                packed.actions = answer.rows[index].actions
-            else:
-                packed.actions = self._actions_in(answer, packed)
-        return parcel
+                self._courier.post(parcel, size, policy.epoch)
+                return
+        self._stand_in(parcel)
+        self._courier.post(parcel, size)
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
@@ -155,37 +142,10 @@ class BackgroundSession(Session):
                 by_lane.update(zip(actions.lanes, layout.values(columns), strict=True))
         return layout.pack([by_lane[lane.number] for lane in packed.lanes])
 
-    def _stand_in(self, parcel: Parcel) -> Parcel:
-        """Counts a miss for each row. The parcel stays as it is, since it may be under way."""
+    def _stand_in(self, parcel: Parcel) -> None:
         assert self._fallback is not None
         assert self.tally.deadline_misses is not None
-        missed = copy.copy(parcel)
-        missed.rows = [
-            dataclasses.replace(
-                packed,
-                kinds=[messages.FALLBACK] * len(packed.lanes),
-                actions=self._fallback.choose(packed),
-            )
-            for packed in parcel.rows
-        ]
-        self.tally.deadline_misses += sum(len(packed.lanes) for packed in parcel.rows)
-        return missed
-
-    def _post(self, parcel: Parcel, size: int, epoch: int | None = None) -> None:
-        if self.declaration.multi_agent:
-            parcel = self._carry_rewards(parcel)
-        self._courier.post(parcel, size, epoch)
-
-    def _carry_rewards(self, parcel: Parcel) -> Parcel:
-        """Returns a copy with no Rewards, as ticks require: each waits for its lane's next row."""
-        carried = copy.copy(parcel)
-        carried.rows, carried.rewards, carried.joins = [], {}, list(parcel.rewards)
-        for lane, reward in parcel.rewards.items():
-            lane.carried_reward += reward
         for packed in parcel.rows:
-            rewards = list(packed.rewards)
-            for index, lane in enumerate(packed.lanes):
-                rewards[index] += lane.carried_reward
-                lane.carried_reward = 0.0
-            carried.rows.append(dataclasses.replace(packed, rewards=rewards))
-        return carried
+            packed.kinds = [messages.FALLBACK] * len(packed.lanes)
+            packed.actions = self._fallback.choose(packed)
+            self.tally.deadline_misses += len(packed.lanes)

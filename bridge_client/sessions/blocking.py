@@ -7,7 +7,8 @@ import time
 
 from bridge_client.connection import SLOW_REPLY_S, Connection, SessionLost, require_given_rows
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
-from bridge_client.parcel import ENVELOPE_BYTES, News, Parcel, compose
+from bridge_client.load import ENVELOPE_BYTES, Load, News
+from bridge_client.parcel import Parcel
 from bridge_client.records import Record
 from bridge_client.sessions.base import Session
 from bridge_client.wire import messages
@@ -84,7 +85,7 @@ class BlockingSession(Session):
         if parcel.rows and parcel.size() > self.welcome.max_message_bytes // 2:
             self.check_open()
             # What can never be sent would block every later Step.
-            step, _ = compose([parcel], self._epoch)
+            step, _ = Load([parcel]).compose(self._epoch)
             self._connection.check_size(step.ByteSize() + ENVELOPE_BYTES)
         super().tell(parcel)
         if not self._unsent:
@@ -141,12 +142,12 @@ class BlockingSession(Session):
         self.check_open()
 
     def _send(self, parcel: Parcel, *, partial: bool = False, last: bool = False) -> messages.Reply:
-        step, news = compose([*self._unsent, parcel], self._epoch)
+        step, news = Load([*self._unsent, parcel]).compose(self._epoch)
         if self._unsent and step.ByteSize() > self.welcome.max_message_bytes - ENVELOPE_BYTES:
             while self._unsent:
-                self._settle(self._exchange(*compose(self._unsent[:1], self._epoch)))
+                self._settle(self._exchange(*Load(self._unsent[:1]).compose(self._epoch)))
                 del self._unsent[0]
-            step, news = compose([parcel], self._epoch)
+            step, news = Load([parcel]).compose(self._epoch)
         step.partial, step.last = partial, last
         for record in self._to_offer:
             step.offers.add(episode=record.number, seat=record.seat)

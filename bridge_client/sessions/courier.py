@@ -4,13 +4,14 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from bridge_client.connection import SLOW_REPLY_S, Connection, SessionLost
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.graph import Graph
-from bridge_client.parcel import ENVELOPE_BYTES, Parcel, compose
+from bridge_client.load import ENVELOPE_BYTES, Load
+from bridge_client.parcel import Parcel
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 
@@ -22,8 +23,8 @@ _LINGER_S = 0.05
 _STALE_S = 1.0
 # The backlog is full at this size, if not before. With a deadline it may grow to twice as much.
 _FULL_BYTES = 16 * 2**20
-# What a parcel's Python objects take.
-_PARCEL_BYTES = 1024
+# What a load takes in memory for each parcel, beyond its values.
+_PARCEL_BYTES = 256
 
 
 class Copy(NamedTuple):
@@ -36,9 +37,8 @@ class Copy(NamedTuple):
 
 @dataclass
 class _Trip:
-    parcels: list[Parcel]
-    applied: Sequence[messages.Actions] = ()
-    reply: messages.Reply | None = field(default=None, init=False)
+    loads: list[Load]
+    reply: messages.Reply | None = None
 
 
 class Courier:
@@ -63,9 +63,9 @@ class Courier:
         self._epoch = 0
         self._in_touch = self._full = self._stale = self._closing = False
         self._trip: _Trip | None = None
-        self._backlog: list[Parcel] = []
-        self._applied: list[messages.Actions] = []
-        self._rows = self._bytes = 0
+        self._backlog: list[Load] = []
+        # The backlog's size, and the bytes that its last load can still take.
+        self._rows = self._bytes = self._room = 0
         self._upload_rows = 256
         self._idle_since = 0.0
         # ServerUnavailable is raised once, and anything else at every later call.
@@ -116,12 +116,12 @@ class Courier:
             self._post(parcel, size, epoch)
 
     def ask(
-        self, parcel: Parcel, until: float, stand_in: Callable[[Parcel], Parcel]
-    ) -> messages.Reply | Parcel:
-        """Returns the Reply to ACT rows, or if it is late the FALLBACK rows that stand in."""
+        self, parcel: Parcel, size: int, until: float, stand_in: Callable[[Parcel], None]
+    ) -> messages.Reply | None:
+        """Returns the Reply to ACT rows. If it is late, `stand_in` makes them FALLBACK rows."""
         with self._mutex:
             while self._wait(self._is_idle, until):
-                self._backlog.append(parcel)
+                self._load_with_room(size).add(parcel)
                 trip = self._dispatch()
                 try:
                     answered = self._wait(lambda: self._trip is not trip, until)  # noqa: B023
@@ -129,14 +129,14 @@ class Courier:
                     self._lose_touch()  # Nobody knows what the simulator does next.
                     raise
                 if not answered:
-                    missed = stand_in(parcel)
-                    self._applied = _as_applied(missed)
-                    return missed
+                    stand_in(parcel)
+                    self._load_with_room(size).correct(parcel)
+                    return None
                 if trip.reply is not None:
                     return trip.reply
-            missed = stand_in(parcel)
-            self._post(missed, missed.size(), None)
-            return missed
+            stand_in(parcel)
+            self._post(parcel, size, None)
+            return None
 
     def close(self, patience_s: float) -> None:
         self._connection.prepare_to_leave()
@@ -179,9 +179,9 @@ class Courier:
             )
             self._lose_touch()
         if not self._in_touch or epoch not in (None, self._epoch):
-            _drop([parcel])
+            _drop([Load([parcel])])
             return
-        self._backlog.append(parcel)
+        self._load_with_room(size).add(parcel)
         self._bytes += size + _PARCEL_BYTES
         for packed in parcel.rows:
             self._rows += len(packed.lanes)
@@ -189,18 +189,25 @@ class Courier:
         if self._full and self._trip is None:
             self._dispatch()
 
+    def _load_with_room(self, size: int) -> Load:
+        if size > self._room or not self._backlog:
+            self._backlog.append(Load(ticks=True))
+            self._room = self._connection.welcome.max_message_bytes - ENVELOPE_BYTES
+        self._room -= size
+        return self._backlog[-1]
+
     def _dispatch(self) -> _Trip:
-        self._trip = _Trip(self._backlog, self._applied)
+        self._trip = _Trip(self._backlog or [Load()])
         self._empty_backlog()
         return self._trip
 
     def _lose_touch(self) -> None:
-        _drop([*(self._trip.parcels if self._trip else ()), *self._backlog])
+        _drop([*(self._trip.loads if self._trip else ()), *self._backlog])
         self._in_touch, self._trip = False, None
         self._empty_backlog()
 
     def _empty_backlog(self) -> None:
-        self._backlog, self._applied, self._rows, self._bytes = [], [], 0, 0
+        self._backlog, self._rows, self._bytes = [], 0, 0
         self._full = self._stale = False
         self._changed.notify_all()
 
@@ -228,7 +235,7 @@ class Courier:
         """Serves one epoch."""
         self._epoch += 1
         self.options = self._connection.welcome.options
-        self._send([], (), last=False)
+        self._send(Load(), last=False)
         if self._local and not self._policy_version():
             raise InvalidData(
                 f"The server at {self._connection.address} gave no policy. "
@@ -240,7 +247,8 @@ class Courier:
         last = False
         while not last:
             trip, last = self._next_trip()
-            reply = self._send(trip.parcels, trip.applied, last=last)
+            for load in trip.loads:
+                reply = self._send(load, last=last and load is trip.loads[-1])
             with self._mutex:
                 trip.reply, self._trip, self._idle_since = reply, None, time.monotonic()
                 self._changed.notify_all()
@@ -253,22 +261,14 @@ class Courier:
                 if self._closing or not self._in_touch:
                     return self._dispatch(), True
                 idle_s = time.monotonic() - self._idle_since
-                if self._full or ((self._backlog or self._applied) and idle_s > _LINGER_S):
+                if self._full or (self._backlog and idle_s > _LINGER_S):
                     return self._dispatch(), False
                 self._stale = self._local and idle_s > _STALE_S
                 self._changed.wait(_LINGER_S)
             return self._trip, False
 
-    def _send(
-        self, parcels: list[Parcel], applied: Sequence[messages.Actions], *, last: bool
-    ) -> messages.Reply:
-        step, news = compose(parcels, self._epoch)
-        step.applied.extend(applied)
-        room = self._connection.welcome.max_message_bytes - ENVELOPE_BYTES
-        if len(parcels) + bool(applied) > 1 and step.ByteSize() > room:
-            half = len(parcels) // 2
-            self._send(parcels[:half], applied, last=False)
-            return self._send(parcels[half:], (), last=last)
+    def _send(self, load: Load, *, last: bool) -> messages.Reply:
+        step, news = load.compose(self._epoch)
         step.last, step.policy_version = last, self._policy_version()
         reply = self._connection.exchange(step)
         for announced in news:
@@ -284,18 +284,7 @@ class Courier:
         return self.copy.version if self.copy and self.copy.epoch == self._epoch else 0
 
 
-def _drop(parcels: Sequence[Parcel]) -> None:
-    for parcel in parcels:
-        for record in parcel.records():
+def _drop(loads: Sequence[Load]) -> None:
+    for load in loads:
+        for record in load.records():
             record.continued = True
-
-
-def _as_applied(parcel: Parcel) -> list[messages.Actions]:
-    return [
-        messages.Actions(
-            role=packed.role,
-            lanes=[lane.number for lane in packed.lanes],
-            columns=[column.tobytes() for column in packed.actions or ()],
-        )
-        for packed in parcel.rows
-    ]

@@ -259,7 +259,7 @@ def test_a_start_that_timed_out_is_not_offered_again(server, relay):
         assert episode.act(ZEROS) in CHOICE
 
 
-def test_two_servers_share_a_process_quietly(server, caplog):
+def test_two_servers_share_a_process_quietly(server, caplog, ends_wait):
     with Server() as other:
         clients = [connect_counter(each) for each in (server, other)]
         for future in [in_thread(play_counter, client, 30) for client in clients]:

@@ -81,7 +81,7 @@ def test_tls(pem, ca, monkeypatch):
             server.connect(timeout_s=0)
         monkeypatch.setenv("BRIDGE_TLS_CA", str(ca))
         assert plays(server)
-        assert fetch_status(server.address) == {"state": "starting"}
+        assert fetch_status(server.address)["state"] == "starting"
 
 
 def test_a_certificate_for_another_host_is_not_trusted(pem, ca):

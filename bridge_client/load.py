@@ -1,0 +1,191 @@
+"""Gathers parcels into one Step."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from bridge_client.parcel import Parcel
+from bridge_client.records import Lane, Record
+from bridge_client.rows import LAST_KINDS, Packed
+from bridge_client.wire import messages
+from bridge_client.wire.layout import Columns
+from bridge_client.wire.masks import Masks
+
+# Room for what a Step holds besides its parcels.
+ENVELOPE_BYTES = 64
+News = list[Lane | Record]
+
+
+class Load:
+    """It keeps a parcel's values, not the parcel. A tick ends with each parcel that acts."""
+
+    def __init__(self, parcels: Iterable[Parcel] = (), *, ticks: bool = False) -> None:
+        self._ticks, self._tick = ticks, 0
+        self._by_role: dict[int, _Rows] = {}
+        self._rewards: dict[Lane, float] = {}
+        self._states: dict[tuple[int, Record], Columns] = {}
+        self._ends: dict[Record, messages.End] = {}
+        self._applied: list[messages.Actions] = []
+        for parcel in parcels:
+            self.add(parcel)
+
+    def add(self, parcel: Parcel) -> None:
+        if parcel.rewards or parcel.states or parcel.ends:
+            self._add_the_rest(parcel)
+        for packed in parcel.rows:
+            if (rows := self._by_role.get(packed.role)) is None:
+                rows = self._by_role[packed.role] = _Rows()
+            rows.add(packed, self._tick)
+        if parcel.rows and parcel.rows[0].kinds[0] not in LAST_KINDS:
+            self._tick += 1
+
+    def correct(self, parcel: Parcel) -> None:
+        """Says that the parcel's actions were applied, and not those of the previous Reply."""
+        for packed in parcel.rows:
+            columns = [column.tobytes() for column in packed.actions or ()]
+            lanes = [lane.number for lane in packed.lanes]
+            self._applied.append(messages.Actions(role=packed.role, lanes=lanes, columns=columns))
+
+    def records(self) -> set[Record]:
+        return {*self._records_without_lanes(), *(lane.record for lane in self._lanes())}
+
+    def compose(self, epoch: int) -> tuple[messages.Step, News]:
+        """Returns the Step, and the episodes and lanes that it is the first to mention.
+
+        An epoch lasts as long as a server knows this client.
+        """
+        step = messages.Step()
+        for role, rows in self._by_role.items():
+            rows.fill(step.rows.add(role=role))
+        if self._applied:
+            step.applied.extend(self._applied)
+        if self._rewards and not self._ticks:
+            step.rewards.lanes.extend(lane.number for lane in self._rewards)
+            step.rewards.values.extend(self._rewards.values())
+        if self._states:
+            step.states.episodes.extend(record.number for _, record in self._states)
+            for by_leaf in zip(*self._states.values(), strict=True):
+                step.states.columns.append(b"".join(column.tobytes() for column in by_leaf))
+            if any(tick for tick, _ in self._states):
+                step.states.ticks.extend(tick for tick, _ in self._states)
+        joining = [lane for lane in self._lanes() if lane.known_in != epoch]
+        if not (joining or self._states or self._ends):
+            return step, []
+        step.ends.extend(self._ends.values())
+        return step, self._announce(step, joining, epoch)
+
+    def _add_the_rest(self, parcel: Parcel) -> None:
+        self._rewards.update(parcel.rewards)
+        if self._ticks:  # Such a Step has no Rewards, so each waits for its lane's next row.
+            for lane, reward in parcel.rewards.items():
+                lane.carried_reward += reward
+        for record, columns in parcel.states.items():
+            self._states[self._tick, record] = columns
+        self._ends.update(parcel.ends)
+
+    def _lanes(self) -> Iterable[Lane]:
+        lanes: list[Lane] = []
+        for rows in self._by_role.values():
+            lanes += rows.lanes
+        return dict.fromkeys([*lanes, *self._rewards])
+
+    def _records_without_lanes(self) -> list[Record]:
+        return [*self._ends, *(record for _, record in self._states)]
+
+    def _announce(self, step: messages.Step, joining: list[Lane], epoch: int) -> News:
+        # An agent's lives must come in order, and they may be in the rows of different roles.
+        for lane in sorted(joining, key=lambda lane: lane.number):
+            join = step.joins.add(lane=lane.number, episode=lane.record.number, role=lane.role)
+            if isinstance(lane.agent, str):
+                join.name = lane.agent
+            elif lane.agent is not None:
+                join.number = lane.agent
+        mentioned = dict.fromkeys([*self._records_without_lanes(), *(x.record for x in joining)])
+        starting = [record for record in mentioned if record.known_in != epoch]
+        for record in starting:
+            continued = record.continued or bool(record.known_in)
+            step.starts.add(episode=record.number, evaluation=not record.train, continued=continued)
+        return [*starting, *joining]
+
+
+class _Rows:
+    """The rows of one role. Observations and actions are bytes, leaf after leaf for each call."""
+
+    def __init__(self) -> None:
+        self.lanes: list[Lane] = []
+        self._kinds: list[messages.RowKind.ValueType] = []
+        self._rewards: list[float] = []
+        self._ticks: list[int] = []
+        self._observations: list[bytes] = []
+        self._actions: list[bytes] = []
+        self._observation_leaves = self._action_leaves = 0
+        self._samples: list[bytes] = []
+        self._log_probabilities: list[bytes] = []
+        self._versions: list[int] = []
+        # By the index of their first row.
+        self._masks: dict[int, Masks] = {}
+        self._infos: dict[int, list[str]] = {}
+
+    def add(self, packed: Packed, tick: int) -> None:
+        first, count = len(self.lanes), len(packed.lanes)
+        self.lanes += packed.lanes
+        self._kinds += packed.kinds
+        self._rewards += packed.rewards
+        self._ticks += [tick] * count
+        for index, lane in enumerate(packed.lanes, first):
+            if lane.carried_reward:
+                self._rewards[index] += lane.carried_reward
+                lane.carried_reward = 0.0
+        self._observation_leaves = len(packed.columns)
+        for column in packed.columns:
+            self._observations.append(column.tobytes())
+        if packed.masks is not None:
+            self._masks[first] = packed.masks
+        if packed.infos is not None:
+            self._infos[first] = packed.infos
+        if packed.actions is not None:
+            self._action_leaves = len(packed.actions)
+            for column in packed.actions:
+                self._actions.append(column.tobytes())
+            if packed.kinds[0] == messages.SAMPLED:
+                self._samples.append(packed.samples.tobytes())
+                self._log_probabilities.append(packed.log_probabilities.tobytes())
+                self._versions += [packed.version] * count
+
+    def fill(self, rows: messages.Rows) -> None:
+        rows.lanes.extend([lane.number for lane in self.lanes])
+        rows.kinds.extend(self._kinds)
+        rows.rewards.extend(self._rewards)
+        rows.observations.extend(_by_leaf(self._observations, self._observation_leaves))
+        if self._ticks[-1]:
+            rows.ticks.extend(self._ticks)
+        if self._masks:
+            rows.masks.extend(map(self._mask_column, zip(*self._masks.values(), strict=True)))
+        if self._infos:
+            infos = [""] * len(self.lanes)
+            for first, some in self._infos.items():
+                infos[first : first + len(some)] = some
+            rows.infos.extend(infos)
+        if self._actions:
+            rows.actions.extend(_by_leaf(self._actions, self._action_leaves))
+        if self._versions:
+            rows.samples = b"".join(self._samples)
+            logs = np.frombuffer(b"".join(self._log_probabilities), np.float32)
+            rows.log_probabilities.extend(logs.tolist())
+            rows.policy_versions.extend(self._versions)
+
+    def _mask_column(self, pieces: Iterable[np.ndarray | None]) -> bytes:
+        """Rows that came with no mask allow everything."""
+        column = None
+        for first, piece in zip(self._masks, pieces, strict=True):
+            if piece is not None:
+                if column is None:
+                    column = np.ones((len(self.lanes), piece.shape[1]), bool)
+                column[first : first + len(piece)] = piece
+        return b"" if column is None else column.tobytes()
+
+
+def _by_leaf(pieces: list[bytes], leaves: int) -> list[bytes]:
+    if len(pieces) == leaves:
+        return pieces
+    return [b"".join(pieces[leaf::leaves]) for leaf in range(leaves)]
