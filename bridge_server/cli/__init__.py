@@ -21,6 +21,7 @@ COMMANDS = {
     "export": ("export", "write a checkpoint's policy as one ONNX file"),
     "status": ("status", "show what a running server is doing"),
     "set": ("set_settings", "change settings of a running server"),
+    "adapt": ("adapt", "fit a MAML checkpoint to a new simulator"),
     "tune": ("tune", "search for the best settings, with Ray Tune"),
     "import": ("import_rllib", "turn a checkpoint of RLlib's own into one of ours"),
 }

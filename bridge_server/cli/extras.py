@@ -10,12 +10,16 @@ SERVER = (
     "torch",
     "grpc_health",
     "grpc_reflection",
+    "matplotlib",
+    "onnx",
     "PIL",
     "prometheus_client",
+    "pyarrow",
     "pydantic",
     "rich",
     "safetensors",
     "tensorboardX",
+    "uvloop",
     "yaml",
 )
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.cli.listening import open_listener
+from bridge_server.cli.loading import loading
 from bridge_server.cli.stopping import Stop
 from bridge_server.curves import Curves
 from bridge_server.errors import ConfigError, Interrupted
@@ -51,7 +52,9 @@ def run(arguments: argparse.Namespace) -> int:
             if options["http"]:
                 ports.enter_context(_following(listener, curves))
             terminal.say("Loading the checkpoint...")
-            from bridge_server.serving import serve
+            with loading():
+                import bridge_server.rllib.policy  # noqa: F401 (the bulk of what serving needs)
+                from bridge_server.serving import serve
 
             with contextlib.suppress(Interrupted):
                 serve(arguments.checkpoint, listener, config=arguments.algo)

@@ -78,7 +78,12 @@ class TrainingLoop:
                 self._stop.request(reason)
         elif self._options["resume"]:
             logger.info("No checkpoint yet, so the run starts afresh. Lost: %s steps.", f"{lost:,}")
-        if not status["clients"] and not self._stop.reason:
+        if recording := self._trainer.resolved_settings.get("input"):
+            logger.info(
+                "%s learns from %s. Simulators that connect evaluate it.",
+                *(self._trainer.algo_name, recording),
+            )
+        elif not status["clients"] and not self._stop.reason:
             example = f", such as:\n  bridge-client gym CartPole-v1 --address {address}"
             logger.info(
                 "%s is waiting for a simulator%s",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from bridge_server.cli import curve_picture, run_config, settings_layer
 from bridge_server.cli.listening import open_listener
+from bridge_server.cli.loading import loading
 from bridge_server.cli.run_config import RunConfig
 from bridge_server.cli.run_directory import (
     ADDRESS,
@@ -88,17 +89,18 @@ def _run(
             terminal.say(f"Launching {options['num_sims']} x {options['sim']}{where}")
         terminal.say("Loading RLlib...")
 
-        from bridge_server.cli.training_loop import TrainingLoop
-
         settings = settings_layer.values(config.settings)
         keywords = _trainer_keywords(options, listener, directory.path)
         with settings_layer.locating_errors(config.settings):
-            if checkpoint is None:
-                trainer = _new_trainer(config, keywords)
-                preset = trainer.resolved_settings.items()
-                settings = {k: v for k, v in preset if k not in trainer.settings} | settings
-            else:
-                trainer = _restored_trainer(checkpoint, asked, former, keywords)
+            with loading():
+                from bridge_server.cli.training_loop import TrainingLoop
+
+                if checkpoint is None:
+                    trainer = _new_trainer(config, keywords)
+                    preset = trainer.resolved_settings.items()
+                    settings = {k: v for k, v in preset if k not in trainer.settings} | settings
+                else:
+                    trainer = _restored_trainer(checkpoint, asked, former, keywords)
             with contextlib.closing(trainer):
                 loop = TrainingLoop(trainer, options, directory, store, stop, terminal, curves)
                 loop.begin(checkpoint, listener.address)

@@ -68,6 +68,7 @@ _FRESH: dict[str, Callable[[], Any]] = {
 _NUMERIC = {"b1", "f2", "f4", "f8", *(kind + size for kind in "iu" for size in "1248")}
 _LARGEST_KEY = 100
 _DEEPEST = 100
+_LONGEST_NUMBER = 256  # Python refuses to print a far longer one, even in an error.
 # One byte can ask for a set, which takes two hundred.
 _MOST_STRICT_OPCODES = 2**20
 
@@ -213,6 +214,8 @@ def _measure(value: Any, depth: int, known: dict[int, _Measure]) -> _Measure:
     """Visits each container once. It refuses stubs, cycles and great depths."""
     if isinstance(value, Stub):
         raise _not_plain(value.name)
+    if isinstance(value, int) and value.bit_length() > _LONGEST_NUMBER:
+        raise UnpicklingError(f"has a number of more than {_LONGEST_NUMBER} bits")
     if isinstance(value, np.ndarray):
         return _Measure(8 + value.itemsize * math.prod(size or 1 for size in value.shape), 0)
     if not isinstance(value, dict | list | tuple | set | frozenset):

@@ -141,7 +141,7 @@ class PolicyServer:
 
 def _checked_id(episode: Any) -> str | int:
     is_text = isinstance(episode, str) and len(episode) <= _LONGEST_ID
-    if is_text or (isinstance(episode, int | np.integer) and abs(int(episode)) < 2**128):
+    if is_text or isinstance(episode, int | np.integer):
         return episode
     raise InvalidData(
         f"episode_id: expected an int, or text of up to {_LONGEST_ID} characters; "

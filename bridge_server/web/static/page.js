@@ -135,26 +135,35 @@ function showCameras({ cameras }) {
   });
 }
 
+// A curve gets a point for each iteration, which may be long. It ends at the figure of this moment.
+function upToNow(points, value) {
+  const isNewer = value != null && latest.env_steps > points.at(-1)[0];
+  return isNewer ? [...points, [latest.env_steps, value]] : points;
+}
+
 function showCurves() {
   const charted = new Map(curves.stats);
-  const values = latest.stats ?? {};
-  const names = [...new Set([...charted.keys(), ...Object.keys(values)])];
+  const values = new Map(Object.entries(latest.stats ?? {}));
+  const names = [...new Set([...charted.keys(), ...values.keys()])];
   part("stats-card").hidden = !names.length;
   const charts = names.map((name) => make("div", charted.has(name) ? "chart" : ""));
   part("stats").replaceChildren(...names.map((name, index) => {
-    const value = Object.hasOwn(values, name) ? values[name] : null;
-    const heading = make("div", "", make("span", "quiet", name), make("b", "", figure(value)));
+    const value = make("b", "", figure(values.get(name)));
+    const heading = make("div", "", make("span", "quiet", name), value);
     return make("div", "stat", heading, charts[index]);
   }));
   charts.forEach((chart, index) => {
-    const points = charted.get(names[index]);
-    if (points) drawChart(chart, [{ tone: "teal", points }], names[index]);
+    const name = names[index];
+    if (!charted.has(name)) return;
+    drawChart(chart, [{ tone: "teal", points: upToNow(charted.get(name), values.get(name)) }], name);
   });
 
   // Last, because its height is what the others leave.
-  const series = Object.entries(curves.returns).map(([name, points]) => (
-    { name, points, tone: RETURN_TONES[name] }
-  ));
+  const series = Object.entries(curves.returns).map(([name, points]) => ({
+    name,
+    tone: RETURN_TONES[name],
+    points: name === "training" ? upToNow(points, latest.episode_return_mean) : points,
+  }));
   const keys = series.map(({ name, tone }) => make("span", `key ${tone}`, name));
   fill(part("legend"), keys.length > 1 ? keys : []);
   if (series.length) drawChart(part("curve"), series, "The mean return, by steps");
@@ -173,7 +182,6 @@ async function refresh() {
     state = await load("state.json");
     if (state.curves_version !== curves.version) {
       curves = { ...(await load("curves.json")), version: state.curves_version };
-      drawn = null;
     }
   } catch {
     curves.version = null; // The next server counts its versions anew.
@@ -190,11 +198,9 @@ async function refresh() {
   showAccounts(state);
   showClients(state);
   showCameras(state);
-  if (drawn !== JSON.stringify(state.stats ?? {})) showCurves();
-  drawn = JSON.stringify(state.stats ?? {});
+  if (!document.querySelector(".chart:hover")) showCurves(); // Somebody is reading a point.
 }
 
-let drawn = null;
 new ResizeObserver(showCurves).observe(part("curve"));
 for (;;) {
   await refresh().catch(console.error);
