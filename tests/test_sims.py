@@ -7,7 +7,7 @@ import pytest
 from gymnasium.utils.env_checker import check_env
 from pettingzoo.test import parallel_api_test, parallel_seed_test
 
-from sims import crowd, hidden_velocity, image_vector, rounding, two_step
+from sims import carry, crowd, hidden_velocity, image_vector, navigation, rounding, two_step
 
 
 def play(env, policy, seed):
@@ -25,12 +25,12 @@ def read_bits(observation):
     return int(blue > red), int(observation["vector"][0] > 0)
 
 
-@pytest.mark.parametrize("module", [rounding, image_vector])
+@pytest.mark.parametrize("module", [rounding, image_vector, navigation])
 def test_gymnasiums_checker_passes(module):
     check_env(gymnasium.envs.registration.EnvSpec("Sim-v0", module.make).make().unwrapped)
 
 
-@pytest.mark.parametrize("module", [two_step, image_vector])
+@pytest.mark.parametrize("module", [two_step, image_vector, carry])
 def test_pettingzoos_checkers_pass(module):
     parallel_api_test(module.parallel_env())
     parallel_seed_test(module.parallel_env)
@@ -112,3 +112,31 @@ def test_the_crowd_turns_over_and_refuses_wrong_actions():
         assert not env.agents
     assert refusals
     assert replaced
+
+
+def test_navigation_takes_its_goal_from_the_options():
+    def goal(seed, **options):
+        env.reset(seed=seed, options=options)
+        return env.goal.tolist()
+
+    env = navigation.make()
+    assert goal(0) != goal(1)
+    assert goal(0, task=7) == goal(1, task=7) != goal(0, task=8)
+    assert goal(0, task=7, goal=[0.3, 0.5]) == [0.3, 0.5]
+    assert env.step([0, 5])[1] == pytest.approx(-0.5)
+    with pytest.raises(ValueError, match=r"options.goal: expected \[x, y\], got 3"):
+        goal(0, goal=3)
+
+
+def test_carriers_pay_nothing_only_with_the_pole_over_the_goal():
+    env = carry.parallel_env()
+    observations, _ = env.reset(seed=0)
+    ends = dict(zip(env.agents, ([carry.POLE / 2, 0], [-carry.POLE / 2, 0]), strict=True))
+    costs = []
+    while env.agents:
+        moves = {agent: seen[:2] + ends[agent] for agent, seen in observations.items()}
+        observations, rewards, _, truncated, _ = env.step(moves)
+        costs.append(-sum(rewards.values()))
+    assert (len(costs), all(truncated.values())) == (carry.STEPS, True)
+    assert costs[0] > 0.1
+    assert costs[-1] == pytest.approx(0, abs=1e-6)

@@ -91,16 +91,16 @@ def test_the_preset_meets_its_bar(algo, client, settings, window, bar, budget, r
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize(
-    ("algo", "client", "bar", "budget"),
+    ("algo", "client", "window", "bar", "budget"),
     [
-        pytest.param("PG", "gym CartPole-v1 --num-envs 8", 150, 200_000, id="pg"),
-        pytest.param("ES", "gym CartPole-v1 --num-envs 64", 450, 1_000_000, id="es"),
-        pytest.param("TD3", "gym Pendulum-v1 --num-envs 8", -200, 30_000, id="td3"),
-        pytest.param("DDPG", "gym Pendulum-v1 --num-envs 8", -320, 30_000, id="ddpg"),
+        pytest.param("PG", "gym CartPole-v1 --num-envs 8", 100, 150, 200_000, id="pg"),
+        pytest.param("ES", "gym CartPole-v1 --num-envs 64", 100, 450, 1_000_000, id="es"),
+        pytest.param("TD3", "gym Pendulum-v1 --num-envs 8", 20, -200, 30_000, id="td3"),
+        pytest.param("DDPG", "gym Pendulum-v1 --num-envs 8", 20, -320, 30_000, id="ddpg"),
     ],
 )
-def test_an_algorithm_of_ours_meets_its_bar(algo, client, bar, budget, seed, report):
-    meet_bar(algo, client, {}, 100, bar, budget, report, seed)
+def test_an_algorithm_of_ours_meets_its_bar(algo, client, window, bar, budget, seed, report):
+    meet_bar(algo, client, {}, window, bar, budget, report, seed)
 
 
 def play_team(env, act, seed=None):

@@ -13,6 +13,7 @@ from bridge_client.adapters.play import Play
 from bridge_server import Trainer
 from bridge_server.rllib.algorithms import FAMILIES
 from bridge_server.rllib.live import on_each_learner
+from tests.processes import ROOT
 
 LOCAL = "127.0.0.1:0"
 _NET = {"model.fcnet_hiddens": [16], "train_batch_size": 32}
@@ -24,6 +25,12 @@ _REPLAY = {
     "training_intensity": 2,
     "min_sample_timesteps_per_iteration": 64,
 }
+_OFFLINE = {
+    **_NET,
+    "input": str(ROOT / "tests/fixtures/recording_1/cartpole"),
+    "dataset_num_iters_per_learner": 2,
+    "evaluation_episodes_per_iteration": 1,
+}
 # Settings under which one iteration is quick, and still updates.
 TINY = {
     "PPO": {**_NET, "num_epochs": 2},
@@ -32,6 +39,8 @@ TINY = {
     "DQN": _REPLAY,
     "SAC": _REPLAY,
     "QMIX": _REPLAY,
+    "BC": _OFFLINE,
+    "MARWIL": _OFFLINE,
     "PG": _NET,
     "TD3": _REPLAY,
     "DDPG": _REPLAY,
@@ -44,9 +53,12 @@ TINY = {
         "num_epochs": 2,
     },
 }
+# Those that train on the simulators' steps.
+ONLINE = [name for name, family in FAMILIES.items() if "input" not in family.settings]
 # For each algorithm, a simulator that it can train.
 SIMULATORS = {
     **dict.fromkeys(("PPO", "APPO", "IMPALA", "DQN", "PG", "ES"), ("gym", "CartPole-v1")),
+    **dict.fromkeys(("BC", "MARWIL"), ("gym", "CartPole-v1")),
     **dict.fromkeys(("SAC", "TD3", "DDPG"), ("gym", "Pendulum-v1")),
     "MAML": ("gym", "sims.navigation:make"),
     "MADDPG": ("pettingzoo", "sims.carry:parallel_env"),

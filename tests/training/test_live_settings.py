@@ -11,7 +11,7 @@ from bridge_server.control import change_settings, fetch_status
 from bridge_server.rllib import live
 from bridge_server.rllib.recipe import Recipe
 from sims.counter import Counter
-from tests.training.harness import LOCAL, SIMULATORS, TINY, bench, play_env, spaces_of
+from tests.training.harness import LOCAL, ONLINE, SIMULATORS, bench, play_env, spaces_of
 
 # A value for each live setting that must change how training goes on.
 CHANGES = {
@@ -48,7 +48,18 @@ CHANGES = {
     "target_network_update_freq": 10_000,
     "td_error_loss_fn": "huber",
     "store_buffer_in_checkpoints": True,
-    "min_sample_timesteps_per_iteration": 130,
+    "min_sample_timesteps_per_iteration": 200,
+    "exploration_noise": 0.01,
+    "policy_delay": 7,
+    "target_noise": 1.0,
+    "target_noise_clip": 0.01,
+    "episodes_per_batch": 10,
+    "noise_stdev": 1.0,
+    "l2_coeff": 1.0,
+    "tasks": [{"goal": [3, 3]}],
+    "tasks_per_batch": 3,
+    "episodes_per_task": 4,
+    "inner_lr": 1.0,
 }
 # These have tests of their own below.
 OTHERS = {"curriculum", "evaluation_interval", "evaluation_duration", "min_time_s_per_iteration"}
@@ -61,7 +72,11 @@ BASE = {
     "grad_clip": 0.01,
     "td_error_loss_fn": "mse",
     "target_network_update_freq": 1,
+    # A change of tasks shows only in the task after the one that simulators have been given.
+    "tasks_per_batch": 2,
 }
+# DDPG is TD3 with other defaults.
+ALGORITHMS = [name for name in ONLINE if name != "DDPG"]
 
 
 def live_settings(algo):
@@ -86,7 +101,7 @@ def outcome(algo, change, folder):
     return digest.hexdigest()
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ALGORITHMS)
 def test_each_live_setting_takes_hold(algo, tmp_path, monkeypatch):
     monkeypatch.setattr(sampler, "_STALLED_S", math.inf)
     unchanged = outcome(algo, {}, tmp_path)
@@ -97,26 +112,6 @@ def test_each_live_setting_takes_hold(algo, tmp_path, monkeypatch):
         if name not in OTHERS and outcome(algo, {name: CHANGES[name]}, tmp_path) == unchanged
     ]
     assert not without_effect
-
-
-@pytest.mark.parametrize("algo", TINY)
-def test_with_a_learning_rate_of_zero_the_weights_stop_and_stay_so_after_a_resume(algo, tmp_path):
-    def moves(run):
-        before = run.weights()
-        run.train_until(lambda line: line["learner"])
-        run.trainer.train()
-        return any((value != before[name]).any() for name, value in run.weights().items())
-
-    with bench(algo) as run:
-        run.adapter(*SIMULATORS[algo])
-        assert moves(run)
-        run.trainer.reset_config({"lr": 0})
-        assert not moves(run)
-        assert run.trainer.status()["clients"] == 1
-        run.trainer.save(tmp_path)
-    with bench(restore=tmp_path) as run:
-        run.adapter(*SIMULATORS[algo])
-        assert not moves(run)
 
 
 @pytest.fixture

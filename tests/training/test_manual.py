@@ -6,6 +6,7 @@ import gymnasium
 import pytest
 import yaml
 
+from bridge_server.rllib.algorithms import FAMILIES
 from bridge_server.rllib.live import LIVE
 from bridge_server.rllib.recipe import Recipe
 from bridge_server.settings import KINDS
@@ -54,8 +55,11 @@ def test_the_settings_of_the_manual_are_accepted(page):
 
 
 def test_the_manual_lists_every_setting_and_which_are_live():
-    text = "".join((ROOT / "docs" / page).read_text() for page in ("settings.md", "spaces.md"))
+    pages = ("settings.md", "spaces.md", "algorithms.md", "demonstrations.md")
+    text = "".join((ROOT / "docs" / page).read_text() for page in pages)
     assert not [name for name in KINDS if f"{name.rpartition('.')[2]}`" not in text]
-    rows = [line.split("|") for line in text.splitlines() if re.match(r"\| (All|[A-Z]{3})", line)]
+    lines = (ROOT / "docs/settings.md").read_text().splitlines()
+    rows = [line.split("|") for line in lines if re.match(r"\| (All|[A-Z]{3})", line)]
     listed = {name for row in rows for name in re.findall(r"`(\w+)`", row[2])}
-    assert listed == LIVE - {"curriculum", "max_policy_lag"}
+    elsewhere = {name for family in FAMILIES.values() for name in family.settings}
+    assert listed == LIVE - elsewhere - {"curriculum", "max_policy_lag"}

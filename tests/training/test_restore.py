@@ -12,24 +12,20 @@ from bridge_client import InvalidData
 from bridge_server import CheckpointError, load_policy
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.replay import ReplayBuffer
+from bridge_server.rllib.recipe import Recipe
 from tests.processes import run as run_command
-from tests.training.harness import SIMULATORS, TINY, bench, play_env, spaces_of
+from tests.training.harness import ONLINE, SIMULATORS, bench, play_env, spaces_of
 
 
 def assert_equal(one, other):
     tree.map_structure(np.testing.assert_array_equal, one, other)
 
 
-@pytest.mark.parametrize("algo", TINY)
+@pytest.mark.parametrize("algo", ONLINE)
 def test_a_restore_brings_back_everything_and_runners_have_the_learners_weights(algo, tmp_path):
-    settings = {"normalize_observations": True}
-    if algo in ("DQN", "SAC", "QMIX"):
-        settings["store_buffer_in_checkpoints"] = True
-    else:
-        settings |= {
-            "lr": [[0, 1e-2], [1000, 0]],
-            **({} if algo == "IMPALA" else {"use_kl_loss": True}),
-        }
+    wanted = {"normalize_observations": True, "store_buffer_in_checkpoints": True}
+    wanted |= {"lr": [[0, 1e-2], [1000, 0]], "use_kl_loss": True}
+    settings = {name: wanted[name] for name in wanted.keys() & Recipe(algo).resolved().keys()}
 
     def assert_served(run):
         for policy, module in run.trainer.algorithm.env_runner.ensemble.module.items():

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 import tree
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
@@ -276,8 +276,13 @@ class MAML(BridgeAlgorithm):
         task.adapted = self._learner.adapted(task.steps).detach().cpu()
 
 
+def _sendable(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    json.dumps(tasks, allow_nan=False)
+    return tasks
+
+
 _TASKS = Kind(
-    Annotated[list[dict[str, JsonValue]], Field(min_length=1)] | None,
+    Annotated[list[dict[str, JsonValue]], Field(min_length=1), AfterValidator(_sendable)] | None,
     "a list of options, such as [{goal: 1}, {goal: 2}], or null",
 )
 

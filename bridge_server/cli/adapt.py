@@ -1,0 +1,82 @@
+"""`bridge-server adapt`."""
+
+import argparse
+import contextlib
+from pathlib import Path
+
+from bridge_server.cli import flags
+from bridge_server.cli.extras import require_server_extra
+from bridge_server.cli.listening import open_listener
+from bridge_server.cli.stopping import Stop
+from bridge_server.errors import ConfigError, Interrupted
+
+_ALGO = flags.Flag("algo", "module:callable", flags.text, "supplies the checkpoint's own classes")
+_STEPS = flags.Flag("steps", "N", flags.whole(1), "gradient steps, each on new episodes", 1)
+_FLAGS = [_STEPS, *(flag for group in flags.LISTENING.values() for flag in group)]
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", type=Path, help="one of MAML")
+    parser.add_argument(
+        "-o", "--output", metavar="CHECKPOINT", type=Path, required=True, help="a new directory"
+    )
+    parser.add_argument(
+        "--set",
+        metavar="KEY=VALUE",
+        action="extend",
+        nargs="+",
+        help="a setting, such as episodes_per_task=10 or options.goal=[0.3,0.1]; repeatable",
+    )
+    for flag in (_STEPS, _ALGO):
+        flags.add_flag(parser, flag)
+    for title, group in flags.LISTENING.items():
+        flags.add_flags(parser, title, group)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    require_server_extra()
+    from bridge_server.cli import settings_layer
+    from bridge_server.cli.terminal import Terminal
+    from bridge_server.trainer import Trainer
+
+    options = {**flags.defaults(_FLAGS), **flags.given(arguments, _FLAGS)}
+    settings = settings_layer.from_words(arguments.set or ())
+    _check_paths(arguments.checkpoint, arguments.output)
+    with Stop() as stop, Terminal() as terminal:
+        listener, finished = open_listener(options), False
+        try:
+            stop.wake_with(listener.interrupt)
+            terminal.say(f"Listening on {listener.address}", "bold")
+            with settings_layer.locating_errors(settings):
+                trainer = Trainer.restore(
+                    arguments.checkpoint,
+                    config=arguments.algo,
+                    settings=settings_layer.values(settings),
+                    listen=listener,
+                )
+            with contextlib.closing(trainer):
+                for step in range(1, options["steps"] + 1):
+                    mean = trainer.algorithm.adapt()
+                    # After each, so that a signal loses no step that has been paid for.
+                    trainer.save(arguments.output)
+                    terminal.say(f"Step {step}, from a return of {mean:.4g}: {arguments.output}")
+            finished = True
+        except Interrupted:
+            terminal.say(f"Stopped by {stop.reason}.")
+        finally:
+            listener.close(finished=finished)
+    return 0
+
+
+def _check_paths(checkpoint: Path, output: Path) -> None:
+    from bridge_server.checkpoints import read_checkpoint
+
+    if not checkpoint.exists():
+        raise ConfigError(f"There is no checkpoint at {checkpoint}.")
+    if (name := read_checkpoint(checkpoint, ()).content["algorithm"]) != "MAML":
+        raise ConfigError(
+            f"{checkpoint} was trained with {name}, and only MAML learns to adapt. To train on "
+            "from it, use --set start_from=CHECKPOINT."
+        )
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise ConfigError(f"--output: {output} exists already. Name a new directory.")
