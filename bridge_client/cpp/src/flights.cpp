@@ -1,0 +1,175 @@
+// The part of Session that sends Steps and takes in their Replies.
+#include "bridge_client/errors.hpp"
+#include "session.hpp"
+#include "text.hpp"
+
+namespace bridge_client::detail {
+namespace {
+
+// What asks for nothing waits this long for a ride, and then goes alone.
+constexpr double linger_s = 0.1;
+
+}  // namespace
+
+void Session::post(const ParcelPtr& parcel) {
+  if (outbox_.empty()) outbox_since_ = Clock::now();
+  outbox_.push_back(parcel);
+  outbox_rows_ += parcel->rows.size();
+}
+
+bool Session::is_in_flight(const ParcelPtr& parcel) const {
+  return flight_ && !flight_->parcels.empty() && flight_->parcels.back() == parcel;
+}
+
+// Takes back the parcel of a call that has failed.
+void Session::withdraw(const ParcelPtr& parcel) {
+  asking_ = nullptr;
+  if (is_in_flight(parcel)) {
+    start_over();
+  } else if (!outbox_.empty() && outbox_.back() == parcel) {
+    outbox_rows_ -= parcel->rows.size();
+    outbox_.pop_back();
+  }
+}
+
+// Moves on by one event, and waits for it no longer than `until`.
+void Session::pump(Time until) {
+  std::string refusal;
+  try {
+    if (!flight_ && is_due()) connection_.is_up() ? launch() : connection_.dial();
+    const Connection::Event event = connection_.poll(until);
+    pumped_at_ = Clock::now();
+    if (event == Connection::Event::new_server) {
+      forget();
+    } else if (event == Connection::Event::replied) {
+      Reply reply = connection_.take_reply();
+      refusal = reply.refusal;
+      if (refusal.empty()) land(std::move(reply));
+    }
+  } catch (const ServerStopped&) {
+    stopped_ = std::current_exception();
+    throw;
+  } catch (...) {
+    start_over();
+    throw;
+  }
+  if (!refusal.empty()) land_refusal(refusal);
+}
+
+bool Session::is_due() const {
+  if (cold_ || asking_ || offering_ || leaving_) return true;
+  return !outbox_.empty() && (outbox_rows_ >= upload_rows_ || seconds_since(outbox_since_) > linger_s);
+}
+
+void Session::launch() {
+  Step step;
+  if (!cold_) step.parcels.assign(outbox_.begin(), outbox_.end());
+  if (policy_) step.policy_version = policy_->newest_version();
+  step.applied = applied_;
+  std::string message;
+  for (;; step.parcels.resize(step.parcels.size() / 2)) {
+    const bool takes_all = step.parcels.size() == outbox_.size();
+    step.last = leaving_ && takes_all;
+    step.offers.assign(offering_ && takes_all ? 1 : 0, offering_);
+    message = connection_.encode(step);
+    if (step.parcels.size() <= 1 || message.size() <= connection_.welcome().max_message_bytes) break;
+  }
+  for (const ParcelPtr& parcel : step.parcels) {
+    outbox_rows_ -= parcel->rows.size();
+    outbox_.pop_front();
+  }
+  flight_ = std::move(step);
+  connection_.send(std::move(message));
+}
+
+void Session::land(Reply reply) {
+  applied_.clear();
+  for (const std::uint64_t number : reply.aborted) {
+    if (records_.count(number)) close_record(records_[number], true);
+  }
+  for (const ParcelPtr& parcel : flight_->parcels) land_parcel(parcel, reply);
+  for (Grant& grant : reply.grants) {
+    if (!offering_ || offering_->number != grant.episode) continue;
+    offering_->granted = true;
+    offering_->options = grant.options.empty() ? "{}" : std::move(grant.options);
+    if (grant.seed) offering_->seed = grant.seed;
+  }
+  if (!reply.options.empty()) episode_options_ = std::move(reply.options);
+  if (policy_ && reply.policy && !leaving_) {
+    upload_rows_ = std::max<std::size_t>(reply.policy->upload_rows, 1);
+    policy_->receive(std::move(*reply.policy));
+  }
+  evaluate_ = policy_ && reply.evaluate;
+  cold_ = policy_ && !policy_->newest_version() && !leaving_;
+  left_ = flight_->last;
+  if (is_in_flight(asking_)) asking_ = nullptr;
+  flight_.reset();
+}
+
+void Session::land_parcel(const ParcelPtr& parcel, Reply& reply) {
+  if (parcel->late) applied_.push_back(parcel);
+  for (const auto& state : parcel->states) state.first->announced = true;
+  for (Row& row : parcel->rows) {
+    Lane& lane = *row.lane;
+    lane.announced = lane.record->announced = true;
+    if (row.kind != RowKind::act || parcel->late || lane.record->aborted) continue;
+    const auto found = reply.actions.find(lane.number);
+    const std::size_t leaves = declaration.roles[lane.role].actions.leaves().size();
+    const auto fits = [&](const Cells& cells) {
+      for (std::size_t i = 0; i < leaves; ++i) {
+        if (cells[i].size() != declaration.roles[lane.role].actions.leaves()[i].bytes) return false;
+      }
+      return true;
+    };
+    if (found == reply.actions.end() || found->second.size() != leaves || !fits(found->second)) {
+      throw BridgeError("The server broke the protocol: expected an action for each row.");
+    }
+    row.action = std::move(found->second);
+  }
+}
+
+void Session::land_refusal(const std::string& refusal) {
+  if (!is_in_flight(asking_)) {
+    // No call can take these parcels back, and later ones build on them.
+    start_over();
+    throw InvalidData("The server refused earlier steps, which are dropped: " + refusal);
+  }
+  outbox_since_ = Clock::now();
+  for (const ParcelPtr& parcel : flight_->parcels) post(parcel);
+  flight_.reset();
+  throw InvalidData(refusal);
+}
+
+void Session::start_over() {
+  connection_.disown();
+  forget();
+}
+
+// The server knows nothing of this client. Open episodes go on there, unless it is driven.
+void Session::forget() {
+  const Welcome& welcome = connection_.welcome();
+  episode_options_ = welcome.options;
+  flight_.reset();
+  applied_.clear();
+  outbox_.clear();
+  outbox_rows_ = 0;
+  evaluate_ = false;
+  left_ = leaving_;
+  cold_ = policy_ || options_.action_deadline_s;
+  if (policy_) policy_->forget();
+  for (auto item = records_.begin(); item != records_.end();) {
+    const RecordPtr record = (item++)->second;
+    record->continued |= record->announced || record->begun;
+    record->announced = false;
+    for (const auto& lane : record->lanes) lane.second->announced = false;
+    if (!welcome.driven) {
+      record->granted = true;
+    } else if (record->granted) {
+      close_record(record, true);
+    }
+  }
+  if (welcome.driven) asking_ = nullptr;
+  if (asking_) post(asking_);
+}
+
+}  // namespace bridge_client::detail

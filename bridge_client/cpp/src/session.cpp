@@ -1,0 +1,271 @@
+#include "session.hpp"
+
+#include "bridge_client/errors.hpp"
+#include "text.hpp"
+
+namespace bridge_client::detail {
+namespace {
+
+constexpr double wait_slice_s = 0.1, goodbye_s = 5;
+// A look at the socket costs as much as a small policy's action.
+constexpr double look_every_s = 0.001;
+constexpr std::chrono::milliseconds housekeeping(50);
+// Room for what a Step holds besides one parcel, and for a row's or a statistic's small fields.
+constexpr std::size_t envelope_bytes = 64, item_bytes = 128;
+
+std::size_t total_bytes(const Cells& cells) {
+  std::size_t bytes = 0;
+  for (const auto& cell : cells) bytes += cell.size() + 8;
+  return bytes;
+}
+
+// No less than it takes in a Step.
+std::size_t rough_size(const Declaration& declaration, const Parcel& parcel) {
+  std::size_t bytes = item_bytes;
+  for (const Row& row : parcel.rows) {
+    bytes += item_bytes + total_bytes(row.observation) + row.info.size();
+    bytes += row.sample.size() * sizeof(float) + (row.lane->agent ? row.lane->agent->str().size() : 0);
+    for (const Leaf& leaf : declaration.roles[row.lane->role].actions.leaves()) {
+      bytes += leaf.bytes + leaf.mask_bytes + 16;
+    }
+  }
+  for (const auto& state : parcel.states) bytes += item_bytes + total_bytes(state.second);
+  if (parcel.end) {
+    for (const auto& statistic : parcel.end->stats) bytes += item_bytes + statistic.first.size();
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Session::Session(Options options)
+    : declaration(options), options_(std::move(options)), connection_(declaration, options_) {
+  if (options_.inference_mode == InferenceMode::local) {
+    policy_.emplace(declaration, options_.action_deadline_s.has_value());
+  }
+  connection_.dial();
+  wait(never, [&] { return connection_.is_up() && !cold_; });
+  if (policy_) {
+    const auto seed = options_.seed ? options_.seed : connection_.welcome().seed;
+    policy_->seed(seed ? *seed : std::random_device()());
+  }
+  housekeeper_ = std::thread(&Session::keep_house, this);
+}
+
+RecordPtr Session::open(bool train) {
+  check_usable();
+  const Welcome& welcome = connection_.welcome();
+  if (welcome.driven && !train) {
+    throw InvalidData(
+        "start_episode(false): this server is an env adapter, whose trainer decides what to learn "
+        "from. Evaluate on the trainer's side, or use bridge-server.");
+  }
+  if (records_.size() >= welcome.max_open_episodes) {
+    throw InvalidData("This would be open episode " + grouped(records_.size() + 1) +
+                      ", and the limit is " + grouped(welcome.max_open_episodes) +
+                      ". End some, or raise the server's --max-open-episodes.");
+  }
+  const auto record = std::make_shared<Record>();
+  record->number = episodes_++;
+  record->seat = free_seats_.empty() ? static_cast<std::uint32_t>(records_.size())
+                                     : free_seats_.extract(free_seats_.begin()).value();
+  record->train = train && !evaluate_;
+  record->seed = options_.seed ? options_.seed : welcome.seed;
+  if (record->seed) *record->seed += record->number;
+  record->options = episode_options_.empty() ? "{}" : episode_options_;
+  record->granted = !welcome.driven;
+  records_[record->number] = record;
+  if (!declaration.multi_agent) join(record, std::nullopt, 0);
+  if (record->granted) return record;
+  offering_ = record;
+  try {
+    wait(never, [&] { return record->granted; });
+  } catch (...) {
+    offering_ = nullptr;
+    close_record(record);
+    if (flight_ && !flight_->offers.empty()) start_over();
+    throw;
+  }
+  offering_ = nullptr;
+  return record;
+}
+
+void Session::join(const RecordPtr& record, const std::optional<Agent>& agent, std::uint32_t role) {
+  record->lanes[agent.value_or(0)] = std::make_shared<Lane>(Lane{lanes_++, record, role, agent});
+}
+
+void Session::ask(const ParcelPtr& parcel) {
+  check_usable();
+  policy_ ? give(parcel) : ask_server(parcel);
+}
+
+void Session::log(const ParcelPtr& parcel) {
+  check_usable();
+  if (connection_.welcome().driven) {
+    throw InvalidData("log_action: this server is an env adapter, whose trainer chooses every "
+                      "action. Use bridge-server.");
+  }
+  if (connection_.welcome().minor_version < 1) {
+    throw InvalidData("log_action: it needs protocol 1.1, and the server speaks 1.0. Upgrade it.");
+  }
+  give(parcel);
+}
+
+void Session::tell(const ParcelPtr& parcel) {
+  if (closed_) throw BridgeError("The client is closed.");
+  check_size(parcel);
+  post(parcel);
+  take_note(*parcel);
+}
+
+void Session::close() noexcept {
+  const std::lock_guard only_one(closing_);
+  {
+    const std::lock_guard lock(resting_);
+    if (closed_.exchange(true)) return;
+  }
+  wake_housekeeper_.notify_all();
+  housekeeper_.join();
+  // Whoever holds the mutex is waiting for the server, and soon sees `closed_`.
+  const std::lock_guard lock(mutex);
+  try {
+    if (!stopped_) say_goodbye();
+  } catch (const std::exception&) {
+    // The server has gone, or has ended the stream in answer.
+  }
+  connection_.disown();
+}
+
+void Session::check_usable() {
+  if (stopped_) std::rethrow_exception(stopped_);
+  if (closed_) throw BridgeError("The client is closed.");
+  if (housekeepers_error_) std::rethrow_exception(std::exchange(housekeepers_error_, nullptr));
+}
+
+// What can never be sent would block every later Step.
+void Session::check_size(const ParcelPtr& parcel) const {
+  const std::uint64_t limit = connection_.welcome().max_message_bytes;
+  if (rough_size(declaration, *parcel) + envelope_bytes <= limit) return;
+  Step alone;
+  alone.parcels = {parcel};
+  if (const auto size = connection_.encode(alone).size() + envelope_bytes; size > limit) {
+    throw InvalidData("This step takes " + grouped(size) + " bytes, and the limit for one message " +
+                      "is " + grouped(limit) + ". Send fewer episodes at once, or raise the " +
+                      "server's --max-message-bytes.");
+  }
+}
+
+void Session::ask_server(const ParcelPtr& parcel) {
+  const auto deadline_s = options_.action_deadline_s;
+  const Time until = deadline_s ? in_seconds(*deadline_s) : never;
+  check_size(parcel);
+  post(asking_ = parcel);
+  try {
+    if (!wait(until, [&] { return !asking_; })) fall_back(parcel);
+  } catch (...) {
+    withdraw(parcel);
+    throw;
+  }
+  take_note(*parcel);
+}
+
+void Session::fall_back(const ParcelPtr& parcel) {
+  asking_ = nullptr;
+  parcel->late = is_in_flight(parcel);
+  for (Row& row : parcel->rows) {
+    const DeclaredRole& role = declaration.roles[row.lane->role];
+    const Cells& wanted = role.fallback.empty() ? row.lane->last_action : role.fallback;
+    row.action = role.actions.nearest_legal(wanted, row.mask);
+    if (!parcel->late) row.kind = RowKind::fallback;
+  }
+}
+
+// Rows that bring their actions, and wait only if the server is far behind.
+void Session::give(const ParcelPtr& parcel) {
+  const auto is_ready = [&] { return !cold_ && outbox_rows_ < upload_rows_; };
+  if (!is_ready() || seconds_since(pumped_at_) > look_every_s) {
+    // Half of the deadline is kept for the action itself.
+    const auto deadline_s = options_.action_deadline_s;
+    pump(Clock::now());
+    wait(deadline_s ? in_seconds(*deadline_s / 2) : never, is_ready);
+  }
+  if (policy_) policy_->decide(parcel->rows);
+  tell(parcel);
+}
+
+// The parcel's call has succeeded.
+void Session::take_note(const Parcel& parcel) {
+  tally.count(parcel);
+  for (const auto& [lane, reward] : parcel.rewards_between_turns) lane->carried_reward += reward;
+  for (const Row& row : parcel.rows) {
+    Lane& lane = *row.lane;
+    lane.record->begun = true;
+    lane.carried_reward = 0;
+    if (lane.agent) lane.last_observation = row.observation;
+    if (options_.action_deadline_s) lane.last_action = row.action;
+    if (row.next_state) lane.policy_state = *row.next_state;
+    if (is_last(row.kind)) lane.record->lanes.erase(lane.agent.value_or(0));
+  }
+  if (parcel.end) close_record(parcel.end->record);
+}
+
+void Session::close_record(RecordPtr record, bool aborted) {
+  record->closed = true;
+  record->aborted = aborted;
+  record->lanes.clear();
+  records_.erase(record->number);
+  free_seats_.insert(record->seat);
+}
+
+bool Session::wait(Time until, const std::function<bool()>& done) {
+  for (Time ask_at = in_seconds(wait_slice_s); !done();) {
+    if (closed_ && !leaving_) throw BridgeError("The client is closed.");
+    if (Clock::now() >= ask_at) {
+      if (options_.interrupted && options_.interrupted()) {
+        throw BridgeError("The wait for the server was interrupted.");
+      }
+      ask_at = in_seconds(wait_slice_s);
+    }
+    const bool last_look = Clock::now() >= until;
+    pump(std::min(until, ask_at));
+    if (last_look) return done();
+  }
+  return true;
+}
+
+void Session::say_goodbye() {
+  if (!connection_.is_up() && outbox_.empty()) return;
+  leaving_ = true;
+  connection_.prepare_to_leave();
+  wait(in_seconds(goodbye_s), [&] { return left_; });
+}
+
+void Session::keep_house() {
+  std::unique_lock rest(resting_);
+  while (!wake_housekeeper_.wait_for(rest, housekeeping, [&] { return closed_.load(); })) {
+    const std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock || stopped_ || housekeepers_error_) continue;
+    try {
+      pump(Clock::now());
+    } catch (const ServerUnavailable&) {
+      // A call that does not wait for the server would never find out.
+      if (policy_ || options_.action_deadline_s) housekeepers_error_ = std::current_exception();
+    } catch (...) {
+      housekeepers_error_ = std::current_exception();
+    }
+  }
+}
+
+EpisodeHandle::~EpisodeHandle() {
+  const std::lock_guard lock(session->mutex);
+  if (record->closed) return;
+  try {
+    const auto parcel = std::make_shared<Parcel>();
+    parcel->end = End{record, {}, true};
+    session->tell(parcel);
+  } catch (const std::exception&) {
+    record->lanes.clear();  // The client is closed.
+  }
+}
+
+}  // namespace bridge_client::detail

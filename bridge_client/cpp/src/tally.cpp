@@ -1,0 +1,35 @@
+#include "tally.hpp"
+
+namespace bridge_client::detail {
+
+void Tally::count(const Parcel& parcel) {
+  latest_ = Clock::now();
+  if (steps_ == 0) first_ = latest_;
+  const Record* stepped = nullptr;
+  for (const Row& row : parcel.rows) {
+    Record& record = *row.lane->record;
+    // A lone agent's first reward follows no action.
+    if (record.begun || row.lane->agent) record.total_reward += row.reward;
+    deadline_misses_ += parcel.late || row.kind == RowKind::fallback;
+    // An episode's rows lie together, and make one step.
+    if (!is_last(row.kind) && std::exchange(stepped, &record) != &record) ++steps_;
+  }
+  if (parcel.end && !parcel.end->abandoned) {
+    returns_.add(parcel.end->record->total_reward);
+    for (const auto& [name, number] : parcel.end->stats) stats_[name].add(number);
+  }
+}
+
+Summary Tally::summary() const {
+  Summary summary;
+  summary.episodes = returns_.count;
+  summary.steps = steps_;
+  summary.deadline_misses = deadline_misses_;
+  if (returns_.count) summary.return_mean = returns_.value;
+  const double seconds = std::chrono::duration<double>(latest_ - first_).count();
+  if (seconds > 0) summary.steps_per_s = static_cast<double>(steps_) / seconds;
+  for (const auto& [name, mean] : stats_) summary.stats[name] = mean.value;
+  return summary;
+}
+
+}  // namespace bridge_client::detail

@@ -1,0 +1,1 @@
+"""Tests any client against the protocol: python -m bridge_server.conformance -- COMMAND."""

@@ -1,0 +1,392 @@
+"""What the server does to a client in each scenario. Each docstring is shown by --list."""
+
+import importlib.util
+import json
+import secrets
+import shutil
+import subprocess
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import grpc
+
+from bridge_client.wire import messages
+from bridge_server.conformance import plays, policy
+from bridge_server.conformance.plays import Fault
+from bridge_server.conformance.script import Cut, EndStream, Script, Skip
+
+
+def _asks(step: messages.Step) -> bool:
+    return any(messages.ACT in rows.kinds for rows in step.rows)
+
+
+def _is_mid_episode(step: messages.Step) -> bool:
+    return _asks(step) and not step.starts
+
+
+class Episodes(Script):
+    """Whole episodes, of which some terminate and some are cut short; then the run ends."""
+
+    name = "episodes"
+
+
+class SeedAndOptions(Script):
+    """A seed and options in the Welcome; new options in a Reply of 5 MiB."""
+
+    name = "seed-and-options"
+    _due = "a Step"
+
+    def welcome(self, door: int) -> messages.Welcome:
+        if self.hellos > 1:
+            raise Fault(f"It hung up, and the server was waiting for {self._due}.")
+        welcome = super().welcome(door)
+        welcome.seed.value = self.judge.seed = 0  # Present, though it is zero.
+        self.judge.level, welcome.options = 1, '{"level": 1}'
+        return welcome
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        if _is_mid_episode(step) and self.judge.seen["ended"] == self.judge.level == 1:
+            self.judge.level = 2
+            reply.options = json.dumps({"level": 2, "padding": " " * 5 * 2**20})
+            self._due = self.awaited = "a Step after a Reply past gRPC's default limit of 4 MiB"
+
+    def is_done(self) -> bool:
+        return self.judge.seen["ended"] >= 3
+
+
+class Batch(Script):
+    """Three episodes in each message, answered in another order."""
+
+    name, play = "batch", plays.BATCH
+
+
+class Spaces(Script):
+    """Every kind of space, nested, in observations and actions."""
+
+    name, play = "spaces", plays.SPACES
+
+
+class Masks(Script):
+    """Masks and infos."""
+
+    name, play = "masks", plays.MASKS
+
+
+class Agents(Script):
+    """Two roles that take turns, rewards between turns, and a global state."""
+
+    name, play = "agents", plays.TURNS
+
+
+class Evaluation(Script):
+    """Episodes that are not trained on."""
+
+    name, play = "evaluation", plays.EVALUATION
+
+
+class Logged(Script):
+    """Actions that were chosen elsewhere."""
+
+    name, play, minor = "logged", plays.LOGGED, 1
+
+
+class OlderServer(Script):
+    """A server of protocol 1.0, which must get no later field."""
+
+    name = "older-server"
+
+    def welcome(self, door: int) -> messages.Welcome:
+        welcome = super().welcome(door)
+        welcome.version.minor = 0
+        return welcome
+
+    def intercept(self, step: messages.Step) -> None:
+        if step.applied or step.policy_version or any(rows.ticks for rows in step.rows):
+            raise Fault("The Welcome said 1.0, and a Step has a field of 1.1.")
+
+
+class NewerServer(Script):
+    """A server of a later minor version, with fields that nobody knows yet."""
+
+    name = "newer-server"
+    _UNKNOWN_FIELD = b"\xc0\x3e\x01"  # Number 1000, with the value 1.
+
+    def welcome(self, door: int) -> messages.Welcome:
+        welcome = super().welcome(door)
+        welcome.version.minor = 99
+        welcome.MergeFromString(self._UNKNOWN_FIELD)
+        return welcome
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        reply.MergeFromString(self._UNKNOWN_FIELD)
+
+
+class LateServer(Script):
+    """The first two dials fail."""
+
+    name = "late-server"
+
+    def welcome(self, door: int) -> messages.Welcome:
+        if self.hellos > 2:
+            return super().welcome(door)
+        self.awaited = "it to dial again, after a dial that failed"
+        raise Cut if self.hellos == 1 else EndStream(grpc.StatusCode.UNAVAILABLE, "not yet")
+
+
+class CutLink(Script):
+    """The link breaks, before and after a Step is applied. Each Step must count once."""
+
+    name = "cut-link"
+
+    def intercept(self, step: messages.Step) -> None:
+        if self._is_due(step, first=1):
+            raise Cut
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        if self._is_due(step, first=3):
+            raise Cut
+
+    def is_done(self) -> bool:
+        return self.hellos > 4 and super().is_done()
+
+    def _is_due(self, step: messages.Step, first: int) -> bool:
+        """Once within an episode, and then once at a start."""
+        if self.hellos == first:
+            return _is_mid_episode(step)
+        return self.hellos == first + 1 and bool(step.starts)
+
+
+class LostSession(Script):
+    """The server restarts, within an episode and between two. The open one goes on."""
+
+    name = "lost-session"
+
+    def intercept(self, step: messages.Step) -> None:
+        within = self.hellos == 1 and _is_mid_episode(step)
+        if within or (self.hellos == 2 and step.starts and not step.starts[0].continued):
+            self.lose_session()
+            raise Cut
+
+    def is_done(self) -> bool:
+        return self.hellos > 2 and super().is_done()
+
+
+class RefusedStep(Script):
+    """Steps are refused. Nothing of them counts, the stream lives, and the reason is shown."""
+
+    name = "refused-step"
+    _REASON = "The suite refuses this Step on purpose."
+    _asked = 0
+
+    def intercept(self, step: messages.Step) -> messages.Reply | None:
+        if self.hellos > 1:
+            raise Fault("It dialled again after a refusal. The stream lives.")
+        self._asked += _asks(step)
+        if not _asks(step) or self._asked % 2:
+            return None
+        self.awaited = "the refused Step's content again, with a greater sequence"
+        return messages.Reply(sequence=step.sequence, refusal=self._REASON)
+
+    def check_exit(self, status: int, output: str) -> None:
+        super().check_exit(status, output)
+        if self._REASON not in output:
+            raise Fault("It never showed Reply.refusal.")
+
+
+class RefusedHello(Script):
+    """FAILED_PRECONDITION. The client shows the details and fails, with no second dial."""
+
+    name = "refused-hello"
+    code = grpc.StatusCode.FAILED_PRECONDITION
+    _DETAILS = "The suite refuses this client on purpose."
+
+    def welcome(self, door: int) -> messages.Welcome:
+        self.dismissal = f"{self.code.name}, which waiting cannot cure"
+        self.awaited = f"it to exit, after {self.code.name}"
+        raise EndStream(self.code, self._DETAILS)
+
+    def check_exit(self, status: int, output: str) -> None:
+        if not self.dismissal:
+            super().check_exit(status, output)
+        if not status:
+            raise Fault(f"It exited with 0 after {self.code.name}.")
+        if self._DETAILS not in output:
+            raise Fault(f"It never showed the details of {self.code.name}.")
+
+
+class WrongToken(RefusedHello):
+    """Likewise, with UNAUTHENTICATED."""
+
+    name, code = "wrong-token", grpc.StatusCode.UNAUTHENTICATED
+
+
+class Token(Script):
+    """BRIDGE_TOKEN travels as metadata."""
+
+    name = "token"
+
+    def prepare(self, folder: Path) -> None:
+        self.environment["BRIDGE_TOKEN"] = secrets.token_hex(8)
+
+    def admit(self, door: int, metadata: Mapping[str, str | bytes]) -> None:
+        expected = f"Bearer {self.environment['BRIDGE_TOKEN']}"
+        if (got := metadata.get("authorization")) != expected:
+            raise Fault(f'The metadata "authorization": expected {expected!r}, got {got!r}.')
+
+
+class Tls(Script):
+    """TLS, with the certificate in BRIDGE_TLS_CA."""
+
+    name = "tls"
+
+    def prepare(self, folder: Path) -> None:
+        if shutil.which("openssl") is None:
+            raise Skip("it needs the openssl command")
+        command = (
+            "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj "
+            "/CN=conformance -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out cert.pem"
+        )
+        made = subprocess.run(command.split(), cwd=folder, capture_output=True, text=True)
+        if made.returncode:
+            raise Skip(f"openssl made no certificate: {made.stderr.strip()}")
+        pair = (folder / "key.pem").read_bytes(), (folder / "cert.pem").read_bytes()
+        self.credentials = grpc.ssl_server_credentials([pair])
+        self.environment["BRIDGE_TLS_CA"] = str(folder / "cert.pem")
+        self.awaited = "a Hello over TLS"
+
+
+class Redirect(Token):
+    """The Welcome names another port. After a cut link, the client begins at the first one."""
+
+    name, minor, doors = "redirect", 1, 2
+
+    def welcome(self, door: int) -> messages.Welcome:
+        if door == self.hellos % 2:
+            raise Fault(
+                "After a failure it must begin again at the first address."
+                if door
+                else "It dialled the first address again, and not that of Welcome.redirect."
+            )
+        if door:
+            return super().welcome(door)
+        redirect = f"{'127.0.0.1' * (self.hellos > 1)}:{self.ports[1]}"
+        self.awaited = f'the same Hello at the redirect "{redirect}"'
+        return messages.Welcome(version={"major": 1, "minor": 1}, redirect=redirect)
+
+    def intercept(self, step: messages.Step) -> None:
+        if self.hellos % 2:
+            raise Fault("It sent a Step to a server that had redirected it.")
+        if self.hellos == 2 and _is_mid_episode(step):
+            raise Cut
+
+
+class Driven(Script):
+    """Each episode waits for a Grant with its seed and options, and some are aborted."""
+
+    name = "driven"
+    _granted = 0
+
+    def welcome(self, door: int) -> messages.Welcome:
+        welcome = super().welcome(door)
+        welcome.driven, self.judge.grants = True, {}
+        return welcome
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        assert self.judge.grants is not None
+        if _is_mid_episode(step) and self._granted % 3 == 2:
+            reply.aborted.extend(self.judge.episodes)
+            del reply.actions[:]
+            for number in reply.aborted:
+                self.judge.abort(number)
+        for offer in step.offers:
+            if offer.seat:
+                raise Fault(f"Offer.seat: a lone simulator has the seat 0, and got {offer.seat}.")
+            self._granted += 1
+            seed, level = self.judge.grants[offer.episode] = 100 * self._granted, self._granted
+            options = json.dumps({"level": level})
+            reply.grants.add(episode=offer.episode, seed={"value": seed}, options=options)
+
+
+class Deadline(Script):
+    """Replies are held back. The client goes on with its fallback, and reports each miss."""
+
+    name, play, minor = "deadline", plays.DEADLINE, 1
+    _hold_s = 4 * plays.DEADLINE_S
+    _asked = 0
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        self._asked += _asks(step)
+        if not _asks(step) or self._asked % 3 or self._has_missed():
+            return
+        # Longer each time, until even a client on a busy machine must have missed twice.
+        if self._hold_s > 200 * plays.DEADLINE_S:
+            raise Fault("Replies came seconds late, with no Step.applied and FALLBACK row after.")
+        time.sleep(self._hold_s)
+        self._hold_s *= 3
+
+    def is_done(self) -> bool:
+        return self._has_missed() and super().is_done()
+
+    def _has_missed(self) -> bool:
+        return bool(self.judge.seen["applied"] and self.judge.seen["FALLBACK"])
+
+
+class Local(Script):
+    """Local inference: new versions, evaluations, a cut link, and then a lost session."""
+
+    name, play, minor = "local", plays.LOCAL, 1
+    _UPLOAD_ROWS = 8
+    _newest = 1
+    _rows_of_newest = 0
+
+    def prepare(self, folder: Path) -> None:
+        if importlib.util.find_spec("onnx") is None:
+            raise Skip("it needs the package onnx: pip install onnx")
+
+    def intercept(self, step: messages.Step) -> None:
+        if step.policy_version > self.judge.policy_version:
+            raise Fault(f"Step.policy_version: this server never sent {step.policy_version}.")
+        rows = sum(list(rows.kinds).count(messages.SAMPLED) for rows in step.rows)
+        if rows > 2 * self._UPLOAD_ROWS:
+            raise Fault(f"It held {rows} rows, and Policy.upload_rows is {self._UPLOAD_ROWS}.")
+        self._rows_of_newest += rows
+        if self._rows_of_newest > 50 * self._UPLOAD_ROWS:
+            raise Fault(
+                f"It does not follow Reply.{'evaluate' if self._newest == 2 else 'policy'}."
+            )
+        if self._newest == 3 and self.hellos == 2 and self.judge.seen["version 3"]:
+            self.lose_session()
+            self.judge.policy_version = self.judge.seen["version 1"] = 0
+            self._publish(1)
+            raise Cut
+
+    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
+        seen = self.judge.seen
+        if self.hellos <= 2 and self._newest == 1 and seen["version 1"]:
+            self._publish(2)
+        elif self._newest == 2 and seen["version 2"] and seen["evaluation"]:
+            self._publish(3)
+        reply.evaluate = self._newest == 2
+        if step.policy_version != self._newest:
+            reply.policy.version = self.judge.policy_version = self._newest
+            reply.policy.onnx = policy.build(self._newest)
+            reply.policy.upload_rows = self._UPLOAD_ROWS
+        if self._newest == 2 and self.hellos == 1:
+            raise Cut
+
+    def is_done(self) -> bool:
+        return self.hellos > 2 and self.judge.seen["version 1"] >= 2 * self._UPLOAD_ROWS
+
+    def _publish(self, version: int) -> None:
+        self._newest, self._rows_of_newest = version, 0
+
+
+SCENARIOS: dict[str, type[Script]] = {
+    script.name: script
+    for script in (
+        *(Episodes, SeedAndOptions, Batch, Spaces, Masks, Agents, Evaluation, Logged),
+        *(OlderServer, NewerServer, LateServer, CutLink, LostSession),
+        *(RefusedStep, RefusedHello, WrongToken, Token, Tls, Redirect, Driven, Deadline, Local),
+    )
+}
