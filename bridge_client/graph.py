@@ -67,22 +67,21 @@ class Graph:
             )
         try:
             hello = messages.Hello.FromString(base64.b64decode(metadata[HELLO_KEY]))
+            self.declaration = _agreed(Declaration.from_hello(hello, _LIMITS), declaration)
             described = json.loads(metadata[POLICIES_KEY])
-            self._policies, self._roles = described["policies"], described["roles"]
             # The role of each agent that training saw.
-            self.agents: dict[str, str] = described["agents"]
-        except (DecodeError, KeyError, TypeError, ValueError) as error:
+            self.agents: dict[str, str] = dict(described["agents"])
+            self._roles = described["roles"]
+            self._policies = {
+                (role, name): GraphPolicy(self._session, name, described["policies"][name], spaces)
+                for role, spaces in self.declaration.roles.items()
+                for name in {self._roles[role]["policy"], *self._roles[role]["agents"].values()}
+                if name
+            }
+        except InvalidData:
+            raise
+        except (AttributeError, DecodeError, KeyError, TypeError, ValueError) as error:
             raise InvalidData(f"The policy's metadata is damaged: {error!r}.") from None
-        self.declaration = Declaration.from_hello(hello, _LIMITS)
-        if declaration is not None:
-            # Acting needs no global state.
-            acting = Declaration(
-                declaration.roles, declaration.multi_agent, self.declaration.state_space
-            )
-            if found := self.declaration.difference(acting):
-                raise InvalidData(f"The policy was trained on other spaces. {found}.")
-            self.declaration = declaration
-        self._bound: dict[tuple[str, str], GraphPolicy] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Graph, (self._onnx, self.declaration)  # A session cannot be copied or pickled.
@@ -96,11 +95,16 @@ class Graph:
                 f"agent {agent!r} has no policy: a policy_mapping_fn chose them, and training "
                 f"never saw this agent.{suggest(agent, assigned['agents'])}"
             )
-        if (role, name) not in self._bound:
-            self._bound[role, name] = GraphPolicy(
-                self._session, name, self._policies[name], self.declaration.roles[role]
-            )
-        return self._bound[role, name]
+        return self._policies[role, name]
+
+
+def _agreed(saved: Declaration, own: Declaration | None) -> Declaration:
+    if own is None:
+        return saved
+    # Acting needs no global state.
+    if found := saved.difference(Declaration(own.roles, own.multi_agent, saved.state_space)):
+        raise InvalidData(f"The policy was trained on other spaces. {found}.")
+    return own
 
 
 class GraphPolicy:

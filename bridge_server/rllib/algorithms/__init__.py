@@ -6,7 +6,7 @@ from bridge_server import settings
 from bridge_server.rllib.algorithms.family import Family
 
 # Each of these files has a list, FAMILIES. To add an algorithm, name its file here.
-_FILES = ("stock", "qmix", "pg", "td3", "maddpg", "es", "maml")
+_FILES = ("stock", "qmix", "pg", "td3", "maddpg", "es", "maml", "offline")
 
 FAMILIES: dict[str, Family] = {}
 

@@ -159,13 +159,13 @@ class Chooser:
 
     def _scaled(self, sample: str, index: int) -> str:
         sketch, leaf = self._sketch, self._actions.target.leaves[index]
-        span = self._actions._ranges[index]
+        span = self._actions.ranges[index]
         value = sketch.cast(sample, np.float32, float)
         steps = [
-            ("Mul", span._reach),
-            ("Add", span._middle),
-            ("Max", span._low),
-            ("Min", span._high),
+            ("Mul", span.reach),
+            ("Add", span.middle),
+            ("Max", span.low),
+            ("Min", span.high),
         ]
         for operator, operand in steps:
             value = sketch(operator, value, sketch.constant(operand, float))

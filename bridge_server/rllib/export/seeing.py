@@ -44,17 +44,17 @@ def add_observations(
     """Returns the module's layout, with a tensor for each of its leaves."""
     layout, tensors = observations.layout, []
     for index, (raw, leaf) in enumerate(
-        zip(observations._source.leaves, layout.leaves, strict=True)
+        zip(observations.source.leaves, layout.leaves, strict=True)
     ):
         name = tensor_name(sketch.prefix, "observation", raw.path)
         tensor, dtype = sketch.input(name, raw.dtype, raw.shape), tensor_dtype(leaf)
-        if index in observations._normalizers:
-            tensor = _normalized(sketch, tensor, raw, observations._normalizers[index])
+        if index in observations.normalizers:
+            tensor = _normalized(sketch, tensor, raw, observations.normalizers[index])
         else:
             tensor = _converted(sketch, tensor, raw, dtype)
-        if observations._frame_stack > 1:
+        if observations.frame_stack > 1:
             frame = sketch.cast(tensor, dtype, np.float32)
-            stack = _stacked(sketch, memory, frame, raw, observations._frame_stack)
+            stack = _stacked(sketch, memory, frame, raw, observations.frame_stack)
             tensor = sketch.cast(stack, np.float32, dtype)
         tensors.append(tensor)
     if pipelines is None:
@@ -93,12 +93,12 @@ def _converted(sketch: Sketch, tensor: str, leaf: Leaf, dtype: np.dtype) -> str:
         tensor = sketch("Sub", tensor, sketch.constant(leaf.low, leaf.dtype))
     tensor = sketch.cast(tensor, leaf.dtype, dtype)
     if leaf.dtype in (np.float32, np.float64):
-        return sketch("Clip", tensor, -conversion._LARGEST, conversion._LARGEST)
+        return sketch("Clip", tensor, -conversion.LARGEST, conversion.LARGEST)
     return tensor
 
 
 def _stacked(sketch: Sketch, memory: Memory, tensor: str, leaf: Leaf, count: int) -> str:
-    example, axis = conversion._as_frame(leaf, np.empty(leaf.shape, bool))
+    example, axis = conversion.as_frame(leaf, np.empty(leaf.shape, bool))
     shape, axis = list(example.shape), axis % example.ndim
     frame, width = sketch.reshape(tensor, shape), shape[axis]
     shape[axis] = width * (count - 1)

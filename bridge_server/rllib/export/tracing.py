@@ -71,7 +71,7 @@ def _epsilon(module: Any, env_steps: int) -> float:
 
 
 class _Network(torch.nn.Module):
-    """A module as a function of flat tensors: observations, states and a mask, to scores and states.
+    """A module as a function of flat tensors: observations, states and mask to scores and states.
 
     It holds the module's tensors as its own, and not the module: an export would switch its mode,
     and freeze the buffers that are no part of its state_dict.
@@ -107,7 +107,7 @@ class _Network(torch.nn.Module):
             scores = outputs["qf_preds"]
         else:
             forward = module.forward_inference
-            if self._actor._explore:
+            if self._actor.explore:
                 forward = functools.partial(module.forward_exploration, t=0)
             outputs = forward(batch)
             if Column.ACTIONS in outputs:
@@ -149,7 +149,7 @@ class _Network(torch.nn.Module):
     def _check_distribution(self) -> bool:
         """Returns whether the distribution is squashed."""
         kinds = [self._actor.module.get_inference_action_dist_cls()]
-        if self._actor._explore:
+        if self._actor.explore:
             kinds.append(self._actor.module.get_exploration_action_dist_cls())
         for kind in kinds:
             # RLlib binds a distribution's arguments in a subclass.

@@ -1,0 +1,98 @@
+"""A recording's directory: its description, and files that appear whole or not at all."""
+
+import contextlib
+import json
+import uuid
+from collections.abc import Callable
+from pathlib import Path
+
+from bridge_client.channel import FilePath
+from bridge_client.errors import BridgeError
+from bridge_client.wire.declaration import Declaration
+from bridge_server.checkpoints import declaration_from_json, declaration_to_json
+from bridge_server.checkpoints.disk import sync
+from bridge_server.errors import CheckpointError, ConfigError
+
+FORMAT = 1
+# Parquet readers pass over names that start with an underscore or a dot.
+DESCRIPTION = "_recording.json"
+METADATA_KEY = b"bridge.recording"
+
+
+class RecordingError(BridgeError):
+    """A recording could not be read or written."""
+
+
+def describe(declaration: Declaration) -> bytes:
+    content = {"format": FORMAT, "spaces": declaration_to_json(declaration)}
+    return json.dumps(content, indent=1).encode()
+
+
+def read_description(text: bytes, source: Path) -> Declaration:
+    try:
+        content = json.loads(text)
+        if content["format"] != FORMAT:
+            raise RecordingError(
+                f"{source} has format {content['format']!r}, and this release reads format "
+                f"{FORMAT}. Upgrade rllib-bridge."
+            )
+        return declaration_from_json(content["spaces"]).canonical()
+    except (CheckpointError, KeyError, RecursionError, TypeError, ValueError) as error:
+        raise RecordingError(f"{source} does not describe a recording: {error!r}") from None
+
+
+def files_of(recording: FilePath) -> list[Path]:
+    """Takes a recording, one of its files, or the directory of the run that made it."""
+    path = Path(recording).expanduser()
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise ConfigError(f"There is no recording at {path}.")
+    directory = path / "episodes" if (path / "episodes").is_dir() else path
+    files = sorted(file for file in directory.glob("*.parquet") if file.name[0] not in "._")
+    if not files:
+        raise ConfigError(f"{directory} holds no .parquet file. Make some with --record.")
+    return files
+
+
+def recorded_spaces(recording: FilePath) -> Declaration:
+    return spaces_of_file(files_of(recording)[0])
+
+
+def spaces_of_file(file: Path) -> Declaration:
+    """A file that pandas has written anew has lost its own description."""
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        own = (parquet.read_schema(file).metadata or {}).get(METADATA_KEY)
+        if own is not None:
+            return read_description(own, file)
+        if not (shared := file.with_name(DESCRIPTION)).exists():
+            raise RecordingError(
+                f"{file} does not say what its spaces are. If you made it from a recording, copy "
+                f"that one's {DESCRIPTION} to {file.parent}."
+            )
+        return read_description(shared.read_bytes(), shared)
+    except (OSError, pyarrow.ArrowException) as error:
+        raise RecordingError(f"Cannot read {file}: {error}") from None
+
+
+def claim(directory: Path, declaration: Declaration) -> None:
+    """Describes a new recording, or makes sure that an earlier one has the same spaces."""
+    path = directory / DESCRIPTION
+    if not path.exists():
+        write_whole(path, lambda draft: draft.write_bytes(describe(declaration)))
+    elif found := read_description(path.read_bytes(), path).difference(declaration):
+        raise RecordingError(f"{directory} holds a recording with other spaces. {found}.")
+
+
+def write_whole(path: Path, write: Callable[[Path], object]) -> None:
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        write(draft)
+        sync(draft)
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()

@@ -1,0 +1,125 @@
+"""Steps to an Arrow table, and a leaf's values back from one."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from bridge_client.graph import tensor_name
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Layout, Leaf
+from bridge_client.wire.masks import choice_counts
+from bridge_server.recording.directory import METADATA_KEY, describe
+from bridge_server.recording.steps import Sight, Step
+
+
+def role_prefix(declaration: Declaration, role: str) -> str:
+    """Roles may differ in their spaces, so each of several has its own columns."""
+    return f"{role}/" if len(declaration.roles) > 1 else ""
+
+
+def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
+    """Every table of a declaration has the same schema, so that they can be read as one."""
+
+    def column(kind: pa.DataType, values: Any) -> pa.Array:
+        return pa.array(list(values), kind)
+
+    text, whole, flag = pa.string(), pa.int64(), pa.bool_()
+    lanes = [step.life.lane for step in steps]
+    sights = {"": [step.seen for step in steps], "last_": [step.last_seen for step in steps]}
+    columns = {"episode": column(text, (step.life.episode for step in steps))}
+    if declaration.multi_agent:
+        columns["agent"] = column(text, (str(lane.agent) for lane in lanes))
+        columns["role"] = column(text, (lane.role for lane in lanes))
+        columns["life"] = column(whole, (step.life.number for step in steps))
+    columns["step"] = column(whole, (step.number for step in steps))
+    for role in declaration.roles:
+        columns |= _role_columns(steps, declaration, role)
+    columns |= {
+        "reward": column(pa.float64(), (step.reward for step in steps)),
+        "terminated": column(flag, (step.terminated for step in steps)),
+        "truncated": column(flag, (bool(s.last_seen) and not s.terminated for s in steps)),
+        "source": column(text, (step.source for step in steps)),
+        "evaluation": column(flag, (step.is_evaluation for step in steps)),
+        "client": column(text, (lane.episode.peer.name for lane in lanes)),
+        "options": column(text, (lane.episode.options for lane in lanes)),
+        "stats": column(text, (step.stats for step in steps)),
+    }
+    state = declaration.state_space
+    for when, seen in sights.items():
+        columns[f"{when}info"] = column(text, (sight and sight.info for sight in seen))
+        for number, leaf in enumerate([] if state is None else Layout(state, "state").leaves):
+            values = [sight.state[number] if sight and sight.state else None for sight in seen]
+            columns[tensor_name(when, "state", leaf.path)] = _leaf_array(leaf, values)
+    return pa.table(columns, metadata={METADATA_KEY: describe(declaration)})
+
+
+def _role_columns(steps: Sequence[Step], declaration: Declaration, role: str) -> dict[str, Any]:
+    def observation(sight: Sight | None, number: int) -> Any:
+        return sight and sight.block.observations[number][sight.index]
+
+    def mask(sight: Sight, number: int) -> Any:
+        flags = sight.block.masks[number] if sight.block.masks else None
+        return None if flags is None else flags[sight.index]
+
+    spaces, prefix = declaration.roles[role], role_prefix(declaration, role)
+    own = [step if step.life.lane.role == role else None for step in steps]
+    columns = {}
+    for number, leaf in enumerate(Layout(spaces.observation_space, "observation").leaves):
+        for kind, sight in [("observation", "seen"), ("last_observation", "last_seen")]:
+            values = [step and observation(getattr(step, sight), number) for step in own]
+            columns[tensor_name(prefix, kind, leaf.path)] = _leaf_array(leaf, values)
+    for number, leaf in enumerate(Layout(spaces.action_space, "action").leaves):
+        places = [step and step.action for step in own]
+        values = [place and place[0][number][place[1]] for place in places]
+        columns[tensor_name(prefix, "action", leaf.path)] = _leaf_array(leaf, values)
+        if width := sum(choice_counts(leaf.space)):
+            values = [step and mask(step.seen, number) for step in own]
+            columns[tensor_name(prefix, "mask", leaf.path)] = _array(values, np.dtype(bool), width)
+    return columns
+
+
+def _is_picture(leaf: Leaf) -> bool:
+    """Parquet would store each pixel of a list as four bytes with two markers, slowly."""
+    return leaf.dtype == np.uint8 and len(leaf.shape) > 1
+
+
+def _leaf_array(leaf: Leaf, values: list[Any]) -> pa.Array:
+    if _is_picture(leaf):
+        return pa.array([None if v is None else v.tobytes() for v in values], pa.large_binary())
+    # Not every reader knows float16.
+    dtype = np.dtype(np.float32) if leaf.dtype == np.float16 else leaf.dtype
+    return _array(values, dtype, leaf.size if leaf.shape else None)
+
+
+def _array(values: list[Any], dtype: np.dtype, width: int | None) -> pa.Array:
+    """Flat lists of `width`, or with None plain numbers. A value may be None."""
+    absent = np.array([value is None for value in values], bool)
+    flat = np.array([value for value in values if value is not None], dtype).ravel()
+    if width is None:
+        numbers = np.zeros(len(values), dtype)
+        numbers[~absent] = flat
+        return pa.array(numbers, mask=absent)
+    offsets = np.concatenate([[0], np.cumsum(~absent) * width])
+    return pa.LargeListArray.from_arrays(offsets, flat, mask=pa.array(absent))
+
+
+def flat_values(column: pa.ChunkedArray, width: int) -> np.ndarray:
+    """A column without nulls as [rows, width]. Raises ValueError if it is anything else."""
+    if column.null_count:
+        raise ValueError("some values are missing")
+    if pa.types.is_binary(column.type) or pa.types.is_large_binary(column.type):
+        rows = column.to_pylist()
+        sizes, flat = {len(row) for row in rows}, np.frombuffer(b"".join(rows), np.uint8)
+    elif hasattr(column.type, "value_type"):
+        lists = column.combine_chunks()
+        sizes = set(lists.value_lengths().unique().to_pylist())
+        flat = lists.flatten().to_numpy(zero_copy_only=False)
+    else:
+        sizes, flat = {1}, column.to_numpy()
+    if wrong := sizes - {width}:
+        raise ValueError(f"expected {width} numbers in each row, got {min(wrong)}")
+    if flat.dtype.kind not in "biuf":
+        raise ValueError(f"expected numbers, got {column.type}")
+    return flat.reshape(len(column), width)

@@ -1,0 +1,214 @@
+"""Learning from a recording: MARWIL (Wang et al., 2018), and behaviour cloning as its beta of 0.
+
+MARWIL imitates each recorded action, the more the better its return was than the critic expected.
+RLlib's own versions need a Ray cluster and Ray Data, even for fifty episodes.
+"""
+
+import functools
+import logging
+import math
+import time
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from ray.rllib.utils import metrics as names
+
+from bridge_client.wire.declaration import Declaration
+from bridge_server.errors import ConfigError, SettingError
+from bridge_server.recording import recorded_spaces
+from bridge_server.rllib.algorithms.family import Family, Setting, require_default_module
+from bridge_server.rllib.algorithms.stock import FAMILIES as STOCK
+from bridge_server.rllib.learners import MaskingLearner
+from bridge_server.rllib.lessons import CHOSEN, Lessons
+from bridge_server.rllib.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.modules import ActorCritic, Batch
+from bridge_server.settings import COUNT, FRACTION, WHOLE, Kind, choice
+
+logger = logging.getLogger(__name__)
+
+# One lucky step must not outweigh its whole batch.
+_HEAVIEST = 20.0
+# Between iterations, simulators are served for no longer than this, nor waited for longer.
+_EVALUATION_S, _SILENCE_S = 30.0, 2.0
+
+
+class ImitationLearner(MaskingLearner):
+    def compute_loss_for_module(
+        self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
+    ) -> torch.Tensor:
+        module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
+        chances = module.get_train_action_dist_cls().from_logits(
+            fwd_out[Columns.ACTION_DIST_INPUTS]
+        )
+        values = module.compute_values(batch, fwd_out.get(Columns.EMBEDDINGS))
+        advantages = (batch[Columns.VALUE_TARGETS] - values)[real]
+        value_loss = advantages.square().mean()
+        scores = config.beta * advantages.detach() / (value_loss.detach().sqrt() + 1e-8)
+        weights = scores.clamp(max=math.log(_HEAVIEST)).exp() * batch[CHOSEN][real]
+        policy_loss = -(weights * chances.logp(batch[Columns.ACTIONS])[real]).mean()
+        losses = {"policy_loss": policy_loss, "vf_loss": value_loss}
+        self.metrics.log_dict(losses, key=module_id, window=1)
+        return policy_loss + config.vf_loss_coeff * value_loss
+
+
+class MARWILConfig(AlgorithmConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or MARWIL)
+        self.input: str | None = None
+        self.learn_from = "training"
+        self.beta = 1.0
+        self.vf_loss_coeff = 0.5
+        self.dataset_num_iters_per_learner = 200
+        self.evaluation_episodes_per_iteration = 10
+        self.rollout_fragment_length = "auto"
+
+    def get_default_learner_class(self) -> type:
+        return ImitationLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(ActorCritic)
+
+
+class MARWIL(BridgeAlgorithm):
+    """The run's steps are those drawn from the recording, and its episodes are the evaluations."""
+
+    @classmethod
+    def get_default_config(cls) -> MARWILConfig:
+        return MARWILConfig()
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        self._sampler = self.env_runner.sampler
+        self._sampler.trains = False
+        # Read at the first update, so that a restored trainer can act without its recording.
+        self._lessons: dict[str, Lessons] = {}
+
+    def training_step(self) -> None:
+        config, board = self.config, self._sampler.scoreboard
+        self._lessons = self._lessons or self._read()
+        board.start_clock()
+        random = np.random.default_rng([self.own_seed, board.env_steps])
+        size = config.train_batch_size_per_learner
+        for lessons in self._lessons.values():
+            lessons.estimate_returns(config.gamma)
+        for left in reversed(range(config.dataset_num_iters_per_learner)):
+            self._sampler.hub.wait_for(lambda: True)  # It raises if the run has been stopped.
+            batch = as_batch({n: own.draw(size, random) for n, own in self._lessons.items()}, size)
+            board.env_steps += size
+            if left:
+                steps = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: board.env_steps}
+                self.learner_group.update(batch=batch, timesteps=steps, report=False)
+            else:
+                self.learn(batch=batch)
+        self._evaluate_on_simulators()
+
+    def _read(self) -> dict[str, Lessons]:
+        from bridge_server.recording.reader import Stretch, read_stretches
+
+        path, policy_map = _input(self.config), self._sampler.policy_map
+        by_policy: dict[str, list[Stretch]] = {}
+        for stretch in read_stretches(path, policy_map.declaration, self.config.learn_from):
+            name = policy_map.policy_for(stretch.role, stretch.agent)
+            by_policy.setdefault(name, []).append(stretch)
+        if not by_policy:
+            raise SettingError(
+                "learn_from",
+                f'{path} holds no steps of the kind "{self.config.learn_from}". With "all", '
+                "evaluation episodes count too.",
+            )
+        (modules,) = (r.get() for r in self.learner_group.foreach_learner(lambda own: own.module))
+        lessons = {}
+        for name, policy in self._sampler.policies.items():
+            if name not in by_policy:
+                logger.warning('%s holds no steps of "%s", which stays untrained.', path, name)
+                continue
+            with self._sampler.hub.lock:  # Simulators with a deadline use the normaliser too.
+                lessons[name] = Lessons(by_policy.pop(name), policy, modules[name].unwrapped())
+        steps = sum(own.steps for own in lessons.values())
+        logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
+        return lessons
+
+    def _evaluate_on_simulators(self) -> None:
+        hub, board = self._sampler.hub, self._sampler.scoreboard
+        before, began = board.evaluation_episodes, time.monotonic()
+
+        def is_over(_: Any) -> bool:
+            now = time.monotonic()
+            lively = any(
+                peer.stream is not None and (peer.deliver or peer.heard_at > now - _SILENCE_S)
+                for peer in hub.peers.values()
+            )
+            return (
+                board.evaluation_episodes - before >= self.config.evaluation_episodes_per_iteration
+                or now > began + _EVALUATION_S
+                or not (lively or hub.unread())
+            )
+
+        self._gather(is_over)
+        with hub.lock:
+            ended = board.evaluation_episodes - before
+            for outcome in list(board.evaluation)[-ended:] if ended else ():
+                board.add_episode(outcome, train=True)
+
+
+class BC(MARWIL):
+    @classmethod
+    def get_default_config(cls) -> MARWILConfig:
+        config = MARWILConfig(BC)
+        config.beta = 0.0
+        return config
+
+
+def input_spaces(config: Any) -> Declaration:
+    """The spaces of the recording that a config names."""
+    path = _input(config)
+    try:
+        return recorded_spaces(path)
+    except ConfigError as error:
+        raise SettingError("input", str(error)) from None
+
+
+def _input(config: Any) -> str:
+    if not config.input:
+        raise SettingError(
+            "input",
+            f"{config.algo_class.__name__} learns from a recording. Name one that --record made, "
+            "as in: --set input=RUN_DIR/episodes",
+        )
+    return config.input
+
+
+_family = functools.partial(
+    Family,
+    preset={
+        # PPO's networks and returns, so that it can go on from here.
+        **{n: v for n, v in STOCK[0].preset.items() if n.startswith(("model.", "gamma"))},
+        "lr": 2e-3,
+        "train_batch_size_per_learner": 256,
+    },
+    module=ActorCritic,
+    bind=lambda config, _: require_default_module(config, ActorCritic),
+    runners=False,
+)
+_SETTINGS = {
+    "input": Setting(Kind(str | None, "the path of a recording"), live=False),
+    "learn_from": Setting(choice("training", "logged", "all"), live=False),
+    "dataset_num_iters_per_learner": Setting(COUNT),
+    "evaluation_episodes_per_iteration": Setting(WHOLE),
+}
+_UNUSED = dict.fromkeys(
+    ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
+    "Set train_batch_size and dataset_num_iters_per_learner.",
+) | dict.fromkeys(
+    ("rollout_fragment_length", "batch_mode", "max_policy_lag", "episode_lookback_horizon"),
+    "It learns from a recording.",
+)
+
+FAMILIES = [
+    _family("BC", BC, settings=_SETTINGS, unused=_UNUSED | {"beta": "Use MARWIL."}),
+    _family("MARWIL", MARWIL, settings=_SETTINGS | {"beta": Setting(FRACTION)}, unused=_UNUSED),
+]

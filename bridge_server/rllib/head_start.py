@@ -1,0 +1,54 @@
+"""The setting `start_from`: a new run that begins with another run's weights."""
+
+from bridge_server.checkpoints import Checkpoint, read_checkpoint
+from bridge_server.errors import CheckpointError, SettingError
+from bridge_server.rllib.algorithms import FAMILIES
+from bridge_server.rllib.modules import ActorCritic
+from bridge_server.rllib.policy import ACTING_PARTS
+from bridge_server.rllib.recipe import Recipe
+
+# The settings that the weights were fitted to.
+_SHAPING = ("normalize_observations", "normalize_actions", "frame_stack", "policy_of.", "model.")
+_TARGETS = "/targets."
+
+
+def head_start(recipe: Recipe) -> tuple[Recipe, Checkpoint | None]:
+    """Returns the recipe with the saved model's settings, and a checkpoint of it at step 0."""
+    if (path := recipe.value("start_from")) is None:
+        return recipe, None
+    try:
+        saved = read_checkpoint(path, ACTING_PARTS)
+    except CheckpointError as error:
+        raise SettingError("start_from", str(error)) from None
+    content, tensors = saved.content, dict(saved.tensors)
+    if content["algorithm"] != recipe.family.name:
+        tensors["weights"] = _for_other_algorithm(saved, recipe)
+    inherited = {
+        name: value
+        for name, value in content["settings"].items()
+        if name.startswith(_SHAPING) and name not in recipe.settings and value != recipe.value(name)
+    }
+    kept = {key: content[key] for key in ("spaces", "agents", "connectors") if key in content}
+    counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
+    fresh = Checkpoint({**kept, "settings": {}, "counters": counters}, tensors)
+    return recipe.changed(inherited), fresh
+
+
+def _for_other_algorithm(saved: Checkpoint, recipe: Recipe) -> dict:
+    source = FAMILIES.get(saved.content["algorithm"])
+    if source is not None and source.module is not recipe.family.module:
+        alike = [name for name, family in FAMILIES.items() if family.module is source.module]
+        raise SettingError(
+            "start_from",
+            f"{recipe.name} has other networks than {source.name}, which trained that checkpoint. "
+            f"It can start {', '.join(alike)}.",
+        )
+    weights = {
+        name: value for name, value in saved.tensors["weights"].items() if _TARGETS not in name
+    }
+    if recipe.family.name == "APPO":
+        for name, value in list(weights.items()):
+            policy, _, parameter = name.partition("/")
+            if parameter.partition(".")[0] in ActorCritic.followed:
+                weights[f"{policy}{_TARGETS}{parameter}"] = value
+    return weights
