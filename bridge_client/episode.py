@@ -11,7 +11,7 @@ import numpy as np
 from bridge_client.errors import EpisodeAborted, InvalidData, suggest
 from bridge_client.parcel import Parcel
 from bridge_client.records import Agent, Lane, Record
-from bridge_client.rows import Row
+from bridge_client.rows import Kind, Row
 from bridge_client.sessions.base import Session
 from bridge_client.wire import messages
 from bridge_client.wire.values import checked_stats, finite_number
@@ -141,11 +141,16 @@ class Episode:
         mask: Any = None,
         info: Mapping[str, Any] | None = None,
     ) -> None:
-        """Ends one agent's life with its last observation and reward. It may join again."""
+        """Ends one agent's life with its last observation and reward. It may join again.
+
+        If it is terminated, the observation may be None.
+        """
         with self._session.lock:
             self._check_open()
             self._check_multi_agent("leave")
-            row = Row(self._lane(agent), _last_kind(terminated), observation, reward, mask, info)
+            lane, kind = self._lane(agent), _last_kind(terminated)
+            last = self._stand_in(lane, kind) if observation is None else observation
+            row = Row(lane, kind, last, reward, mask, info)
             self._session.tell(Parcel(self._session.packer.pack([row])))
 
     def __enter__(self) -> "Episode":
@@ -213,26 +218,25 @@ class Episode:
                 kind = _last_kind(terminated.get(agent), f"terminated[{agent!r}]")
             else:
                 kind = _last_kind(terminated)
-            layout = self._session.packer.observations[lane.role]
-            if agent in observations:
-                last = observations[agent]
-            elif lane.latest is None:
-                # It never acted, so nothing learns from this row; it carries the reward.
-                last = layout.join(
-                    [np.zeros(x.shape, x.dtype).clip(x.low, x.high) for x in layout.leaves]
-                )
-            elif kind == messages.TERMINATED:
-                columns, index = lane.latest
-                last = layout.join([column[index] for column in columns])
-            else:
-                raise InvalidData(
-                    f"observation: agent {agent!r} is missing. An agent that is cut short needs "
-                    "its last observation, from which the rest of its return is estimated."
-                )
+            last = observations[agent] if agent in observations else self._stand_in(lane, kind)
             rows.append(
                 Row(lane, kind, last, rewards.get(agent, 0.0), masks.get(agent), infos.get(agent))
             )
         return rows
+
+    def _stand_in(self, lane: Lane, kind: Kind) -> Any:
+        """An observation for a last row that came with none."""
+        layout = self._session.packer.observations[lane.role]
+        if lane.latest is None:
+            # It never acted, so nothing learns from this row; it carries the reward.
+            return layout.join([leaf.nearest_to_zero() for leaf in layout.leaves])
+        if kind != messages.TERMINATED:
+            raise InvalidData(
+                f"observation: agent {lane.agent!r} is missing. An agent that is cut short needs "
+                "its last observation, from which the rest of its return is estimated."
+            )
+        columns, index = lane.latest
+        return layout.join([column[index] for column in columns])
 
 
 class Request:
@@ -299,7 +303,7 @@ def _wrap(session: Session, requests: Sequence[Request]) -> Parcel:
     return parcel
 
 
-def _last_kind(terminated: Any, name: str = "terminated") -> "messages.RowKind.ValueType":
+def _last_kind(terminated: Any, name: str = "terminated") -> Kind:
     if not isinstance(terminated, numbers.Integral | np.bool_) or terminated not in (0, 1):
         raise InvalidData(f"{name}: expected True or False, got {reprlib.repr(terminated)}.")
     return messages.TERMINATED if terminated else messages.TRUNCATED

@@ -107,7 +107,7 @@ class DirectStream:
     def _wait_for(self, tag: str) -> None:
         try:
             while tag in self._due:
-                self._due.remove(self._call.next_event().tag)
+                self._due.discard(self._call.next_event().tag)
         except BaseException:  # On Ctrl-C gRPC frees the call.
             self._due.clear()
             raise

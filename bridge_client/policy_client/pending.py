@@ -22,8 +22,7 @@ class Pending:
         self._rewards: dict[Any, float] = {}
         self._info: Mapping[Any, Any] = {}
         self._done: set[Any] = set()
-        # The agents that have joined, each with its latest observation.
-        self._present: dict[Any, Any] = {}
+        self._present: set[Any] = set()
 
     def add(self, reward: Any, info: Any, dones: Any) -> None:
         for name, value in (("info", info), ("multiagent_done_dict", dones)):
@@ -94,11 +93,10 @@ class Pending:
         return self.episode
 
     def _let_leave(self, episode: Episode, observations: Mapping[Any, Any]) -> None:
-        for agent in [agent for agent in self._present if agent in self._done]:
-            last = observations.get(agent, self._present[agent])
-            reward = self._rewards.get(agent, 0.0)
+        for agent in self._present & self._done:
+            last, reward = observations.get(agent), self._rewards.get(agent, 0.0)
             episode.leave(agent, last, reward, terminated=True, info=self._info_of(agent))
-            del self._present[agent]
+            self._present.remove(agent)
             self._rewards.pop(agent, None)
 
     def _let_join(
@@ -108,7 +106,6 @@ class Pending:
         acting = self._without_done(observations)
         for agent in acting:
             self._join(episode, declaration, agent)
-        self._present.update(acting)
         return acting
 
     def _join(self, episode: Episode, declaration: Declaration, agent: Any) -> None:
@@ -119,7 +116,7 @@ class Pending:
                     "Name each agent after its role, with or without a number."
                 )
             episode.join(agent, role)
-            self._present[agent] = None
+            self._present.add(agent)
 
     def _without_done(self, by_agent: Mapping[Any, Any]) -> dict[Any, Any]:
         return {agent: value for agent, value in by_agent.items() if agent not in self._done}

@@ -1,6 +1,7 @@
 """Local inference, a deadline, or both: a courier talks to the server."""
 
 import time
+from typing import Any
 
 from bridge_client.connection import Connection
 from bridge_client.load import ENVELOPE_BYTES
@@ -82,8 +83,8 @@ class BackgroundSession(Session):
     def refresh(self) -> None:
         self.check_open()
         if self._local:
-            until = self._fallback and time.monotonic() + self._fallback.deadline_s
-            self._courier.refresh(until)
+            fallback = self._fallback
+            self._courier.refresh(time.monotonic() + fallback.deadline_s if fallback else None)
 
     def close(self, *, hurry: bool = False) -> None:
         if not self._closed.is_set():
@@ -135,7 +136,8 @@ class BackgroundSession(Session):
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
-        layout, by_lane = self.packer.actions[packed.role], {}
+        layout = self.packer.actions[packed.role]
+        by_lane: dict[int, Any] = {}
         for actions in reply.actions:
             if actions.role == packed.role:
                 columns = layout.unpack(actions.columns, len(actions.lanes))

@@ -35,7 +35,7 @@ class Fallback:
     def choose(self, packed: Packed) -> Columns:
         """Returns a legal action for each row."""
         leaves = self._layouts[packed.role].leaves
-        neutral = [np.zeros(leaf.shape, leaf.dtype).clip(leaf.low, leaf.high) for leaf in leaves]
+        neutral = [leaf.nearest_to_zero() for leaf in leaves]
         rows = [self._named[packed.role] or lane.applied or neutral for lane in packed.lanes]
         columns = []
         for index, leaf in enumerate(leaves):

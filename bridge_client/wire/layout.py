@@ -81,6 +81,9 @@ class Leaf:
     def check_bounds(self, column: np.ndarray) -> None:
         self._require((column >= self.low) & (column <= self.high), column, self.space)
 
+    def nearest_to_zero(self) -> np.ndarray:
+        return np.zeros(self.shape, self.dtype).clip(self.low, self.high)
+
     def place(self, index: Iterable[int]) -> str:
         return label(self.label, tuple(int(axis) for axis in index))
 

@@ -95,6 +95,16 @@ def test_agents_come_and_go_by_their_dicts(server, client):
     assert next(iter(server.lives.values()))[1].observation[0] == 5
 
 
+def test_an_agent_that_is_done_needs_no_last_observation(server, client):
+    episode = client.start_episode()
+    client.get_action(episode, {"ann": [1] * 4, "bob": ZEROS})
+    with pytest.raises(InvalidData, match="agent 'ann': observation: expected shape"):
+        client.get_action(episode, {"ann": [2]})
+    client.log_returns(episode, {"ann": 3}, None, {"ann": True})
+    client.get_action(episode, {"bob": ZEROS})
+    assert rewards_by_agent(server) == [("ann", [0, 3]), ("bob", [0, 0])]
+
+
 def test_agents_are_named_after_the_servers_roles():
     roles = {"scout": Role(VECTOR, CHOICE), "base": Role(CHOICE, VECTOR)}
     with Server(spaces=Declaration(roles, True)) as server:
