@@ -58,6 +58,7 @@ def train_for(training, steps):
         pytest.param("IMPALA", CARTPOLE, {}, 100, 450, 2_000_000, id="impala"),
         pytest.param("DQN", CARTPOLE, {}, 100, 450, 200_000, id="dqn"),
         pytest.param("PPO", "gym Pendulum-v1 --num-envs 32", {}, 100, -300, 400_000, id="pendulum"),
+        pytest.param("PPO", "gym Acrobot-v1 --num-envs 16", {}, 100, -100, 300_000, id="acrobot"),
         pytest.param("SAC", "gym Pendulum-v1", {}, 5, -250, 20_000, id="sac"),
         pytest.param(
             "PPO",

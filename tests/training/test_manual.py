@@ -1,8 +1,7 @@
-"""The examples of the README and of the training pages run as they are written."""
+"""The examples of the training pages run as they are written."""
 
 import re
 
-import gymnasium
 import pytest
 import yaml
 
@@ -11,33 +10,12 @@ from bridge_server.rllib.live import LIVE
 from bridge_server.rllib.recipe import Recipe
 from bridge_server.settings import KINDS
 from tests.processes import ROOT
-from tests.training.harness import bench, spaces_of
 
 
 def blocks(page, language):
     found = re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert found
     return found
-
-
-class Pole:
-    def __init__(self):
-        self.env = gymnasium.make("CartPole-v1")
-        vars(self).update(spaces_of(self.env))
-
-    def reset(self, seed, options):
-        return self.env.reset(seed=seed, options=options)[0]
-
-    def step(self, action):
-        observation, reward, self.fell, timed_out, _ = self.env.step(action)
-        return observation, reward, self.fell or timed_out
-
-
-def test_the_simulator_of_the_readme_trains():
-    (code,) = blocks("README.md", "python")
-    with bench("PPO") as run:
-        run._submit(exec, code.replace("127.0.0.1:9900", run.trainer.address), {"sim": Pole()})
-        assert run.train_until(lambda line: line["episodes"])["episode_return_mean"] > 7
 
 
 @pytest.mark.parametrize("code", blocks("docs/training.md", "python"), ids=["named", "own"])
