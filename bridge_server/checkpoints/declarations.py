@@ -1,13 +1,25 @@
 """A simulator's spaces as JSON that people can read."""
 
+import math
+import re
 import warnings
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
+from bridge_client.errors import InvalidData
 from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_server.errors import CheckpointError
+
+MAX_VALUE_BYTES = 2**27
+# The run that wrote the checkpoint may have raised them.
+_NO_LIMITS = Limits(message_bytes=INT32_MAX, space_depth=INT32_MAX, space_leaves=INT32_MAX)
+_UNSOUND = (
+    *(AssertionError, AttributeError, InvalidData, KeyError),
+    *(OverflowError, RecursionError, TypeError, ValueError),
+)
 
 
 def declaration_to_json(declaration: Declaration) -> dict[str, Any]:
@@ -27,24 +39,19 @@ def declaration_to_json(declaration: Declaration) -> dict[str, Any]:
 
 def declaration_from_json(data: dict[str, Any]) -> Declaration:
     try:
+        read = _SpaceReader().read
         roles = {
-            name: Role(
-                _space_from_json(role["observation_space"]), _space_from_json(role["action_space"])
-            )
+            name: Role(read(role["observation_space"]), read(role["action_space"]))
             for name, role in data["roles"].items()
         }
         state = data["state_space"]
-        state_space = None if state is None else _space_from_json(state)
-        return Declaration(roles, bool(data["multi_agent"]), state_space)
-    except (
-        AssertionError,
-        AttributeError,
-        KeyError,
-        OverflowError,
-        TypeError,
-        ValueError,
-    ) as error:
-        raise CheckpointError(f"The checkpoint's spaces cannot be read: {error!r}.") from None
+        state_space = None if state is None else read(state)
+        declaration = Declaration(roles, bool(data["multi_agent"]), state_space)
+        # What no client could have declared is damage too.
+        Declaration.from_hello(declaration.to_hello(), _NO_LIMITS)
+    except _UNSOUND as error:
+        raise CheckpointError(f"The checkpoint's spaces cannot be read: {error!r:.300}.") from None
+    return declaration
 
 
 def _space_to_json(space: spaces.Space) -> dict[str, Any]:
@@ -70,27 +77,49 @@ def _space_to_json(space: spaces.Space) -> dict[str, Any]:
     raise CheckpointError(f"A checkpoint cannot hold the space {space}.")
 
 
-def _space_from_json(data: dict[str, Any]) -> spaces.Space:
-    match data["type"]:
-        case "Dict":
-            # From pairs, because Gymnasium sorts the keys of a dict.
-            return spaces.Dict([(k, _space_from_json(v)) for k, v in data["spaces"].items()])
-        case "Tuple":
-            return spaces.Tuple([_space_from_json(child) for child in data["spaces"]])
-        case "Box":
-            shape, dtype = tuple(data["shape"]), np.dtype(data["dtype"])
+class _SpaceReader:
+    """Its spaces share one limit on their size, since a short shape can ask for huge bounds."""
+
+    def __init__(self) -> None:
+        self._bytes = 0
+
+    def read(self, data: dict[str, Any]) -> spaces.Space:
+        match data["type"]:
+            case "Dict":
+                # From pairs, because Gymnasium sorts the keys of a dict.
+                return spaces.Dict([(key, self.read(own)) for key, own in data["spaces"].items()])
+            case "Tuple":
+                return spaces.Tuple([self.read(child) for child in data["spaces"]])
+            case "Box":
+                return self._box(data)
+            case "Discrete":
+                return spaces.Discrete(data["n"], start=data["start"])
+            case "MultiDiscrete":
+                return spaces.MultiDiscrete(data["nvec"], start=data["start"])
+            case "MultiBinary":
+                shape = self._shape(data["shape"], 1)
+                return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
+        raise ValueError(f"unknown type {data['type']!r}")
+
+    def _box(self, data: dict[str, Any]) -> spaces.Box:
+        if not re.fullmatch(r"bool|(u?int|float)\d\d?", data["dtype"]):
+            raise ValueError(f"unknown dtype {data['dtype']!r}")
+        dtype = np.dtype(data["dtype"])
+        shape = self._shape(data["shape"], dtype.itemsize)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Gymnasium remarks on equal bounds.
             low, high = (_bound_from_json(data[key], shape, dtype) for key in ("low", "high"))
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # Gymnasium remarks on equal bounds.
-                return spaces.Box(low, high, shape, dtype.type)
-        case "Discrete":
-            return spaces.Discrete(data["n"], start=data["start"])
-        case "MultiDiscrete":
-            return spaces.MultiDiscrete(data["nvec"], start=data["start"])
-        case "MultiBinary":
-            shape = tuple(data["shape"])
-            return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
-    raise ValueError(f"unknown type {data['type']!r}")
+            return spaces.Box(low, high, shape, dtype.type)
+
+    def _shape(self, sizes: list[int], itemsize: int) -> tuple[int, ...]:
+        if len(sizes) > 64 or not all(type(size) is int and size > 0 for size in sizes):
+            raise ValueError(f"{sizes} is no shape")
+        self._bytes += math.prod(sizes) * itemsize
+        if self._bytes > MAX_VALUE_BYTES:
+            raise ValueError(
+                f"one value of each takes {self._bytes:,} bytes, over {MAX_VALUE_BYTES:,}"
+            )
+        return tuple(sizes)
 
 
 def _bound_to_json(bound: np.ndarray) -> Any:

@@ -221,7 +221,8 @@ def _read(directory: Path, parts: Collection[str] | None) -> Checkpoint:
             file = _verified_file(directory, part, expected)
             try:
                 arrays = load_file(file)
-            except (OSError, SafetensorError, TypeError) as error:
+            # The last three are NumPy's, for a dtype or a shape that it lacks.
+            except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
                 raise damaged(file, str(error)) from None
             tensors[part] = {name: np.require(array, None, "W") for name, array in arrays.items()}
     return Checkpoint(manifest.content, tensors)
