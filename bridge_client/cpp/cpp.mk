@@ -20,7 +20,7 @@ endef
 # $(call cmake-build,SOURCES,FOLDER,FLAGS)
 define cmake-build
 cmake -S $1 -B $2 --log-level=WARNING -DCMAKE_UNITY_BUILD=ON $3
-cmake --build $2 --parallel $(CPP_JOBS)
+MAKEFLAGS=--no-print-directory cmake --build $2 --parallel $(CPP_JOBS)
 endef
 
 # $(call cpp-build,FOLDER,GRPC,ONNX,BUILD TYPE,COMPILER FLAGS)

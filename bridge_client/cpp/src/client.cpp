@@ -26,7 +26,8 @@ void check(const Options& options) {
   if (!(options.timeout_s >= 0)) {
     throw InvalidData("timeout_s: expected seconds from 0, got " + show(options.timeout_s) + ".");
   }
-  if (const auto seconds = options.action_deadline_s; seconds && !(*seconds > 0 && std::isfinite(*seconds))) {
+  if (const auto seconds = options.action_deadline_s;
+      seconds && !(*seconds > 0 && std::isfinite(*seconds))) {
     throw InvalidData("action_deadline_s: expected seconds above 0, got " + show(*seconds) + ".");
   }
   bool has_fallback = options.fallback_action.kind() != Value::Kind::none;
@@ -37,8 +38,9 @@ void check(const Options& options) {
     throw InvalidData("fallback_action: it needs action_deadline_s.");
   }
   if (options.inference_mode == InferenceMode::local && !has_local_inference()) {
-    throw BridgeError("Local inference needs onnxruntime. Build bridge_client with "
-                      "-DBRIDGE_CLIENT_ONNX=ON.");
+    throw BridgeError(
+        "Local inference needs onnxruntime. Build bridge_client with "
+        "-DBRIDGE_CLIENT_ONNX=ON.");
   }
   require_utf8(options.name, "name");
 }
@@ -54,7 +56,8 @@ void check_count(const std::vector<T>& values, const char* name, std::size_t cou
 template <class Observation, class Reward, class Extra, class Add>
 ParcelPtr ask_for_all(Session& session, const std::vector<EpisodeHandle*>& episodes,
                       const std::vector<Observation>& observations,
-                      const std::vector<Reward>& rewards, const std::vector<Extra>& extras, Add add) {
+                      const std::vector<Reward>& rewards, const std::vector<Extra>& extras,
+                      Add add) {
   check_count(observations, "observations", episodes.size(), false);
   check_count(rewards, "rewards", episodes.size(), true);
   check_count(extras, "extras", episodes.size(), true);
@@ -82,7 +85,9 @@ Client connect(const Options& given) {
   Options options = given;
   if (options.name.empty()) options.name = host_and_process();
   if (!options.on_warning) {
-    options.on_warning = [](const std::string& text) { std::fprintf(stderr, "%s\n", text.c_str()); };
+    options.on_warning = [](const std::string& text) {
+      std::fprintf(stderr, "%s\n", text.c_str());
+    };
   }
   return Client(std::make_shared<Session>(std::move(options)));
 }

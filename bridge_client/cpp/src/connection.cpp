@@ -81,10 +81,8 @@ Connection::Event Connection::poll(Time until) {
   switch (heard.kind) {
     case Heard::finished:
       throw ServerStopped("The server at " + address() + " has finished its run.");
-    case Heard::unsuited:
-      throw InvalidData(refusal());
-    case Heard::denied:
-      throw BridgeError(refusal());
+    case Heard::unsuited: throw InvalidData(refusal());
+    case Heard::denied: throw BridgeError(refusal());
     case Heard::broken:
       dialing_ ? dial_failed(heard.text) : link_failed(heard.text);
       return Event::nothing;
@@ -95,8 +93,7 @@ Connection::Event Connection::poll(Time until) {
         options_.on_warning("Still waiting for the server at " + address() + " ...");
       }
       return Event::nothing;
-    case Heard::message:
-      break;
+    case Heard::message: break;
   }
   if (dialing_) return take_welcome(heard.text);
   reply_ = decode_reply(declaration_, heard.text);
@@ -184,7 +181,8 @@ std::string Connection::explain(const std::string& details) const {
                       " is not trusted. tls_ca must vouch for it, and it must name that host. (" +
                       details + ")");
   }
-  if (!mentions(details, {"closed", "reset", "handshake", "broken pipe"})) return " (" + details + ")";
+  if (!mentions(details, {"closed", "reset", "handshake", "broken pipe"}))
+    return " (" + details + ")";
   return " (" + details +
          (endpoint_.has_tls() ? "; tls_ca may not vouch for the server, or it may have no TLS, or "
                                 "want a client certificate)"

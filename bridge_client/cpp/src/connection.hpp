@@ -12,7 +12,7 @@ class Connection {
  public:
   enum class Event {
     nothing,
-    resumed,   // The link is up again, and the server remembers.
+    resumed,     // The link is up again, and the server remembers.
     new_server,  // The link is up, to a server that knows nothing of this client. No Reply is due.
     replied,
   };

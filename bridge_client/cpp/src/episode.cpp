@@ -45,7 +45,7 @@ RowKind last_kind(Terminated terminated) {
 }
 
 template <class T>
-T read_option(const std::string& options, const std::string& key, std::optional<T> Json::*field,
+T read_option(const std::string& options, const std::string& key, std::optional<T> Json::* field,
               const T& otherwise, const char* expected) {
   const Json all = Json::parse(options, "options");
   const Json* found = all.find(key);
@@ -108,7 +108,8 @@ void Episode::join(const Agent& agent, const std::string& role) {
     throw InvalidData("agent " + show(agent) + " has joined already.");
   }
   std::vector<std::string> names;
-  for (const DeclaredRole& declared : call.session.declaration.roles) names.push_back(declared.name);
+  for (const DeclaredRole& declared : call.session.declaration.roles)
+    names.push_back(declared.name);
   const bool implied = role.empty() && names.size() == 1;
   const auto found = implied ? names.begin() : std::find(names.begin(), names.end(), role);
   if (found == names.end()) {

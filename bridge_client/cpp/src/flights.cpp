@@ -1,13 +1,20 @@
 // The part of Session that sends Steps and takes in their Replies.
 #include "bridge_client/errors.hpp"
 #include "session.hpp"
-#include "text.hpp"
 
 namespace bridge_client::detail {
 namespace {
 
 // What asks for nothing waits this long for a ride, and then goes alone.
 constexpr double linger_s = 0.1;
+
+bool fits(const Layout& layout, const Cells& cells) {
+  const auto same_size = [](const Leaf& leaf, const auto& cell) {
+    return leaf.bytes == cell.size();
+  };
+  const auto& leaves = layout.leaves();
+  return std::equal(leaves.begin(), leaves.end(), cells.begin(), cells.end(), same_size);
+}
 
 }  // namespace
 
@@ -58,7 +65,8 @@ void Session::pump(Time until) {
 
 bool Session::is_due() const {
   if (cold_ || asking_ || offering_ || leaving_) return true;
-  return !outbox_.empty() && (outbox_rows_ >= upload_rows_ || seconds_since(outbox_since_) > linger_s);
+  return !outbox_.empty() &&
+         (outbox_rows_ >= upload_rows_ || seconds_since(outbox_since_) > linger_s);
 }
 
 void Session::launch() {
@@ -72,7 +80,8 @@ void Session::launch() {
     step.last = leaving_ && takes_all;
     step.offers.assign(offering_ && takes_all ? 1 : 0, offering_);
     message = connection_.encode(step);
-    if (step.parcels.size() <= 1 || message.size() <= connection_.welcome().max_message_bytes) break;
+    if (step.parcels.size() <= 1 || message.size() <= connection_.welcome().max_message_bytes)
+      break;
   }
   for (const ParcelPtr& parcel : step.parcels) {
     outbox_rows_ -= parcel->rows.size();
@@ -114,14 +123,8 @@ void Session::land_parcel(const ParcelPtr& parcel, Reply& reply) {
     lane.announced = lane.record->announced = true;
     if (row.kind != RowKind::act || parcel->late || lane.record->aborted) continue;
     const auto found = reply.actions.find(lane.number);
-    const std::size_t leaves = declaration.roles[lane.role].actions.leaves().size();
-    const auto fits = [&](const Cells& cells) {
-      for (std::size_t i = 0; i < leaves; ++i) {
-        if (cells[i].size() != declaration.roles[lane.role].actions.leaves()[i].bytes) return false;
-      }
-      return true;
-    };
-    if (found == reply.actions.end() || found->second.size() != leaves || !fits(found->second)) {
+    if (found == reply.actions.end() ||
+        !fits(declaration.roles[lane.role].actions, found->second)) {
       throw BridgeError("The server broke the protocol: expected an action for each row.");
     }
     row.action = std::move(found->second);

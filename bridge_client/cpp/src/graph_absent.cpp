@@ -1,4 +1,6 @@
 // Stands in for graph_onnx.cpp in a build without onnxruntime.
+#include <stdexcept>
+
 #include "graph.hpp"
 
 namespace bridge_client {

@@ -1,7 +1,7 @@
 #include <onnxruntime_cxx_api.h>
 
+#include <algorithm>
 #include <cmath>
-#include <cstring>
 
 #include "bridge_client/errors.hpp"
 #include "graph.hpp"
@@ -44,7 +44,8 @@ Ort::Session open_session(const std::string& onnx) {
 
 const Json& member(const Json& object, const std::string& key) {
   const Json* found = object.find(key);
-  return found ? *found : (damaged(in_quotes(key)), object);
+  if (!found) damaged(in_quotes(key));
+  return *found;
 }
 
 std::size_t size_at(const Json& policy, const std::string& key) {
@@ -112,7 +113,8 @@ void feed_observations(Batch& batch, const DeclaredRole& role, const std::vector
   const auto& leaves = role.observations.leaves();
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     const Space& space = leaves[i].space;
-    char* out = batch.feed<char>("observation" + leaves[i].tensor_path, space.dtype(), space.shape());
+    char* out =
+        batch.feed<char>("observation" + leaves[i].tensor_path, space.dtype(), space.shape());
     for (const Row* row : rows) out = std::copy_n(row->observation[i].data(), leaves[i].bytes, out);
   }
 }
@@ -120,12 +122,15 @@ void feed_observations(Batch& batch, const DeclaredRole& role, const std::vector
 void feed_masks(Batch& batch, const DeclaredRole& role, const std::vector<Row*>& rows) {
   const auto& leaves = role.actions.leaves();
   for (std::size_t i = 0; i < leaves.size(); ++i) {
-    const auto is_masked = [&](const Row* row) { return !row->mask.empty() && !row->mask[i].empty(); };
+    const auto is_masked = [&](const Row* row) {
+      return !row->mask.empty() && !row->mask[i].empty();
+    };
     if (std::none_of(rows.begin(), rows.end(), is_masked)) continue;
     const std::size_t width = leaves[i].mask_bytes;
     char* out = batch.feed<char>("mask" + leaves[i].tensor_path, DataType::boolean, {width});
     for (const Row* row : rows) {
-      out = is_masked(row) ? std::copy_n(row->mask[i].data(), width, out) : std::fill_n(out, width, 1);
+      out = is_masked(row) ? std::copy_n(row->mask[i].data(), width, out)
+                           : std::fill_n(out, width, 1);
     }
   }
 }
@@ -188,7 +193,8 @@ class OnnxGraph : public Graph {
     if (name.empty() && lane.agent) {
       throw InvalidData("agent " + show(*lane.agent) +
                         " has no policy: a policy_mapping_fn chose them, and training never saw "
-                        "this agent." + suggest(lane.agent->str(), agents.keys));
+                        "this agent." +
+                        suggest(lane.agent->str(), agents.keys));
     }
     return name;
   }
@@ -248,7 +254,8 @@ std::unique_ptr<Graph> load_graph(const Declaration& declaration, const std::str
   try {
     return std::make_unique<OnnxGraph>(declaration, onnx);
   } catch (const Ort::Exception& error) {
-    throw BridgeError(std::string("The policy is not an ONNX file that can be run: ") + error.what());
+    throw BridgeError(std::string("The policy is not an ONNX file that can be run: ") +
+                      error.what());
   }
 }
 

@@ -7,9 +7,8 @@
 
 namespace bridge_client::detail {
 
-// Each throws InvalidData, which starts with `name`, if the text is no JSON object.
-class Json {
- public:
+struct Json {
+  // Both throw InvalidData, which starts with `name`, if the text is no JSON object.
   static Json parse(const std::string& text, const std::string& name);
   // The same object in strict JSON. Some releases of protobuf read more than the server does.
   static std::string normalize(const std::string& text, const std::string& name);

@@ -96,7 +96,8 @@ void Layout::add_leaves(const Space& space, const std::string& path,
                         const std::string& tensor_path) {
   if (space.children().empty()) leaves_.emplace_back(space, path, tensor_path);
   for (std::size_t i = 0; i < space.children().size(); ++i) {
-    add_leaves(space.children()[i], path + subscript(space, i), tensor_path + tensor_step(space, i));
+    add_leaves(space.children()[i], path + subscript(space, i),
+               tensor_path + tensor_step(space, i));
   }
 }
 

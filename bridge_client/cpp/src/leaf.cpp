@@ -62,7 +62,9 @@ std::string Leaf::pack(const Value& value, const std::string& name) const {
 }
 
 std::string Leaf::pack_mask(const Value& mask, bool acting) const {
-  const auto wrong = [&](const std::string& why) { return InvalidData("mask" + path + ": " + why); };
+  const auto wrong = [&](const std::string& why) {
+    return InvalidData("mask" + path + ": " + why);
+  };
   if (choices.empty()) throw wrong("only Discrete and MultiDiscrete actions take a mask.");
   if (mask.kind() != Value::Kind::array || mask.size() != mask_bytes) {
     throw wrong("expected " + grouped(mask_bytes) + " flags, one for each choice, got " +

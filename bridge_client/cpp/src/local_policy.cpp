@@ -22,8 +22,8 @@ void LocalPolicy::load_newest() {
   Policy policy = *std::exchange(waiting_, std::nullopt);
   if (real_time_ && graph_) {
     loading_version_ = policy.version;
-    loading_ = std::async(std::launch::async, load_graph, std::cref(declaration_),
-                          std::move(policy.onnx));
+    loading_ =
+        std::async(std::launch::async, load_graph, std::cref(declaration_), std::move(policy.onnx));
   } else {
     graph_ = load_graph(declaration_, policy.onnx);
     version_ = policy.version;

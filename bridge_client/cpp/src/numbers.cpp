@@ -91,7 +91,8 @@ std::size_t element_count(const Shape& shape) {
 
 Number load(DataType dtype, const void* numbers, std::size_t index) {
   if (dtype == DataType::float16) return from_half(read<std::uint16_t>(numbers, index));
-  return with_type(dtype, [&](auto zero) -> Number { return read<decltype(zero)>(numbers, index); });
+  return with_type(dtype,
+                   [&](auto zero) -> Number { return read<decltype(zero)>(numbers, index); });
 }
 
 Number load(const Value& numbers, std::size_t index) {
@@ -106,7 +107,8 @@ bool store(DataType dtype, void* numbers, std::size_t index, Number number) {
   if (fits && dtype == DataType::float16) {
     write(numbers, index, to_half(static_cast<double>(number)));
   } else if (fits) {
-    with_type(dtype, [&](auto zero) { write(numbers, index, static_cast<decltype(zero)>(number)); });
+    with_type(dtype,
+              [&](auto zero) { write(numbers, index, static_cast<decltype(zero)>(number)); });
   }
   return fits;
 }

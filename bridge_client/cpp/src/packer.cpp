@@ -72,7 +72,8 @@ void check_open(const Record& record) {
 }
 
 const LanePtr& lane_of(const Record& record, const Agent& agent) {
-  if (const auto found = record.lanes.find(agent); found != record.lanes.end()) return found->second;
+  if (const auto found = record.lanes.find(agent); found != record.lanes.end())
+    return found->second;
   std::vector<std::string> present;
   for (const auto& item : record.lanes) present.push_back(item.first.str());
   throw InvalidData("agent " + show(agent) + " is not in this episode. Call episode.join(agent, " +
@@ -81,10 +82,11 @@ const LanePtr& lane_of(const Record& record, const Agent& agent) {
 
 void Packer::require_agents(bool several, const char* call) const {
   if (several == declaration_.multi_agent) return;
-  throw InvalidData(several ? std::string("This ") + call +
-                                  "() is for several agents. Give connect() their roles."
-                            : std::string(call) + "(): with several agents, expected a " +
-                                  "ByAgent<Value> of observations and a ByAgent<double> of rewards.");
+  throw InvalidData(several
+                        ? std::string("This ") + call +
+                              "() is for several agents. Give connect() their roles."
+                        : std::string(call) + "(): with several agents, expected a " +
+                              "ByAgent<Value> of observations and a ByAgent<double> of rewards.");
 }
 
 void Packer::add_row(const LanePtr& lane, RowKind kind, const Value& observation, double reward,

@@ -24,7 +24,8 @@ std::size_t rough_size(const Declaration& declaration, const Parcel& parcel) {
   std::size_t bytes = item_bytes;
   for (const Row& row : parcel.rows) {
     bytes += item_bytes + total_bytes(row.observation) + row.info.size();
-    bytes += row.sample.size() * sizeof(float) + (row.lane->agent ? row.lane->agent->str().size() : 0);
+    bytes +=
+        row.sample.size() * sizeof(float) + (row.lane->agent ? row.lane->agent->str().size() : 0);
     for (const Leaf& leaf : declaration.roles[row.lane->role].actions.leaves()) {
       bytes += leaf.bytes + leaf.mask_bytes + 16;
     }
@@ -102,8 +103,9 @@ void Session::ask(const ParcelPtr& parcel) {
 void Session::log(const ParcelPtr& parcel) {
   check_usable();
   if (connection_.welcome().driven) {
-    throw InvalidData("log_action: this server is an env adapter, whose trainer chooses every "
-                      "action. Use bridge-server.");
+    throw InvalidData(
+        "log_action: this server is an env adapter, whose trainer chooses every "
+        "action. Use bridge-server.");
   }
   if (connection_.welcome().minor_version < 1) {
     throw InvalidData("log_action: it needs protocol 1.1, and the server speaks 1.0. Upgrade it.");
@@ -149,8 +151,9 @@ void Session::check_size(const ParcelPtr& parcel) const {
   Step alone;
   alone.parcels = {parcel};
   if (const auto size = connection_.encode(alone).size() + envelope_bytes; size > limit) {
-    throw InvalidData("This step takes " + grouped(size) + " bytes, and the limit for one message " +
-                      "is " + grouped(limit) + ". Send fewer episodes at once, or raise the " +
+    throw InvalidData("This step takes " + grouped(size) +
+                      " bytes, and the limit for one message " + "is " + grouped(limit) +
+                      ". Send fewer episodes at once, or raise the " +
                       "server's --max-message-bytes.");
   }
 }

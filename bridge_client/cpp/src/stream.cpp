@@ -39,17 +39,13 @@ std::shared_ptr<grpc::Channel> open_channel(const Endpoint& endpoint) {
 
 Heard::Kind kind_of(grpc::StatusCode code) {
   switch (code) {
-    case grpc::StatusCode::OK:
-      return Heard::finished;
+    case grpc::StatusCode::OK: return Heard::finished;
     case grpc::StatusCode::INVALID_ARGUMENT:
     case grpc::StatusCode::FAILED_PRECONDITION:
-    case grpc::StatusCode::RESOURCE_EXHAUSTED:
-      return Heard::unsuited;
+    case grpc::StatusCode::RESOURCE_EXHAUSTED: return Heard::unsuited;
     case grpc::StatusCode::UNAUTHENTICATED:
-    case grpc::StatusCode::UNIMPLEMENTED:
-      return Heard::denied;
-    default:
-      return Heard::broken;
+    case grpc::StatusCode::UNIMPLEMENTED: return Heard::denied;
+    default: return Heard::broken;
   }
 }
 
@@ -69,7 +65,8 @@ std::string flatten(const grpc::ByteBuffer& buffer) {
 gpr_timespec deadline_for(Time until) {
   const auto left = std::chrono::ceil<std::chrono::microseconds>(until - Clock::now());
   if (left.count() <= 0) return gpr_inf_past(GPR_CLOCK_MONOTONIC);
-  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC), gpr_time_from_micros(left.count(), GPR_TIMESPAN));
+  return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
+                      gpr_time_from_micros(left.count(), GPR_TIMESPAN));
 }
 
 }  // namespace

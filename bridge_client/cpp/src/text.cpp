@@ -62,12 +62,9 @@ std::string show(const Value& value) {
   switch (value.kind()) {
     case Value::Kind::array:
       return value.shape().empty() ? "a number" : "numbers of shape " + show(value.shape());
-    case Value::Kind::dict:
-      return "a dict with the keys " + show(value.keys());
-    case Value::Kind::tuple:
-      return "a tuple of " + std::to_string(value.size());
-    default:
-      return "nothing";
+    case Value::Kind::dict: return "a dict with the keys " + show(value.keys());
+    case Value::Kind::tuple: return "a tuple of " + std::to_string(value.size());
+    default: return "nothing";
   }
 }
 

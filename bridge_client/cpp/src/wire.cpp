@@ -14,7 +14,8 @@ namespace pb = rllib_bridge::v1;
 using Columns = google::protobuf::RepeatedPtrField<std::string>;
 
 std::string bytes_of(const Value& numbers) {
-  return {static_cast<const char*>(numbers.data()), numbers.size() * describe(numbers.dtype()).bytes};
+  return {static_cast<const char*>(numbers.data()),
+          numbers.size() * describe(numbers.dtype()).bytes};
 }
 
 template <class Message>

@@ -28,12 +28,14 @@ CASE(every_float16_survives_a_round_trip) {
   const auto wide = Value::array(DataType::float16, bits.data(), {bits.size()}).to_vector<double>();
   CHECK(wide.front() == std::ldexp(1, -24) && wide.back() == -65504);
   const Space space = Space::box(wide, INFINITY, {wide.size()}, DataType::float16);
-  CHECK(std::equal(bits.begin(), bits.end(), static_cast<const std::uint16_t*>(space.low().data())));
+  CHECK(
+      std::equal(bits.begin(), bits.end(), static_cast<const std::uint16_t*>(space.low().data())));
   CHECK(Space::box(0, 2047.9, {}, DataType::float16).high().as<int>() == 2048);
 }
 
 CASE(wrong_spaces_are_refused) {
-  CHECK(Space::box(-INFINITY, INFINITY, {1}, DataType::int64).low().as<std::int64_t>() == INT64_MIN);
+  CHECK(Space::box(-INFINITY, INFINITY, {1}, DataType::int64).low().as<std::int64_t>() ==
+        INT64_MIN);
   CHECK_THROWS(InvalidData, "low <= high, got 1 and 0", Space::box(1, 0, {2}));
   CHECK_THROWS(InvalidData, "low <= high, got nan", Space::box(NAN, 0, {2}));
   CHECK_THROWS(InvalidData, "low: expected 1 or 3 numbers", Space::box({0, 0}, 1, {3}));

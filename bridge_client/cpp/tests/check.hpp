@@ -7,8 +7,8 @@ using Case = void (*)();
 
 std::map<std::string, Case>& cases();
 
-#define CASE(name)                                                             \
-  static void name();                                                          \
+#define CASE(name)                                                           \
+  static void name();                                                        \
   static const bool name##_is_listed = cases().emplace(#name, &name).second; \
   static void name()
 

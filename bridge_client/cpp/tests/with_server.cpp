@@ -36,8 +36,9 @@ CASE(one_step) {
 
 CASE(wrong_values_leave_the_episode_usable) {
   Options options;
-  options.observation_space = Space::dict(
-      {{"speed", Space::box(-1, 1, {2})}, {"camera", Space::box(0, 255, {2, 2, 3}, DataType::uint8)}});
+  options.observation_space =
+      Space::dict({{"speed", Space::box(-1, 1, {2})},
+                   {"camera", Space::box(0, 255, {2, 2, 3}, DataType::uint8)}});
   options.action_space =
       Space::dict({{"gear", Space::multi_discrete({2, 3})}, {"force", Space::box(-1, 1, {1})}});
   Client client = connect(options);
@@ -47,10 +48,13 @@ CASE(wrong_values_leave_the_episode_usable) {
     return Value::dict({{"camera", camera}, {"speed", speed}});
   };
   const Value good = seen({0.5, 2}, Value::array(pixels.data(), {2, 2, 3}));
-  const auto mask = [](const char* key, Value flags) { return Extras{Value::dict({{key, flags}}), ""}; };
+  const auto mask = [](const char* key, Value flags) {
+    return Extras{Value::dict({{key, flags}}), ""};
+  };
 #define REFUSED(text, ...) CHECK_THROWS(InvalidData, text, episode.__VA_ARGS__)
   REFUSED("observation[\"speed\"]: expected shape (2,), got (1,).", act(seen({1}, pixels)));
-  REFUSED("observation[\"speed\"][1]: expected a finite number, got nan.", act(seen({0, NAN}, pixels)));
+  REFUSED("observation[\"speed\"][1]: expected a finite number, got nan.",
+          act(seen({0, NAN}, pixels)));
   REFUSED("got inf", act(seen(std::array<float, 2>{0, INFINITY}, pixels)));
   REFUSED("a number that fits float32, got 1e+39", act(seen({0, 1e39}, pixels)));
   REFUSED("Move the channels last.", act(seen({0, 0}, Value::array(pixels.data(), {3, 2, 2}))));
@@ -68,13 +72,17 @@ CASE(wrong_values_leave_the_episode_usable) {
   REFUSED("info: expected a JSON object", end(good, 0, fell, {}, {{}, "{\"a\": "}));
   REFUSED("stats[\"lap\"]: expected a finite number", end(good, 0, fell, {{"lap", NAN}}));
   REFUSED("join() is for several agents", join("ann"));
-  const auto action = [](double force) { return Value::dict({{"gear", {1, 2}}, {"force", force}}); };
+  const auto action = [](double force) {
+    return Value::dict({{"gear", {1, 2}}, {"force", force}});
+  };
   REFUSED("action[\"force\"][0]: expected a number from -1 to 1", log_action(good, action(2)));
   REFUSED("action[\"gear\"][1]: expected a choice that the mask allows",
           log_action(good, action(0), 0, mask("gear", {1, 1, 1, 1, 0})));
   CHECK_THROWS(InvalidData, "there twice", client.act({episode, episode}, {good, good}));
-  CHECK_THROWS(InvalidData, "rewards: expected 1", client.act({episode}, std::vector{good}, {1, 2}));
-  CHECK_THROWS(InvalidData, "episodes[0]: observation", client.act({episode}, std::vector{Value(1)}));
+  CHECK_THROWS(InvalidData, "rewards: expected 1",
+               client.act({episode}, std::vector{good}, {1, 2}));
+  CHECK_THROWS(InvalidData, "episodes[0]: observation",
+               client.act({episode}, std::vector{Value(1)}));
 
   Extras extras = mask("gear", {1, 0, 0, 1, 1});
   extras.info = "{\"driver\": \"Zo\xC3\xAB\"}";

@@ -60,8 +60,11 @@ void play_alone(Counter& sim, const std::string& play) {
 
 void play_spaces(Counter& sim) {
   const auto zeros = [](std::size_t count) { return Value(std::vector<int>(count)); };
-  Value parts = Value::dict({{"half", zeros(2)}, {"wide", zeros(6)}, {"image", zeros(12)},
-                             {"choices", zeros(2)}, {"bits", zeros(3)}});
+  Value parts = Value::dict({{"half", zeros(2)},
+                             {"wide", zeros(6)},
+                             {"image", zeros(12)},
+                             {"choices", zeros(2)},
+                             {"bits", zeros(3)}});
   while (!sim.is_over()) {
     const Value action = sim.episode.act(Value::tuple({sim.observation(), parts}), sim.reward);
     sim.apply(action[0].as<int>());
@@ -81,7 +84,8 @@ void play_agents(Counter& sim) {
     const Agent& mover = agents[sim.t % 2];
     AgentExtras extras;
     extras.state = std::array{sim.k, sim.t};
-    const auto actions = sim.episode.act({{mover, sim.observation()}}, for_both(sim.reward), extras);
+    const auto actions =
+        sim.episode.act({{mover, sim.observation()}}, for_both(sim.reward), extras);
     sim.apply(actions.at(mover).as<int>());
   }
   sim.episode.end(for_both(sim.observation()), for_both(sim.reward), sim.terminated(), sim.stats());
@@ -147,7 +151,9 @@ int main() try {
   for (int k = 0;; ++k) {
     Counter sim(client.start_episode(play != "evaluation" || k % 2 == 0), k);
     try {
-      play == "agents" ? play_agents(sim) : play == "spaces" ? play_spaces(sim) : play_alone(sim, play);
+      play == "agents"   ? play_agents(sim)
+      : play == "spaces" ? play_spaces(sim)
+                         : play_alone(sim, play);
     } catch (const EpisodeAborted&) {
     }
   }

@@ -21,8 +21,11 @@ void round_trip(Stream& stream, const std::string& message) {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  std::map<std::string, std::string> flags{
-      {"--address", ""}, {"--method", ""}, {"--streams", "64"}, {"--bytes", "64"}, {"--seconds", "5"}};
+  std::map<std::string, std::string> flags{{"--address", ""},
+                                           {"--method", ""},
+                                           {"--streams", "64"},
+                                           {"--bytes", "64"},
+                                           {"--seconds", "5"}};
   for (int i = 1; i < argc; i += 2) {
     if (!flags.count(argv[i]) || i + 1 == argc) {
       throw std::invalid_argument(std::string("Unknown flag, or no value: ") + argv[i]);
@@ -53,7 +56,8 @@ int main(int argc, char** argv) try {
   }
   long total = 0;
   for (auto& count : counts) total += count.get();
-  std::printf("{\"messages\": %ld, \"messages_per_s\": %.1f}\n", total, total / seconds_since(start));
+  std::printf("{\"messages\": %ld, \"messages_per_s\": %.1f}\n", total,
+              total / seconds_since(start));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "echo-load: %s\n", error.what());
   return 1;

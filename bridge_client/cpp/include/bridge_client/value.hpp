@@ -14,7 +14,18 @@ namespace bridge_client {
 
 // The numbers are those of the protocol.
 enum class DataType {
-  float16 = 1, float32, float64, int8, int16, int32, int64, uint8, uint16, uint32, uint64, boolean
+  float16 = 1,
+  float32,
+  float64,
+  int8,
+  int16,
+  int32,
+  int64,
+  uint8,
+  uint16,
+  uint32,
+  uint64,
+  boolean
 };
 
 using Shape = std::vector<std::size_t>;
