@@ -12,11 +12,16 @@ ENOUGH_EPISODES = 4
 _LONG = 10
 
 
+def may_hide_time_limit(distinct: Sequence[Trace]) -> bool:
+    """Whether some episodes were terminated at the greatest length, but too few to tell."""
+    _, longest = _longest(distinct)
+    return 1 < len(longest) < ENOUGH_EPISODES and all(life.terminated for life in longest)
+
+
 def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
     """`distinct` are whole episodes with different seeds and actions."""
-    lives = [max(trace.lives, key=lambda life: len(life.rows)) for trace in distinct if trace.lives]
-    limit = max(map(_length, lives), default=0)
-    longest = [life for life in lives if _length(life) == limit]
+    lives, longest = _longest(distinct)
+    limit = max(map(_length, longest), default=0)
     nearly = sum(0.8 * limit <= _length(life) < limit for life in lives)
     if limit < 2 or len(longest) < max(ENOUGH_EPISODES, 3 * nearly):
         return
@@ -49,6 +54,13 @@ def flat_return(distinct: Sequence[Trace]) -> Iterator[Finding]:
             "See that the reward is passed on. If it comes only at a distant goal, add one for "
             "progress, or start some episodes near the goal.",
         )
+
+
+def _longest(traces: Sequence[Trace]) -> tuple[list[Life], list[Life]]:
+    """The longest life of each episode, and the longest among those."""
+    lives = [max(trace.lives, key=_length) for trace in traces if trace.lives]
+    limit = max(map(_length, lives), default=0)
+    return lives, [life for life in lives if _length(life) == limit]
 
 
 def _length(life: Life) -> int:

@@ -66,8 +66,7 @@ class Examiner:
         reply = messages.Reply()
         for join in sorted(step.joins, key=lambda join: join.lane):
             trace = self._open[join.episode]
-            trace.lives.append(Life(self._roles[join.role], trace.trial, len(trace.lives)))
-            self._lanes[join.lane] = trace, trace.lives[-1]
+            self._lanes[join.lane] = trace, trace.join(self._roles[join.role])
         for lane, reward in zip(step.rewards.lanes, step.rewards.values, strict=True):
             self._lanes[lane][1].owed += reward
         for rows in step.rows:

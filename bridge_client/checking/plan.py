@@ -46,6 +46,8 @@ class Plan:
     def complete(self) -> bool:
         episodes, steps = len(self._distinct), sum(trace.steps for trace in self._distinct)
         explored = episodes >= (_FEW_EPISODES if steps >= _ENOUGH_STEPS else _MANY_EPISODES)
+        if explored and episodes < _MANY_EPISODES:
+            explored = not endings.may_hide_time_limit(self._distinct)
         return explored and self._repeats.settled and not any(map(self._is_open, self._unsure()))
 
     @property

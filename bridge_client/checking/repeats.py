@@ -15,8 +15,8 @@ _MANY = {"repeat": 5, "other": 6}
 _SHORT = 30
 # Rounding needs some steps to grow into a difference.
 _EARLY = 3
-_CORRELATED = 0.99
-_ENOUGH_POINTS = 8
+_CORRELATED, _CORRELATED_RANKS = 0.99, 0.9
+_ENOUGH_POINTS, _ENOUGH_VALUES = 8, 4
 
 _USE_THE_SEED = (
     "Draw every random number from a generator that the reset seeds with the episode's seed: "
@@ -84,10 +84,10 @@ class Repeats:
         return Counter(_MANY if doubt else _FEW) - played
 
     def _diagnose(self, first: Parting) -> Finding:
-        names = self._done[0].lives[first.life].role
+        role = self._done[0].lives[first.life].role
         what = "the episode's course"
         if first.features:
-            what = names.prefix + names.feature_names[first.features[0]]
+            what = role.prefix + role.feature_names[first.features[0]]
         when = f"at step {first.step}" if first.step else "at the start"
         fact = f"{what} differs {when}, between episodes with the same seed and actions."
         if self._history_decides() or self._follows_history(first):
@@ -118,15 +118,21 @@ class Repeats:
             now, before = trace.lives[first.life :], trace.previous.lives[first.life :]
             if not (now and before and now[0].role is before[0].role is role):
                 continue
-            if len(now[0].rows) > first.step and before[0].actions:
+            row = first.step - now[0].born
+            if 0 <= row < len(now[0].rows) and before[0].actions:
                 last, earlier = before[0].rows[-1], before[0].rows[-2]
-                values.append(now[0].rows[first.step][first.features])
+                values.append(now[0].rows[row][first.features])
                 causes.append([*last, *(last - earlier), *before[0].actions[-1], *_age(trace)])
         if len(values) < _ENOUGH_POINTS or not first.features:
             return False
-        effects, suspects = _standardized(np.array(values)), _standardized(np.array(causes))
-        explained = np.abs(effects.T @ suspects).max(axis=1, initial=0) > _CORRELATED
-        return bool(explained.size) and explained.mean() >= 0.5
+        effects, suspects = np.array(values), np.array(causes)
+        effects = effects[:, np.ptp(effects, axis=0) > 0]
+        # One outlier in each can make two columns correlate, but not their ranks.
+        linear = _correlations(effects, suspects) > _CORRELATED
+        ranked = _correlations(_ranks(effects), _ranks(suspects)) > _CORRELATED_RANKS
+        varied = np.array([len(set(column)) >= _ENOUGH_VALUES for column in effects.T], bool)
+        explained = (linear & ranked).any(axis=1) & varied
+        return explained.any() and explained.mean() >= 0.5
 
 
 def _age(trace: Trace) -> tuple[int, int]:
@@ -138,10 +144,15 @@ def _age(trace: Trace) -> tuple[int, int]:
     return episodes, steps
 
 
-def _standardized(table: np.ndarray) -> np.ndarray:
-    """The columns that vary, centred and of length 1."""
-    centred = (table - table.mean(axis=0))[:, np.ptp(table, axis=0) > 0]
-    return centred / np.linalg.norm(centred, axis=0)
+def _correlations(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    """Of each column with each, without their signs. It is 0 for a constant column."""
+    one, other = one - one.mean(axis=0), other - other.mean(axis=0)
+    lengths = np.outer(np.linalg.norm(one, axis=0), np.linalg.norm(other, axis=0))
+    return np.abs(one.T @ other) / np.where(lengths > 0, lengths, 1)
+
+
+def _ranks(table: np.ndarray) -> np.ndarray:
+    return (table[:, None] > table[None]).sum(axis=1)
 
 
 def _start(trace: Trace) -> bytes:

@@ -23,8 +23,9 @@ class Trial(NamedTuple):
 class Life:
     """One agent's life in an episode."""
 
-    def __init__(self, role: FlatRole, trial: Trial, index: int) -> None:
+    def __init__(self, role: FlatRole, trial: Trial, index: int, born: int) -> None:
         self.role = role
+        self.born = born  # the episode's step
         self.rows: list[np.ndarray] = []  # see FlatRole.features
         self.draws: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []
@@ -65,7 +66,11 @@ class Trace:
 
     @property
     def steps(self) -> int:
-        return max((len(life.draws) for life in self.lives), default=0)
+        return max((life.born + len(life.draws) for life in self.lives), default=0)
+
+    def join(self, role: FlatRole) -> Life:
+        self.lives.append(Life(role, self.trial, len(self.lives), self.steps))
+        return self.lives[-1]
 
 
 class Parting(NamedTuple):
@@ -80,15 +85,15 @@ def parting(one: Trace, other: Trace, *, rewards: bool = True) -> Parting | None
     found = []
     for index, (first, second) in enumerate(zip(one.lives, other.lives, strict=False)):
         if first.role is not second.role:
-            found.append(Parting(min(one.steps, other.steps) if index else 0, index, []))
+            found.append(Parting(first.born, index, []))
             break
         steps = min(len(first.rows), len(second.rows))
         differs = _differs(np.array(first.rows[:steps]), np.array(second.rows[:steps]), rewards)
         if differs.any():
             step = int(differs.any(axis=1).argmax())
-            found.append(Parting(step, index, np.flatnonzero(differs[step]).tolist()))
+            found.append(Parting(first.born + step, index, np.flatnonzero(differs[step]).tolist()))
         elif (len(first.rows), first.terminated) != (len(second.rows), second.terminated):
-            found.append(Parting(steps - 1, index, []))
+            found.append(Parting(first.born + steps - 1, index, []))
     if not found and len(one.lives) != len(other.lives):
         return Parting(min(one.steps, other.steps), 0, [])
     return min(found, default=None)

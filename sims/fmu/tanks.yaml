@@ -1,7 +1,7 @@
 # From the repository's root, after `make fmu`: bridge-server --config sims/fmu/tanks.yaml
 algo: PPO
 sim: bridge-client fmu sims/fmu/Tanks.fmu --task sims/fmu/tanks_task.yaml --num-envs 16
-stop_steps: 60000
+stop_steps: 40000
 
 settings:
   train_batch_size: 2000

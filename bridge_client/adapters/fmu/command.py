@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import importlib.util
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,10 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     from bridge_client.adapters.fmu.model import Model
     from bridge_client.adapters.fmu.task import Task
 
-    with contextlib.closing(Model(arguments.unit)) as model:
+    with contextlib.ExitStack() as stack:
+        # A server ends its simulators with SIGTERM, which would leave the unpacked unit behind.
+        handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
+        stack.callback(signal.signal, signal.SIGTERM, handler)
+        model = stack.enter_context(contextlib.closing(Model(arguments.unit)))
         task = Task(arguments.task, model)
         return play_envs(lambda: UnitEnv(model, task, strict=play.check), arguments.num_envs, play)

@@ -135,6 +135,8 @@ def _syntax_error(error: yaml.MarkedYAMLError, path: Path) -> TaskError:
     hint = "Check the indentation, and the space after each colon."
     if "\\t" in str(error.problem):
         hint = "Indent with spaces."
+    elif "`" in str(error.problem):
+        hint = "Remove the lines of ``` around it."
     elif error.context_mark and re.search("flow|quoted", str(error.context)):
         hint = (
             f"Check the bracket or quote that opens on line {error.context_mark.line + 1}. "

@@ -1,0 +1,163 @@
+"""Each fault that the check knows is caught, and nothing else is reported with it."""
+
+import functools
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import bridge_client
+from bridge_client.checking import examiner, plan
+from tests.checking import faulty
+from tests.checking.faulty import acting, keeping, observing
+
+
+@pytest.fixture(autouse=True)
+def no_clock(monkeypatch):
+    monkeypatch.setattr(examiner, "MAX_SECONDS", np.inf)
+
+
+def play(env, client):
+    while True:
+        with client.start_episode() as episode:
+            observation, _ = env.reset(seed=episode.seed)
+            reward, terminated, truncated = 0.0, False, False
+            while not (terminated or truncated):
+                action = episode.act(observation, reward)
+                observation, reward, terminated, truncated, _ = env.step(action)
+            episode.end(observation, reward, terminated=terminated)
+
+
+def examine(make, loop=play, **arguments):
+    env = make()
+    return bridge_client.check(
+        functools.partial(loop, env),
+        observation_space=env.observation_space,
+        action_space=env.action_space,
+        **arguments,
+    )
+
+
+def found(report):
+    """Without "slow", which depends on the machine's load."""
+    return [finding for finding in report.findings if finding.fault != "slow"]
+
+
+def wide(make):
+    return type("Wide", (make,), {"observation_space": spaces.Box(-np.inf, np.inf, (4,))})
+
+
+def scaled(factors, offsets=0):
+    return observing(lambda cart, seen: seen * factors + offsets)
+
+
+FAULTS = {
+    "outside": (scaled([1, 8, 1, 1]), "error outside-space", "observation[1] left its space"),
+    "no such category": (faulty.CountsFromZero, "error outside-space", 'observation["rest"][1]'),
+    "nan": (faulty.Nan, "error not-finite", "observation[2]: expected a finite float32, got nan"),
+    "nan reward": (faulty.NanReward, "error not-finite", "after 7 actions, with seed 0"),
+    "shape": (observing(lambda cart, seen: seen[:3]), "error failure", "expected shape (4,)"),
+    "constant": (scaled([1, 1, 0, 1]), "warning constant", "observation[2] never changed"),
+    "black image": (faulty.BlackCamera, "warning constant", 'observation["image"] never changed'),
+    "no reward": (faulty.NoReward, "warning constant", "had the return 0"),
+    "large": (wide(scaled([1e3, 1, 1, 1])), "warning badly-scaled", "observation[0]: too large"),
+    "tiny": (scaled([1, 1, 1, 1e-5]), "warning badly-scaled", "observation[3]: too narrow"),
+    "offset": (
+        wide(scaled([1, 1, 1e-3, 1], 9)),
+        "warning badly-scaled",
+        "observation[2]: too narrow",
+    ),
+    "large reward": (faulty.HugeReward, "warning badly-scaled", "reward: the largest"),
+    "deaf": (faulty.Deaf, "error no-effect", "the action: changing it in"),
+    "half deaf": (acting(lambda cart, a: a[[0, 0]]), "warning no-effect", "action[1]: changing"),
+    "half deaf, nested": (
+        acting(lambda cart, action: {**action, "x": action["y"]}, faulty.Camera),
+        "warning no-effect",
+        'action["x"]: changing',
+    ),
+    "unseeded start": (faulty.Unseeded, "error ignored-seed", "differs at the start"),
+    "unseeded noise": (faulty.Gusts, "error ignored-seed", "differs at step 1"),
+    "fixed seed": (faulty.FixedSeed, "warning ignored-seed", "the same first observation"),
+    "kept velocity": (keeping("velocity"), "error leftover-state", "observation[2] differs at the"),
+    "kept thrust": (keeping("thrust"), "error leftover-state", "differs at step 1"),
+    "kept counter": (keeping("steps"), "error leftover-state", "course differs at step 1"),
+    "wear": (faulty.Wearing, "error leftover-state", "depends on the episodes before"),
+    "limit": (faulty.LimitTerminates, "error time-limit", "after exactly 40 steps"),
+    "limit or crash": (faulty.LimitOrCrashTerminates, "error time-limit", "after exactly 40 steps"),
+}
+
+
+@pytest.mark.parametrize(("make", "verdict", "words"), FAULTS.values(), ids=FAULTS)
+def test_a_fault_is_caught_alone(make, verdict, words, monkeypatch):
+    monkeypatch.setattr(plan, "_ENOUGH_STEPS", 300)  # For speed. `make acceptance` plays in full.
+    report = examine(make)
+    (finding,) = found(report)
+    assert f"{finding.severity} {finding.fault}" == verdict
+    assert words in finding.message
+    assert report.ok == (finding.severity == "warning")
+    assert " ".join(finding.cure.split()) in " ".join(str(report).split())
+
+
+@pytest.mark.parametrize("make", [faulty.Cart, faulty.Camera, faulty.Deadline])
+def test_a_sound_simulator_is_examined_in_full_and_passes(make):
+    report = examine(make)
+    assert (found(report), report.skipped, report.ok) == ([], [], True)
+
+
+@pytest.mark.parametrize(
+    ("make", "verdict", "words"),
+    [
+        (faulty.Frozen, "error constant", "the observation was the same"),
+        (faulty.OnlyCosts, "warning no-effect", "changes the reward, but never an observation"),
+        (acting(lambda cart, a: 0 * a + 1, faulty.Gusts), "warning no-effect", "be played again"),
+    ],
+)
+def test_a_fault_is_caught_beside_others(make, verdict, words):
+    findings = {f"{each.severity} {each.fault}": each.message for each in found(examine(make))}
+    assert words in findings[verdict]
+
+
+def test_a_slow_simulator_is_reported_with_its_rate():
+    report = examine(faulty.Slow, episodes=1)
+    assert [finding.fault for finding in report.findings] == ["slow"]
+    assert 0 < report.steps_per_s < 1 / 0.011
+    assert (report.episodes, report.steps) == (1, faulty.STEPS)
+
+
+def test_an_endless_episode_ends_the_check_and_what_was_missed_is_said(monkeypatch):
+    monkeypatch.setattr(examiner, "MAX_MESSAGES", 1100)
+    report = examine(faulty.Endless)
+    assert [(each.fault, each.severity) for each in found(report)] == [("time-limit", "warning")]
+    assert [each.split(",")[0] for each in report.skipped] == [
+        "the seed and leftover state",
+        "the time limit",
+    ]
+
+
+def test_a_loop_may_evaluate_and_log_actions_of_its_own():
+    def demonstrate(env, client):
+        for _ in range(5):
+            with client.start_episode(train=False) as episode:
+                episode.act(env.reset(seed=episode.seed)[0])
+            with client.start_episode() as episode:
+                episode.log_action(env.reset(seed=episode.seed)[0], np.zeros(2))
+                episode.end(np.full(4, 11.0), terminated=True)
+
+    report = examine(faulty.Cart, demonstrate)
+    assert [each.fault for each in report.findings if each.severity == "error"] == ["outside-space"]
+    assert "the loop chose actions itself" in report.skipped[0]
+
+
+def test_a_loop_that_plays_nothing_does_not_pass():
+    assert not examine(faulty.Cart, lambda env, client: None).ok
+
+
+def test_the_simulators_own_exception_keeps_its_traceback():
+    with pytest.raises(ZeroDivisionError):
+        examine(observing(lambda cart, seen: 1 // 0))
+
+
+@pytest.mark.parametrize("wrong", [{"seed": -1}, {"episodes": 0}, {"episodes": 1.5}])
+def test_a_wrong_argument_is_named(wrong):
+    with pytest.raises(bridge_client.InvalidData, match=f"{next(iter(wrong))}: expected a whole"):
+        examine(faulty.Cart, **wrong)

@@ -1,0 +1,125 @@
+/* An FMI 3 unit for tests: two integrators, x' = gear * u + push while `on`. It fails on request.
+ * Each instance holds a descriptor and some memory, so that one that is never freed shows. */
+#include <fcntl.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "fmi3Functions.h"
+
+enum { TIME, U, PUSH, X, END_AT, BREAK_AT, GEAR, ON, FAULT, INSTANCES, STEPS, LABEL, LETTERS, COUNT };
+enum { NONE, RESET_FAILS, RESET_FORGETS, START_FAILS, STEP_FATAL, STEP_NAN };
+enum { BALLAST = 64 * 1024 };
+
+typedef struct {
+    double values[COUNT][2];
+    int running, broken, descriptor;
+    fmi3LogMessageCallback log;
+    char ballast[BALLAST];
+} Plant;
+
+static int instances;
+
+static int width(fmi3ValueReference reference) { return reference == U || reference == X ? 2 : 1; }
+
+static fmi3Status fail(Plant *plant, fmi3Status status, const char *message) {
+    plant->broken = 1;
+    plant->log(NULL, status, "logStatusError", message);
+    return status;
+}
+
+static void restore(Plant *plant) {
+    memset(plant->values, 0, sizeof plant->values);
+    plant->values[GEAR][0] = plant->values[ON][0] = 1;
+    plant->values[END_AT][0] = plant->values[BREAK_AT][0] = 1e9;
+    plant->values[INSTANCES][0] = instances;
+}
+
+fmi3Instance fmi3InstantiateCoSimulation(
+    fmi3String name, fmi3String token, fmi3String resources, fmi3Boolean visible,
+    fmi3Boolean logging, fmi3Boolean events, fmi3Boolean early, const fmi3ValueReference wanted[],
+    size_t count, fmi3InstanceEnvironment environment, fmi3LogMessageCallback log,
+    fmi3IntermediateUpdateCallback update) {
+    Plant *plant = calloc(1, sizeof(Plant));
+    memset(plant->ballast, 1, BALLAST);
+    plant->descriptor = open("/dev/null", O_RDONLY);
+    plant->log = log;
+    instances++;
+    restore(plant);
+    return plant;
+}
+
+void fmi3FreeInstance(fmi3Instance instance) {
+    close(((Plant *)instance)->descriptor);
+    free(instance);
+}
+
+fmi3Status fmi3EnterInitializationMode(
+    fmi3Instance instance, fmi3Boolean has_tolerance, fmi3Float64 tolerance, fmi3Float64 start,
+    fmi3Boolean has_stop, fmi3Float64 stop) {
+    Plant *plant = instance;
+    if (plant->running || plant->broken) return fail(plant, fmi3Error, "not a fresh instance");
+    plant->values[TIME][0] = start;
+    return fmi3OK;
+}
+
+fmi3Status fmi3ExitInitializationMode(fmi3Instance instance) {
+    Plant *plant = instance;
+    if (plant->values[FAULT][0] == START_FAILS) return fail(plant, fmi3Error, "no steady state");
+    plant->running = 1;
+    return fmi3OK;
+}
+
+fmi3Status fmi3Terminate(fmi3Instance instance) { return fmi3OK; }
+
+fmi3Status fmi3Reset(fmi3Instance instance) {
+    Plant *plant = instance;
+    if (plant->values[FAULT][0] == RESET_FAILS) return fail(plant, fmi3Error, "reset is not built in");
+    if (plant->values[FAULT][0] != RESET_FORGETS) restore(plant);
+    plant->running = plant->broken = 0;
+    return fmi3OK;
+}
+
+fmi3Status fmi3DoStep(
+    fmi3Instance instance, fmi3Float64 now, fmi3Float64 step, fmi3Boolean no_rollback,
+    fmi3Boolean *event, fmi3Boolean *terminate, fmi3Boolean *early, fmi3Float64 *reached) {
+    Plant *plant = instance;
+    double (*v)[2] = plant->values;
+    if (!plant->running || plant->broken) return fail(plant, fmi3Error, "not running");
+    if (fabs(now - v[TIME][0]) > 1e-9) return fail(plant, fmi3Error, "the clocks disagree");
+    if (v[FAULT][0] == STEP_FATAL) return fail(plant, fmi3Fatal, "the licence has run out");
+    if (v[X][0] > v[BREAK_AT][0]) return fail(plant, fmi3Error, "the solver diverged");
+    for (int i = 0; i < 2; i++) v[X][i] += step * v[ON][0] * (v[GEAR][0] * v[U][i] + v[PUSH][0]);
+    if (v[FAULT][0] == STEP_NAN) v[X][1] = NAN;
+    v[STEPS][0] += 1;
+    *reached = v[TIME][0] = now + step;
+    *terminate = v[TIME][0] >= v[END_AT][0];
+    *event = *early = fmi3False;
+    return fmi3OK;
+}
+
+#define ACCESSORS(Type)                                                                            \
+    fmi3Status fmi3Get##Type(fmi3Instance instance, const fmi3ValueReference references[],         \
+                             size_t count, fmi3##Type values[], size_t size) {                     \
+        if (count != 1 || size != width(*references)) return fail(instance, fmi3Error, "size");    \
+        for (size_t i = 0; i < size; i++) values[i] = ((Plant *)instance)->values[*references][i]; \
+        return fmi3OK;                                                                             \
+    }                                                                                              \
+    fmi3Status fmi3Set##Type(fmi3Instance instance, const fmi3ValueReference references[],         \
+                             size_t count, const fmi3##Type values[], size_t size) {               \
+        if (count != 1 || size != width(*references)) return fail(instance, fmi3Error, "size");    \
+        for (size_t i = 0; i < size; i++) ((Plant *)instance)->values[*references][i] = values[i]; \
+        return fmi3OK;                                                                             \
+    }
+
+ACCESSORS(Float64)
+ACCESSORS(Int32)
+ACCESSORS(Boolean)
+
+fmi3Status fmi3SetString(
+    fmi3Instance instance, const fmi3ValueReference references[], size_t count,
+    const fmi3String values[], size_t size) {
+    ((Plant *)instance)->values[LETTERS][0] = strlen(*values);
+    return fmi3OK;
+}
