@@ -8,7 +8,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 import ray
-from ray.exceptions import GetTimeoutError, RayError, RayTaskError
+from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError, RayTaskError
 
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ListenError, SimulatorFailed
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Ray notices a dead runner, but not a frozen one.
+# Ray notices a dead runner, but not one that hangs.
 SILENCE_S = 60.0
 MOST_FAILED_STARTS = 4
 _START_S = 300.0
@@ -110,6 +110,7 @@ class Link:
 
     def _live(self) -> None:
         fleet = self._fleet
+        self._check_open()
         self._actor = ray.remote(Runner).options(**fleet.actor_options).remote()
         self._await(self._actor.ping.remote(), "Ray to start it, on a free CPU", math.inf)
         try:
@@ -126,8 +127,7 @@ class Link:
             with fleet.hub.lock:
                 orders = self.pending = fleet.await_orders(self, self._closing)
                 orders.serial, self.pending_since = serial, time.monotonic()
-            if self._closing.is_set():
-                raise _Closing
+            self._check_open()
             # The first orders of a built algorithm have it build its modules.
             reported = self._actor.serve.remote(seal(orders))
             answer = self._await(reported, "its report", _START_S if orders.declaration else None)
@@ -137,20 +137,22 @@ class Link:
                 self.pending = None
                 fleet.absorb(self, orders, report)
 
+    def _check_open(self) -> None:
+        if self._closing.is_set():
+            raise _Closing
+        if not ray.is_initialized():  # Any call would start a new one.
+            raise RunnerFailed("Ray was shut down under the runners.")
+
     def _await(self, result: Any, what: str, patience_s: float | None) -> Any:
         # Polls are counted, not seconds: if this process was frozen, the runner is not to blame.
         for polls in itertools.count(1):
-            if self._closing.is_set():
-                raise _Closing
-            if not ray.is_initialized():  # Any call would start a new one.
-                raise RunnerFailed("Ray was shut down under the runners.")
+            self._check_open()
             try:
                 return ray.get(result, timeout=_POLL_S)
             except GetTimeoutError:
                 pass
             except RayTaskError as error:
-                if self._closing.is_set():
-                    raise _Closing from None
+                self._check_open()
                 if isinstance(error.cause, BridgeError):
                     raise error.cause from None
                 raise
@@ -162,8 +164,7 @@ class Link:
                 logger.warning("Runner %d: still waiting for %s.", self.index, what)
 
     def _bury(self, reason: str, failed_starts: int) -> None:
-        if self._closing.is_set():
-            raise _Closing
+        self._check_open()
         ray.kill(self._actor)
         with self._fleet.hub.lock:
             losses = self._fleet.bury(self)
@@ -179,6 +180,8 @@ class Link:
 
 def _reason(error: RayError) -> str:
     """Ray describes the actor first, and ends with the cause."""
+    if isinstance(error, ActorUnavailableError):
+        return "Ray cannot reach it"
     lines = str(error).strip().splitlines() or [type(error).__name__]
     if "exit type: SYSTEM_ERROR" in lines[-1]:
         return "its process was killed, or crashed"
