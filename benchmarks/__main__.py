@@ -104,7 +104,7 @@ def _arguments() -> argparse.Namespace:
     add("--repeats", type=whole_number(1), default=3, metavar="N", help="rounds (default: 3)")
     add("--seeds", type=whole_number(1), default=5, metavar="N", help="for presets (default: 5)")
     add("--window", type=_seconds, default=2.0, metavar="S", help="of sampling (default: 2)")
-    add("--give-up", type=_seconds, default=90.0, metavar="S", help="on learning (default: 90)")
+    add("--give-up", type=_seconds, default=60.0, metavar="S", help="on learning (default: 60)")
     add("--out", type=Path, default=report.RESULTS, metavar="FILE", help="default: %(default)s")
     if parser.parse_args().quick:
         parser.set_defaults(**_QUICK, out=report.RESULTS.with_stem("bench-quick"))

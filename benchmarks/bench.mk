@@ -3,7 +3,7 @@
 bench: bench-peers
 
 # As in: make bench-peers BENCH="--quick one-env local"
-bench-peers: $(VENV)/.installed-bench $(if $(filter-out -%,$(BENCH)),,cpp)
+bench-peers: $(VENV)/.installed-bench $(if $(BENCH),$(filter cpp,$(BENCH)),cpp)
 	$(BIN)/python -m benchmarks $(BENCH)
 
 bench-report: setup

@@ -3,9 +3,12 @@
 import contextlib
 import multiprocessing
 import os
+import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
@@ -25,6 +28,8 @@ _PRELOADED = [
     "torch._dynamo",
 ]
 _POLL_S = 0.02
+# So that a command ends even when the benchmark is killed outright.
+_TIED = ["setpriv", "--pdeathsig", "KILL"] if shutil.which("setpriv") else []
 
 
 class Failed(Exception):
@@ -74,7 +79,8 @@ def launched(*words: Any, log: Path | None = None, **options: Any) -> Iterator[s
         if log is not None:
             output = stack.enter_context(log.open("a"))
             options = {"stdout": output, "stderr": output, **options}
-        process = stack.enter_context(subprocess.Popen(list(map(str, words)), cwd=ROOT, **options))
+        command = [*_TIED, *map(str, words)]
+        process = stack.enter_context(subprocess.Popen(command, cwd=ROOT, **options))
         stack.callback(lambda: process.poll() is None and _end(process.pid))
         yield process
 
@@ -113,11 +119,19 @@ def _call(
     sender: Connection, log: Path, variables: Any, name: str, arguments: Any, keywords: Any
 ) -> None:
     os.environ |= variables
+    threading.Thread(target=_end_with_parent, daemon=True).start()
     with log.open("a") as output:
         for stream in (sys.stdout, sys.stderr):
             os.dup2(output.fileno(), stream.fileno())
     sender.send(load_callable(name)(*arguments, **keywords))
     time.sleep(60)  # What it has started can be found and ended only while it lives.
+
+
+def _end_with_parent() -> None:
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def _end(pid: int | None) -> None:
