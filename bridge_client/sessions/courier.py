@@ -222,6 +222,8 @@ class Courier:
                 pass
             except Exception as error:
                 failure = error
+            if self._closing and isinstance(failure, InvalidData):  # No call is left to raise it.
+                logger.warning("The server refused the last steps: %s", failure)
             with self._mutex:
                 self._failure = None if self._closing else failure or self._failure
                 self._lose_touch()

@@ -251,7 +251,7 @@ def test_a_wrong_value_is_refused_at_once_and_the_episode_lives(server, caplog):
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
-def test_a_refusal_by_the_server_reaches_the_simulator(server):
+def test_a_refusal_by_the_server_reaches_the_simulator(server, full_uploads, caplog):
     def refuse(arrival, lanes):
         if lanes:
             raise InvalidData("No policy plays this agent.")
@@ -259,6 +259,9 @@ def test_a_refusal_by_the_server_reaches_the_simulator(server):
     server.hub.vet = refuse
     with connect_local(server) as client, pytest.raises(InvalidData, match="No policy plays"):
         play_counter(client, 10**9)
+    with connect_local(server) as client:
+        play_counter(client, 1)
+    assert "The server refused the last steps: No policy plays" in caplog.text
 
 
 @pytest.mark.parametrize("feature", [{"inference_mode": "local"}, {"action_deadline_s": 1}])
