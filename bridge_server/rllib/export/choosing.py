@@ -180,4 +180,4 @@ class Chooser:
 
 def _two_sided_threshold(probability: float) -> float:
     """A standard normal number's size exceeds this with the probability given."""
-    return math.inf if probability <= 0 else -NormalDist().inv_cdf(min(probability, 1.0) / 2)
+    return math.inf if probability <= 0 else -NormalDist().inv_cdf(probability / 2)

@@ -1,6 +1,7 @@
 """Joins the policies into one file, with its metadata."""
 
 import base64
+import contextlib
 import json
 from typing import Any
 
@@ -15,13 +16,11 @@ from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.seeing import add_observations
 from bridge_server.rllib.export.sketch import ExportError, Sketch, assemble
 from bridge_server.rllib.export.tracing import add_module
+from bridge_server.rllib.policy import ACTING_PARTS
+from bridge_server.rllib.snapshot import ensemble_of
 
 
 def export_checkpoint(checkpoint: FilePath, config: Any = None) -> bytes:
-    # These import all algorithms, some of which import the runner, and so this module.
-    from bridge_server.rllib.policy import ACTING_PARTS
-    from bridge_server.rllib.snapshot import ensemble_of
-
     saved = read_checkpoint(checkpoint, ACTING_PARTS)
     return Exporter(ensemble_of(saved, config)).serialize(saved.content["counters"]["env_steps"])
 
@@ -95,8 +94,6 @@ class Exporter:
     def _chosen_policy(self, role: str, agent: str) -> str:
         """Agents are remembered as text, and a user's function may want the number that one was."""
         if agent.removeprefix("-").isdecimal():
-            try:
+            with contextlib.suppress(Exception):  # It wanted the text.
                 return self._map.policy_for(role, int(agent), remember=False)
-            except Exception:  # It wanted the text.
-                pass
         return self._map.policy_for(role, agent, remember=False)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 from ray.rllib.connectors import env_to_module, module_to_env
+from ray.rllib.connectors.common.flatten_observations import FlattenObservations
 from ray.rllib.utils.numpy import SMALL_NUMBER
 
 from bridge_client.graph import tensor_name
@@ -63,7 +64,7 @@ def add_observations(
         if type(connector) not in _CARRIERS:
             raise _refusal(connector)
     for connector in pipelines.to_module.connectors:
-        if type(connector) is env_to_module.FlattenObservations:
+        if type(connector) is FlattenObservations:
             layout, tensors = _flattened(sketch, connector, layout, tensors)
         elif type(connector) is env_to_module.MeanStdFilter:
             tensors = [_filtered(sketch, connector, layout, tensors[0])]

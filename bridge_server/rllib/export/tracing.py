@@ -11,6 +11,7 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns as Column
 from ray.rllib.core.distribution.torch import torch_distribution as stock
+from torch.onnx import symbolic_helper
 
 from bridge_client.graph import open_session
 from bridge_client.wire.layout import Layout
@@ -67,7 +68,7 @@ def add_module(
 
 
 def _epsilon(module: Any, env_steps: int) -> float:
-    return float(module.epsilon_schedule.update(env_steps))
+    return min(float(module.epsilon_schedule.update(env_steps)), 1.0)
 
 
 class _Network(torch.nn.Module):
@@ -228,6 +229,20 @@ class _Network(torch.nn.Module):
 
     def _refusal(self, problem: str) -> ExportError:
         return ExportError(f"its RLModule {type(self._actor.module).__name__} {problem}.")
+
+
+@symbolic_helper.parse_args("v", "v", "i", "none")
+def _nanmean(graph: Any, values: Any, axes: Any, keep: Any, _dtype: Any) -> Any:
+    """RLlib's DQN module uses this, and torch cannot export it."""
+    missing = graph.op("IsNaN", values)
+    present = graph.op("Cast", graph.op("Not", missing), to_i=onnx.TensorProto.FLOAT)
+    known = graph.op("Where", missing, present, values)
+    return graph.op(
+        "Div", *(graph.op("ReduceSum", x, axes, keepdims_i=keep) for x in (known, present))
+    )
+
+
+torch.onnx.register_custom_op_symbolic("aten::nanmean", _nanmean, OPSET)
 
 
 def _is_close(found: Any, expected: torch.Tensor) -> bool:
