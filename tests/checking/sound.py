@@ -3,8 +3,11 @@
 import contextlib
 import io
 import json
+import math
+from unittest import mock
 
 from bridge_client import cli
+from bridge_client.checking import examiner
 
 CLASSIC_CONTROL = [
     f"gym {name}"
@@ -26,9 +29,14 @@ OURS = [
 ]
 
 
+def no_time_limit():
+    """On a loaded machine, the check's own would make a test a matter of luck."""
+    return mock.patch.object(examiner, "MAX_SECONDS", math.inf)
+
+
 def check_command(*words: object) -> tuple[int, dict]:
     """Runs `bridge-client ... --check --json`, and returns its exit status and last line."""
-    with contextlib.redirect_stdout(io.StringIO()) as output:
+    with no_time_limit(), contextlib.redirect_stdout(io.StringIO()) as output:
         status = cli.main([*map(str, words), "--check", "--json"])
     return status, json.loads(output.getvalue().splitlines()[-1])
 

@@ -9,7 +9,7 @@ import pytest
 
 from bridge_client import cli
 from sims import crowd, image_vector
-from tests.checking.sound import check_command, errors
+from tests.checking.sound import check_command, errors, no_time_limit
 from tests.gazebo import support as gazebo
 from tests.processes import ROOT
 
@@ -95,7 +95,8 @@ def test_a_gazebo_task_is_examined_in_gazebos_process(tmp_path):
 
 def test_the_manuals_loop_shows_what_the_manual_says(capsys):
     ((example, shown),) = re.findall(r"```python\n(.*?)```\n\n```\n(.*?)```", MANUAL, re.DOTALL)
-    exec(example, {})
+    with no_time_limit():
+        exec(example, {})
     findings, _ = shown.rstrip().rsplit("\n", 1)
     assert capsys.readouterr().out.startswith(findings)
 

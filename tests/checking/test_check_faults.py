@@ -10,11 +10,7 @@ import bridge_client
 from bridge_client.checking import examiner, plan
 from tests.checking import faulty
 from tests.checking.faulty import acting, keeping, observing
-
-
-@pytest.fixture(autouse=True)
-def no_clock(monkeypatch):
-    monkeypatch.setattr(examiner, "MAX_SECONDS", np.inf)
+from tests.checking.sound import no_time_limit
 
 
 def play(env, client):
@@ -30,12 +26,13 @@ def play(env, client):
 
 def examine(make, loop=play, **arguments):
     env = make()
-    return bridge_client.check(
-        functools.partial(loop, env),
-        observation_space=env.observation_space,
-        action_space=env.action_space,
-        **arguments,
-    )
+    with no_time_limit():
+        return bridge_client.check(
+            functools.partial(loop, env),
+            observation_space=env.observation_space,
+            action_space=env.action_space,
+            **arguments,
+        )
 
 
 def found(report):

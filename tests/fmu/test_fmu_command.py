@@ -3,16 +3,18 @@
 import os
 import re
 import shlex
+import signal
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from bridge_client import cli
 from bridge_server import BridgeEnv
 from tests.checking.sound import check_command
 from tests.fmu import units
-from tests.processes import ROOT, wait_until
+from tests.processes import ROOT
 
 MANUAL = (ROOT / "docs" / "fmu.md").read_text()
 
@@ -45,15 +47,18 @@ def test_the_manuals_example_is_built_and_passes_the_check(tmp_path, monkeypatch
     assert summary["stats"]["wanted_error"] > 0.1
 
 
-def test_sigterm_leaves_nothing_unpacked(tanks, tmp_path):
-    command = ["bridge-client", "fmu", tanks, "--task", units.TANKS_TASK, "--check"]
-    variables = {**os.environ, "TMPDIR": str(tmp_path)}
-    with subprocess.Popen([*command, "--episodes", "100000"], env=variables) as client:
-        try:
-            wait_until(lambda: list(tmp_path.glob("*/modelDescription.xml")), "the unpacked unit")
-        finally:
-            client.terminate()
-    assert (client.returncode, list(tmp_path.iterdir())) == (130, [])
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_inside_a_step_ends_the_command_and_leaves_nothing_unpacked(tmp_path, number):
+    model = (units.EXAMPLE / "tanks.py").read_text().replace("import math", "import math, signal")
+    (tmp_path / "tanks.py").write_text(
+        model.replace("return True", f"return signal.raise_signal({number:d}) or True")
+    )
+    unit = units.build_python(tmp_path / "tanks.py", tmp_path)
+    (scratch := tmp_path / "scratch").mkdir()
+    command = ["bridge-client", "fmu", unit, "--task", units.TANKS_TASK, "--check"]
+    done = subprocess.run(command, env={**os.environ, "TMPDIR": str(scratch)}, capture_output=True)
+    assert (done.returncode, done.stderr, list(scratch.iterdir())) == (130, b"", [])
+    assert b"0 episodes and 0 steps" in done.stdout
 
 
 def test_the_missing_extra_is_named(monkeypatch, capsys):

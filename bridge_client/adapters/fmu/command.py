@@ -3,11 +3,11 @@
 import argparse
 import contextlib
 import importlib.util
-import signal
 from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.driver import add_num_envs
+from bridge_client.adapters.fmu.interrupts import interrupts
 from bridge_client.adapters.gym import play_envs
 from bridge_client.adapters.play import Play
 from bridge_client.errors import BridgeError
@@ -30,10 +30,6 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     from bridge_client.adapters.fmu.model import Model
     from bridge_client.adapters.fmu.task import Task
 
-    with contextlib.ExitStack() as stack:
-        # A server ends its simulators with SIGTERM, which would leave the unpacked unit behind.
-        handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
-        stack.callback(signal.signal, signal.SIGTERM, handler)
-        model = stack.enter_context(contextlib.closing(Model(arguments.unit)))
+    with interrupts.handled(), contextlib.closing(Model(arguments.unit)) as model:
         task = Task(arguments.task, model)
         return play_envs(lambda: UnitEnv(model, task, strict=play.check), arguments.num_envs, play)

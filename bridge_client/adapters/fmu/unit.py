@@ -12,6 +12,7 @@ from typing import Any
 from fmpy import calloc, fmi2, fmi3, free
 from fmpy.fmi1 import FMICallException
 
+from bridge_client.adapters.fmu.interrupts import interrupts
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.tasks.nodes import TaskError
 
@@ -109,13 +110,14 @@ class Unit:
 
     def close(self) -> None:
         """Frees the instance. The library stays loaded, since many crash when they are unloaded."""
-        if self._running:
-            with contextlib.suppress(UnitFailed), self._calling():
-                self._fmu.terminate()
-        if self._exists:
-            version = 2 if self._model.is_fmi2 else 3
-            getattr(self._fmu, f"fmi{version}FreeInstance")(self._fmu.component)
-        self._exists = self._running = False
+        with interrupts.held_back():
+            if self._running:
+                with contextlib.suppress(UnitFailed), self._calling():
+                    self._fmu.terminate()
+            if self._exists:
+                version = 2 if self._model.is_fmi2 else 3
+                getattr(self._fmu, f"fmi{version}FreeInstance")(self._fmu.component)
+            self._exists = self._running = False
 
     def _instantiate(self) -> None:
         try:
@@ -150,12 +152,13 @@ class Unit:
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
         _complaints.clear()
-        try:
-            yield
-        except FMICallException as failure:
-            fatal = failure.status == fmi2.fmi2Fatal
-            self._running, self._exists = False, self._exists and not fatal
-            raise UnitFailed(_with_complaints(str(failure)), fatal=fatal) from None
+        with interrupts.held_back():
+            try:
+                yield
+            except FMICallException as failure:
+                fatal = failure.status == fmi2.fmi2Fatal
+                self._running, self._exists = False, self._exists and not fatal
+                raise UnitFailed(_with_complaints(str(failure)), fatal=fatal) from None
 
 
 def _load(model: Model) -> Any:
