@@ -152,6 +152,7 @@ ROLE = "roles:\n  a: {observation_space: Discrete(5), action_space: Discrete(4)}
         ("action_space: Dict('a': Discrete(2))", "put quotes around"),
         (ROLE + "action_space: Discrete(2)", "not both"),
         ("state_space: Discrete(2)", "for several agents"),
+        (ROLE.replace("Discrete(4)", "none"), "line 2: roles: expected each"),
         ("roles: [a, b]", "line 1: roles: expected each role's name"),
         ("roles:\n  a:\n    action_space: Discrete(2)", "line 2: roles: expected each"),
         (ROLE + "state_space: Tuple(" + "Discrete(2) " * 257 + ")", "--max-space-leaves"),

@@ -2,6 +2,7 @@
 
 import ipaddress
 import json
+import re
 import signal
 import socket
 import struct
@@ -90,13 +91,14 @@ def test_smoke_client_first_then_a_live_change_a_kill_and_a_resume(tmp_path):
             first.wait_until(lambda: len(read_metrics(run_dir)) >= 3, "three iterations")
             refusal = run("bridge-server", "--run-dir", run_dir, "--resume", status=2)
             assert "Another server is using" in refusal
-        before = read_metrics(run_dir)
+        before, noted = read_metrics(run_dir), int((run_dir / ".steps").read_text())
         with (run_dir / "metrics.jsonl").open("a") as file:
             file.write('{"iteration": 99, "env_st')
 
         with Process("bridge-server", "--run-dir", run_dir, "--resume") as second:
             second.wait_for_output("Lost since")
-            assert f"{before[-1]['env_steps'] - before[0]['env_steps']:,} steps" in second.output
+            lost = re.search(r"checkpoint: ([\d,]+) steps", second.output)[1].replace(",", "")
+            assert int(lost) == max(before[-1]["env_steps"], noted) - before[0]["env_steps"]
             second.wait_until(lambda: len(read_metrics(run_dir)) >= 2, "another iteration")
             assert "lr = " in run(
                 "bridge-server", "set", "--address", address, "lr=5e-4", env=secret
@@ -236,6 +238,9 @@ WRONG_CALLS = [
     (["--algo", "PPPO"], 'Did you mean "PPO"'),
     (["--algo", "PPO", "--set", "gama=0.9"], 'Did you mean "gamma"'),
     (["--config", "c.yaml", "--run-dir", "a/b"], "c.yaml, line 4: "),
+    (["--algo", "PPO", "--action-space", "Discrete(2)"], "observation_space is missing"),
+    (["--algo", "PPO", "--http", "0.0.0.0:0"], "--http 0.0.0.0:0 can be reached"),
+    (["--algo", "PPO", "--runner-port", "9000"], "--runners, which is not given"),
     (["serve", "nowhere"], "no checkpoint at nowhere"),
     (["import", "somewhere"], "-o/--output"),
     (["set", "lr"], "expected KEY=VALUE"),

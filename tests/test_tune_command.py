@@ -131,6 +131,7 @@ def test_an_existing_run_is_not_overwritten(tmp_path, monkeypatch, capsys, taken
         (SEARCH.replace("0.01", "fast"), "search.yaml, line 8: lr: expected a number"),
         (SEARCH.partition("tune:")[0], "a file with a `tune:` section"),
         (SEARCH + "resume: true", "line 9: a search cannot resume"),
+        (SEARCH + "record: true", "line 9: record is for bridge-server train"),
         (SEARCH + "sim: no-such-simulator", '"no-such-simulator" was not found'),
     ],
 )

@@ -100,7 +100,7 @@ def _name(key: str) -> str:
 def _roles(entry: Entry) -> dict[str, dict[str, str]]:
     roles = {}
     for role, about in (entry.children or {"NAME": entry}).items():
-        spaces = {_name(key): space for key, space in about.children.items()}
+        spaces = {_name(key): own for key, own in about.children.items() if own.value != "none"}
         if len(about.children) != 2 or spaces.keys() != set(Role._fields):
             raise ConfigError(
                 f"{about.origin}: roles: expected each role's name, and indented under it a line "

@@ -147,6 +147,6 @@ class _Console(Console):
 
 
 def _activity(status: Mapping[str, Any]) -> str:
-    if not status["clients"]:
+    if not status["clients"] and status["state"] != "updating":
         return "waiting for a simulator"
     return "building the algorithm" if status["state"] in ("waiting", "building") else "training"

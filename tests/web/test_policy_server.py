@@ -131,6 +131,7 @@ def test_wrong_calls_are_named_and_the_episode_lives():
         client = PolicyClient(url, "remote")
         episode = client.start_episode()
         act = client.get_action
+        act(episode, ZEROS)
         assert "expected shape (4,), got (5,)" in refusal(act, episode, np.zeros(5))
         assert "limit is 4,096" in refusal(act, episode, np.zeros(2**18))
         assert "limit is 4,096" in refusal(act, episode, [[0] * 40] * 40)
@@ -145,7 +146,7 @@ def test_wrong_calls_are_named_and_the_episode_lives():
         for body in (b"", b"{}", pickle.dumps(7)):
             assert post(url, body).status_code == 400
         assert act(episode, ZEROS) in CHOICE
-        assert len(server.rows) == 1
+        assert [row.reward for row in server.rows] == [0, 0]
 
 
 def test_the_episodes_of_dead_scripts_make_room():

@@ -47,7 +47,7 @@ function showActivity(text, tone) {
 
 function activity({ state, clients }) {
   if (state === "starting") return ["starting", "amber"];
-  if (!clients) return ["waiting for a simulator", "amber"];
+  if (!clients && state !== "updating") return ["waiting for a simulator", "amber"];
   if (state === "waiting" || state === "building") return ["building the algorithm", "amber"];
   return [state === "serving" ? "serving" : "training", "teal"];
 }
