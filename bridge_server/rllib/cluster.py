@@ -4,6 +4,7 @@ import contextlib
 import functools
 import gc
 import logging
+import math
 import os
 import secrets
 import signal
@@ -17,12 +18,14 @@ import ray
 import torch
 
 from bridge_client.channel import split_address
-from bridge_client.errors import InvalidData
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.spaces import walk
 from bridge_server.errors import ConfigError
 from bridge_server.observations import is_image
 from bridge_server.rllib import internals
+
+logger = logging.getLogger(__name__)
 
 # RLlib says these of every run on its new API stack, whatever the user does.
 _NOISE = ("DeprecationWarning", "on the new API stack", "Install gputil", "Trainable.setup took")
@@ -33,6 +36,7 @@ _NOISY_LOGGERS = (
     "ray.tune.trainable.trainable",
 )
 _DIAL_S = 10.0
+_START_TRIES = 3
 # The address that each Ray was started or joined with here, by its node; "local" for our own.
 _ADDRESSES: dict[str, str] = {}
 
@@ -73,9 +77,7 @@ def reach_ray(address: str | None, cpus: float = 0) -> None:
                 "Call ray.shutdown() first."
             )
     elif address is None and "RAY_ADDRESS" not in os.environ:
-        with internals.ray_in_own_sessions():
-            # Ray starts an idle process for each CPU that it is told of.
-            ensure_ray(num_cpus=max(int(cpus + 0.999), 2))
+        _start_own(cpus)
     else:
         _join(address or os.environ["RAY_ADDRESS"])
 
@@ -101,6 +103,23 @@ def limit_threads(roles: Iterable[Role]) -> None:
 
 def _node() -> str:
     return ray.get_runtime_context().get_node_id()
+
+
+def _start_own(cpus: float) -> None:
+    for tries_left in reversed(range(_START_TRIES)):
+        try:
+            with internals.ray_in_own_sessions():
+                # Ray starts an idle process for each CPU that it is told of.
+                return ensure_ray(num_cpus=max(math.ceil(cpus), 2))
+        except Exception as error:
+            # Its deadline is fixed, and a busy machine misses it. The error has no class.
+            if "timed out during startup" not in str(error):
+                raise
+            if not tries_left:
+                raise BridgeError(
+                    f"Ray timed out as it started, {_START_TRIES} times. Is the machine overloaded?"
+                ) from None
+            logger.warning("Ray timed out as it started. Trying again.")
 
 
 def _join(address: str) -> None:
