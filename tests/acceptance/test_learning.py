@@ -18,7 +18,7 @@ pytestmark = pytest.mark.timeout(3600)
 
 SEEDS = [0, 1, 2]
 CARTPOLE = "gym CartPole-v1 --num-envs 16"
-NAVIGATION = "gym sims.navigation:make --num-envs 20"
+NAVIGATION = "gym sims.navigation:make --num-envs {}"
 TWO_STEP = "pettingzoo sims.two_step:parallel_env --num-envs 32"
 
 
@@ -213,7 +213,7 @@ def test_maddpg_carries_better_than_random_actions(seed, tmp_path, report):
 def test_maml_adapts_to_unseen_goals_better_than_ppo(algo, seed, report):
     def returns_on_unseen_goals(weights):
         """One episode before the step and one after it, for each of 100 goals."""
-        with trainer(algo, NAVIGATION, seed=1000 + seed) as run:
+        with trainer(algo, NAVIGATION.format(20), seed=1000 + seed) as run:
             learner = on_each_learner(run.algorithm, lambda learner: learner)[0]
             policy = learner.module["default_policy"]
             policy.load_state_dict({name: weights[name] for name in policy.state_dict()})
@@ -223,9 +223,9 @@ def test_maml_adapts_to_unseen_goals_better_than_ppo(algo, seed, report):
 
     returns = {}
     # With no task among its options, each of PPO's episodes draws its own goal.
-    for name in (algo, "PPO"):
-        with trainer(name, NAVIGATION, seed=seed) as training:
-            train_for(training, 120_000)
+    for name, envs in ((algo, 20), ("PPO", 100)):
+        with trainer(name, NAVIGATION.format(envs), seed=seed) as training:
+            train_for(training, 80_000)
             weights = training.algorithm.env_runner.module.state_dict()
         returns[name] = returns_on_unseen_goals(weights)
     (before, after), check = returns[algo], f"{algo} after a step, seed {seed}, against"

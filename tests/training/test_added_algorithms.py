@@ -42,6 +42,11 @@ def nearness(goal):
     return lambda action, options: -abs(action - options.get("goal", goal))
 
 
+# An actor that outruns its critic sticks at a bound.
+PATIENT_ACTOR = {"actor_lr": 0.001, "critic_lr": 0.02, "policy_delay": 4, "training_intensity": 8}
+PATIENT_ACTOR |= {"model.value_scale": 1}
+
+
 def bandit(client, pay, train=True):
     """Episodes of one step, 32 in a message. An evaluation returns after the first."""
     while True:
@@ -56,8 +61,8 @@ def bandit(client, pay, train=True):
 @pytest.mark.parametrize(
     ("algo", "settings", "steps"),
     [
-        ("PG", {"lr": 0.005, "train_batch_size": 64}, 1600),
-        ("TD3", {"actor_lr": 0.001, "critic_lr": 0.01, "training_intensity": 6}, 1000),
+        ("PG", {"lr": 0.02, "train_batch_size": 64, "normalize_actions": False}, 1920),
+        ("TD3", PATIENT_ACTOR, 1280),
         ("ES", {"episodes_per_batch": 32, "lr": 0.01, "normalize_observations": False}, 800),
     ],
 )
@@ -98,7 +103,9 @@ def test_td3_moves_its_actor_and_targets_only_at_every_third_update():
 def test_td3s_noise_changes_at_once_and_a_resume_can_set_it_anew(tmp_path):
     def spread(run):
         def play(client):
-            return client.act([client.start_episode() for _ in range(200)], [[1]] * 200)
+            episodes = [client.start_episode() for _ in range(200)]
+            client.act(episodes, [[1]] * 200)
+            return client.act(episodes, [[1]] * 200)
 
         return np.std(run.serve_until(run.start(play, **PLAIN))) / 9
 

@@ -50,10 +50,11 @@ def test_a_restore_brings_back_everything_and_runners_have_the_learners_weights(
     assert {"weights", "optimizers", "normalizers"} <= first.tensors.keys()
     assert ("replay" in first.tensors) == ("store_buffer_in_checkpoints" in settings)
     assert_equal(first.tensors, second.tensors)
-    assert first.content == second.content | {
-        "counters": second.content["counters"]
-        | {"elapsed_s": first.content["counters"]["elapsed_s"]}
-    }
+    before, after = (saved.content["counters"].pop("steps") for saved in (first, second))
+    assert (after["received"], after["trained"]) == (before["received"], before["trained"])
+    assert after["dropped"].get("restart", 0) == before["queued"]
+    second.content["counters"]["elapsed_s"] = first.content["counters"]["elapsed_s"]
+    assert first.content == second.content
     assert following["iteration"] == 4
     assert line["env_steps"] + 32 <= following["env_steps"] == lifetime
     assert following["elapsed_s"] > line["elapsed_s"]

@@ -49,7 +49,7 @@ class Task:
     support: list["Rollout"] = field(default_factory=list)
     query: list["Rollout"] = field(default_factory=list)
     # Once the support is complete: its steps, and the weights after the step on them.
-    steps: Batch | None = None
+    steps: Batch = field(default_factory=dict)
     adapted: torch.Tensor | None = None
     # Query episodes that have started and not broken off.
     queries: int = 0
@@ -70,7 +70,7 @@ class Rollout(Play):
         task = self._task
         if total_reward is None or not self.chunks:
             task.queries -= self._is_query
-        elif self._is_query or task.steps is None:
+        elif self._is_query or not task.steps:
             self.total_reward = total_reward
             (task.query if self._is_query else task.support).append(self)
 
@@ -98,10 +98,8 @@ class MAMLLearner(MaskingLearner):
         weights = self.policy.weights()
         ratio = self._ratio(weights, support).clamp(max=_MOST_RATIO)
         gain = (ratio * support[Columns.ADVANTAGES]).mean()
-        return (
-            weights
-            + self.config.inner_lr * torch.autograd.grad(gain, weights, create_graph=True)[0]
-        )
+        (ascent,) = torch.autograd.grad(gain, weights, create_graph=True)
+        return weights + self.config.inner_lr * ascent
 
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
@@ -178,15 +176,13 @@ class MAML(BridgeAlgorithm):
     def setup(self, config: Any) -> None:
         super().setup(config)
         self._hub = self.env_runner.sampler.hub
-        self._learner = (
-            self.learner_group.foreach_learner(lambda own: own).result_or_errors[0].get()
-        )
-        self._actor = self.env_runner.ensemble.actors[DEFAULT_MODULE_ID]
-        self._actor.deal = self._deal
+        (found,) = self.learner_group.foreach_learner(lambda learner: learner)
+        self._learner: MAMLLearner = found.get()
         self._tasks_drawn = 0
         # The tasks that are being played, the present one last.
         self._open: list[Task] = []
-        self._weights = self._actor.module.weights().detach()
+        self.send_weights()
+        self.env_runner.ensemble.actors[DEFAULT_MODULE_ID].deal = self._deal
 
     def send_weights(self) -> None:
         super().send_weights()
@@ -195,13 +191,10 @@ class MAML(BridgeAlgorithm):
     def training_step(self) -> None:
         tasks, parts = self.play_tasks(self.config.tasks_per_batch), []
         for number, task in enumerate(tasks):
-            for is_query, steps in enumerate([task.steps, self._learner.steps_of(task.query)]):
-                size = (len(steps[Columns.ADVANTAGES]),)
-                labels = {
-                    "task": torch.full(size, number),
-                    "query": torch.full(size, bool(is_query)),
-                }
-                parts.append(steps | labels)
+            for is_query, own in ((False, task.steps), (True, self._learner.steps_of(task.query))):
+                size = own[Columns.ADVANTAGES].shape
+                labels = {"task": torch.full(size, number), "query": torch.full(size, is_query)}
+                parts.append(own | labels)
         steps = _joined(parts, torch.cat)
         batch = as_batch({DEFAULT_MODULE_ID: steps}, len(steps["task"]))
         self.learn(batch=batch, num_epochs=self.config.num_epochs)
@@ -232,12 +225,9 @@ class MAML(BridgeAlgorithm):
             self._hub.set_task({})
             self._open = [task]
         self._gather(lambda _: self._is_due(task))
-        self._open = []
-        self._step_on(task)
-        weights = task.adapted.to(self._learner.device)
-        for own in self._learner.policy.parameters():
-            own.data.copy_(weights[: own.numel()].view_as(own))
-            weights = weights[own.numel() :]
+        with self._hub.lock:
+            self._open = []
+        self._learner.policy.load_state_dict(self._learner.policy.named(self._step_on(task)))
         self.send_weights()
         return fmean(rollout.total_reward for rollout in task.support)
 
@@ -265,15 +255,16 @@ class MAML(BridgeAlgorithm):
         return rollout
 
     def _is_due(self, task: Task) -> bool:
-        return task.steps is None and len(task.support) >= self.config.episodes_per_task
+        return not task.steps and len(task.support) >= self.config.episodes_per_task
 
     def _is_over(self, task: Task) -> bool:
         enough = min(task.queries, self.config.episodes_per_task)
         return task is not self._open[-1] and len(task.query) >= enough
 
-    def _step_on(self, task: Task) -> None:
+    def _step_on(self, task: Task) -> torch.Tensor:
         task.steps = self._learner.steps_of([*task.support])
         task.adapted = self._learner.adapted(task.steps).detach().cpu()
+        return task.adapted
 
 
 def _sendable(tasks: list[dict[str, Any]]) -> list[dict[str, Any]]:

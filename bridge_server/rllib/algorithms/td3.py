@@ -135,13 +135,14 @@ class DeterministicLearner(MaskingLearner):
     @torch.no_grad()
     def after_gradient_based_update(self, *, timesteps: Batch) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        for policy, module in self.module.items() if self._actors_move else ():
+        steps = timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0)
+        for policy, module in self.module.items():
             config = self.config.get_config_for_module(policy)
-            for network, target in module.unwrapped().get_target_network_pairs():
-                for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
-                    slow.lerp_(fast, config.tau)
-            steps = timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0)
             set_noise(self, policy, config.exploration_noise, steps)
+            if self._actors_move:
+                for network, target in module.unwrapped().get_target_network_pairs():
+                    for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
+                        slow.lerp_(fast, config.tau)
 
 
 class TD3Learner(DeterministicLearner):

@@ -1,5 +1,6 @@
 """What ES and MAML share: each training episode is played by a variant of the policy's weights."""
 
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -21,11 +22,15 @@ class VariantModule(PolicyModule):
     def weights(self) -> torch.Tensor:
         return nn.utils.parameters_to_vector(self.parameters())
 
-    def logits(self, weights: torch.Tensor, observation: Any) -> torch.Tensor:
-        network = nn.Sequential(self.encoder, self.policy_head)
-        own = dict(network.named_parameters())
+    def named(self, weights: torch.Tensor) -> dict[str, torch.Tensor]:
+        """A flat vector as the parameters that it stands for."""
+        own = dict(self.named_parameters())
         parts = weights.split([value.numel() for value in own.values()])
-        given = {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}
+        return {name: part.view_as(own[name]) for name, part in zip(own, parts, strict=True)}
+
+    def logits(self, weights: torch.Tensor, observation: Any) -> torch.Tensor:
+        network = nn.Sequential(OrderedDict(encoder=self.encoder, policy_head=self.policy_head))
+        given = self.named(weights)
         return torch.func.functional_call(network, given, (observation,), tie_weights=False)
 
     def _forward(self, batch: Batch, **kwargs: Any) -> Batch:
