@@ -1,0 +1,28 @@
+"""Finds the C++ programs that make has built."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.processes import ROOT
+
+# `make cpp-ci` points this at its other builds.
+BUILD = ROOT / os.environ.get("BRIDGE_CPP_BUILD", "build/cpp")
+
+
+def require(path: Path, target: str = "cpp") -> Path:
+    if not path.exists():
+        missing = f"{path.name} is not built. Run `make {target}`."
+        if os.environ.get("CI") == "true":
+            pytest.fail(missing)
+        pytest.skip(missing)
+    return path
+
+
+def program(name: str) -> Path:
+    return require(BUILD / "bin" / name)
+
+
+def has_local_inference() -> bool:
+    return "BRIDGE_CLIENT_ONNX:BOOL=ON" in require(BUILD / "CMakeCache.txt").read_text()
