@@ -15,7 +15,7 @@ from bridge_server.lanes import ENDING, GIVEN, Arrival, Block, Episode, Lane
 Place = tuple[Columns, int]
 
 POLICY, LOGGED, FALLBACK = "policy", "logged", "fallback"
-_SOURCES = {messages.LOGGED: LOGGED, messages.FALLBACK: FALLBACK}
+_SOURCES: dict[int, str] = {messages.LOGGED: LOGGED, messages.FALLBACK: FALLBACK}
 
 
 @dataclass(slots=True)

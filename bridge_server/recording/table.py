@@ -27,7 +27,10 @@ def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
 
     text, whole, flag = pa.string(), pa.int64(), pa.bool_()
     lanes = [step.life.lane for step in steps]
-    sights = {"": [step.seen for step in steps], "last_": [step.last_seen for step in steps]}
+    sights: dict[str, list[Sight | None]] = {
+        "": [step.seen for step in steps],
+        "last_": [step.last_seen for step in steps],
+    }
     columns = {"episode": column(text, (step.life.episode for step in steps))}
     if declaration.multi_agent:
         columns["agent"] = column(text, (str(lane.agent) for lane in lanes))

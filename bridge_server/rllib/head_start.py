@@ -1,5 +1,7 @@
 """The setting `start_from`: a new run that begins with another run's weights."""
 
+from typing import Any
+
 from bridge_server.checkpoints import Checkpoint, read_checkpoint
 from bridge_server.errors import CheckpointError, SettingError
 from bridge_server.rllib.algorithms import FAMILIES
@@ -28,13 +30,14 @@ def head_start(recipe: Recipe) -> tuple[Recipe, Checkpoint | None]:
         for name, value in content["settings"].items()
         if name.startswith(_SHAPING) and name not in recipe.settings and value != recipe.value(name)
     }
+    kept: dict[str, Any]
     kept = {key: content[key] for key in ("spaces", "agents", "connectors") if key in content}
     counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
     fresh = Checkpoint({**kept, "settings": {}, "counters": counters}, tensors)
     return recipe.changed(inherited), fresh
 
 
-def _for_other_algorithm(saved: Checkpoint, recipe: Recipe) -> dict:
+def _for_other_algorithm(saved: Checkpoint, recipe: Recipe) -> dict[str, Any]:
     source = FAMILIES.get(saved.content["algorithm"])
     if source is not None and source.module is not recipe.family.module:
         alike = [name for name, family in FAMILIES.items() if family.module is source.module]

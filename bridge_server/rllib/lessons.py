@@ -74,13 +74,13 @@ class Lessons:
             found = self._run(self._module.compute_values, sequences).cpu().numpy()
             places = np.arange(len(rows)), rows - self._starts[sequences]
             values[stretches] = found.reshape(len(rows), -1)[places]
-        self._targets = np.float32(self._returns + self._discounts * values[self._stretch_of])
+        self._targets = self._returns + self._discounts * values[self._stretch_of]
 
     def draw(self, steps: int, random: np.random.Generator) -> dict[str, Any]:
         sequences = random.choice(self._drawable, max(steps // self._length, 1))
         rows, batch = self._rows(sequences), self._inputs(sequences)
         batch[Column.ACTIONS] = self._policy.actions.layout.join([a[rows] for a in self._actions])
-        batch[Column.VALUE_TARGETS] = self._targets[rows]
+        batch[Column.VALUE_TARGETS] = self._targets[rows].astype(np.float32)
         batch[Column.LOSS_MASK], batch[CHOSEN] = self._is_step[rows], self._chosen[rows]
         if self._masks is not None:
             batch[MASK] = self._masks[rows]

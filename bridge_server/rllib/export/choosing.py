@@ -70,7 +70,7 @@ class Chooser:
 
         def weight(function: Callable[[float], float]) -> str:
             return sketch.weight(
-                lambda steps: np.float32([function(epsilon(steps) if self._explores else 0.0)])
+                lambda steps: np.array([function(epsilon(steps) if self._explores else 0.0)], "f")
             )
 
         values = sketch("Where", mask, values, -math.inf)

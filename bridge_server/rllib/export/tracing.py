@@ -92,7 +92,7 @@ class _Network(torch.nn.Module):
             module, "compute_q_values"
         )
         self.squashes = not self.has_values and self._check_distribution()
-        self._paths = {}
+        self._paths: dict[str, str] = {}
         for path, tensor in [*module.named_parameters(), *module.named_buffers()]:
             self._paths[name := f"weight{len(self._paths)}"] = path
             self.register_buffer(name, tensor)
