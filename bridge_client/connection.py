@@ -156,7 +156,7 @@ class Connection:
         if not isinstance(answer, Ending):
             try:
                 return messages.ServerMessage.FromString(answer)
-            except DecodeError:
+            except (DecodeError, UnicodeDecodeError):  # The second, if protobuf is pure Python.
                 raise _LinkFailed("its answer is not a ServerMessage") from None
         code, details = answer
         if code == grpc.StatusCode.OK:

@@ -85,8 +85,11 @@ def test_a_damaged_hello_is_accepted_or_refused_and_nothing_else(space, data):
     hub = Hub(Limits(message_bytes=100_000))
     try:
         hello.roles[0].ParseFromString(bytes(packed))
+    except (DecodeError, UnicodeDecodeError):  # The second is from protobuf in pure Python.
+        return
+    try:
         hub.greet(hello, object())
-    except (DecodeError, InvalidData, Unsuited):
+    except (InvalidData, Unsuited):
         assert (hub.declaration, hub.peers) == (None, {})
     else:
         assert hub.greet(hello_of(hub.declaration), object())[1].version == VERSION
