@@ -89,7 +89,7 @@ class Trainer:
         self._recorder: Recorder | None = None
         self._changer = concurrent.futures.ThreadPoolExecutor(1, "settings")
         try:
-            self._open(algo, settings, seed, record and os.path.abspath(record))
+            self._open(algo, settings, seed, os.path.abspath(record) if record else None)
         except BaseException:
             self._close(finished=False)
             raise
@@ -248,7 +248,7 @@ class Trainer:
         if record:
             self._recorder = Recorder(record, self._hub)
         with self._hub.lock:
-            self._hub.redirect = self._fleet and self._fleet.redirect
+            self._hub.redirect = self._fleet.redirect if self._fleet else None
             self._hub.attach(
                 admit=self._admit,
                 seed=seeds,

@@ -83,13 +83,15 @@ class Fleet:
             )
         self.hub = listener.hub
         self.pool: Pool | None = None
-        self.links = [Link(self, index) for index in range(listener.plan.count)]
+        self.size = listener.plan.count
+        self.links = [Link(self, index) for index in range(self.size)]
         self.actor_options: dict[str, Any] = {}
         self._listener, self._seed, self._record = listener, seed, record
         self._posts: dict[Link, _Post] = {}
         self._mustered_at = math.inf
         self._node = ""
         self.set_recipe(recipe)
+        listener.entrust(self.close)
 
     def start(self) -> None:
         cluster.reach_ray(self._listener.plan.ray_address, learner_cpus(self._recipe.config))
@@ -101,7 +103,6 @@ class Fleet:
             "max_concurrency": 3,  # Orders, their recall, and the end.
             "enable_task_events": False,  # Ray would keep a record of every call.
         }
-        self._listener.entrust(self.close)
         # After Ray's own hook, so that it runs first.
         atexit.register(self.close, False)
         for link in self.links:

@@ -87,7 +87,8 @@ class Link:
                 logger.error("Runner %d: %s", self.index, error.cause)
             except RayError:
                 pass  # It is dead or frozen.
-        self._thread.join(_CLOSE_S)
+        if self._thread.is_alive():
+            self._thread.join(_CLOSE_S)
         if self._actor is not None and ray.is_initialized():
             ray.kill(self._actor)
 

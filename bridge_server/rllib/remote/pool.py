@@ -138,7 +138,7 @@ class Pool(Sampler):
             orders.weights = account.weights = self._weights
         orders.moments = moments.read(self._env_runner.ensemble)
         orders.chunk_length, orders.cuts_silent = self.tracks.chunk_length, self.tracks.cuts_silent
-        orders.batch_steps = self.batch_steps / len(self._fleet.links)
+        orders.batch_steps = self.batch_steps / self._fleet.size
         if account.share is not None:
             orders.share = account.share
         elif account.owes_cut:
@@ -186,7 +186,7 @@ class Pool(Sampler):
         return self._accounts.setdefault(link, _Account())
 
     def _quota(self) -> int:
-        share = min(self.batch_steps, 2**20) / _QUOTAS_PER_BATCH / max(len(self._fleet.links), 1)
+        share = min(self.batch_steps, 2**20) / _QUOTAS_PER_BATCH / self._fleet.size
         return max(math.ceil(share), _LEAST_QUOTA)
 
     def _wants_steps(self) -> bool:

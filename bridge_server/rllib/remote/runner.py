@@ -162,7 +162,8 @@ class Runner:
         freeze_imports()
         policy_map = map_policies(recipe, declaration)
         limit_threads(policy_map.roles.values())
-        config = bind(recipe, policy_map, seed and int(np.random.default_rng(seed).integers(2**31)))
+        own_seed = int(np.random.default_rng(seed).integers(2**31)) if seed else None
+        config = bind(recipe, policy_map, own_seed)
         self._supply = Supply(recipe, Sampler(hub, policy_map, self._tally), contextlib.nullcontext)
         self._supply.attach(config)
         self._env_runner = BridgeEnvRunner(config=config)
