@@ -118,6 +118,8 @@ class Reader(contextlib.ExitStack):
                 words = [*words, "--episodes", "2"]
             self._run(words, needs_server=not is_alone)
         elif command in ("status", "set"):
+            if command == "set" and self._is_serving:
+                self._stop_server()
             self._need_server()
             run(*words, **self._where)
         elif command in ("train", "tune", "serve") and not {"--help", "-h"} & set(words):
