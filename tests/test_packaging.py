@@ -62,7 +62,9 @@ def command(unpacked, name):
 
 
 def test_the_wheel_holds_every_file_of_the_two_packages_and_nothing_else(unpacked):
-    assert files_of(unpacked) == files_of(unpacked.parent)
+    # The C++ client is installed by CMake.
+    sources = {p for p in files_of(unpacked.parent) if not p.is_relative_to("bridge_client/cpp")}
+    assert files_of(unpacked) == sources
     assert {Path(package, "py.typed") for package in PACKAGES} <= files_of(unpacked)
     assert sorted(p.name for p in unpacked.iterdir() if p.suffix != ".dist-info") == list(PACKAGES)
 
@@ -74,11 +76,13 @@ def test_the_client_has_four_dependencies(requirements):
 
 def test_the_constraints_pin_every_dependency_within_its_range(requirements):
     lines = (ROOT / "constraints.txt").read_text().splitlines()
-    pins = dict(re.match(r"(\S+)==(\S+)", line).groups() for line in lines if line[0] != "#")
+    # A package may have a pin for each version of Python.
+    pins = [re.match(r"(\S+)==([^\s;]+)", line).groups() for line in lines if line[0] != "#"]
     for requirement in requirements:
         name = canonicalize_name(requirement.name)
         if name not in ("rllib-bridge", "setuptools"):
-            assert pins[name] in requirement.specifier, requirement
+            fits = {version in requirement.specifier for pinned, version in pins if pinned == name}
+            assert fits == {True}, requirement
 
 
 @pytest.mark.parametrize("words", [["--algo", "PPO"], ["serve", "x"], ["import", "x", "-o", "y"]])
