@@ -67,7 +67,7 @@ class Sampler:
         self._enough: Callable[[], bool] = _always
         self._failure: Exception | None = None
         self._swept_at = 0.0
-        self._clocked_at: float | None = None
+        self._clocked_at = time.monotonic()
 
     @property
     def harvest(self) -> Harvest:
@@ -123,8 +123,7 @@ class Sampler:
     def _clock(self, part: str) -> None:
         """Books the time since the previous call."""
         now = time.monotonic()
-        if self._clocked_at is not None:
-            self.scoreboard.seconds[part] += now - self._clocked_at
+        self.scoreboard.add_time(part, self._clocked_at, now)
         self._clocked_at = now
 
     def _brief(self, peer: Peer, reply: messages.Reply) -> None:

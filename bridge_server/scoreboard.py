@@ -57,6 +57,11 @@ class Scoreboard:
         if self._started_at is None:
             self._started_at = time.monotonic()
 
+    def add_time(self, part: str, since: float, until: float) -> None:
+        """Like `elapsed_s`, it counts from the first step."""
+        if self._started_at is not None:
+            self.seconds[part] += until - max(since, self._started_at)
+
     def add_episode(self, outcome: Outcome, train: bool) -> None:
         if train:
             self.episodes += 1
