@@ -99,10 +99,12 @@ def _updates(metrics: Path) -> Iterator[tuple[float, float]]:
     lines = (
         [json.loads(text) for text in metrics.read_text().splitlines()] if metrics.exists() else []
     )
-    former = np.zeros(3)
+    former, former_s = np.zeros(3), 0.0
     for line in lines:
         end = metrics.stat().st_mtime - lines[-1]["elapsed_s"] + line["elapsed_s"]
         totals = np.array([line["time_s"][part] for part in ("learner", "simulator", "inference")])
         (learner, simulator, inference), former = totals - former, totals
         # Inference goes on during an update, and is counted apart.
-        yield end - learner * (1 + inference / (learner + simulator)), end
+        length = learner * (1 + inference / (learner + simulator))
+        yield end - min(length, line["elapsed_s"] - former_s), end
+        former_s = line["elapsed_s"]

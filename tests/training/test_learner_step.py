@@ -215,6 +215,7 @@ def stale(chunks, change):
         ("PPO", MASKED_DICT, {**LSTM, "normalize_observations": True}),
         ("PPO", CROWD, {}),
         (f"{gearbox.__module__}:gearbox", MASKED_DICT, {}),
+        (f"{__name__}:with_learner", CARTPOLE, {}),
     ],
 )
 def test_stale_steps_are_weighted_and_clipped_around_the_present_policy(algo, simulator, settings):
