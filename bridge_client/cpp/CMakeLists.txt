@@ -1,13 +1,19 @@
 cmake_minimum_required(VERSION 3.21)
 project(bridge_client VERSION 0.1.0 LANGUAGES C CXX)  # gRPC's package looks for C libraries.
 
-option(BUILD_SHARED_LIBS "Build a shared library, whose users need not find gRPC" ON)
 option(BRIDGE_CLIENT_ONNX "Build local inference, with onnxruntime" OFF)
 option(BRIDGE_CLIENT_PROGRAMS "Build the examples, tools and tests" OFF)
 
 include(CMakePackageConfigHelpers)
 include(GNUInstallDirs)
-include(cmake/dependencies.cmake)
+
+find_package(Threads REQUIRED)
+# Debian 12 has no package file for protobuf, and CMake's own module misses newer ones' Abseil.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
+find_package(gRPC CONFIG REQUIRED)
 
 if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -32,7 +38,9 @@ set(plain_sources client connection endpoint episode flights layout leaf local_p
 list(TRANSFORM plain_sources REPLACE ".+" "src/\\0.cpp")
 set_source_files_properties(${plain_sources} PROPERTIES UNITY_GROUP plain)
 
-add_library(bridge_client ${plain_sources} src/json.cpp src/stream.cpp src/wire.cpp ${messages})
+# Shared, so that its users need not find gRPC.
+add_library(bridge_client SHARED ${plain_sources} src/json.cpp src/stream.cpp src/wire.cpp
+                                 ${messages})
 add_library(bridge_client::bridge_client ALIAS bridge_client)
 target_compile_features(bridge_client PUBLIC cxx_std_17)
 target_include_directories(bridge_client PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
@@ -40,12 +48,11 @@ target_include_directories(bridge_client PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOU
 target_include_directories(bridge_client SYSTEM PRIVATE "${generated}")
 target_link_libraries(bridge_client PRIVATE gRPC::grpc++ protobuf::libprotobuf Threads::Threads)
 set_target_properties(bridge_client PROPERTIES
-  POSITION_INDEPENDENT_CODE ON
   INSTALL_RPATH_USE_LINK_PATH ON
   UNITY_BUILD_MODE GROUP
   VERSION ${PROJECT_VERSION}
   SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
-if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND BUILD_SHARED_LIBS)
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   # gRPC's threads outlive a plugin that its simulator unloads.
   target_link_options(bridge_client PRIVATE LINKER:-z,nodelete)
 endif()
@@ -77,15 +84,12 @@ foreach(dependency IN ITEMS gRPC::grpc++ onnxruntime::onnxruntime)
 endforeach()
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/bridge_client")
-configure_package_config_file(cmake/config.cmake.in bridge_client-config.cmake
-                              INSTALL_DESTINATION "${package_dir}")
-write_basic_package_version_file(bridge_client-config-version.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(bridge_clientConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 install(TARGETS bridge_client EXPORT bridge_client)
 install(DIRECTORY include/ TYPE INCLUDE)
-install(EXPORT bridge_client NAMESPACE bridge_client:: FILE targets.cmake
+install(EXPORT bridge_client NAMESPACE bridge_client:: FILE bridge_clientConfig.cmake
         DESTINATION "${package_dir}")
-install(FILES cmake/dependencies.cmake "${PROJECT_BINARY_DIR}/bridge_client-config.cmake"
-              "${PROJECT_BINARY_DIR}/bridge_client-config-version.cmake"
+install(FILES "${PROJECT_BINARY_DIR}/bridge_clientConfigVersion.cmake"
         DESTINATION "${package_dir}")
 
 if(BRIDGE_CLIENT_PROGRAMS)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import grpc
 
-from bridge_client.wire import messages
+from bridge_client.wire import VERSION, messages
 from bridge_server.conformance import plays, policy
 from bridge_server.conformance.plays import Fault
 from bridge_server.conformance.script import Cut, EndStream, Script, Skip
@@ -272,7 +272,7 @@ class Redirect(Token):
             return super().welcome(door)
         redirect = f"{'127.0.0.1' * (self.hellos > 1)}:{self.ports[1]}"
         self.awaited = f'the same Hello at the redirect "{redirect}"'
-        return messages.Welcome(version={"major": 1, "minor": 1}, redirect=redirect)
+        return messages.Welcome(version=VERSION, redirect=redirect)
 
     def intercept(self, step: messages.Step) -> None:
         if self.hellos % 2:

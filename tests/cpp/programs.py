@@ -9,6 +9,7 @@ from tests.processes import ROOT
 
 # `make cpp-ci` points this at its other builds.
 BUILD = ROOT / os.environ.get("BRIDGE_CPP_BUILD", "build/cpp")
+os.environ["LSAN_OPTIONS"] = f'suppressions="{ROOT}/tests/cpp/leaks.supp":print_suppressions=0'
 
 
 def require(path: Path, target: str = "cpp") -> Path:
