@@ -47,7 +47,7 @@ class PolicyServer:
     def __init__(self, address: str, access: Access, listener: Listener) -> None:
         self._limits = listener.hub.limits
         self._lock = threading.Lock()
-        self._open: dict[str | int, None] = {}  # The episodes, with the longest silent first.
+        self._open: dict[Any, None] = {}  # The episodes, with the longest silent first.
         self._last_refusal = ""
         self._closed = threading.Event()
         host, _, port = listener.address.rpartition(":")
@@ -122,7 +122,7 @@ class PolicyServer:
             self._open.pop(episode, None)
         return {"action": result} if command == "GET_ACTION" else {}
 
-    def _start(self, message: Mapping[str, Any]) -> str | int:
+    def _start(self, message: Mapping[str, Any]) -> Any:
         given = message.get("episode_id")
         episode = uuid.uuid4().hex if given is None else _checked_id(given)
         train = message.get("training_enabled", True)
@@ -139,7 +139,7 @@ class PolicyServer:
         return episode
 
 
-def _checked_id(episode: Any) -> str | int:
+def _checked_id(episode: Any) -> Any:
     is_text = isinstance(episode, str) and len(episode) <= _LONGEST_ID
     if is_text or isinstance(episode, int | np.integer):
         return episode
