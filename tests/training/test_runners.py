@@ -70,7 +70,7 @@ class Sims:
     """Each observes its own number, and earns the `pay` of the options at each step."""
 
     def __init__(self, trainer, pool):
-        self.steps, self.pay = Counter(), {}
+        self.steps, self.pay, self.released = Counter(), {}, set()
         self._trainer, self._pool, self._clients = trainer, pool, []
         self._stopping = threading.Event()
 
@@ -102,6 +102,8 @@ class Sims:
                         self.steps[number] += 1
                         self._stopping.wait(0.002)
                     episode.end([number, LENGTH, 0, 0], pay, terminated=True)
+        except bridge_client.ServerStopped:
+            self.released.add(number)
         except Exception as error:
             if not self._stopping.is_set():
                 self._trainer._hub.fail(error)
@@ -238,8 +240,8 @@ def test_the_end_leaves_a_recording_and_no_process_or_trace_of_the_token(trainer
     for process in alive(psutil.Process().children(recursive=True)):
         with contextlib.suppress(psutil.NoSuchProcess):
             assert TOKEN not in " ".join([*process.cmdline(), *process.environ().values()])
-    sims.stop()
     trainer.close()
+    wait_until(lambda: sims.released == {8, 9}, "word of the run's end")
     wait_until(lambda: not alive(runners), "the runners' end")
 
     logs = Path(ray._private.worker.global_worker.node.get_logs_dir_path())
