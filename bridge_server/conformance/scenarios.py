@@ -1,28 +1,19 @@
 """What the server does to a client in each scenario. Each docstring is shown by --list."""
 
-import importlib.util
 import json
 import secrets
 import shutil
 import subprocess
-import time
 from collections.abc import Mapping
 from pathlib import Path
 
 import grpc
 
 from bridge_client.wire import VERSION, messages
-from bridge_server.conformance import plays, policy
+from bridge_server.conformance import plays
 from bridge_server.conformance.plays import Fault
-from bridge_server.conformance.script import Cut, EndStream, Script, Skip
-
-
-def _asks(step: messages.Step) -> bool:
-    return any(messages.ACT in rows.kinds for rows in step.rows)
-
-
-def _is_mid_episode(step: messages.Step) -> bool:
-    return _asks(step) and not step.starts
+from bridge_server.conformance.script import Cut, EndStream, Script, Skip, asks, is_mid_episode
+from bridge_server.conformance.self_acting import Deadline, Local
 
 
 class Episodes(Script):
@@ -46,7 +37,7 @@ class SeedAndOptions(Script):
         return welcome
 
     def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        if _is_mid_episode(step) and self.judge.seen["ended"] == self.judge.level == 1:
+        if is_mid_episode(step) and self.judge.seen["ended"] == self.judge.level == 1:
             self.judge.level = 2
             reply.options = json.dumps({"level": 2, "padding": " " * 5 * 2**20})
             self._due = self.awaited = "a Step after a Reply past gRPC's default limit of 4 MiB"
@@ -153,7 +144,7 @@ class CutLink(Script):
     def _is_due(self, step: messages.Step, first: int) -> bool:
         """Once within an episode, and then once at a start."""
         if self.hellos == first:
-            return _is_mid_episode(step)
+            return is_mid_episode(step)
         return self.hellos == first + 1 and bool(step.starts)
 
 
@@ -163,7 +154,7 @@ class LostSession(Script):
     name = "lost-session"
 
     def intercept(self, step: messages.Step) -> None:
-        within = self.hellos == 1 and _is_mid_episode(step)
+        within = self.hellos == 1 and is_mid_episode(step)
         if within or (self.hellos == 2 and step.starts and not step.starts[0].continued):
             self.lose_session()
             raise Cut
@@ -182,8 +173,8 @@ class RefusedStep(Script):
     def intercept(self, step: messages.Step) -> messages.Reply | None:
         if self.hellos > 1:
             raise Fault("It dialled again after a refusal. The stream lives.")
-        self._asked += _asks(step)
-        if not _asks(step) or self._asked % 2:
+        self._asked += asks(step)
+        if not asks(step) or self._asked % 2:
             return None
         self.awaited = "the refused Step's content again, with a greater sequence"
         return messages.Reply(sequence=step.sequence, refusal=self._REASON)
@@ -277,7 +268,7 @@ class Redirect(Token):
     def intercept(self, step: messages.Step) -> None:
         if self.hellos % 2:
             raise Fault("It sent a Step to a server that had redirected it.")
-        if self.hellos == 2 and _is_mid_episode(step):
+        if self.hellos == 2 and is_mid_episode(step):
             raise Cut
 
 
@@ -294,7 +285,7 @@ class Driven(Script):
 
     def amend(self, step: messages.Step, reply: messages.Reply) -> None:
         assert self.judge.grants is not None
-        if _is_mid_episode(step) and self._granted % 3 == 2:
+        if is_mid_episode(step) and self._granted % 3 == 2:
             reply.aborted.extend(self.judge.episodes)
             del reply.actions[:]
             for number in reply.aborted:
@@ -306,80 +297,6 @@ class Driven(Script):
             seed, level = self.judge.grants[offer.episode] = 100 * self._granted, self._granted
             options = json.dumps({"level": level})
             reply.grants.add(episode=offer.episode, seed={"value": seed}, options=options)
-
-
-class Deadline(Script):
-    """Replies are held back. The client goes on with its fallback, and reports each miss."""
-
-    name, play, minor = "deadline", plays.DEADLINE, 1
-    _hold_s = 4 * plays.DEADLINE_S
-    _asked = 0
-
-    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        self._asked += _asks(step)
-        if not _asks(step) or self._asked % 3 or self._has_missed():
-            return
-        # Longer each time, until even a client on a busy machine must have missed twice.
-        if self._hold_s > 200 * plays.DEADLINE_S:
-            raise Fault("Replies came seconds late, with no Step.applied and FALLBACK row after.")
-        time.sleep(self._hold_s)
-        self._hold_s *= 3
-
-    def is_done(self) -> bool:
-        return self._has_missed() and super().is_done()
-
-    def _has_missed(self) -> bool:
-        return bool(self.judge.seen["applied"] and self.judge.seen["FALLBACK"])
-
-
-class Local(Script):
-    """Local inference: new versions, evaluations, a cut link, and then a lost session."""
-
-    name, play, minor = "local", plays.LOCAL, 1
-    _UPLOAD_ROWS = 8
-    _newest = 1
-    _rows_of_newest = 0
-
-    def prepare(self, folder: Path) -> None:
-        if importlib.util.find_spec("onnx") is None:
-            raise Skip("it needs the package onnx: pip install onnx")
-
-    def intercept(self, step: messages.Step) -> None:
-        if step.policy_version > self.judge.policy_version:
-            raise Fault(f"Step.policy_version: this server never sent {step.policy_version}.")
-        rows = sum(list(rows.kinds).count(messages.SAMPLED) for rows in step.rows)
-        if rows > 2 * self._UPLOAD_ROWS:
-            raise Fault(f"It held {rows} rows, and Policy.upload_rows is {self._UPLOAD_ROWS}.")
-        self._rows_of_newest += rows
-        if self._rows_of_newest > 50 * self._UPLOAD_ROWS:
-            raise Fault(
-                f"It does not follow Reply.{'evaluate' if self._newest == 2 else 'policy'}."
-            )
-        if self._newest == 3 and self.hellos == 2 and self.judge.seen["version 3"]:
-            self.lose_session()
-            self.judge.policy_version = self.judge.seen["version 1"] = 0
-            self._publish(1)
-            raise Cut
-
-    def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        seen = self.judge.seen
-        if self.hellos <= 2 and self._newest == 1 and seen["version 1"]:
-            self._publish(2)
-        elif self._newest == 2 and seen["version 2"] and seen["evaluation"]:
-            self._publish(3)
-        reply.evaluate = self._newest == 2
-        if step.policy_version != self._newest:
-            reply.policy.version = self.judge.policy_version = self._newest
-            reply.policy.onnx = policy.build(self._newest)
-            reply.policy.upload_rows = self._UPLOAD_ROWS
-        if self._newest == 2 and self.hellos == 1:
-            raise Cut
-
-    def is_done(self) -> bool:
-        return self.hellos > 2 and self.judge.seen["version 1"] >= 2 * self._UPLOAD_ROWS
-
-    def _publish(self, version: int) -> None:
-        self._newest, self._rows_of_newest = version, 0
 
 
 SCENARIOS: dict[str, type[Script]] = {

@@ -27,6 +27,14 @@ class Cut(Exception):
     """Breaks the TCP connection, with no word to the client."""
 
 
+def asks(step: messages.Step) -> bool:
+    return any(messages.ACT in rows.kinds for rows in step.rows)
+
+
+def is_mid_episode(step: messages.Step) -> bool:
+    return asks(step) and not step.starts
+
+
 class Script:
     name: ClassVar[str]
     play: ClassVar[plays.Play] = plays.SINGLE
