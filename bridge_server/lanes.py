@@ -33,6 +33,8 @@ class Episode:
     steps: int = 0
     stats: dict[str, float] = field(default_factory=dict)
     acted: bool = False
+    # True if it broke off, so that its last rows are no end.
+    abandoned: bool = False
 
 
 @dataclass(eq=False)

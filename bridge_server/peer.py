@@ -107,7 +107,8 @@ class Peer:
             lane.waiting = False
             del self.lanes[lane.number]
         episode.lanes.clear()
-        episode.whole &= not (abandoned or lanes)
+        episode.abandoned = abandoned or bool(lanes)
+        episode.whole &= not episode.abandoned
         del self.episodes[episode.number]
         return lanes
 
