@@ -4,7 +4,9 @@ import contextlib
 import json
 import re
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
+import grpc
 import gymnasium
 import numpy as np
 import pytest
@@ -218,3 +220,26 @@ def test_local_inference_gives_the_actions_of_the_python_client():
         server.publish(b"no graph")
         refused = run(program("cartpole"), "--address", server.address, *flags, status=1)
         assert "not an ONNX file" in refused
+
+
+def test_the_echo_load_counts_its_round_trips():
+    sizes = []
+
+    def echo(requests, context):
+        for request in requests:
+            sizes.append(len(request))
+            yield request
+
+    methods = {"Say": grpc.stream_stream_rpc_method_handler(echo)}
+    server = grpc.server(
+        ThreadPoolExecutor(3), [grpc.method_handlers_generic_handler("E", methods)]
+    )
+    address = f"127.0.0.1:{server.add_insecure_port('127.0.0.1:0')}"
+    server.start()
+    try:
+        flags = "--method", "/E/Say", "--streams", 3, "--bytes", 5, "--seconds", 0.05
+        output = run(program("echo-load"), "--address", address, *flags)
+    finally:
+        server.stop(0).wait()
+    # Each stream's first message only connects it.
+    assert sizes == [5] * (json.loads(output.splitlines()[-1])["messages"] + 3)
