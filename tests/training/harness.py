@@ -41,7 +41,7 @@ TINY = {
     "QMIX": _REPLAY,
     "BC": _OFFLINE,
     "MARWIL": _OFFLINE,
-    "PG": _NET,
+    "PG": {**_NET, "min_sample_timesteps_per_iteration": 32},
     "TD3": _REPLAY,
     "DDPG": _REPLAY,
     "MADDPG": _REPLAY,

@@ -358,6 +358,16 @@ def test_a_simulator_that_it_cannot_train_is_refused_by_name(algo, declaration, 
         run.start(None, **declaration)
 
 
+@pytest.mark.parametrize("algo", ["PG", "TD3", "MADDPG"])
+def test_it_trains_on_a_client_that_acts_by_itself(algo):
+    with bench(algo) as run:
+        run.adapter(*SIMULATORS[algo], num_envs=2, inference_mode="local")
+        before = run.weights()
+        run.train_until(lambda line: line["learner"] and line["iteration"] > 1)
+        assert run.trainer.status()["simulators"][0]["inference_mode"] == "local"
+        assert any((value != before[name]).any() for name, value in run.weights().items())
+
+
 @pytest.mark.parametrize("algo", ["ES", "MAML"])
 def test_local_inference_is_refused_by_name_and_training_goes_on(algo):
     def local(client):

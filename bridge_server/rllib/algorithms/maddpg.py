@@ -49,6 +49,7 @@ class CentralCritic(nn.Module):
 
 class AgentModule(td3.NoisyActor):
     followed = ("encoder", "policy_head", "critic")
+    targets: Any
 
     def setup(self) -> None:
         super().setup()

@@ -92,7 +92,7 @@ class TD3Module(NoisyActor):
 def set_noise(learner: Any, policy: str, noise: Any, env_steps: int) -> None:
     if isinstance(module := learner.module[policy].unwrapped(), NoisyActor):
         if isinstance(noise, list | tuple):
-            noise = np.interp(env_steps, *zip(*noise, strict=True))
+            noise = np.interp(env_steps, *np.transpose(noise))
         module.log_noise.fill_(math.log(max(noise, _LEAST_NOISE)))
 
 
@@ -171,6 +171,7 @@ class DeterministicConfig(AlgorithmConfig):
 
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class)
+        self.lr = None
         self.actor_lr = self.critic_lr = 1e-3
         self.tau = 0.005
         self.policy_delay = 2
@@ -188,6 +189,8 @@ class DeterministicConfig(AlgorithmConfig):
 
     def validate(self) -> None:
         super().validate()
+        if self.lr is not None:
+            raise ValueError("lr has no effect in this config. Set actor_lr and critic_lr.")
         if not self.normalize_actions:
             raise ValueError("normalize_actions must be true: the actor's output is -1 to 1.")
         if not isinstance(self.replay_buffer_config["type"], str):
