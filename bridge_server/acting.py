@@ -41,7 +41,7 @@ class Rows:
 
     def restricts(self) -> bool:
         """Whether any choice is illegal."""
-        return self.mask is not None and np.count_nonzero(self.mask) < self.mask.size
+        return self.mask is not None and int(np.count_nonzero(self.mask)) < self.mask.size
 
 
 class Actor(Protocol):

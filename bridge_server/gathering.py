@@ -11,7 +11,11 @@ from bridge_server.lanes import ENDING, GIVEN, Arrival, Block, Lane
 
 # In this order, because a lane's given rows come before the one that ends it or asks.
 _GIVEN, _ENDING, _ASKING = range(3)
-_STAGES = dict.fromkeys(GIVEN, _GIVEN) | dict.fromkeys(ENDING, _ENDING) | {messages.ACT: _ASKING}
+_STAGES: dict[int, int] = {
+    **dict.fromkeys(GIVEN, _GIVEN),
+    **dict.fromkeys(ENDING, _ENDING),
+    messages.ACT: _ASKING,
+}
 _LEAST_LOG_PROBABILITY = -1e4
 
 

@@ -303,6 +303,9 @@ class Hub:
             raise Unsuited(f"Its spaces differ from those of this run. {found}.")
 
     def _add_peer(self, peer: Peer) -> None:
+        # A last Step is answered at once, so clients that come and go are held back here.
+        if (unread := len(self._inbox) + len(self._real_time_inbox)) >= 2 * self.limits.clients:
+            raise Unready(f"the server has yet to take in the steps of {unread:,} clients")
         if len(self.peers) >= self.limits.clients:
             absent = next((other for other in self.peers.values() if other.stream is None), None)
             if absent is None:
@@ -328,8 +331,8 @@ class Hub:
         if peer.local:
             peer.held_version = step.policy_version
         if step.last:
-            self._reply(peer, briefed=False)
             self.dismiss(peer)
+            self._reply(peer)
         elif not peer.unanswered or self.driven:
             self._answered.add(peer)
             self.send()
@@ -347,10 +350,10 @@ class Hub:
                 tap.arrived(arrival)
         return arrivals
 
-    def _reply(self, peer: Peer, briefed: bool = True) -> None:
+    def _reply(self, peer: Peer) -> None:
         if peer.deliver is None:
             return
-        if peer.local and briefed and self.brief is not None:
+        if peer.local and not peer.gone and self.brief is not None:
             try:
                 self.brief(peer, peer.outbox)
             except Unsuited as error:

@@ -12,6 +12,10 @@ class Inbox:
     def __init__(self) -> None:
         self._peers: dict[Peer, None] = {}
 
+    def __len__(self) -> int:
+        """The clients that have something here, those that are gone included."""
+        return len(self._peers)
+
     def put(self, arrival: Arrival) -> None:
         arrival.peer.arrivals.append(arrival)
         self._peers[arrival.peer] = None

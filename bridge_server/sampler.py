@@ -149,7 +149,7 @@ class Sampler:
             while self._failure is None:
                 everyone = not self._enough()
                 self._answer(everyone)
-                wanted = self._evaluation and self._evaluation.needs
+                wanted = self._evaluation.needs if self._evaluation else None
                 arrivals = hub.take(wanted) if everyone else hub.take_real_time()
                 hub.send()
                 if not arrivals:
@@ -190,10 +190,10 @@ class Sampler:
         self._absorb_together(together)
         for arrival in apart:
             self._absorb_together([arrival])
-        backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
         if any(arrival.peer.real_time for arrival in arrivals):
             sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL_S))
-            if self.scoreboard.ledger.queued > backlog:
+            backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
+            if self.harvest.env_steps > backlog:
                 self.tracks.shed(keep=int(backlog) // 2)
 
     def _needs_ticks(self, arrival: Arrival) -> bool:

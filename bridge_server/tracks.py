@@ -132,15 +132,16 @@ class Tracks:
             self.policies[self._tracks.pop(lane).policy].forget(lane)
 
     def shed(self, keep: int) -> None:
-        """Drops the oldest steps, down to `keep`."""
+        """Drops the oldest steps, down to `keep` of the simulators', however many agents act."""
         self.cut_each()
         harvest = self.harvest
-        while harvest.chunk_steps > keep:
+        agent_steps = max(harvest.chunk_steps, 1)
+        while harvest.chunk_steps * harvest.env_steps > keep * agent_steps:
             steps = len(harvest.chunks.pop(0))
             harvest.chunk_steps -= steps
             self._drop(steps, "backlog")
         del harvest.outcomes[:-keep]
-        self.add_env_steps(0)
+        harvest.env_steps = harvest.env_steps * harvest.chunk_steps // agent_steps
 
     def reap(self) -> Harvest:
         harvest, self.harvest = self.harvest, Harvest()
