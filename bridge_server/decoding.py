@@ -9,9 +9,10 @@ import numpy as np
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
+from bridge_client.wire.actions import check_actions
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import Masks, choice_counts, unpack_masks
+from bridge_client.wire.masks import Masks, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
 from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
 from bridge_server.lanes import ENDING, GIVEN, Block, Draws, Lane
@@ -145,22 +146,15 @@ class Codec:
     def decode_actions(self, role: str, packed: Sequence[bytes], count: int) -> Columns:
         actions = self._actions[role]
         columns = actions.layout.unpack(packed, count)
-        for leaf, column in zip(actions.layout.leaves, columns, strict=True):
-            leaf.check(column)
-            if not _inside(column, leaf.low, leaf.high):
-                raise InvalidData(f"{leaf.label}: expected values inside {leaf.space}.")
+        check_actions(actions.layout, columns, None)
         return [columns[index] for index in actions.to_run]
 
     def check_legal(self, role: str, actions: Columns, masks: Masks | None, rows: Any) -> None:
         """Refuses actions that those `rows` of the masks forbid: no loss is finite for them."""
-        reordered = self._actions[role]
-        for index, mask in enumerate(masks or ()):
-            if mask is not None:
-                leaf = reordered.layout.leaves[reordered.to_run[index]]
-                starts = np.cumsum([0, *choice_counts(leaf.space)[:-1]])
-                chosen = (actions[index] - leaf.low).reshape(-1, len(starts)) + starts
-                if not np.take_along_axis(mask[rows], chosen, axis=1).all():
-                    raise InvalidData(f"{leaf.label}: its row's mask forbids it.")
+        if masks:
+            layout, order = self._actions[role].layout, self._actions[role].to_client
+            theirs = [None if (mask := masks[index]) is None else mask[rows] for index in order]
+            check_actions(layout, [actions[index] for index in order], theirs)
 
     def decode_states(self, states: messages.States) -> Columns:
         if self._states is None:

@@ -12,6 +12,7 @@ from pyarrow import compute, parquet
 from bridge_client.channel import FilePath
 from bridge_client.errors import InvalidData
 from bridge_client.graph import tensor_name
+from bridge_client.wire.actions import is_legal
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.masks import Masks, choice_counts
@@ -129,15 +130,13 @@ def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[
             last[row] = value
     for number, leaf in enumerate(Layout(spaces.action_space, "action").leaves):
         action = checked(leaf, given("action", leaf, leaf.size, False)[1])
-        if (outside := (action < leaf.low) | (action > leaf.high)).any():
-            raise InvalidData(f"{leaf.label}: expected {leaf.space}, got {action[outside][0]}.")
+        leaf.check_bounds(action)
         columns[f"action{number}"] = action
         if counts := choice_counts(leaf.space):
             rows, flat = given("mask", leaf, sum(counts), True)
             mask = columns[f"mask{number}"] = np.ones((len(rows), sum(counts)), bool)
             mask[rows] = flat
-            places = (action - leaf.low).reshape(len(mask), -1) + np.cumsum([0, *counts[:-1]])
-            if not np.take_along_axis(mask, places, 1).all():
+            if not is_legal(leaf, action, mask).all():
                 raise InvalidData(f"{leaf.label}: a step's mask forbids its action.")
     return columns
 
