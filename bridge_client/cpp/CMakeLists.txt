@@ -47,6 +47,8 @@ target_include_directories(bridge_client PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOU
                                                 "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
 target_include_directories(bridge_client SYSTEM PRIVATE "${generated}")
 target_link_libraries(bridge_client PRIVATE gRPC::grpc++ protobuf::libprotobuf Threads::Threads)
+# Abseil's headers must be read as its library was built, or a debug build does not link.
+target_compile_definitions(bridge_client PRIVATE NDEBUG)
 set_target_properties(bridge_client PROPERTIES
   INSTALL_RPATH_USE_LINK_PATH ON
   UNITY_BUILD_MODE GROUP

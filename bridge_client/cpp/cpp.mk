@@ -43,7 +43,7 @@ cpp:
 	$(call cpp-build,build/cpp,$(CPP_GRPC),$(CPP_ONNX),$(CPP_TYPE),)
 
 cpp-conda:
-	$(call cpp-build,build/cpp-conda,conda,OFF,None,-DNDEBUG)
+	$(call cpp-build,build/cpp-conda,conda,OFF,None,)
 
 cpp-gazebo: gazebo
 	$(MAKE) cpp-conda
