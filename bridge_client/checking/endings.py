@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bridge_client.checking.report import Finding
+from bridge_client.checking.roles import LARGE_LEAF
 from bridge_client.checking.traces import Life, Trace
 
 ENOUGH_EPISODES = 4
@@ -27,12 +28,18 @@ def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
         return
     if not all(life.terminated for life in longest) or (limit < _LONG and longest != lives):
         return
-    if not _shows_clock([life for life in longest if life.role is longest[0].role]):
+    role = longest[0].role
+    if not _shows_clock([life for life in longest if life.role is role]):
+        # A large leaf is kept as sums, in which a clock would be lost.
+        unread = [leaf.label for leaf in role.observations.leaves if leaf.size > LARGE_LEAF]
+        clock = "Nothing in the observation tells that the end is near."
+        if unread:
+            clock = f"That is right only if {role.prefix}{' or '.join(unread)} shows the time."
         yield Finding(
-            "error" if limit >= _LONG else "warning",
+            "error" if limit >= _LONG and not unread else "warning",
             "time-limit",
             f"{len(longest)} of {len(lives)} episodes were terminated after exactly {limit:,} "
-            "steps, and none lasted longer. Nothing in the observation tells that the end is near.",
+            f"steps, and none lasted longer. {clock}",
             "Send a time limit as a truncation: episode.end(..., terminated=False), or "
             "truncated=True in Gymnasium and PettingZoo. Otherwise the learner takes ordinary "
             "states for dead ends. If the deadline is part of the task, observe the time left.",

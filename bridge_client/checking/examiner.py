@@ -104,12 +104,14 @@ class Examiner:
         else:
             skipped.append("constant and badly scaled inputs, because too little was played.")
         if self._is_spent() and not any(trace.whole for trace in self._plan.traces):
+            longest = counted(max((trace.steps for trace in self._plan.traces), default=0), "step")
             findings.append(
                 Finding(
                     "warning",
                     "time-limit",
-                    "No episode ended, so training would never report a return.",
-                    "Give episodes a time limit, and end them with terminated=False.",
+                    f"No episode ended within {longest}. Until one does, there is no return.",
+                    "Give episodes a time limit, and end them with terminated=False. If they do "
+                    "end later, give the check as long as it takes with --episodes 20.",
                 )
             )
         return findings, skipped

@@ -115,6 +115,16 @@ class Deadline(LimitTerminates):
         return np.append(super().observe(), 1 - self.steps / STEPS)
 
 
+class DeadlineAmongMany(Deadline):
+    """No fault either."""
+
+    observation_space = spaces.Box(-10, 10, (201,))
+
+    def observe(self):
+        *rest, left = super().observe()
+        return np.array([*rest * 50, left])
+
+
 class Endless(Cart):
     observation_space = spaces.Box(-np.inf, np.inf, (4,))
 

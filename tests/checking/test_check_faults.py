@@ -101,6 +101,12 @@ def test_a_sound_simulator_is_examined_in_full_and_passes(make):
     assert (found(report), report.skipped, report.ok) == ([], [], True)
 
 
+def test_a_clock_that_a_large_observation_may_hold_is_no_error():
+    (finding,) = found(examine(faulty.DeadlineAmongMany))
+    assert (finding.severity, finding.fault) == ("warning", "time-limit")
+    assert "right only if observation shows the time" in finding.message
+
+
 @pytest.mark.parametrize(
     ("make", "verdict", "words"),
     [
@@ -125,6 +131,7 @@ def test_an_endless_episode_ends_the_check_and_what_was_missed_is_said(monkeypat
     monkeypatch.setattr(examiner, "MAX_MESSAGES", 1100)
     report = examine(faulty.Endless)
     assert [(each.fault, each.severity) for each in found(report)] == [("time-limit", "warning")]
+    assert "No episode ended within 1,099 steps" in found(report)[0].message
     assert [each.split(",")[0] for each in report.skipped] == [
         "the seed and leftover state",
         "the time limit",
