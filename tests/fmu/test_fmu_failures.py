@@ -107,6 +107,21 @@ def test_a_failed_step_cuts_its_episode_short_until_that_is_the_rule(plant_env, 
 
 
 @pytest.mark.parametrize(
+    ("push", "reward"),
+    [(4e38, "{constant: 1}"), (2e19, "{variable: x, target: goal, shape: square}")],
+)
+def test_a_number_too_large_to_send_cuts_its_episode_short(plant_env, push, reward, caplog):
+    env = plant_env(reset=f"{{push: {push}, break_at: 1e99}}", reward=reward, set_point="{goal: 0}")
+    env.reset()
+    good = env.step([0, 0])[0]
+    observation, paid, terminated, truncated, info = env.step([0, 0])
+    assert (observation.tolist(), paid, terminated, truncated) == (good.tolist(), 0, False, True)
+    assert info["stats"]["solver_failure"]
+    assert info["stats"].get("goal_error", push / 2) == push / 2
+    assert "expected a number that fits float32" in caplog.text
+
+
+@pytest.mark.parametrize(
     ("fault", "words"),
     [
         (units.START_FAILS, "could not start, with fault=3: fmi3ExitInitializationMode failed"),

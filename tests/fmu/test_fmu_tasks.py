@@ -133,6 +133,18 @@ def test_actions_reach_their_variables(plant_env, act, space, action, moved):
     assert env.step(action)[0].tolist() == moved
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("u", 'min="-2" max="2"', 'min="-1.7976931348623157e+308" max="1e60"'),
+        ("gear", 'min="1" max="3"', 'min="-2147483648" max="2147483647"'),
+    ],
+)
+def test_the_end_of_a_types_range_is_no_limit(plant, tmp_path, task_file, open_env, name, old, new):
+    with pytest.raises(BridgeError, match=f'"{name}" has no limits of its own'):
+        open_env(units.repacked(plant, tmp_path, old, new), task_file(act=name))
+
+
 WRONG = [
     (
         {"observe": "[x, stepz]"},

@@ -13,6 +13,7 @@ from bridge_client.adapters.fmu.task import Task
 from bridge_client.adapters.fmu.unit import Unit, UnitFailed
 from bridge_client.adapters.tasks.nodes import TaskError
 from bridge_client.errors import suggest
+from bridge_client.wire.values import FLOAT32_MAX
 
 logger = logging.getLogger("bridge_client")
 
@@ -72,15 +73,18 @@ class UnitEnv(gymnasium.Env):
             ended = self._advance(inputs)
             numbers = [value for values in inputs.values() for value in values]
             reward = sum(term(self._read, numbers) for term in task.rewards)
+            _check_size("the reward", [reward])
             failed = [term for term in task.failures if term(self._read)]
             succeeded = not failed and all(term(self._read) for term in task.successes)
             met = failed or (task.successes if succeeded else [])
-            self._note_errors()
+            errors = self._tracking_errors()
             self._move_set_points()
             observation = self._observe()
         except UnitFailed as failure:
             self._bear(failure, inputs)
             return self._observation, 0.0, False, True, self._last_info(broke=True)
+        for name, error in errors.items():
+            self._errors[name] += error
         terminated = bool(met) or ended
         truncated = not terminated and self._steps >= task.horizon
         info = {}
@@ -123,6 +127,7 @@ class UnitEnv(gymnasium.Env):
 
     def _observe(self) -> np.ndarray:
         values = [value for term in self._task.observes for value in term(self._read)]
+        _check_size("the observation", values)
         self._observation = np.array(values, np.float32)
         return self._observation
 
@@ -132,11 +137,10 @@ class UnitEnv(gymnasium.Env):
             if self._steps % term.every == 0:
                 self._set_points[term.name] = term(self.np_random, self._options)
 
-    def _note_errors(self) -> None:
+    def _tracking_errors(self) -> dict[str, float]:
         quantities = (term.quantity for term in self._task.rewards if term.quantity is not None)
         tracking = {q.origin: q for q in quantities if q.origin in self._set_points}
-        for name, quantity in tracking.items():
-            self._errors[f"{name}_error"] += sum(map(abs, quantity(self._read))) / quantity.size
+        return {f"{n}_error": sum(map(abs, q(self._read))) / q.size for n, q in tracking.items()}
 
     def _last_info(
         self, *, succeeded: bool = False, failed: bool = False, broke: bool = False
@@ -175,6 +179,13 @@ class UnitEnv(gymnasium.Env):
                 suggest(name, known),
             )
         self._options = {**known, **options}
+
+
+def _check_size(name: str, values: Sequence[float]) -> None:
+    """A model that diverges passes through numbers that are finite, yet too large to send."""
+    for value in values:
+        if not abs(value) <= FLOAT32_MAX:
+            raise UnitFailed(f"{name}: expected a number that fits float32, got {value:g}.")
 
 
 def _shown(values: Mapping[Variable, Sequence[Any]]) -> str:

@@ -12,6 +12,8 @@ import fmpy
 from bridge_client.adapters.tasks.nodes import TaskError
 
 _REALS = ("Real", "Float32", "Float64")
+# For no limit, some tools write the end of a type's range, or Modelica's infinity of 1e60.
+_ENDLESS_REAL, _ENDLESS_WHOLE = 1e30, 2**31 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +100,9 @@ def _describe(path: Path) -> Any:
 def _variable(described: Any, is_fmi2: bool) -> Variable:
     def bound(name: str, default: float) -> float:
         own, declared = (getattr(each, name, None) for each in (described, described.declaredType))
-        return float(next(value for value in (own, declared, default) if value is not None))
+        limit = float(next(value for value in (own, declared, default) if value is not None))
+        endless = _ENDLESS_REAL if described.type in _REALS else _ENDLESS_WHOLE
+        return limit if abs(limit) < endless else default
 
     kind, causality = described.type, described.causality
     low, high = (0, 1) if kind == "Boolean" else (bound("min", -math.inf), bound("max", math.inf))
