@@ -10,7 +10,6 @@ from bridge_server.cli.listening import open_listener
 from bridge_server.cli.stopping import Stop
 from bridge_server.errors import ConfigError, Interrupted
 
-_ALGO = flags.Flag("algo", "module:callable", flags.text, "supplies the checkpoint's own classes")
 _STEPS = flags.Flag("steps", "N", flags.whole(1), "gradient steps, each on new episodes", 1)
 _FLAGS = [_STEPS, *(flag for group in flags.LISTENING.values() for flag in group)]
 
@@ -27,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="a setting, such as episodes_per_task=10 or options.goal=[0.3,0.1]; repeatable",
     )
-    for flag in (_STEPS, _ALGO):
+    for flag in (_STEPS, flags.OWN_CLASSES):
         flags.add_flag(parser, flag)
     for title, group in flags.LISTENING.items():
         flags.add_flags(parser, title, group)

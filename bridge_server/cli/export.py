@@ -10,8 +10,6 @@ from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.errors import ConfigError
 
-_ALGO = flags.Flag("algo", "module:callable", flags.text, "supplies the checkpoint's own classes")
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
@@ -20,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", metavar="FILE", type=Path, required=True, help="such as policy.onnx"
     )
-    flags.add_flag(parser, _ALGO)
+    flags.add_flag(parser, flags.OWN_CLASSES)
 
 
 def run(arguments: argparse.Namespace) -> int:

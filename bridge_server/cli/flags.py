@@ -116,6 +116,7 @@ class Flag:
 
 
 ALGO = Flag("algo", "NAME", text, "PPO, APPO, IMPALA, DQN, SAC, ..., or module:callable")
+OWN_CLASSES = Flag("algo", "module:callable", text, "supplies the checkpoint's own classes")
 TLS_CA = Flag("tls_ca", "FILE", path, "admit only clients with a certificate from this authority")
 TOKEN_FILE = Flag("token_file", "FILE", path, "holds the shared token (or set BRIDGE_TOKEN)")
 MAX_CONFIG_BYTES = Flag("max_config_bytes", "SIZE", size, "of the config file", 2**20)

@@ -18,7 +18,6 @@ from bridge_server.errors import ConfigError, Interrupted
 if TYPE_CHECKING:
     from bridge_server.listener import Listener
 
-_ALGO = flags.Flag("algo", "module:callable", flags.text, "supplies the checkpoint's own classes")
 _GROUPS = flags.LISTENING | {"other ports": flags.WEB}
 _LISTENING = [flag for group in _GROUPS.values() for flag in group]
 _POINT_EVERY_S = 1.0
@@ -28,7 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "checkpoint", metavar="CHECKPOINT", type=Path, help="such as RUN_DIR/checkpoints/best"
     )
-    flags.add_flag(parser, _ALGO)
+    flags.add_flag(parser, flags.OWN_CLASSES)
     for title, group in _GROUPS.items():
         flags.add_flags(parser, title, group)
 
