@@ -69,7 +69,7 @@ class TeamRecorder:
             if self._states is not None and episode in states:
                 columns = [np.asarray(value)[None] for value in states[episode]]
                 team.state = self._states([episode], columns, learn=True)
-            self._advance(team, reports, episode in ended and episode.whole)
+            self._advance(team, reports, episode in ended and not episode.abandoned)
         for episode in ended:
             self._teams.pop(episode, None)
 

@@ -24,7 +24,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from bridge_server.actions import MASK, NEXT_MASK
 from bridge_server.errors import ConfigError
 from bridge_server.replay import ReplayBuffer
-from bridge_server.rllib import internals
+from bridge_server.rllib import internals, seeding
 
 # Steps reach the replay buffer in chunks of this many, or as their episode ends.
 _REPLAY_CHUNK = 32
@@ -43,7 +43,7 @@ class BridgeAlgorithm(Algorithm):
     def setup(self, config: Any) -> None:
         # For random choices that are the algorithm's own.
         self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed
-        with internals.without_object_store():
+        with internals.without_object_store(), seeding.without_compiler():
             super().setup(config)
         # The group's own way also goes through the object store.
         self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()
@@ -122,8 +122,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         super().setup(config)
         self.buffers: dict[str, ReplayBuffer] = {}
         self._updates_owed = 0.0
-        # For each lane that goes on, the serial number of its latest row.
-        self._tails: dict[str, int] = {}
+        # For each lane that goes on, by its id and step, the serial number of its latest row.
+        self._tails: dict[tuple[str, int], int] = {}
         # For each policy, an observation and an action, to show how they are nested.
         self._nesting: dict[str, tuple[Any, Any]] = {}
         self._drawn: dict[str, np.ndarray] = {}
@@ -167,7 +167,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             buffer = self.buffer(policy)
             observations, actions = chunk.get_observations(), chunk.get_actions()
             self._nesting.setdefault(policy, (observations, actions))
-            tail = self._tails.pop(chunk.id_, None)
+            tail = self._tails.pop((chunk.id_, chunk.t_started), None)
             known = [] if tail is None or not buffer.holds(tail) else [tail]
             rows = {
                 n: leaf[len(known) :] for n, leaf in _named("observation", observations).items()
@@ -181,7 +181,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
                 steps[name] = chunk.get_extra_model_outputs(name)
             buffer.link(serials, steps)
             if not chunk.is_done:
-                self._tails[chunk.id_] = serials[-1]
+                self._tails[chunk.id_, chunk.t_started + len(chunk)] = serials[-1]
         while len(self._tails) > _MOST_OPEN_TAILS:  # Lanes that vanished just after a cut.
             del self._tails[next(iter(self._tails))]
 
