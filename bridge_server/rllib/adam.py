@@ -5,10 +5,19 @@ as much as the step itself.
 """
 
 import inspect
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 from torch.optim.adam import adam
+
+
+def can_fuse(parameters: Iterable[torch.Tensor]) -> bool:
+    """The fused step needs its state on the parameter's device, and in its order in memory.
+
+    A checkpoint restores the count of steps on the CPU, and the moments row by row.
+    """
+    return all(own.is_cpu and own.is_contiguous() and own.is_floating_point() for own in parameters)
 
 
 class LeanAdam(torch.optim.Adam):
@@ -18,10 +27,8 @@ class LeanAdam(torch.optim.Adam):
         super().__init__(parameters, fused=True)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        if set_to_none:
-            super().zero_grad()
-        elif gradients := [parameter.grad for parameter in self._moving()]:
-            torch._foreach_zero_(gradients)
+        for parameter in self._moving():
+            parameter.grad = None if set_to_none else parameter.grad.zero_()
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]

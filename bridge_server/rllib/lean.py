@@ -20,7 +20,7 @@ from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as names
 
 from bridge_server.rllib import columnar, internals
-from bridge_server.rllib.adam import LeanAdam
+from bridge_server.rllib.adam import LeanAdam, can_fuse
 
 Batches = dict[str, dict[str, Any]]
 
@@ -58,10 +58,18 @@ class LeanLearner(TorchLearner):
         """Whether the metrics of the present minibatch are thrown away."""
         return isinstance(self.metrics, _Muted)
 
+    def configure_optimizers(self) -> None:
+        super().configure_optimizers()
+        # Those that SAC and TD3 make for themselves take the same step in one call, too.
+        for optimizer in self._named_optimizers.values():
+            if self.lean and type(optimizer) is torch.optim.Adam:
+                for group in optimizer.param_groups:
+                    group["fused"] = can_fuse(group["params"]) or None
+
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        if not self.lean:
-            return super().configure_optimizers_for_module(module_id, config)
         parameters = self.get_parameters(self.module[module_id])
+        if not (self.lean and can_fuse(parameters)):
+            return super().configure_optimizers_for_module(module_id, config)
         self.register_optimizer(
             module_id=module_id,
             optimizer=LeanAdam(parameters),

@@ -30,13 +30,6 @@ def finite(losses: dict[str, Any]) -> dict[str, Any]:
 class MaskingLearner(LeanLearner):
     """Masks any module's logits in training, as the actor did when it sampled."""
 
-    def configure_optimizers(self) -> None:
-        super().configure_optimizers()
-        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
-            for _, optimizer in self.get_optimizers_for_module(policy):
-                for group in optimizer.param_groups if type(optimizer) is torch.optim.Adam else ():
-                    group["fused"] = not group["foreach"]  # The same step, in one call.
-
     def compute_losses(self, *, fwd_out: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy, outputs in fwd_out.items():
             mask_output(outputs, Columns.ACTION_DIST_INPUTS, batch[policy].get(MASK))

@@ -1,6 +1,7 @@
 """The lean update is RLlib's, and PPO corrects for steps that it did not choose."""
 
 import copy
+import subprocess
 import sys
 
 import gymnasium
@@ -11,11 +12,13 @@ import tree
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.learner.learner import Learner
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from bridge_server.actions import NEVER, OFF_POLICY
 from bridge_server.rllib import columnar, lag
 from bridge_server.rllib.adam import LeanAdam
+from tests.processes import ROOT
 from tests.training.harness import SIMULATORS, bench, preset_config
 from tests.training.test_own_config import Named, gearbox
 
@@ -143,18 +146,49 @@ def test_the_lean_adam_takes_torchs_steps():
         optimizer = make([*layer.parameters(), unused])
         for step in range(5):
             optimizer.param_groups[0]["lr"] = torch.tensor(0.1) if step % 2 else 0.01
-            optimizer.zero_grad(set_to_none=False)
+            optimizer.zero_grad(set_to_none=step > 2)
             layer(torch.randn(4, 3)).square().sum().backward()
             optimizer.step()
         found.append([layer.state_dict(), optimizer.state_dict()["state"]])
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
-def test_ppo_trains_without_torchs_compiler(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch._dynamo", None)
-    with bench("PPO") as run:
-        run.adapter(*CARTPOLE)
-        assert run.trainer.train()["learner"]["default_policy"]["entropy"] > 0
+@pytest.mark.parametrize("algo", ["PPO", "SAC"])
+@pytest.mark.parametrize(
+    ("place", "fused"),
+    [
+        (lambda weight: weight, True),
+        (lambda weight: weight.to("meta"), False),  # For a GPU.
+        (lambda weight: weight.t().contiguous().t(), False),
+    ],
+)
+def test_adam_is_fused_only_where_a_restored_state_would_fit(algo, place, fused, monkeypatch):
+    def placed(_, module):
+        return [torch.nn.Parameter(place(own.detach())) for own in module.parameters()]
+
+    monkeypatch.setattr(TorchLearner, "get_parameters", placed)
+    with bench(algo) as run:
+        run.adapter(*SIMULATORS[algo])
+        optimizers = dict(run.learner.get_optimizers_for_module("default_policy"))
+    optimizer = optimizers["policy" if algo == "SAC" else "default_optimizer"]
+    assert bool(optimizer.param_groups[0]["fused"]) == fused
+
+
+SEEDED_RUN = """
+import sys, torch
+from tests.training.harness import bench
+with bench("PPO", seed=0) as run:
+    run.adapter("gym", "CartPole-v1")
+    assert run.trainer.train()["learner"]["default_policy"]["entropy"] > 0
+    run.trainer.save(sys.argv[1])
+assert torch.are_deterministic_algorithms_enabled() or torch.version.cuda
+assert "torch._dynamo" not in sys.modules
+"""
+
+
+def test_ppo_trains_without_torchs_compiler(tmp_path):
+    # In a process of its own, because other tests import the compiler.
+    subprocess.run([sys.executable, "-c", SEEDED_RUN, tmp_path], cwd=ROOT, check=True)
 
 
 class Doubling(ConnectorV2):
