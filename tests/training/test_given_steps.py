@@ -10,14 +10,17 @@ from gymnasium import spaces
 
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.limits import Limits
 from bridge_server import Trainer, sampler
 from bridge_server.actions import NEVER, OFF_POLICY, ActionMap
-from bridge_server.hub import Hub, Unsuited
+from bridge_server.hub import Hub, Unready, Unsuited
+from bridge_server.rllib.algorithms.team import TEAM
 from sims.counter import Counter
 from tests.training.harness import bench, play_env, preset_config, spaces_of
 
 SEEN = spaces.Box(0, 1e6, (1,))
 CHOICE = spaces.Discrete(3, start=1)
+CREW = Declaration({"crew": Role(SEEN, CHOICE)}, True, None)
 ACT, SAMPLED, LOGGED, FALLBACK = messages.ACT, messages.SAMPLED, messages.LOGGED, messages.FALLBACK
 END = messages.TERMINATED
 BOTH_ACTORS = pytest.mark.parametrize("callbacks", [{}, {"on_episode_step": lambda **_: None}])
@@ -173,6 +176,75 @@ def test_steps_that_nobody_trains_on_do_not_pile_up(monkeypatch):
         assert steps_of(run)["dropped"]["backlog"] >= 79
 
 
+def test_a_batch_of_many_agents_is_no_backlog(monkeypatch):
+    monkeypatch.setattr(sampler, "_LEAST_BACKLOG", 0)
+    joins = [messages.Join(lane=agent, number=agent) for agent in range(6)]
+    with bench("PPO") as run:
+        wire = Wire(run.trainer._hub, CREW, action_deadline_s=0.02)
+        settle(run).batch_steps = 5
+        for step in range(30):
+            opening = {} if step else OPENING | {"joins": joins}
+            wire.send(**opening, rows=wire.rows([ACT] * 6, lanes=range(6), ticks=[]))
+            steps = steps_of(run)
+            assert steps["queued"] <= 20 * 6
+            assert bool(steps["dropped"]) == (step > 20)
+        assert settle(run).harvest.env_steps * 6 == steps["queued"] > 0
+
+
+@BOTH_ACTORS
+def test_a_replay_buffer_joins_no_steps_across_a_dropped_backlog(callbacks, monkeypatch):
+    monkeypatch.setattr(sampler, "_LEAST_BACKLOG", 0)
+    with bench(preset_config("DQN", **callbacks)) as run:
+        wire = Wire(run.trainer._hub, action_deadline_s=0.02)
+        settle(run).batch_steps = 5
+        for step in range(31):
+            wire.send(**{} if step else OPENING, rows=wire.rows([ACT]))
+            if step in (2, 4, 30):
+                run.trainer.algorithm.store(harvest(run))
+        assert steps_of(run)["dropped"] == {"backlog": 21}
+        buffer = run.trainer.algorithm.buffer("default_policy")
+    path, real = buffer.follow(np.arange(buffer.rows_added), 1)
+    pairs = buffer.columns["observation/0"][path[real[:, 0]], 0]
+    assert pairs.tolist() == [[t, t + 1] for t in [*range(4), *range(25, 30)]]
+    assert buffer.rows_added == len(pairs) + 2
+
+
+@pytest.mark.parametrize(("abandoned", "rewards"), [(False, [1, 2]), (True, [1])])
+def test_a_team_learns_how_a_demonstration_ended(abandoned, rewards):
+    with bench("QMIX") as run:
+        wire = Wire(run.trainer._hub, CREW)
+        wire.send(
+            **OPENING | {"joins": [messages.Join(number=0)]},
+            rows=wire.rows([LOGGED, LOGGED, END]),
+            ends=[messages.End(abandoned=abandoned)],
+        )
+        settle(run)
+        buffer = run.trainer.algorithm.buffer(TEAM)
+    assert buffer.columns["reward"][: buffer.steps_added].tolist() == rewards
+
+
+def test_a_local_client_that_died_waiting_for_its_policy_does_not_end_the_run():
+    with bench("PPO") as run:
+        dead = Wire(run.trainer._hub, local_inference=True)
+        dead.send()
+        run.trainer._hub.dismiss(dead.peer)
+        settle(run)
+        assert local(run)[1] > 0
+
+
+def test_what_departed_clients_left_does_not_pile_up():
+    hub = Hub(Limits(clients=2))
+    hub.attach()
+    for _ in range(4):
+        wire = Wire(hub)
+        reply = wire.send(**OPENING, rows=wire.rows([LOGGED, END]), ends=[{}], last=True)
+        assert not reply.refusal
+    with pytest.raises(Unready, match="4 clients"):
+        Wire(hub)
+    assert len(hub.take()) == 4
+    assert Wire(hub).peer
+
+
 def test_each_step_is_accounted_for_through_training_and_a_restart(tmp_path):
     resting, woken = threading.Event(), threading.Event()
 
@@ -237,6 +309,20 @@ def test_a_wrong_given_row_is_refused(kinds, damage, complaint):
     wire = Wire(hub)
     assert re.search(complaint, wire.send(**OPENING, rows=wire.rows(kinds, **damage)).refusal)
     assert not hub.take()
+
+
+@pytest.mark.parametrize(("late", "complaint"), [(2, ""), (1, "action.*z.*the mask forbids 1")])
+def test_a_late_action_is_held_to_its_own_leafs_mask(late, complaint):
+    hub = Hub()
+    hub.attach()
+    unsorted = spaces.Dict([("z", CHOICE), ("a", spaces.Discrete(2))])
+    wire = Wire(hub, Declaration.single(SEEN, unsorted), action_deadline_s=0.02)
+    wire.send(**OPENING, rows=wire.rows([ACT], masks=[bytes([0, 1, 1]), bytes([1, 0])]))
+    hub.answer(hub.take()[0].blocks[0].lanes, [np.array([0]), np.array([3])])
+    hub.send()
+    columns = [np.int64(late).tobytes(), np.int64(0).tobytes()]
+    reply = wire.send(applied=[messages.Actions(lanes=[0], columns=columns)], last=True)
+    assert re.fullmatch(complaint, reply.refusal.rstrip("."))
 
 
 def test_an_env_adapter_takes_no_action_of_the_clients():
