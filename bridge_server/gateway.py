@@ -256,7 +256,7 @@ async def _read(context: grpc.aio.ServicerContext, kind: str) -> Any:
         return None
     try:
         message = messages.ClientMessage.FromString(data)
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:  # The second, if protobuf is pure Python.
         raise InvalidData(f"Expected a ClientMessage: {error}.") from None
     if (found := message.WhichOneof("kind")) != kind:
         raise InvalidData(f"Expected a {kind}, got {f'a {found}' if found else 'nothing'}.")
