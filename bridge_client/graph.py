@@ -175,7 +175,8 @@ def require_onnxruntime() -> Any:
         import onnxruntime
     except ImportError:
         raise BridgeError(
-            'Running a policy here needs onnxruntime: pip install "rllib-bridge[onnx]"'
+            "Running a policy here needs onnxruntime, from the extra rllib-bridge[onnx]. "
+            'In a clone of the project, run: pip install ".[onnx]"'
         ) from None
     return onnxruntime
 
