@@ -100,7 +100,8 @@ if(BRIDGE_CLIENT_PROGRAMS)
   add_executable(conformance-player tools/conformance_player.cpp)
   add_executable(echo-load tools/echo_load.cpp)
   target_include_directories(echo-load PRIVATE src)
-  add_executable(client-tests tests/main.cpp tests/alone.cpp tests/with_server.cpp)
+  add_executable(client-tests tests/main.cpp tests/alone.cpp tests/with_server.cpp
+                              tests/with_policy.cpp)
   foreach(test IN ITEMS client-tests conformance-player)
     target_compile_options(${test} PRIVATE -O0)  # They compile for longer than they run.
   endforeach()

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 import pytest
 
+from bridge_client import Policy
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.messages import ACT, FALLBACK, LOGGED, SAMPLED, TERMINATED, TRUNCATED
 from bridge_server import BridgeEnv
@@ -18,13 +19,13 @@ from bridge_server.conformance.scenarios import SCENARIOS
 from bridge_server.conformance.trial import run_trial
 from tests.cpp.programs import has_local_inference, program
 from tests.processes import PATIENCE_S, ROOT, free_address, run
+from tests.wire.policies import assert_close, path_of
 from tests.wire.support import Relay, Server
 from tests.wire.test_wire_security import pem  # noqa: F401 (a fixture)
 
 ALONE = re.findall(
     r"^CASE\((\w+)\)", (ROOT / "bridge_client/cpp/tests/alone.cpp").read_text(), re.M
 )
-POLICIES = ROOT / "tests/fixtures/policy_1"
 
 
 def run_case(name, address, status=0, **settings):
@@ -159,6 +160,19 @@ def test_a_fallback_is_the_last_action_or_a_legal_one(monkeypatch):
         assert server.misses == 3
 
 
+def test_a_backlog_that_grows_too_large_is_dropped(monkeypatch):
+    name = "a_backlog_that_grows_too_large_is_dropped"
+    with Server() as server:
+        with running_case(name, server.address, monkeypatch) as at:
+            with at("connected"):
+                server.pause()
+            with at("dropped"):
+                server.resume()
+        for life in server.lives.values():
+            steps = [int(row.observation[0]) for row in life]
+            assert steps == list(range(steps[0], steps[0] + len(steps)))
+
+
 def test_the_token_and_both_certificates_are_checked(pem):  # noqa: F811
     ca, own = pem("ca")["tls_cert"], pem("client")
     good = {"BRIDGE_TOKEN": "s3cret", "BRIDGE_TLS_CA": ca}
@@ -204,22 +218,58 @@ def test_an_env_adapter_drives_the_cartpole():
 
 
 def test_local_inference_gives_the_actions_of_the_python_client():
-    from bridge_client import Policy
-
     flags = "--inference-mode", "local", "--num-envs", 2, "--episodes", 2, "--seed", 0, "--no-train"
     if not has_local_inference():
         assert "-DBRIDGE_CLIENT_ONNX=ON" in run(program("cartpole"), *flags, status=1)
         return
     with Server() as server:
-        server.publish((POLICIES / "cartpole.onnx").read_bytes())
+        server.publish(path_of("cartpole").read_bytes())
         summary = cartpole(server, *flags)
-        policy = Policy.load(POLICIES / "cartpole.onnx")
+        policy = Policy.load(path_of("cartpole"))
         rows = [row for row in server.rows if row.kind == SAMPLED]
         assert len(rows) == summary["steps"] > 400
         assert [row.action for row in rows] == [policy.act(row.observation) for row in rows]
         server.publish(b"no graph")
         refused = run(program("cartpole"), "--address", server.address, *flags, status=1)
         assert "not an ONNX file" in refused
+
+
+@pytest.fixture
+def policy_server():
+    if not has_local_inference():
+        pytest.skip("This build has no local inference. Run `make cpp CPP_ONNX=ON`.")
+    with Server() as server:
+        yield server
+
+
+@pytest.mark.parametrize(("kind", "rows"), [("image_dict", 24), ("lstm", 14), ("multi_agent", 24)])
+def test_each_kind_of_policy_acts_as_in_python(policy_server, kind, rows):
+    policy_server.publish(path_of(kind).read_bytes())
+    run_case(f"play_{kind}", policy_server.address)
+    policy_server.wait_for(lambda: len(policy_server.rows) == rows)
+    for lane, life in policy_server.lives.items():
+        policy = Policy.load(path_of(kind))
+        for row in life:
+            mask = next(({"gear": flags} for flags in row.mask or () if flags), None)
+            if lane.agent is None:
+                greedy = policy.act(row.observation, mask)
+            else:
+                greedy = policy.act({lane.agent: row.observation})[lane.agent]
+            if lane.episode.train:
+                assert mask["gear"][row.action["gear"] - 1]
+                assert row.action["push"].tolist() != greedy["push"].tolist()
+            elif row.kind != LOGGED:
+                assert row.kind == SAMPLED
+                assert_close(row.action, greedy)
+
+
+def test_a_pause_is_followed_by_the_newest_policy(policy_server, monkeypatch):
+    policy_server.publish(path_of("impala").read_bytes())
+    name = "a_pause_is_followed_by_the_newest_policy"
+    with running_case(name, policy_server.address, monkeypatch) as at, at("connected"):
+        policy_server.publish(path_of("dqn").read_bytes())
+    policy_server.wait_for(lambda: policy_server.rows)
+    assert [row.draw[2] for row in policy_server.rows] == [2]
 
 
 def test_the_echo_load_counts_its_round_trips():

@@ -66,6 +66,13 @@ void Connection::disown() {
   client_id_ = random_id();
 }
 
+void Connection::dial_afresh() {
+  const bool was_dialing = dialing_;
+  disown();
+  dialing_ = was_dialing;
+  dial();
+}
+
 Connection::Event Connection::poll(Time until) {
   if (!stream_) {
     if (!dialing_) return Event::nothing;

@@ -33,6 +33,8 @@ class Connection {
 
   // Gives up what the server holds, when we cannot know which Steps it has applied.
   void disown();
+  // The same, and dials. A wait for an absent server keeps its timeout.
+  void dial_afresh();
   // From now on, a dial that fails is not repeated.
   void prepare_to_leave() { leaving_ = true; }
 

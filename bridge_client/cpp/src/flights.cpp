@@ -1,12 +1,15 @@
 // The part of Session that sends Steps and takes in their Replies.
 #include "bridge_client/errors.hpp"
 #include "session.hpp"
+#include "text.hpp"
 
 namespace bridge_client::detail {
 namespace {
 
 // What asks for nothing waits this long for a ride, and then goes alone.
 constexpr double linger_s = 0.1;
+// The outbox is full at this size, if not before. With a deadline it may grow to twice as much.
+constexpr std::size_t full_bytes = 16 << 20;
 
 bool fits(const Layout& layout, const Cells& cells) {
   const auto same_size = [](const Leaf& leaf, const auto& cell) {
@@ -22,6 +25,25 @@ void Session::post(const ParcelPtr& parcel) {
   if (outbox_.empty()) outbox_since_ = Clock::now();
   outbox_.push_back(parcel);
   outbox_rows_ += parcel->rows.size();
+  outbox_bytes_ += parcel->bytes;
+}
+
+void Session::unpost(const Parcel& parcel) {
+  outbox_rows_ -= parcel.rows.size();
+  outbox_bytes_ -= parcel.bytes;
+}
+
+bool Session::is_full() const {
+  return outbox_rows_ >= upload_rows_ || outbox_bytes_ >= full_bytes;
+}
+
+// A simulator with a deadline cannot be held back, so its steps must give way.
+void Session::bound_outbox() {
+  if (outbox_bytes_ <= 2 * full_bytes || !options_.action_deadline_s) return;
+  options_.on_warning("The server at " + connection_.address() + " is not keeping up, so " +
+                      grouped(outbox_rows_) + " steps are dropped.");
+  connection_.dial_afresh();
+  forget();
 }
 
 bool Session::is_in_flight(const ParcelPtr& parcel) const {
@@ -34,7 +56,7 @@ void Session::withdraw(const ParcelPtr& parcel) {
   if (is_in_flight(parcel)) {
     start_over();
   } else if (!outbox_.empty() && outbox_.back() == parcel) {
-    outbox_rows_ -= parcel->rows.size();
+    unpost(*parcel);
     outbox_.pop_back();
   }
 }
@@ -65,8 +87,7 @@ void Session::pump(Time until) {
 
 bool Session::is_due() const {
   if (cold_ || asking_ || offering_ || leaving_) return true;
-  return !outbox_.empty() &&
-         (outbox_rows_ >= upload_rows_ || seconds_since(outbox_since_) > linger_s);
+  return !outbox_.empty() && (is_full() || seconds_since(outbox_since_) > linger_s);
 }
 
 void Session::launch() {
@@ -84,7 +105,7 @@ void Session::launch() {
       break;
   }
   for (const ParcelPtr& parcel : step.parcels) {
-    outbox_rows_ -= parcel->rows.size();
+    unpost(*parcel);
     outbox_.pop_front();
   }
   flight_ = std::move(step);
@@ -111,6 +132,7 @@ void Session::land(Reply reply) {
   evaluate_ = policy_ && reply.evaluate;
   cold_ = policy_ && !policy_->newest_version() && !leaving_;
   left_ = flight_->last;
+  landed_at_ = Clock::now();
   if (is_in_flight(asking_)) asking_ = nullptr;
   flight_.reset();
 }
@@ -155,7 +177,7 @@ void Session::forget() {
   flight_.reset();
   applied_.clear();
   outbox_.clear();
-  outbox_rows_ = 0;
+  outbox_rows_ = outbox_bytes_ = 0;
   evaluate_ = false;
   left_ = leaving_;
   cold_ = policy_ || options_.action_deadline_s;

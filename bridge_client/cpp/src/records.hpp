@@ -87,6 +87,7 @@ struct Parcel {
   std::vector<std::pair<LanePtr, double>> rewards_between_turns;
   std::vector<std::pair<RecordPtr, Cells>> states;
   std::optional<End> end;
+  std::size_t bytes = 0;  // No less than it takes in a Step.
   // Its caller has stopped waiting for the server's actions, and applied the rows' own.
   bool late = false;
 };

@@ -8,7 +8,9 @@ namespace {
 
 constexpr double wait_slice_s = 0.1, goodbye_s = 5;
 // A look at the socket costs as much as a small policy's action.
-constexpr double look_every_s = 0.001;
+constexpr std::chrono::milliseconds look_every(1);
+// After a silence this long, a copy of the policy may be far behind.
+constexpr std::chrono::seconds stale(1);
 constexpr std::chrono::milliseconds housekeeping(50);
 // Room for what a Step holds besides one parcel, and for a row's or a statistic's small fields.
 constexpr std::size_t envelope_bytes = 64, item_bytes = 128;
@@ -19,7 +21,6 @@ std::size_t total_bytes(const Cells& cells) {
   return bytes;
 }
 
-// No less than it takes in a Step.
 std::size_t rough_size(const Declaration& declaration, const Parcel& parcel) {
   std::size_t bytes = item_bytes;
   for (const Row& row : parcel.rows) {
@@ -97,6 +98,7 @@ void Session::join(const RecordPtr& record, const std::optional<Agent>& agent, s
 
 void Session::ask(const ParcelPtr& parcel) {
   check_usable();
+  bound_outbox();
   policy_ ? give(parcel) : ask_server(parcel);
 }
 
@@ -110,12 +112,13 @@ void Session::log(const ParcelPtr& parcel) {
   if (connection_.welcome().minor_version < 1) {
     throw InvalidData("log_action: it needs protocol 1.1, and the server speaks 1.0. Upgrade it.");
   }
+  bound_outbox();
   give(parcel);
 }
 
 void Session::tell(const ParcelPtr& parcel) {
   if (closed_) throw BridgeError("The client is closed.");
-  check_size(parcel);
+  measure(parcel);
   post(parcel);
   take_note(*parcel);
 }
@@ -144,10 +147,11 @@ void Session::check_usable() {
   if (housekeepers_error_) std::rethrow_exception(std::exchange(housekeepers_error_, nullptr));
 }
 
-// What can never be sent would block every later Step.
-void Session::check_size(const ParcelPtr& parcel) const {
+// Refuses what can never be sent, since that would block every later Step.
+void Session::measure(const ParcelPtr& parcel) const {
   const std::uint64_t limit = connection_.welcome().max_message_bytes;
-  if (rough_size(declaration, *parcel) + envelope_bytes <= limit) return;
+  parcel->bytes = rough_size(declaration, *parcel);
+  if (parcel->bytes + envelope_bytes <= limit) return;
   Step alone;
   alone.parcels = {parcel};
   if (const auto size = connection_.encode(alone).size() + envelope_bytes; size > limit) {
@@ -161,7 +165,7 @@ void Session::check_size(const ParcelPtr& parcel) const {
 void Session::ask_server(const ParcelPtr& parcel) {
   const auto deadline_s = options_.action_deadline_s;
   const Time until = deadline_s ? in_seconds(*deadline_s) : never;
-  check_size(parcel);
+  measure(parcel);
   post(asking_ = parcel);
   try {
     if (!wait(until, [&] { return !asking_; })) fall_back(parcel);
@@ -185,11 +189,13 @@ void Session::fall_back(const ParcelPtr& parcel) {
 
 // Rows that bring their actions, and wait only if the server is far behind.
 void Session::give(const ParcelPtr& parcel) {
-  const auto is_ready = [&] { return !cold_ && outbox_rows_ < upload_rows_; };
-  if (!is_ready() || seconds_since(pumped_at_) > look_every_s) {
+  const auto deadline_s = options_.action_deadline_s;
+  const Time now = Clock::now();
+  if (policy_ && !deadline_s && !flight_ && now - landed_at_ > stale) cold_ = true;
+  const auto is_ready = [&] { return !cold_ && !is_full(); };
+  if (!is_ready() || now - pumped_at_ > look_every) {
+    pump(now);
     // Half of the deadline is kept for the action itself.
-    const auto deadline_s = options_.action_deadline_s;
-    pump(Clock::now());
     wait(deadline_s ? in_seconds(*deadline_s / 2) : never, is_ready);
   }
   if (policy_) policy_->decide(parcel->rows);

@@ -39,7 +39,7 @@ class Session {
 
  private:
   void check_usable();
-  void check_size(const ParcelPtr& parcel) const;
+  void measure(const ParcelPtr& parcel) const;
   void ask_server(const ParcelPtr& parcel);
   void fall_back(const ParcelPtr& parcel);
   void give(const ParcelPtr& parcel);
@@ -51,6 +51,9 @@ class Session {
   void keep_house();
 
   void post(const ParcelPtr& parcel);
+  void unpost(const Parcel& parcel);
+  bool is_full() const;
+  void bound_outbox();
   bool is_in_flight(const ParcelPtr& parcel) const;
   void withdraw(const ParcelPtr& parcel);
   void pump(Time until);
@@ -73,8 +76,8 @@ class Session {
   bool evaluate_ = false;
 
   std::deque<ParcelPtr> outbox_;
-  std::size_t outbox_rows_ = 0, upload_rows_ = 256;
-  Time outbox_since_, pumped_at_;
+  std::size_t outbox_rows_ = 0, outbox_bytes_ = 0, upload_rows_ = 256;
+  Time outbox_since_, pumped_at_, landed_at_;
   std::vector<ParcelPtr> applied_;
   std::optional<Step> flight_;
   // What the call that is under way waits for.

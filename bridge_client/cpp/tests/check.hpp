@@ -31,5 +31,8 @@ void check_throws(const std::string& where, const std::string& text,
   throw std::logic_error(where + "nothing was thrown");
 }
 
+// Tells the Python test that it has come this far, and waits for its line.
+void hand_over(const char* news);
+
 // Four floats in, and one of three choices out.
 bridge_client::Options plain_options();

@@ -7,6 +7,11 @@ std::map<std::string, Case>& cases() {
   return all;
 }
 
+void hand_over(const char* news) {
+  std::puts(news);
+  for (int letter = 0; letter != '\n' && letter != EOF;) letter = std::getchar();
+}
+
 bridge_client::Options plain_options() {
   bridge_client::Options options;
   options.observation_space = bridge_client::Space::box(-10, 10, {4});

@@ -1,6 +1,6 @@
 // Cases for the server at BRIDGE_ADDRESS. The Python test checks what arrives there.
+#include <atomic>
 #include <cmath>
-#include <cstdio>
 #include <future>
 
 #include "check.hpp"
@@ -14,12 +14,6 @@ const Terminated fell(true), timed_out(false);
 Value filled(double number) { return {number, number, number, number}; }
 
 const char* setting(const char* name) { return std::getenv(name) ? std::getenv(name) : ""; }
-
-// Tells the Python test that it has come this far, and waits for its line.
-void hand_over(const char* news) {
-  std::puts(news);
-  for (int letter = 0; letter != '\n' && letter != EOF;) letter = std::getchar();
-}
 
 }  // namespace
 
@@ -209,4 +203,21 @@ CASE(a_fallback_is_the_last_action_or_a_legal_one) {
   episode.end(filled(3), 1, fell);
   CHECK(client.summary().deadline_misses == 3);
   hand_over("ended");
+}
+
+// The server stops answering, while each step takes a megabyte.
+CASE(a_backlog_that_grows_too_large_is_dropped) {
+  std::atomic<int> drops = 0;
+  Options options = plain_options();
+  options.observation_space = Space::box(0, 255, {1 << 20}, DataType::uint8);
+  options.action_deadline_s = 0.001;
+  options.on_warning = [&](const std::string& text) {
+    drops += text.find("is not keeping up") != std::string::npos;
+  };
+  Client client = connect(options);
+  Episode episode = client.start_episode();
+  hand_over("connected");
+  for (int t = 0; t < 40; ++t) episode.act(std::vector<std::uint8_t>(1 << 20, t));
+  CHECK(drops == 1);
+  hand_over("dropped");
 }
