@@ -76,10 +76,12 @@ class Pending:
         # One that never acted joins only so that its reward counts.
         for agent in [agent for agent, value in self._rewards.items() if value]:
             self._join(episode, declaration, agent)
+        last = {agent: seen for agent, seen in observation.items() if agent in self._present}
         episode.end(
-            {agent: seen for agent, seen in observation.items() if agent in self._present},
+            last,
             {agent: self._rewards.get(agent, 0.0) for agent in self._present},
             terminated={agent: not truncated or agent in self._done for agent in self._present},
+            mask={agent: find_mask(seen, None) for agent, seen in last.items() if truncated},
             info={agent: self._info_of(agent) for agent in self._present},
         )
 

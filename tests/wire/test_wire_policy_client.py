@@ -121,9 +121,12 @@ def test_a_dict_observation_is_told_from_a_dict_of_agents(server, several):
     space = spaces.Dict(action_mask=spaces.MultiBinary(3), place=VECTOR)
     seen = {"action_mask": [0, 0, 1], "place": ZEROS}
     with PolicyClient(server.address, "remote", observation_space=space, action_space=CHOICE) as c:
-        c.get_action(c.start_episode(), {"ann": seen} if several else seen)
+        episode, observation = c.start_episode(), {"ann": seen} if several else seen
+        c.get_action(episode, observation)
+        c.end_episode(episode, observation, truncated=True)
+    server.wait_for(lambda: server.ended)
     assert server.hub.declaration.multi_agent == several
-    assert server.rows[0].mask == [[False, False, True]]
+    assert [row.mask for row in server.rows] == [[[False, False, True]]] * 2
 
 
 def test_update_policy_weights_fetches_the_newest(server):
