@@ -53,6 +53,7 @@ def __getattr__(name: str) -> Any:
     except ModuleNotFoundError as error:
         extra = "pettingzoo" if error.name == "pettingzoo" else "server"
         raise ModuleNotFoundError(
-            f'{name} needs {error.name}. Install it with: pip install "rllib-bridge[{extra}]"',
+            f"{name} needs the {extra} extra, rllib-bridge[{extra}] (missing: {error.name}). "
+            f'In a clone of the project, run: pip install ".[{extra}]"',
             name=error.name,
         ) from None

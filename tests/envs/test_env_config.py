@@ -81,4 +81,4 @@ from bridge_server import BridgeEnv, BridgeVectorEnv
 BridgeEnv(listen="127.0.0.1:0").close()
 from bridge_server import BridgeParallelEnv
 """
-    assert "rllib-bridge[pettingzoo]" in run(sys.executable, "-c", script, status=1)
+    assert 'pip install ".[pettingzoo]"' in run(sys.executable, "-c", script, status=1)
