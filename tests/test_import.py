@@ -258,6 +258,12 @@ def test_a_short_pickle_cannot_claim_much_time_or_memory():
     assert unpickle(b"\x80\x02K\x07r\xff\xff\xff\x7f.") == 7  # A huge index into the memo.
 
 
+def test_an_array_over_a_buffer_that_numpy_refuses_is_unsound():
+    columns = pickle.dumps((np.zeros((2, 2), order="F"), np.dtype("f8"), (4,), "C"), 2)
+    with pytest.raises(UnpicklingError, match="not a sound pickle"):
+        unpickle(b"cnumpy.core.numeric\n_frombuffer\n" + columns[:-1] + b"R.")
+
+
 SAMPLE = pickle.dumps({"a": [np.ones(2), np.int8(1), {2}], "b": collections.deque("c")}, 4)
 
 

@@ -51,7 +51,10 @@ def unpickle(
     return result
 
 
-_UNSOUND = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+_UNSOUND = (
+    *(ArithmeticError, AttributeError, BufferError, LookupError),
+    *(RecursionError, TypeError, ValueError),
+)
 _LITERALS = {
     *("INT", "BININT", "BININT1", "BININT2", "LONG", "LONG1", "LONG4", "FLOAT", "BINFLOAT"),
     *("UNICODE", "BINUNICODE", "SHORT_BINUNICODE", "BINUNICODE8", "NONE"),
