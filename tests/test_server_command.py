@@ -1,20 +1,28 @@
 """`bridge-server` as users run it: real processes, real RLlib."""
 
+import contextlib
 import ipaddress
 import json
+import os
 import re
 import signal
 import socket
 import struct
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
+import requests
 import yaml
 from tensorboardX.proto.event_pb2 import Event
 
 from bridge_server.checkpoints import read_checkpoint
-from bridge_server.cli import main
+from bridge_server.cli import flags, main
+from bridge_server.cli.listening import open_listener
+from bridge_server.cli.web_ports import web_ports
+from bridge_server.curves import Curves
+from sims.demonstrator import demonstrate
 from tests.processes import Process, alive, free_address, read_metrics, run, wait_until
 
 CARTPOLE = ["bridge-client", "gym", "CartPole-v1", "--num-envs", "8"]
@@ -195,6 +203,33 @@ def test_no_checkpoint_follows_a_divergence(tmp_path):
     assert output.splitlines()[-1].startswith("bridge-server: The weights are not finite. Lower")
     latest = read_checkpoint(tmp_path / "run/checkpoints/latest")
     assert latest.content["counters"]["env_steps"] == read_metrics(tmp_path / "run")[0]["env_steps"]
+
+
+def test_a_run_of_logged_steps_stops_at_its_limit_though_no_iteration_ends(tmp_path):
+    command = ["bridge-server", "--algo", "PPO", "--run-dir", tmp_path, "--stop-steps", 40]
+    with Process(*command, *ANY_PORT) as server:
+        demonstrate(server.wait_for_address(tmp_path), episodes=1, longest=40)
+        assert server.wait() == 0, server.output
+    assert "40 steps are done" in server.output
+    assert read_checkpoint(tmp_path / "checkpoints/latest").content["counters"]["env_steps"] == 40
+
+
+def test_a_token_from_a_pipe_is_read_once_and_guards_the_page_too():
+    reading, writing = os.pipe()
+    os.write(writing, b"s3cret\n")
+    os.close(writing)
+    given = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "token_file": f"/dev/fd/{reading}"}
+    options, said = flags.defaults(flags.TRAIN) | given, []
+    terminal = SimpleNamespace(say=lambda text, _: said.append(text))
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, reading)
+        listener = open_listener(options)
+        stack.callback(listener.close, False)
+        stack.enter_context(web_ports(options, listener, Curves(), "run", terminal))
+        session = stack.enter_context(requests.Session())
+        session.trust_env, url = False, re.search(r"http://\S+", said[0])[0]
+        assert session.get(url).status_code == 401
+        assert session.get(url, auth=("", "s3cret")).status_code == 200
 
 
 def test_a_used_port_names_the_port_and_the_flag(tmp_path):

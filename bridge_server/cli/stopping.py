@@ -63,7 +63,24 @@ def condition_met(options: Mapping[str, Any], result: Mapping[str, Any]) -> str 
     window_is_full = result["episodes_in_window"] >= options["return_window"]
     if goal is not None and mean is not None and window_is_full and mean >= goal:
         return f"the mean return reached {goal:g}"
-    if options["stop_steps"] is not None and result["env_steps"] >= options["stop_steps"]:
+    return _steps_done(options, result)
+
+
+def logged_steps_done(
+    options: Mapping[str, Any], before: Mapping[str, Any], status: Mapping[str, Any]
+) -> str | None:
+    """The step limit, in an iteration that began at `before` and may never end.
+
+    That is one which gets mostly logged steps, under an algorithm that cannot learn from them.
+    """
+    then, now = before["steps"], status["steps"]
+    logged = now["dropped"].get("logged", 0) - then["dropped"].get("logged", 0)
+    usable = now["trained"] - then["trained"] + now["queued"]
+    return _steps_done(options, status) if logged > usable else None
+
+
+def _steps_done(options: Mapping[str, Any], status: Mapping[str, Any]) -> str | None:
+    if options["stop_steps"] is not None and status["env_steps"] >= options["stop_steps"]:
         return f"{options['stop_steps']:,} steps are done"
     return None
 

@@ -21,7 +21,7 @@ from bridge_server.cli.run_directory import (
     STEPS,
     RunDirectory,
 )
-from bridge_server.cli.stopping import Stop, TimeLimit, condition_met
+from bridge_server.cli.stopping import Stop, TimeLimit, condition_met, logged_steps_done
 from bridge_server.cli.terminal import Terminal
 from bridge_server.curves import Curves
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
@@ -182,9 +182,10 @@ class TrainingLoop:
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        """Keep the view and the time limit going while `train()` waits."""
+        """Keep the view and the limits going while `train()` waits."""
         done = threading.Event()
-        seconds, steps = self._options["stop_seconds"], self._trainer.status()["env_steps"]
+        seconds, start = self._options["stop_seconds"], self._trainer.status()
+        steps = start["env_steps"]
         limit = None if seconds is None else TimeLimit(seconds, steps, time.monotonic())
 
         def watch() -> None:
@@ -192,6 +193,8 @@ class TrainingLoop:
                 status = self._trainer.status()
                 self._note_steps(status["env_steps"])
                 if limit and (reason := limit.passed(status, time.monotonic())):
+                    self._stop.request(reason)
+                if reason := logged_steps_done(self._options, self._result or start, status):
                     self._stop.request(reason)
                 self._terminal.show_status(status, stopping=self._stop.reason is not None)
 

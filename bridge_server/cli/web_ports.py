@@ -2,9 +2,9 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import fields
 from typing import TYPE_CHECKING, Any
 
-from bridge_server.cli.listening import read_token
 from bridge_server.cli.terminal import Terminal
 from bridge_server.curves import Curves
 
@@ -18,10 +18,8 @@ def web_ports(
 ) -> Iterator[None]:
     from bridge_server.web.port import Access
 
-    access = Access(
-        read_token(options["token_file"]),
-        *(options[name] for name in ("tls_cert", "tls_key", "tls_ca", "insecure")),
-    )
+    # As the main port has them: the token's file may be a pipe, which can be read only once.
+    access = Access(**{own.name: listener.plan.options[own.name] for own in fields(Access)})
     with contextlib.ExitStack() as stack:
         if options["http"]:
             from bridge_server.web.page import Page
