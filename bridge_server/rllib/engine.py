@@ -36,7 +36,7 @@ class Engine:
         freeze_imports()
         policy_map = map_policies(recipe, hub.declaration)
         limit_threads(policy_map.roles.values())
-        make_room(recipe.config, ray_address)
+        recipe = _place_learners(recipe, ray_address)
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
             # A training step that we do not know may use it.
             reach_ray(ray_address) if ray_address else ensure_ray()
@@ -79,3 +79,19 @@ class Engine:
         if not self._closed:
             self._closed = True
             self.algorithm.stop()
+
+
+def _place_learners(recipe: Recipe, ray_address: str | None) -> Recipe:
+    """A config may have been written for other machines, so only a setting insists on learners."""
+    insists = "num_learners" in recipe.values or ray_address is not None
+    reason = recipe.why_one_learner
+    try:
+        make_room(recipe.config, ray_address, may_wait=insists)
+    except ConfigError as refusal:
+        if insists or not recipe.config.num_learners:
+            raise
+        recipe, reason = recipe.changed({"num_learners": 0}), str(refusal)
+        make_room(recipe.config, ray_address, may_wait=False)
+    if reason:
+        logger.warning("One learner trains in this process, not the config's several. %s", reason)
+    return recipe

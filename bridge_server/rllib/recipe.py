@@ -20,7 +20,7 @@ from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms import FAMILIES, family_of
 from bridge_server.rllib.cluster import silence_rllib
 from bridge_server.rllib.learner_group import SETTINGS as LEARNER_SETTINGS
-from bridge_server.rllib.learner_group import check_learners, most_learners
+from bridge_server.rllib.learner_group import check_learners
 
 logger = logging.getLogger(__name__)
 
@@ -79,6 +79,8 @@ class Recipe:
         # As the user gave them, and with the preset beneath.
         self.settings: dict[str, Any] = {}
         self.values: dict[str, Any] = {} if self.is_own_config else dict(self.family.preset)
+        # What rules out the several learners that a user's own config asks for, if anything.
+        self.why_one_learner = ""
         self.config = self._make_config()
         self._change(settings)
 
@@ -211,24 +213,29 @@ class Recipe:
         # The bridge has runners of its own, and the trainer runs the evaluations.
         config.env = config.evaluation_interval = None
         config.num_env_runners = config.evaluation_num_env_runners = 0
-        # One is IMPALA's default, and would only add a process.
-        if "num_learners" not in self.values and not 1 < config.num_learners <= most_learners(
-            self.family
-        ):
-            config.num_learners = 0
         config.num_aggregator_actors_per_learner = 0
         config.num_envs_per_env_runner = 1
         config.log_sys_usage = config.evaluation_parallel_to_training = False
         config.evaluation_duration = _OURS["evaluation_duration"]
         if "rollout_fragment_length" in self.family.unused:
             config.rollout_fragment_length = "auto"
+        self.why_one_learner = ""
+        if "num_learners" not in self.values:
+            # One is IMPALA's default, and would only add a process.
+            if (config.num_learners or 0) > 1:
+                try:
+                    self._validate(config)
+                    return config
+                except ConfigError as refusal:
+                    self.why_one_learner = str(refusal)
+            config.num_learners = 0
         self._validate(config)
         return config
 
     def _validate(self, config: AlgorithmConfig) -> None:
         if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
             raise ConfigError("The config must use torch and RLlib's new API stack.")
-        check_learners(config, self.family)
+        check_learners(config, self.family, self.values)
         spec = internals.own_parts(config)["module"]
         if getattr(spec, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
             raise ConfigError(

@@ -9,6 +9,7 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import gymnasium
 import numpy as np
 import psutil
 import pyarrow.parquet
@@ -24,11 +25,14 @@ import bridge_client
 from bridge_client.wire import messages
 from bridge_server import ConfigError, Trainer
 from bridge_server.checkpoints import read_checkpoint
+from bridge_server.rllib import cluster
+from bridge_server.rllib.recipe import Recipe
 from bridge_server.rllib.remote import link, moments
 from bridge_server.runner_plan import RunnerPlan
 from tests.processes import alive, free_address, wait_until
-from tests.training.harness import LOCAL, TINY, preset_config
+from tests.training.harness import LOCAL, SIMULATORS, TINY, bench, preset_config, spaces_of
 from tests.wire.support import CHOICE, VECTOR, RawClient, raw_hello
+from tests.wire.test_wire_security import pem  # noqa: F401 (a fixture)
 
 TOKEN = secrets.token_hex(16)
 LENGTH = 5
@@ -259,14 +263,45 @@ def count_episode(*, metrics_logger, env_runner, **_):
     metrics_logger.log_value("epsilon", module.epsilon_schedule.update(0), window=1)
 
 
-def test_launched_simulators_connectors_callbacks_and_live_settings(tmp_path, caplog):
+def assert_guards_and_counts_from_the_start(trainer, ca, own):
+    """To be called before the algorithm is built."""
+    options = {**spaces_of(gymnasium.make("CartPole-v1")), "token": TOKEN, "tls_ca": ca}
+    address = wait_until(lambda: trainer.status()["runners"][0]["address"], "the runner")
+    with pytest.raises(bridge_client.ServerUnavailable, match="want a client certificate"):
+        bridge_client.connect(address, **options, timeout_s=0)
+    with pytest.raises(bridge_client.BridgeError, match="token is missing or wrong"):
+        bridge_client.connect(address, **options | {"token": "wrong"}, **own)
+    client = bridge_client.connect(trainer.address, **options, **own)
+    with ThreadPoolExecutor(1) as pool, contextlib.closing(client):
+        # Its second action completes a step, and then it waits for the algorithm.
+        episode = client.start_episode()
+        pool.submit(lambda: [episode.log_action([0.0] * 4, 0) for _ in range(2)])
+        (busy,) = wait_until(
+            lambda: [each for each in trainer.status()["simulators"] if each["steps"]], "its step"
+        )
+        assert busy["runner"] == 0
+        assert trainer.algorithm
+        wait_until(lambda: trainer.status()["steps"]["queued"] == 1, "the early step's count")
+
+
+def test_launched_simulators_tls_connectors_callbacks_and_live_settings(
+    tmp_path,
+    caplog,
+    monkeypatch,
+    pem,  # noqa: F811
+):
+    ca = pem("ca")["tls_cert"]
+    monkeypatch.chdir(ca.parent)  # A runner must find the server's files by their relative paths.
     caplog.set_level(logging.INFO, "bridge_server")
     config = preset_config("DQN", on_episode_end=count_episode)
     config.env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
     sim = "echo copy $BRIDGE_SIM_INDEX has $BRIDGE_TOKEN; exec bridge-client gym CartPole-v1"
+    sim += " --tls-ca ca.pem --tls-cert client.pem --tls-key client.key"
     port = int(free_address().rpartition(":")[2])
     options = {"listen": LOCAL, "sim": sim, "token": TOKEN, "runner_port": port}
+    options |= {"tls_ca": "ca.pem", "tls_cert": "server.pem", "tls_key": "server.key"}
     with Trainer(config, runners=1, **options) as trainer:
+        assert_guards_and_counts_from_the_start(trainer, ca, pem("client"))
         train_until(trainer, lambda line: line["learner"])
         trainer.reset_config({"epsilon": 0.25})
         line = train_until(trainer, lambda line: line.get("custom", {}).get("epsilon") == 0.25)
@@ -280,6 +315,46 @@ def test_launched_simulators_connectors_callbacks_and_live_settings(tmp_path, ca
     saved = read_checkpoint(tmp_path / "checkpoint")
     (state,) = saved.content["connectors"]["default_policy"].values()
     assert dict(state[0]["mapping"])["count"] >= line["env_steps"]
+
+
+def holding_a_lock(config):
+    lock = threading.Lock()
+    return config.callbacks(on_sample_end=lambda **_: lock.locked())
+
+
+def with_a_batch_for_one(config):
+    config._train_batch_size_per_learner = None
+    return config.training(train_batch_size=32, minibatch_size=32)
+
+
+@pytest.mark.parametrize(
+    ("algo", "edit", "reason"),
+    [
+        ("SAC", lambda config: config, "SAC has several losses"),
+        ("QMIX", lambda config: config, "QMIX must sample and learn in one process"),
+        ("PPO", with_a_batch_for_one, "minibatch_size: 32 is more than"),
+        ("PPO", holding_a_lock, "cannot be pickled"),
+        ("PPO", lambda config: config.learners(num_learners=4096), "need 4096 CPUs"),
+        ("PPO", lambda config: config.learners(custom_resources_per_learner={"TPU": 1}), "TPUs"),
+    ],
+    ids=itertools.count(),
+)
+def test_an_own_config_whose_learners_cannot_be_had_trains_with_one(algo, edit, reason, caplog):
+    config = edit(preset_config(algo).learners(num_learners=2))
+    cluster.reach_ray(None)  # Or it would start one with room for any number.
+    with bench(config) as run:
+        run.adapter(*SIMULATORS[algo])
+        run.train_until(lambda line: line["learner"])
+        assert run.trainer.algorithm.learner_group.is_local
+        run.trainer.reset_config({"options.pay": 2})
+    (warning,) = [text for text in caplog.messages if text.startswith("One learner trains")]
+    assert reason in warning
+
+
+def test_an_own_config_keeps_the_learners_that_can_work():
+    assert Recipe(preset_config("PPO").learners(num_learners=2)).config.num_learners == 2
+    loose = preset_config("PPO").learners(num_learners=None, num_gpus_per_learner=False)
+    assert Recipe(loose).config.num_learners == 0
 
 
 class Remembering(ConnectorV2):

@@ -66,7 +66,8 @@ class Orders:
     """With no work in them, they only ask for a report."""
 
     serial: int = 0
-    env_steps: int = 0
+    # None until the trainer keeps books. So long, the runner keeps its news.
+    env_steps: int | None = None
     # Each of these three is None unless it is new to the runner.
     recipe: bytes | None = None
     declaration: Declaration | None = None

@@ -173,7 +173,8 @@ class Pool(Sampler):
         self.policy_map.agents.update(report.agents)
 
     def bury(self, link: Link) -> str:
-        if (account := self._accounts.pop(link, None)) is None or account.weights is None:
+        account = self._accounts.pop(link, _Account())
+        if account.weights is None and not account.queued:
             return ""
         self._write_off(account)
         self.scoreboard.ledger.drop(account.queued, "runner_lost")

@@ -30,7 +30,7 @@ from bridge_server.rllib.remote.letters import (
     seal,
     unseal,
 )
-from bridge_server.rllib.remote.tally import Tally
+from bridge_server.rllib.remote.tally import News, Tally
 from bridge_server.rllib.runner import BridgeEnvRunner, Supply
 from bridge_server.sampler import Sampler
 from bridge_server.scoreboard import Outcome
@@ -136,7 +136,8 @@ class Runner:
             )
 
     def _take_news(self, orders: Orders) -> None:
-        self._tally.catch_up(orders.env_steps)
+        if orders.env_steps is not None:
+            self._tally.catch_up(orders.env_steps)
         if orders.recipe is not None:
             former, self._recipe = self._recipe.values, unseal(orders.recipe)
             self._hub.set_options(schema.group(self._recipe.values, "options"))
@@ -205,7 +206,8 @@ class Runner:
         # Steps stay here until they are asked for, so that the sampler's bound on them holds.
         wanted = env_runner is not None and (orders.quota or orders.cut)
         harvest = self._supply.sampler.reap(cut_all=orders.cut) if wanted else None
-        report = Report(self._tally.drain(hub), self._log.drain())
+        news = News() if orders.env_steps is None else self._tally.drain(hub)
+        report = Report(news, self._log.drain())
         report.harvest = harvest or report.harvest
         if env_runner is None:
             report.declaration = hub.declaration
