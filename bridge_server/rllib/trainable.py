@@ -18,7 +18,7 @@ from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import Checkpoint, read_checkpoint
 from bridge_server.cli import flags
 from bridge_server.cli.stopping import condition_met
-from bridge_server.errors import CheckpointError, NeedsRebuild
+from bridge_server.errors import CheckpointError, ConfigError, NeedsRebuild
 from bridge_server.listener import Listener
 from bridge_server.rllib import trial_config
 from bridge_server.rllib.turns import Farewell, take_turn
@@ -114,6 +114,9 @@ class BridgeTrainable(tune.Trainable):
             os.chdir(os.environ["TUNE_ORIG_WORKING_DIR"])
         config = trial_config.merge(self._config, config)
         options = trial_config.options_of(config)
+        for flag in flags.NOT_OF_A_SEARCH:
+            if options[flag.name]:
+                raise ConfigError(f"{flag.name}: it is for training. A search does not take it.")
         recipe, repairs = trial_config.recipe_for(config)
         if recipe.config.num_learners:
             logger.warning("num_learners is ignored: a trial learns in its own process.")

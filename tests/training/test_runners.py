@@ -23,7 +23,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 import bridge_client
 from bridge_client.wire import messages
-from bridge_server import ConfigError, Trainer
+from bridge_server import BridgeTrainable, ConfigError, Trainer
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.rllib import cluster
 from bridge_server.rllib.recipe import Recipe
@@ -396,6 +396,11 @@ def test_what_cannot_work_is_refused_by_name(algo, options, message):
     ray.shutdown()
     with pytest.raises(ConfigError, match=message):
         Trainer(algo, **{"listen": LOCAL, **options})
+
+
+def test_a_tune_trial_refuses_runners():
+    with pytest.raises(ConfigError, match="runners: it is for training"):
+        BridgeTrainable({"listen": LOCAL, "runners": 2})
 
 
 def test_a_gpu_that_is_not_there_is_named():
