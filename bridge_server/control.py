@@ -46,7 +46,7 @@ class ControlService:
         try:
             text = messages.ChangeSettingsRequest.FromString(request).json
             changed = await asyncio.wrap_future(self.change(decode_json(text, "settings")))
-        except (BridgeError, DecodeError) as error:
+        except (BridgeError, DecodeError, UnicodeDecodeError) as error:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, fit_header(str(error)))
         return messages.Changes(json=json.dumps(changed)).SerializeToString()
 

@@ -1,4 +1,4 @@
-"""A hand-written controller balances CartPole, and logs what it does for others to learn from.
+"""A scripted controller balances CartPole, and logs what it does for others to learn from.
 
 python -m sims.demonstrator --episodes 50
 """

@@ -142,7 +142,7 @@ class _Trial:
     def _answer(self, door: int, request: bytes, kind: str) -> messages.ServerMessage:
         try:
             message = messages.ClientMessage.FromString(request)
-        except DecodeError as error:
+        except (DecodeError, UnicodeDecodeError) as error:
             raise Fault(f"Expected a ClientMessage: {error}.") from None
         if (found := message.WhichOneof("kind")) != kind:
             raise Fault(f"Expected a ClientMessage with a {kind}, got {found or 'nothing'}.")

@@ -247,7 +247,7 @@ class Recipe:
         if config.model_config.get("use_lstm") and not self.family.recurrent:
             raise SettingError(
                 "model.use_lstm",
-                f"{self.name} has no LSTM. Use frame_stack, or PPO, APPO, IMPALA or QMIX.",
+                f"{self.name} has no LSTM. Use frame_stack, or PPO, APPO, IMPALA, PG or QMIX.",
             )
         size, batch = config.minibatch_size, config.train_batch_size_per_learner
         if size and size > batch:
