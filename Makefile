@@ -33,8 +33,9 @@ demo: setup
 		--stop-return $(DEMO_RETURN) --stop-steps $(DEMO_STEPS)
 	@$(BIN)/python -c "$$DEMO_VERDICT"
 
+# Three workers for two cores, since many tests wait for other processes.
 test: setup
-	$(BIN)/python -m pytest -n 2 --ignore tests/acceptance
+	$(BIN)/python -m pytest -n 3 --ignore tests/acceptance
 
 acceptance: setup
 	$(BIN)/python -m pytest --timeout 7200 tests/acceptance

@@ -13,6 +13,7 @@ from typing import Any
 from bridge_client import checking
 from bridge_client.adapters.driver import whole_number
 from bridge_client.adapters.play import Play
+from bridge_client.allocator import keep_freed_memory
 from bridge_client.client import DEFAULT_TIMEOUT_S, INFERENCE_MODES
 from bridge_client.errors import BridgeError
 
@@ -34,6 +35,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if conflict := _find_conflict(arguments):
         parser.error(conflict)
     logging.basicConfig(format="%(message)s")
+    keep_freed_memory()  # Only here: a user's own process is not ours to tune.
     play = Play(
         arguments.address,
         arguments.episodes,

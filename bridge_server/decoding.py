@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from operator import le
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from bridge_server.lanes import ENDING, GIVEN, Block, Draws, Lane
 logger = logging.getLogger(__name__)
 
 _KINDS = frozenset(messages.RowKind.values())
+# Python compares this many values sooner than numpy has started.
+_FEW = 32
 
 
 class BoundsWatch:
@@ -58,36 +61,47 @@ class _Observed(_Reordered):
     def __init__(self, layout: Layout, prefix: str) -> None:
         super().__init__(layout)
         self._prefix = prefix
-        # Within these, one comparison vouches for a value: NaN and infinity both fail it.
-        self._safe = [_safe_range(leaf) for leaf in layout.leaves]
+        self._safe = [_SafeRange(leaf) for leaf in layout.leaves]
 
     def decode(
         self, packed: Sequence[bytes], rows: int, outliers: list[tuple[str, Leaf, np.ndarray]]
     ) -> Columns:
         columns = self.layout.unpack(packed, rows)
         for leaf, column, safe in zip(self.layout.leaves, columns, self._safe, strict=True):
-            if safe and (leaf.dtype.kind == "b" or not _inside(column, *safe)):
+            if not safe.holds(column):
                 leaf.check(column)
                 if ((column < leaf.low) | (column > leaf.high)).any():
                     outliers.append((self._prefix + leaf.label, leaf, column))
         return [columns[index] for index in self.to_run]
 
 
-def _safe_range(leaf: Leaf) -> tuple[np.ndarray, np.ndarray] | None:
-    """None if the dtype can hold no other value, as with pixels."""
-    if leaf.dtype.kind == "f":
-        limit = min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max))
-        return np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit)
-    if leaf.dtype.kind in "iu":
-        info = np.iinfo(leaf.dtype)
-        if np.all(leaf.low == info.min) and np.all(leaf.high == info.max):
-            return None
-    return leaf.low, leaf.high
+class _SafeRange:
+    """Within it, one comparison vouches for a value: NaN and infinity both fail it."""
 
+    def __init__(self, leaf: Leaf) -> None:
+        self._low, self._high = leaf.low, leaf.high
+        # True where the dtype can hold no other value, as with pixels; False where it is no use.
+        self._verdict = False if leaf.dtype.kind == "b" else None
+        if leaf.dtype.kind == "f":
+            limit = min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max))
+            self._low, self._high = np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit)
+        elif leaf.dtype.kind in "iu":
+            info = np.iinfo(leaf.dtype)
+            if np.all(leaf.low == info.min) and np.all(leaf.high == info.max):
+                self._verdict = True
+        if leaf.size <= _FEW:
+            self._lows, self._highs = (
+                np.broadcast_to(bound, leaf.shape).ravel().tolist() * (_FEW // leaf.size)
+                for bound in (self._low, self._high)
+            )
 
-def _inside(column: np.ndarray, low: np.ndarray, high: np.ndarray) -> bool:
-    # For a few values, count_nonzero takes a third of the time of all().
-    return np.count_nonzero((column >= low) & (column <= high)) == column.size
+    def holds(self, column: np.ndarray) -> bool:
+        if self._verdict is not None:
+            return self._verdict
+        if 0 < column.size <= _FEW:
+            values = column.ravel().tolist()
+            return all(map(le, self._lows, values)) and all(map(le, values, self._highs))
+        return bool(((column >= self._low) & (column <= self._high)).all())
 
 
 class Codec:

@@ -19,13 +19,13 @@ _WINDOW = 100
 def serve(checkpoint: FilePath, listener: Listener, config: Any = None) -> None:
     """Serves until the listener is interrupted."""
     from bridge_server.rllib.binding import step_checks
-    from bridge_server.rllib.cluster import limit_threads
+    from bridge_server.rllib.cluster import tune_process
     from bridge_server.rllib.policy import ACTING_PARTS
     from bridge_server.rllib.snapshot import ensemble_of
 
     saved = read_checkpoint(checkpoint, ACTING_PARTS)
     ensemble, hub = ensemble_of(saved, config), listener.hub
-    limit_threads(ensemble.policy_map.roles.values())
+    tune_process(ensemble.policy_map.roles.values())
     sampler = Sampler(hub, ensemble.policy_map, Scoreboard(_WINDOW))
     sampler.equip(ensemble)
     sampler.trains = False

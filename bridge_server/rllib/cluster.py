@@ -17,6 +17,7 @@ from typing import Any
 import ray
 import torch
 
+from bridge_client.allocator import keep_freed_memory
 from bridge_client.channel import split_address
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Role
@@ -87,18 +88,24 @@ def is_own() -> bool:
     return _ADDRESSES.get(_node()) == "local"
 
 
-@functools.cache
-def freeze_imports() -> None:
-    """Each full collection would walk all of Ray's and torch's objects, and stall every step."""
-    gc.freeze()
-
-
-def limit_threads(roles: Iterable[Role]) -> None:
-    """Small networks run faster on one thread, and the simulators need cores too."""
+def tune_process(roles: Iterable[Role]) -> None:
+    """Sets up a process that is about to answer simulators with these spaces."""
+    _calm_collector()
+    images = any(is_image(leaf) for role in roles for _, leaf in walk(role.observation_space))
+    if images:
+        keep_freed_memory()
     if "OMP_NUM_THREADS" not in os.environ:
-        leaves = (leaf for role in roles for _, leaf in walk(role.observation_space))
-        half = max(len(os.sched_getaffinity(0)) // 2, 1)
-        torch.set_num_threads(half if any(map(is_image, leaves)) else 1)
+        # Small networks run faster on one thread, and the simulators need cores too.
+        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1)
+
+
+@functools.cache
+def _calm_collector() -> None:
+    # Each full collection would walk all of Ray's and torch's objects, and stall every step.
+    gc.freeze()
+    # A batch's rows live until it is cut, so frequent collections walk them for nothing.
+    young, *older = gc.get_threshold()
+    gc.set_threshold(young and max(young, 20_000), *older)
 
 
 def _node() -> str:

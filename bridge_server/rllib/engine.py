@@ -9,7 +9,7 @@ from bridge_server.errors import ConfigError
 from bridge_server.listener import Listener
 from bridge_server.rllib import internals, live, snapshot
 from bridge_server.rllib.binding import bind, map_policies
-from bridge_server.rllib.cluster import ensure_ray, freeze_imports, limit_threads, reach_ray
+from bridge_server.rllib.cluster import ensure_ray, reach_ray, tune_process
 from bridge_server.rllib.learner_group import make_room
 from bridge_server.rllib.recipe import Recipe
 from bridge_server.rllib.remote.fleet import Fleet
@@ -33,9 +33,8 @@ class Engine:
     ) -> None:
         hub, ray_address = listener.hub, listener.plan.ray_address
         assert hub.declaration is not None
-        freeze_imports()
         policy_map = map_policies(recipe, hub.declaration)
-        limit_threads(policy_map.roles.values())
+        tune_process(policy_map.roles.values())
         recipe = _place_learners(recipe, ray_address)
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
             # A training step that we do not know may use it.

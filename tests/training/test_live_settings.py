@@ -244,7 +244,7 @@ def test_settings_mean_what_the_user_meant(given, name, value):
         ("PPO", {"num_sgd_iter": 2.5}, "num_sgd_iter: expected a whole number from 1, got 2.5"),
         ("PPO", {"num_epochs": True}, "num_epochs: expected a whole number"),
         ("PPO", {"model.fcnet_activation": "rleu"}, "'relu'"),
-        ("PPO", {"num_env_runners": 4}, "no effect on PPO here. Use --num-sims"),
+        ("PPO", {"num_env_runners": 4}, "no effect on PPO here. Use --runners, --num-sims"),
         ("PPO", {"observation_filter": "MeanStdFilter"}, "Use normalize_observations"),
         ("DQN", {"model.use_lstm": True}, "DQN has no LSTM. Use frame_stack"),
         ("QMIX", {"mixer": "qmx"}, "expected qmix or vdn or none"),

@@ -1,6 +1,7 @@
 """Any observation and any action, with no model code."""
 
 import copy
+import functools
 
 import gymnasium
 import numpy as np
@@ -231,8 +232,9 @@ def test_numpy_gives_the_greedy_action_of_torch_and_follows_the_weights(action_s
     observations = torch.randn(50, 2)
     logits = module.forward_inference({"obs": observations})["action_dist_inputs"]
     greedy = module.action_dist_cls.from_logits(logits).to_deterministic().sample()
-    np.testing.assert_allclose(reflex(observations.numpy(), None), greedy, atol=1e-5)
+    act = functools.partial(reflex, observations.numpy(), explore=False)
+    np.testing.assert_allclose(act(None)["actions"], greedy, atol=1e-5)
     if isinstance(action_space, spaces.Discrete):
-        assert set(reflex(observations.numpy(), np.array([[0, 0, 1, 0]], bool))) == {2}
+        assert set(act(np.array([[0, 0, 1, 0]], bool))["actions"]) == {2}
     module.policy_head.output.bias.data.fill_(np.nan)
-    assert reflex(observations.numpy(), None) is None
+    assert act(None) is None

@@ -18,7 +18,7 @@ from bridge_server.listener import Listener
 from bridge_server.recording import Recorder
 from bridge_server.rllib import live
 from bridge_server.rllib.binding import admit, bind, map_policies
-from bridge_server.rllib.cluster import freeze_imports, limit_threads, silence_rllib
+from bridge_server.rllib.cluster import silence_rllib, tune_process
 from bridge_server.rllib.recipe import Recipe
 from bridge_server.rllib.remote import moments
 from bridge_server.rllib.remote.letters import (
@@ -160,9 +160,8 @@ class Runner:
         if hub.declaration is None or hub.declaration.difference(declaration):
             self._attach(declaration)  # Clients with other spaces dial again, and are refused.
         admit(hub, recipe, declaration)
-        freeze_imports()
         policy_map = map_policies(recipe, declaration)
-        limit_threads(policy_map.roles.values())
+        tune_process(policy_map.roles.values())
         own_seed = int(np.random.default_rng(seed).integers(2**31)) if seed else None
         config = bind(recipe, policy_map, own_seed)
         self._supply = Supply(recipe, Sampler(hub, policy_map, self._tally), contextlib.nullcontext)
