@@ -1,6 +1,5 @@
 """Both ends of the Control service: the status of a running server, and changes to it."""
 
-import asyncio
 import base64
 import concurrent.futures
 import json
@@ -30,24 +29,26 @@ class ControlService:
         self.change: Callable[[dict[str, Any]], concurrent.futures.Future[Any]] | None = None
         self.spaces: Callable[[], Declaration | None] = lambda: None
 
-    async def get_status(self, _: bytes, context: grpc.aio.ServicerContext) -> bytes:
+    def get_status(self, _: bytes, context: grpc.ServicerContext) -> bytes:
         status = self.status()
         if (declared := self.spaces()) is not None:
             hello = declared.to_hello().SerializeToString()
             status = status | {"spaces": base64.b64encode(hello).decode()}
         return messages.Status(json=encode_json(status, "status")).SerializeToString()
 
-    async def change_settings(self, request: bytes, context: grpc.aio.ServicerContext) -> bytes:
-        if self.change is None:
-            await context.abort(
-                grpc.StatusCode.FAILED_PRECONDITION, "This server is not training (yet)."
-            )
-        assert self.change is not None
+    def change_settings(self, request: bytes, context: grpc.ServicerContext) -> bytes:
+        if (change := self.change) is None:
+            context.abort(grpc.StatusCode.FAILED_PRECONDITION, "This server is not training (yet).")
+        assert change is not None
         try:
             text = messages.ChangeSettingsRequest.FromString(request).json
-            changed = await asyncio.wrap_future(self.change(decode_json(text, "settings")))
+            pending = change(decode_json(text, "settings"))
+            context.add_callback(pending.cancel)  # A change that waits in line goes with its call.
+            changed = pending.result()
+        except concurrent.futures.CancelledError:
+            context.abort(grpc.StatusCode.UNAVAILABLE, "the server is stopping")
         except (BridgeError, DecodeError, UnicodeDecodeError) as error:
-            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, fit_header(str(error)))
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, fit_header(str(error)))
         return messages.Changes(json=json.dumps(changed)).SerializeToString()
 
 

@@ -19,7 +19,6 @@ SERVER = (
     "rich",
     "safetensors",
     "tensorboardX",
-    "uvloop",
     "yaml",
 )
 

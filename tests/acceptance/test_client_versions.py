@@ -11,7 +11,7 @@ from tests.processes import ROOT, read_metrics, run
 pytestmark = pytest.mark.timeout(2400)
 
 RELEASED = "c1c4a00"
-TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout", "uvloop"]
+TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
 # The lowest that pyproject.toml allows.
 OLDEST = ["grpcio==1.51.3", "gymnasium==1.0.0", "numpy==1.23.5", "onnxruntime==1.17.3"]
 NEWEST = ["grpcio", "gymnasium", "numpy", "onnxruntime", "protobuf"]
