@@ -14,7 +14,7 @@ from gymnasium import spaces
 
 from bridge_client.channel import Endpoint, FilePath
 from bridge_client.connection import Connection
-from bridge_client.episode import Episode, Request, send
+from bridge_client.episode import Episode, Request, ask_alone, send
 from bridge_client.errors import InvalidData, ServerStopped
 from bridge_client.graph import require_onnxruntime
 from bridge_client.parcel import Parcel
@@ -68,17 +68,17 @@ class Client:
         count = len(episodes)
         if len(set(episodes)) != count:
             raise InvalidData("episodes: one of them is there twice.")
-        arguments = zip(
-            episodes,
+        columns = (
             _one_each(observations, "observations", count, None),
             _one_each(rewards, "rewards", count, 0.0),
             _one_each(masks, "masks", count, None),
             _one_each(infos, "infos", count, None),
-            _one_each(states, "states", count, None),
-            strict=True,
         )
+        each_state = _one_each(states, "states", count, None)
         with self._session.lock:
-            requests = [Request(*each) for each in arguments]
+            if count and states is None and not self._session.declaration.multi_agent:
+                return ask_alone(self._session, episodes, *map(list, columns))
+            requests = list(map(Request, episodes, *columns, each_state))
             send(self._session, requests)
             return [request.actions() for request in requests]
 

@@ -61,6 +61,7 @@ class Connection:
         self.address = endpoint.address
         self.sent_at: float | None = None
         self.welcome = messages.Welcome()
+        self.most_bytes = 0  # From the Welcome, whose fields are slow to read.
         self._endpoint = endpoint
         self._hello = hello
         self._hello.version.CopyFrom(VERSION)
@@ -77,6 +78,7 @@ class Connection:
         while not self._closed.is_set():
             try:
                 self.welcome = self._follow_redirects(wait.until)
+                self.most_bytes = self.welcome.max_message_bytes
                 return
             except _LinkFailed as failure:
                 details = str(failure)
@@ -89,7 +91,8 @@ class Connection:
             self._redial()
         self._sequence = step.sequence = self._sequence + 1
         message = messages.ClientMessage(step=step).SerializeToString()
-        self.check_size(len(message))
+        if len(message) > self.most_bytes:
+            self.check_size(len(message))
         try:
             reply = self._deliver(message)
         except SessionLost:

@@ -53,6 +53,9 @@ class Episode:
         agents whose turn it is not.
         """
         with self._session.lock:
+            if not self._multi_agent and state is None:
+                masks, infos = None if mask is None else [mask], None if info is None else [info]
+                return ask_alone(self._session, [self], [observation], [reward], masks, infos)[0]
             request = Request(self, observation, reward, mask, info, state)
             send(self._session, [request])
             return request.actions()
@@ -76,8 +79,10 @@ class Episode:
                     f"action: expected one for each agent in observation, {reprlib.repr(agents)}; "
                     f"got {reprlib.repr(list(actions))}."
                 )
-            for row in request.rows:
-                row.kind, row.action = messages.LOGGED, actions[row.lane.agent]
+            request.rows = [
+                row._replace(kind=messages.LOGGED, action=actions[row.lane.agent])
+                for row in request.rows
+            ]
             self._session.log(_wrap(self._session, [request]))
 
     def end(
@@ -284,6 +289,29 @@ class Request:
         if self._episode._multi_agent:
             return {row.lane.agent: row.lane.action for row in self.rows}
         return self.rows[0].lane.action
+
+
+def ask_alone(
+    session: Session,
+    episodes: Sequence[Episode],
+    observations: Sequence[Any],
+    rewards: Sequence[Any],
+    masks: Sequence[Any] | None,
+    infos: Sequence[Any] | None,
+) -> list[Any]:
+    """Returns the actions for episodes with one agent each, which need no Request."""
+    lanes = []
+    for episode in episodes:
+        if episode._record.closed:
+            episode._check_open()
+        lanes.append(episode._record.lanes[None])
+    session.ask(Parcel([session.packer.pack_requests(lanes, observations, rewards, masks, infos)]))
+    actions = []
+    for lane in lanes:
+        if lane.record.closed:
+            Episode(session, lane.record)._check_open()
+        actions.append(lane.action)
+    return actions
 
 
 def send(session: Session, requests: Sequence[Request], *, partial: bool = False) -> None:

@@ -1,10 +1,11 @@
 """Runs a policy's ONNX file on columns. docs/export.md holds the file's contract."""
 
 import base64
+import functools
 import json
 import math
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -119,6 +120,7 @@ class GraphPolicy:
         self.state_size: int = described["state_size"]
         # The wrapper's checks of the arguments cost a tenth of a small policy's time.
         self._run = getattr(session, "_sess", session).run
+        self._session, self._options = session, require_onnxruntime().RunOptions()
         self._observations = names("observation", role.observation_space)
         self._masks = names("mask", role.action_space)
         self._state = f"{prefix}state"
@@ -143,7 +145,9 @@ class GraphPolicy:
     ) -> Decision:
         """Takes checked columns. It explores with `random`, and is greedy without."""
         rows = len(observations[0])
-        feeds: dict[str, Any] = dict(zip(self._observations, observations, strict=True))
+        feeds: dict[str, Any] = {}
+        for index, name in enumerate(self._observations):
+            feeds[name] = observations[index]
         if masks:
             feeds.update(
                 pair for pair in zip(self._masks, masks, strict=True) if pair[1] is not None
@@ -151,23 +155,73 @@ class GraphPolicy:
         if self.state_size:
             feeds[self._state] = self.initial_state(rows) if state is None else state
         if random is None:
-            outputs = self._run(self._greedy_outputs, feeds, None)
+            outputs = self._run(self._greedy_outputs, feeds, self._options)
         else:
             name, size = self._normal
             if size:
                 feeds[name] = random.standard_normal((rows, size), np.float32)
             name, size = self._gumbel
             if size:
-                feeds[name] = random.gumbel(size=(rows, size)).astype(np.float32)
-            outputs = self._run(self._exploring_outputs, feeds, None)
+                feeds[name] = random.gumbel(size=(rows, size)).astype(np.float32, copy=False)
+            outputs = self._run(self._exploring_outputs, feeds, self._options)
         log_probability = outputs[self._leaves]
-        if not math.isfinite(log_probability[0] if rows == 1 else log_probability.sum()):
-            raise BridgeError(f'The policy "{self.name}" gave NaN or infinity for an action.')
+        if not math.isfinite(log_probability.item() if rows == 1 else log_probability.sum()):
+            raise self._diverged()
         actions = outputs[: self._leaves]
         state = outputs[self._leaves + 1] if self.state_size else None
         if random is None:
             return Decision(actions, state, None, None)
         return Decision(actions, state, outputs[-1], log_probability)
+
+    def for_one_row(self, example: Columns, random: Any) -> Callable[[Columns], Decision]:
+        """Returns `run` for single rows with no mask or state, to be called by one thread.
+
+        Its arrays stay bound to the graph, which saves a third of a small policy's time.
+        """
+        binding, options = self._session.io_binding(), self._options
+
+        def bound(bind: Callable[..., None], name: str, like: np.ndarray) -> np.ndarray:
+            array = np.zeros(like.shape, like.dtype)
+            bind(name, "cpu", 0, array.dtype.type, array.shape, array.ctypes.data)
+            return array
+
+        inputs = list(
+            map(functools.partial(bound, binding.bind_input), self._observations, example)
+        )
+        noises = [
+            (bound(binding.bind_input, name, np.empty((1, size), np.float32)), draw)
+            for (name, size), draw in [
+                (self._normal, random.standard_normal),
+                (self._gumbel, random.gumbel),
+            ]
+            if size
+        ]
+        names = self._exploring_outputs
+        likes = self._run(names, dict(zip(self._observations, example, strict=True)), options)
+        *actions, log_probability, sample = map(
+            functools.partial(bound, binding.bind_output), names, likes
+        )
+        try:  # The wrapper takes longer to read the options than the policy to run.
+            inner = self._session._sess.run_with_iobinding
+            run_bound = functools.partial(inner, binding._iobinding, options)
+        except AttributeError:
+            run_bound = functools.partial(self._session.run_with_iobinding, binding)
+
+        def run(observations: Columns) -> Decision:
+            for index, array in enumerate(inputs):
+                array[...] = observations[index]
+            for array, draw in noises:
+                array[...] = draw(array.shape)
+            run_bound()
+            if not math.isfinite(log_probability.item()):
+                raise self._diverged()
+            columns = list(map(np.ndarray.copy, actions))
+            return Decision(columns, None, sample.copy(), log_probability.copy())
+
+        return run
+
+    def _diverged(self) -> BridgeError:
+        return BridgeError(f'The policy "{self.name}" gave NaN or infinity for an action.')
 
 
 def require_onnxruntime() -> Any:

@@ -1,12 +1,13 @@
 """Gathers parcels into one Step."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from bridge_client.parcel import Parcel
 from bridge_client.records import Lane, Record
-from bridge_client.rows import LAST_KINDS, Packed
+from bridge_client.rows import LAST_KINDS, Kind, Packed
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
@@ -108,57 +109,66 @@ class Load:
         return [*starting, *joining]
 
 
+def plain_step(parcel: Parcel, epoch: int) -> messages.Step | None:
+    """What a Load would compose, if the parcel has only observations and rewards of known lanes."""
+    if len(parcel.rows) != 1 or parcel.rewards or parcel.states or parcel.ends:
+        return None
+    (packed,), numbers = parcel.rows, []
+    if packed.masks or packed.infos or packed.actions:
+        return None
+    for lane in packed.lanes:
+        if lane.known_in != epoch:
+            return None
+        numbers.append(lane.number)
+    step = messages.Step()
+    step.rows.add(
+        role=packed.role,
+        lanes=numbers,
+        kinds=packed.kinds,
+        rewards=packed.rewards,
+        observations=list(map(np.ndarray.tobytes, packed.columns)),
+    )
+    return step
+
+
 class _Rows:
-    """The rows of one role. Observations and actions are bytes, leaf after leaf for each call."""
+    """The rows of one role. They are joined only at the end, where one loop takes them all."""
 
     def __init__(self) -> None:
         self.lanes: list[Lane] = []
-        self._kinds: list[messages.RowKind.ValueType] = []
         self._rewards: list[float] = []
-        self._ticks: list[int] = []
-        self._observations: list[bytes] = []
-        self._actions: list[bytes] = []
-        self._observation_leaves = self._action_leaves = 0
-        self._samples: list[bytes] = []
-        self._log_probabilities: list[bytes] = []
-        self._versions: list[int] = []
+        # For each call: its tick, kinds, observations and actions.
+        self._calls: list[tuple[int, Sequence[Kind], Columns, Columns | None]] = []
+        # For each call with SAMPLED rows: its samples, log-probabilities and policy version.
+        self._draws: list[tuple[np.ndarray, np.ndarray, int]] = []
         # By the index of their first row.
         self._masks: dict[int, Masks] = {}
         self._infos: dict[int, list[str]] = {}
 
     def add(self, packed: Packed, tick: int) -> None:
-        first, count = len(self.lanes), len(packed.lanes)
+        first = len(self.lanes)
         self.lanes += packed.lanes
-        self._kinds += packed.kinds
         self._rewards += packed.rewards
-        self._ticks += [tick] * count
-        for index, lane in enumerate(packed.lanes, first):
-            if lane.carried_reward:
-                self._rewards[index] += lane.carried_reward
-                lane.carried_reward = 0.0
-        self._observation_leaves = len(packed.columns)
-        for column in packed.columns:
-            self._observations.append(column.tobytes())
+        self._calls.append((tick, packed.kinds, packed.columns, packed.actions))
+        if packed.kinds[0] == messages.SAMPLED:
+            self._draws.append((packed.samples, packed.log_probabilities, packed.version))
         if packed.masks is not None:
             self._masks[first] = packed.masks
         if packed.infos is not None:
             self._infos[first] = packed.infos
-        if packed.actions is not None:
-            self._action_leaves = len(packed.actions)
-            for column in packed.actions:
-                self._actions.append(column.tobytes())
-            if packed.kinds[0] == messages.SAMPLED:
-                self._samples.append(packed.samples.tobytes())
-                self._log_probabilities.append(packed.log_probabilities.tobytes())
-                self._versions += [packed.version] * count
+        if packed.lanes[0].agent is not None:
+            for index, lane in enumerate(packed.lanes, first):
+                self._rewards[index] += lane.carried_reward
+                lane.carried_reward = 0.0
 
     def fill(self, rows: messages.Rows) -> None:
+        ticks, kinds, observations, actions = zip(*self._calls, strict=True)
         rows.lanes.extend([lane.number for lane in self.lanes])
-        rows.kinds.extend(self._kinds)
+        rows.kinds.extend(list(itertools.chain.from_iterable(kinds)))
         rows.rewards.extend(self._rewards)
-        rows.observations.extend(_by_leaf(self._observations, self._observation_leaves))
-        if self._ticks[-1]:
-            rows.ticks.extend(self._ticks)
+        rows.observations.extend(map(_joined, zip(*observations, strict=True)))
+        if ticks[-1]:
+            rows.ticks.extend([tick for tick, own in zip(ticks, kinds, strict=True) for _ in own])
         if self._masks:
             rows.masks.extend(map(self._mask_column, zip(*self._masks.values(), strict=True)))
         if self._infos:
@@ -166,13 +176,13 @@ class _Rows:
             for first, some in self._infos.items():
                 infos[first : first + len(some)] = some
             rows.infos.extend(infos)
-        if self._actions:
-            rows.actions.extend(_by_leaf(self._actions, self._action_leaves))
-        if self._versions:
-            rows.samples = b"".join(self._samples)
-            logs = np.frombuffer(b"".join(self._log_probabilities), np.float32)
-            rows.log_probabilities.extend(logs.tolist())
-            rows.policy_versions.extend(self._versions)
+        if any(actions):
+            rows.actions.extend(map(_joined, zip(*filter(None, actions), strict=True)))
+        if self._draws:
+            samples, logs, _ = zip(*self._draws, strict=True)
+            rows.samples = _joined(samples)
+            rows.log_probabilities.extend(np.concatenate(logs).tolist())
+            rows.policy_versions.extend([v for _, own, v in self._draws for _ in range(len(own))])
 
     def _mask_column(self, pieces: Iterable[np.ndarray | None]) -> bytes:
         """Rows that came with no mask allow everything."""
@@ -185,7 +195,5 @@ class _Rows:
         return b"" if column is None else column.tobytes()
 
 
-def _by_leaf(pieces: list[bytes], leaves: int) -> list[bytes]:
-    if len(pieces) == leaves:
-        return pieces
-    return [b"".join(pieces[leaf::leaves]) for leaf in range(leaves)]
+def _joined(arrays: Iterable[np.ndarray]) -> bytes:
+    return b"".join(map(np.ndarray.tobytes, arrays))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bridge_client.wire.actions import check_actions
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout
 from bridge_client.wire.masks import Masks, choice_counts, pack_masks
-from bridge_client.wire.values import encode_json, finite_number
+from bridge_client.wire.values import encode_json, finite_numbers
 
 Kind = Any  # A value of messages.RowKind.
 LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
@@ -21,8 +21,7 @@ LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
 _ROW_OVERHEAD_BYTES = 96
 
 
-@dataclass(slots=True)
-class Row:
+class Row(NamedTuple):
     lane: Lane
     kind: Kind
     observation: Any
@@ -75,34 +74,57 @@ class RowPacker:
             self._blame(rows)
             raise
 
+    def pack_requests(
+        self,
+        lanes: Sequence[Lane],
+        observations: Sequence[Any],
+        rewards: Sequence[Any],
+        masks: Sequence[Any] | None = None,
+        infos: Sequence[Any] | None = None,
+    ) -> Packed:
+        """Packs ACT rows of the first role, given by column. There is at least one."""
+        kinds = [messages.ACT] * len(lanes)
+        try:
+            return self._pack_columns(0, lanes, kinds, observations, rewards, masks, infos)
+        except InvalidData:
+            extras = ([None] * len(lanes) if own is None else own for own in (masks, infos))
+            self._blame(list(map(Row, lanes, kinds, observations, rewards, *extras)))
+            raise
+
     def pack_state(self, state: Any) -> Columns:
         if self._states is None:
             raise InvalidData("state: this client has no state_space. Give one to connect().")
         return self._states.pack([state])
 
     def _pack_role(self, role: int, rows: Sequence[Row]) -> Packed:
-        lanes, kinds, observations, rewards = [], [], [], []
-        masked = informed = False
-        for row in rows:
-            lanes.append(row.lane)
-            kinds.append(row.kind)
-            observations.append(row.observation)
-            rewards.append(finite_number(row.reward, "reward"))
-            masked = masked or row.mask is not None
-            informed = informed or row.info is not None
-        columns = self.observations[role].pack(observations)
-        packed = Packed(role, lanes, kinds, rewards, columns, len(rows) * self._row_bytes[role])
+        lanes, kinds, observations, rewards, masks, infos, actions = zip(*rows, strict=True)
+        packed = self._pack_columns(role, lanes, kinds, observations, rewards, masks, infos)
         if lanes[0].agent is not None:
             packed.size += sum(lane.name_bytes() for lane in lanes)
-        if masked:
-            acting = np.full(len(rows), kinds[0] not in LAST_KINDS)
-            packed.masks = pack_masks(self.actions[role], [row.mask for row in rows], acting)
-        if informed:
-            packed.infos = [encode_json(row.info, "info") for row in rows]
-            packed.size += sum(map(len, packed.infos))
         if kinds[0] == messages.LOGGED:
-            packed.actions = self.actions[role].pack([row.action for row in rows])
+            packed.actions = self.actions[role].pack(actions)
             check_actions(self.actions[role], packed.actions, packed.masks)
+        return packed
+
+    def _pack_columns(
+        self,
+        role: int,
+        lanes: Sequence[Lane],
+        kinds: Sequence[Kind],
+        observations: Sequence[Any],
+        rewards: Sequence[Any],
+        masks: Sequence[Any] | None,
+        infos: Sequence[Any] | None,
+    ) -> Packed:
+        numbers = finite_numbers(rewards, "reward")
+        columns = self.observations[role].pack(observations)
+        packed = Packed(role, lanes, kinds, numbers, columns, len(lanes) * self._row_bytes[role])
+        if masks is not None and _has_any(masks):
+            acting = np.full(len(lanes), kinds[0] not in LAST_KINDS)
+            packed.masks = pack_masks(self.actions[role], masks, acting)
+        if infos is not None and _has_any(infos):
+            packed.infos = [encode_json(info, "info") for info in infos]
+            packed.size += sum(map(len, packed.infos))
         return packed
 
     def _blame(self, rows: Sequence[Row]) -> None:
@@ -115,6 +137,13 @@ class RowPacker:
                     raise InvalidData(f"agent {row.lane.agent!r}: {error}") from None
                 if len(rows) > 1:
                     raise InvalidData(f"episodes[{index}]: {error}") from None
+
+
+def _has_any(values: Sequence[Any]) -> bool:
+    for value in values:  # noqa: SIM110
+        if value is not None:
+            return True
+    return False
 
 
 def _most_row_bytes(observations: Layout, actions: Layout) -> int:

@@ -36,12 +36,16 @@ class Rows:
     mask: np.ndarray | None
     infos: list[dict[str, Any]]
     given: Given | None = None
-    # The actor's own notes, from `observe` to `act`.
+    # False if no client sent a mask.
+    masked: bool = True
+    # The actor's own notes for `act`, from `observe` and from `decide`.
     prepared: Any = None
+    decided: Any = None
 
     def restricts(self) -> bool:
         """Whether any choice is illegal."""
-        return self.mask is not None and int(np.count_nonzero(self.mask)) < self.mask.size
+        mask = self.mask
+        return self.masked and mask is not None and int(np.count_nonzero(mask)) < mask.size
 
 
 class Actor(Protocol):
@@ -49,6 +53,11 @@ class Actor(Protocol):
 
     # Whether given rows may hold a lane many times, in order.
     takes_runs: bool
+    # Whether its choices depend on nothing but the rows, so that it can `decide`.
+    decides_early: bool
+
+    def decide(self, rows: Rows) -> Columns:
+        """Returns the actions that `act` will, before the rows have been observed."""
 
     def observe(self, rows: Rows) -> None:
         """Takes rows that all ask for an action, or that all end their lanes."""

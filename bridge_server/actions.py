@@ -57,8 +57,14 @@ class ActionMap:
             for index, leaf in enumerate(self.target.leaves)
             if self.layout.leaves[index].is_box
         }
+        self._unchanged = all(
+            isinstance(leaf.space, spaces.Discrete) and not leaf.low for leaf in self.target.leaves
+        )
+        self._all_legal = np.ones((0, self._offsets[-1]), bool)
 
     def to_simulator(self, columns: Columns) -> Columns:
+        if self._unchanged:
+            return [column.astype(np.int64).ravel() for column in columns]
         converted = []
         for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
             column = column.reshape(len(column), *leaf.shape)
@@ -89,7 +95,9 @@ class ActionMap:
             start += leaf.size
 
     def logit_mask(self, masks: Masks | None, rows: int) -> np.ndarray:
-        flags = np.ones((rows, self._offsets[-1]), bool)
+        if len(self._all_legal) < rows:
+            self._all_legal = np.ones((rows, self._offsets[-1]), bool)
+        flags = self._all_legal[:rows].copy()
         for index, mask in enumerate(masks or ()):
             if mask is not None:
                 flags[:, self._offsets[index] : self._offsets[index + 1]] = mask

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from operator import le
 from typing import Any
 
@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 _KINDS = frozenset(messages.RowKind.values())
 # Python compares this many values sooner than numpy has started.
 _FEW = 32
+# Columns with values beyond their bounds, each with its name.
+Outliers = list[tuple[str, Leaf, np.ndarray]]
 
 
 class BoundsWatch:
@@ -61,18 +63,20 @@ class _Observed(_Reordered):
     def __init__(self, layout: Layout, prefix: str) -> None:
         super().__init__(layout)
         self._prefix = prefix
-        self._safe = [_SafeRange(leaf) for leaf in layout.leaves]
+        leaves = layout.leaves
+        self._leaves = [(at, leaves[at], _SafeRange(leaves[at]).holds) for at in self.to_run]
 
-    def decode(
-        self, packed: Sequence[bytes], rows: int, outliers: list[tuple[str, Leaf, np.ndarray]]
-    ) -> Columns:
-        columns = self.layout.unpack(packed, rows)
-        for leaf, column, safe in zip(self.layout.leaves, columns, self._safe, strict=True):
-            if not safe.holds(column):
+    def decode(self, packed: Sequence[bytes], rows: int, outliers: Outliers) -> Columns:
+        if len(packed) != len(self._leaves):
+            self.layout.unpack(packed, rows)  # It says what is wrong.
+        columns = []
+        for index, leaf, is_safe in self._leaves:
+            columns.append(column := leaf.unpack(packed[index], rows))
+            if not is_safe(column):
                 leaf.check(column)
                 if ((column < leaf.low) | (column > leaf.high)).any():
                     outliers.append((self._prefix + leaf.label, leaf, column))
-        return [columns[index] for index in self.to_run]
+        return columns
 
 
 class _SafeRange:
@@ -109,7 +113,7 @@ class Codec:
         self.roles = list(declaration.roles)
         self.order = column_order(declaration)
         self._watch = watch
-        self._outliers: list[tuple[str, Leaf, np.ndarray]] = []
+        self._outliers: Outliers = []
         self._observations = {}
         self._actions = {}
         for name, role in declaration.roles.items():
@@ -128,6 +132,13 @@ class Codec:
             )
         return self.roles[index]
 
+    def observation_decoder(self, role: str) -> Callable[[Sequence[bytes], int, Outliers], Columns]:
+        return self._observations[role].decode
+
+    def action_order(self, role: str) -> list[int]:
+        """For each of the client's leaves, its place among the run's."""
+        return self._actions[role].to_client
+
     def decode_rows(self, rows: messages.Rows, lanes: list[Lane]) -> Block:
         role, count = self.role(rows.role, "rows"), len(lanes)
         kinds: list[int] = list(rows.kinds[:])  # A slice is made in one call, not value by value.
@@ -140,7 +151,7 @@ class Codec:
         if not _KINDS.issuperset(kinds):
             raise InvalidData(f"rows: unknown kind {max(set(kinds) - _KINDS)}.")
         check_numbers(rewards, "reward")
-        observations = self._observations[role].decode(rows.observations, count, self._outliers)
+        observations = self._observations[role].decode(rows.observations[:], count, self._outliers)
         masks = infos = None
         if rows.masks:
             actions = self._actions[role]

@@ -1,5 +1,6 @@
 """Sorts the rows of many clients into batches, one for each call of an actor."""
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
@@ -17,6 +18,7 @@ _STAGES: dict[int, int] = {
     messages.ACT: _ASKING,
 }
 _LEAST_LOG_PROBABILITY = -1e4
+_Key = tuple[int, str, bool]
 
 
 def gather(
@@ -30,12 +32,7 @@ def gather(
     for arrival in arrivals:
         real_time = arrival.peer.real_time
         for block in arrival.blocks:
-            places: dict[tuple[int, str, bool], list[int]] = {}
-            for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
-                key = _STAGES[kind], policy_of(lane), lane.episode.train
-                places.setdefault(key, []).append(index)
-            for (stage, policy, train), indices in places.items():
-                part = block if len(places) == 1 else block.select(indices)
+            for (stage, policy, train), part in _sort(block, policy_of):
                 groups.setdefault((stage, policy, block.role, train, real_time), []).append(part)
     return [
         _as_rows(name, policies[name], train, stage == _GIVEN, blocks)
@@ -43,27 +40,45 @@ def gather(
     ]
 
 
+def _sort(block: Block, policy_of: Callable[[Lane], str]) -> list[tuple[_Key, Block]]:
+    """Splits a block by stage, policy and whether its rows train."""
+    lanes, kinds = block.lanes, block.kinds
+    if len(lanes) == 1:
+        return [((_STAGES[kinds[0]], policy_of(lanes[0]), lanes[0].episode.train), block)]
+    trains = [lane.episode.train for lane in lanes]
+    keys = zip(map(_STAGES.__getitem__, kinds), map(policy_of, lanes), trains, strict=True)
+    runs: dict[_Key, list[range]] = {}
+    start = 0
+    for key, run in itertools.groupby(keys):
+        runs.setdefault(key, []).append(range(start, start := start + len(list(run))))
+    if len(runs) == 1:
+        return [(key, block)]
+    return [
+        (key, block.select(own[0] if len(own) == 1 else list(itertools.chain(*own))))
+        for key, own in runs.items()
+    ]
+
+
 def _as_rows(name: str, policy: Policy, train: bool, given: bool, blocks: list[Block]) -> Rows:
-    first = blocks[0]
-    lanes, kinds, rewards, observations = (
-        first.lanes,
-        first.kinds,
-        first.rewards,
-        first.observations,
-    )
-    if len(blocks) > 1:
+    first, actions = blocks[0], policy.actions
+    if len(blocks) == 1:
+        lanes, kinds, rewards = first.lanes, first.kinds, first.rewards
+        observations, infos = first.observations, first.infos or [{} for _ in lanes]
+        masked = bool(first.masks)
+    else:
         lanes = [lane for block in blocks for lane in block.lanes]
         kinds = [kind for block in blocks for kind in block.kinds]
         rewards = [reward for block in blocks for reward in block.rewards]
         observations = _joined([block.observations for block in blocks])
-    infos = [info for block in blocks for info in block.infos or [{} for _ in block.lanes]]
-    mask, actions = None, policy.actions
-    if actions.takes_masks and any(block.masks for block in blocks):
+        infos = [info for block in blocks for info in block.infos or [{} for _ in block.lanes]]
+        masked = any(block.masks for block in blocks)
+    mask = None
+    if actions.takes_masks and masked:
         mask = np.concatenate([actions.logit_mask(b.masks, len(b.lanes)) for b in blocks])
     elif actions.takes_masks:
         mask = actions.logit_mask(None, len(lanes))
     observations = policy.observations(lanes, observations, learn=train)
-    rows = Rows(name, lanes, train, kinds, rewards, observations, mask, infos)
+    rows = Rows(name, lanes, train, kinds, rewards, observations, mask, infos, None, masked)
     if given:
         *columns, log_probabilities = _joined([_chosen(block, actions) for block in blocks])
         rows.kinds, rows.given = [messages.ACT] * len(lanes), Given(columns, log_probabilities)

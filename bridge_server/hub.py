@@ -24,7 +24,7 @@ from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.errors import Interrupted
 from bridge_server.inbox import Inbox
 from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
-from bridge_server.peer import Deliver, Peer, Vet, plain_text
+from bridge_server.peer import Answer, Deliver, Peer, Vet, plain_text
 
 # `interrupt` may run in a signal handler, where it cannot take the lock, so waits look often.
 _POLL_S = 0.05
@@ -53,6 +53,11 @@ class Hub:
         self.declaration: Declaration | None = None
         # If set, `pump` calls it on the gateway's thread, which spares each step a thread switch.
         self.on_arrivals: Callable[[], None] | None = None
+        # May give the actions for a Step that has only been checked. They are sent at once, and
+        # `on_arrivals` must then take the Step in and answer it alike.
+        self.foresee: Callable[[Arrival], list[tuple[list[Lane], Columns]]] | None = None
+        # Likewise for the very next Step, before any check. Whatever happens first withdraws it.
+        self.expect: Callable[[messages.Step], messages.Reply | None] | None = None
         self.vet: Vet | None = None
         # Fills in a local client's Reply, or raises Unsuited.
         self.brief: Callable[[Peer, messages.Reply], None] | None = None
@@ -92,7 +97,7 @@ class Hub:
             self.peers.clear()
             self._inbox, self._real_time_inbox = Inbox(), Inbox()
             self._answered.clear()
-            self.on_arrivals = self.vet = self.brief = None
+            self.on_arrivals = self.foresee = self.expect = self.vet = self.brief = None
             self.driven, self.declaration, self._admit = driven, declaration, admit
             self._seeds = None if seed is None else np.random.default_rng(seed)
             self._task = {}
@@ -106,7 +111,7 @@ class Hub:
 
     def set_task(self, task: Mapping[str, Any]) -> None:
         """Lays an algorithm's own options over the run's."""
-        self._task = task
+        self._task, self.expect = task, None
         self._options = encode_json({**self._run_options, **task}, "options") or "{}"
 
     def greet(self, hello: messages.Hello, stream: object) -> tuple[Peer | None, messages.Welcome]:
@@ -138,7 +143,7 @@ class Hub:
                     return None, messages.Welcome(version=VERSION, redirect=address)
                 self._add_peer(Peer(hello, declaration, self.limits, self.watch))
             peer = self.peers[hello.client_id]
-            peer.stream = stream
+            peer.stream, self.expect = stream, None
             self.lock.notify_all()
             return peer, messages.Welcome(
                 version=VERSION,
@@ -326,19 +331,45 @@ class Hub:
                 f"sequence: expected a number above {peer.sequence}, after that Step's Reply; "
                 f"got {step.sequence}."
             )
-        self._enqueue(peer.apply(step, self.driven, self.vet))
+        expect, self.expect = self.expect, None
+        if expect is not None and (early := expect(step)) is not None:
+            deliver(early)
+            deliver = _sent_already
+        checked, last = peer.check(step, self.driven, self.vet), step.last
+        unanswered = not last and deliver is not _sent_already
+        if unanswered and (early := self._early_reply(checked.arrival)) is not None:
+            early.sequence = step.sequence
+            deliver(early)
+            deliver = _sent_already
+        self._enqueue(peer.apply(step, checked))
         peer.sequence, peer.partial, peer.deliver = step.sequence, step.partial, deliver
         if peer.local:
             peer.held_version = step.policy_version
-        if step.last:
+        if last:
             self.dismiss(peer)
             self._reply(peer)
+        elif deliver is _sent_already:
+            self.pump()
         elif not peer.unanswered or self.driven:
             self._answered.add(peer)
             self.send()
 
-    def _enqueue(self, arrival: Arrival) -> None:
+    def _early_reply(self, arrival: Arrival) -> messages.Reply | None:
+        """A client that has the server to itself can go on while its Step is still booked."""
         peer = arrival.peer
+        if self.foresee is None or len(self.peers) > 1 or self._inbox or self._real_time_inbox:
+            return None
+        if peer.local or peer.real_time or peer.carries or peer.options != self._options:
+            return None
+        if not (answers := self.foresee(arrival)):
+            return None
+        reply = messages.Reply()
+        for lanes, actions in answers:
+            peer.codec.encode_actions(reply, lanes, actions)
+        return reply
+
+    def _enqueue(self, arrival: Arrival) -> None:
+        peer, self.expect = arrival.peer, None
         news = arrival.blocks or arrival.started or arrival.ended or arrival.offers
         if news or arrival.suspended or peer.local or peer.real_time:
             (self._real_time_inbox if peer.real_time else self._inbox).put(arrival)
@@ -367,3 +398,7 @@ class Hub:
         deliver, peer.deliver, peer.last_reply = peer.deliver, None, reply
         peer.note_reply()
         deliver(reply)
+
+
+def _sent_already(_: Answer) -> None:
+    pass

@@ -60,7 +60,7 @@ class Draws:
     log_probabilities: np.ndarray
     versions: np.ndarray
 
-    def select(self, indices: list[int]) -> "Draws":
+    def select(self, indices: list[int] | slice) -> "Draws":
         return Draws(self.samples[indices], self.log_probabilities[indices], self.versions[indices])
 
 
@@ -81,19 +81,24 @@ class Block:
     actions: Columns | None = None
     draws: Draws | None = None
 
-    def select(self, indices: list[int]) -> "Block":
+    def select(self, indices: list[int] | range) -> "Block":
+        at = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
         return Block(
             self.role,
-            [self.lanes[index] for index in indices],
-            [self.kinds[index] for index in indices],
-            [self.rewards[index] for index in indices],
-            [column[indices] for column in self.observations],
-            self.masks and [None if mask is None else mask[indices] for mask in self.masks],
-            self.infos and [self.infos[index] for index in indices],
-            self.ticks and [self.ticks[index] for index in indices],
-            self.actions and [column[indices] for column in self.actions],
-            self.draws and self.draws.select(indices),
+            _pick(self.lanes, at),
+            _pick(self.kinds, at),
+            _pick(self.rewards, at),
+            [column[at] for column in self.observations],
+            self.masks and [None if mask is None else mask[at] for mask in self.masks],
+            self.infos and _pick(self.infos, at),
+            self.ticks and _pick(self.ticks, at),
+            self.actions and [column[at] for column in self.actions],
+            self.draws and self.draws.select(at),
         )
+
+
+def _pick(values: list[Any], at: list[int] | slice) -> list[Any]:
+    return values[at] if isinstance(at, slice) else [values[index] for index in at]
 
 
 @dataclass

@@ -17,6 +17,8 @@ WIDEST_SCALED = 2**24
 # and overflow a network.
 _NO_READING = 1e30
 LARGEST = 1e12
+# As arrays, since numpy takes longer to convert a number than to clip a row.
+_LIMITS = {np.dtype(t): (np.array(-LARGEST, t), np.array(LARGEST, t)) for t in ("f4", "f8")}
 # Torch can hold these, but not index or shuffle them.
 _WIDER = {np.dtype(np.uint16): np.int32, np.dtype(np.uint32): np.int64, np.dtype(np.uint64): float}
 
@@ -75,13 +77,14 @@ class ObservationMap:
     def __call__(self, lanes: Sequence[Hashable], columns: Columns, *, learn: bool) -> Columns:
         """Converts each lane's next observation. The normaliser moves only with `learn`."""
         converted = []
-        for index, (leaf, column) in enumerate(zip(self.source.leaves, columns, strict=True)):
+        for index, leaf in enumerate(self.source.leaves):
+            column = columns[index]
             if (normalizer := self.normalizers.get(index)) is not None:
                 if learn:
                     normalizer.update(column)
                 converted.append(normalizer(column))
-            elif leaf.dtype in (np.float32, np.float64):
-                converted.append(np.maximum(np.minimum(column, LARGEST), -LARGEST))
+            elif limits := _LIMITS.get(leaf.dtype):
+                converted.append(np.minimum(np.maximum(column, limits[0]), limits[1]))
             elif leaf.is_box:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:

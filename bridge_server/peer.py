@@ -46,6 +46,8 @@ class Peer:
         self.gone = False
         self.arrivals: deque[Arrival] = deque()
         self.unanswered = 0
+        # Whether it has ever sent a reward between a lane's turns, for its next row to carry.
+        self.carries = False
         self.options = ""
         self.seed: int | None = None
         # The latest Step. `deliver` is set until its Reply has gone out.
@@ -68,8 +70,8 @@ class Peer:
         self._latency_s = 0.0
         self._marks = [(self.heard_at, 0)] * 2
 
-    def apply(self, step: messages.Step, driven: bool, vet: Vet | None = None) -> Arrival:
-        """Applies a Step whole, or raises InvalidData and changes nothing."""
+    def check(self, step: messages.Step, driven: bool, vet: Vet | None) -> CheckedStep:
+        """Returns what a Step would do, or raises InvalidData."""
         try:
             checked = CheckedStep(self, step, driven)
             if vet is not None:
@@ -77,6 +79,10 @@ class Peer:
         except InvalidData:
             self.codec.settle(accepted=False)
             raise
+        self.carries |= bool(checked.carried)
+        return checked
+
+    def apply(self, step: messages.Step, checked: CheckedStep) -> Arrival:
         self.codec.settle(accepted=True)
         arrival = checked.arrival
         for episode in arrival.started:
@@ -169,6 +175,17 @@ class Peer:
 
 def _count_steps(arrival: Arrival) -> None:
     """However many of its agents report on a tick's actions, that was one step of an episode."""
+    if (
+        len(arrival.blocks) == 1
+        and (block := arrival.blocks[0]).actions is None
+        and not block.ticks
+    ):
+        for lane in block.lanes:
+            if (episode := lane.episode).acted:
+                episode.acted = False
+                episode.steps += 1
+                arrival.stepped.append(episode)
+        return
     rows = [
         (block.ticks[index] if block.ticks else 0, lane.episode, block.kinds[index])
         for block in arrival.blocks

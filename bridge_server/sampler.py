@@ -14,9 +14,10 @@ from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_server.acting import Policy, Rows
 from bridge_server.evaluation import Evaluation
+from bridge_server.expectation import Expectation
 from bridge_server.gathering import gather
 from bridge_server.hub import Hub
-from bridge_server.lanes import ENDING, Applied, Arrival, Block, Episode
+from bridge_server.lanes import ENDING, Applied, Arrival, Block, Episode, Lane
 from bridge_server.peer import Peer
 from bridge_server.policy_map import PolicyMap
 from bridge_server.publisher import Publisher
@@ -63,6 +64,10 @@ class Sampler:
         self._publisher = Publisher(lambda: self._models.export(scoreboard.env_steps))
         # Rows that have been observed, and get their actions when their clients are next served.
         self._held: list[Rows] = []
+        # The batches of an arrival that has been answered ahead, until it is taken in.
+        self._foreseen: list[Rows] = []
+        self._expectation: Expectation | None = None
+        self._least_steps = 0.0
         self._evaluation: Evaluation | None = None
         self._enough: Callable[[], bool] = _always
         self._failure: Exception | None = None
@@ -82,16 +87,23 @@ class Sampler:
         self._publisher.note_new_weights()
         self.tracks.note_new_weights({lane for rows in self._held for lane in rows.lanes})
 
-    def run(self, enough: Callable[[], bool], timeout_s: float | None = None) -> bool:
-        """Serves simulators until there is `enough`. Returns False at the timeout."""
+    def run(
+        self, enough: Callable[[], bool], timeout_s: float | None = None, least_steps: float = 0
+    ) -> bool:
+        """Serves simulators until there is `enough`. Returns False at the timeout.
+
+        While the harvest stays below `least_steps`, a Step may be answered before it is counted.
+        """
         with self.hub.lock:
             self._enough, self.hub.on_arrivals, self.hub.brief = enough, self._serve, self._brief
+            if all(policy.actor.decides_early for policy in self.policies.values()):
+                self._least_steps, self.hub.foresee = least_steps, self._foresee
             self._clock("learner")
             try:
                 self._serve()
                 return self.hub.wait_for(self._is_over, timeout_s)
             finally:
-                self._enough = _always
+                self._enough, self.hub.foresee, self.hub.expect = _always, None, None
                 self._clock("simulator")
 
     def reap(self, *, cut_all: bool) -> Harvest:
@@ -142,10 +154,50 @@ class Sampler:
                 self.tracks.cut_silent(now - _STALLED_S)
         return self._enough()
 
+    def _foresee(self, arrival: Arrival) -> list[tuple[list[Lane], Columns]]:
+        steps, asks = self.tracks.harvest.env_steps, False
+        for block in arrival.blocks:
+            if block.actions is not None or block.ticks:
+                return []
+            steps += len(block.lanes)
+            asks = asks or messages.ACT in block.kinds
+        busy = self._held or self._failure or self._evaluation or arrival.later_states
+        if steps >= self._least_steps or busy or not asks:
+            return []
+        self._clock("simulator")
+        try:
+            batches, answers = self._gather([arrival]), []
+            for rows in batches:
+                if rows.kinds[0] == messages.ACT:
+                    policy = self.policies[rows.policy]
+                    actions = policy.actions.to_simulator(policy.actor.decide(rows))
+                    answers.append((rows.lanes, actions))
+        except Exception as error:
+            self._failure = error
+            return []
+        self._foreseen += batches
+        return answers
+
+    def _catch_up(self) -> None:
+        """Takes in the arrival that has been answered, and prepares for its like."""
+        batches, self._foreseen[:] = self._foreseen[:], []
+        self._take_in(self.hub.take(), batches)
+        asked = self._held[0] if len(self._held) == 1 else None
+        self._answer(everyone=True)
+        if asked is None or asked.masked:
+            return
+        if self.harvest.env_steps + len(asked.lanes) < self._least_steps:
+            if self._expectation is None or self._expectation.lanes is not asked.lanes:
+                self._expectation = Expectation(asked, self.policies[asked.policy], self._foreseen)
+            self.hub.expect = self._expectation.answer
+
     def _serve(self) -> None:
         hub, sampling, everyone = self.hub, self._enough is not _always, False
-        self._clock("simulator" if sampling else "learner")
+        if not self._foreseen:
+            self._clock("simulator" if sampling else "learner")
         try:
+            if self._foreseen:
+                self._catch_up()
             while self._failure is None:
                 everyone = not self._enough()
                 self._answer(everyone)
@@ -187,9 +239,9 @@ class Sampler:
                 apart += arrival.by_tick()
             else:
                 together.append(arrival)
-        self._absorb_together(together)
+        self._take_in(together, self._gather(together))
         for arrival in apart:
-            self._absorb_together([arrival])
+            self._take_in([arrival], self._gather([arrival]))
         if any(arrival.peer.real_time for arrival in arrivals):
             sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL_S))
             backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
@@ -216,8 +268,7 @@ class Sampler:
         versions = block.draws.versions
         return self._publisher.version - int(versions[versions > 0].min())
 
-    def _absorb_together(self, arrivals: list[Arrival]) -> None:
-        board, tracks = self.scoreboard, self.tracks
+    def _gather(self, arrivals: list[Arrival]) -> list[Rows]:
         for arrival in arrivals:
             for applied in arrival.applied:
                 self._amend(applied)
@@ -225,8 +276,12 @@ class Sampler:
                 episode.train &= self.trains
                 if self._evaluation is not None:
                     self._evaluation.consider(episode)
-        if batches := gather(arrivals, self.policies, tracks.policy_of):
-            board.start_clock()
+        return gather(arrivals, self.policies, self.tracks.policy_of)
+
+    def _take_in(self, arrivals: list[Arrival], batches: list[Rows]) -> None:
+        tracks = self.tracks
+        if batches:
+            self.scoreboard.start_clock()
         for rows in batches:
             self.policies[rows.policy].actor.observe(rows)
         if self.watcher is not None:

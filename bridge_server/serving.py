@@ -1,6 +1,7 @@
 """Answers simulators with a checkpoint's greedy actions, and trains nothing."""
 
 import logging
+import math
 from typing import Any
 
 from bridge_client.channel import FilePath
@@ -41,4 +42,4 @@ def serve(checkpoint: FilePath, listener: Listener, config: Any = None) -> None:
         **describe(hub, sampler.scoreboard),
     }
     logger.info("Serving the greedy actions of %s at %s.", checkpoint, listener.address)
-    sampler.run(lambda: False)
+    sampler.run(lambda: False, least_steps=math.inf)

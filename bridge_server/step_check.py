@@ -111,13 +111,31 @@ class CheckedStep:
 
     def _check_rows(self) -> None:
         known, blocks = self._peer.lanes, self.arrival.blocks
+        for rows in self._step.rows[:]:
+            lanes = [known.get(number) or self._lane(number) for number in rows.lanes[:]]
+            blocks.append(self._peer.codec.decode_rows(rows, lanes))
+        if not self._is_plain():
+            self._check_turns()
+        for block in blocks:
+            if block.actions is not None:
+                self._check_given(block)
+        shares_a_role = len(blocks) > 1 and len({block.role for block in blocks}) < len(blocks)
+        if (shares_a_role or self.carried) and any(block.ticks for block in blocks):
+            raise InvalidData("ticks: with them, a Step has one Rows for a role, and no Rewards.")
+
+    def _is_plain(self) -> bool:
+        """Whether no lane can be out of turn or in the wrong role."""
+        peer, blocks = self._peer, self.arrival.blocks
+        if len(blocks) != 1 or peer.unanswered or len(peer.codec.roles) > 1:
+            return False
+        return len(set(blocks[0].lanes)) == len(blocks[0].lanes)
+
+    def _check_turns(self) -> None:
         # For each lane, the tick from which it may have another row, or None if it may not.
         free_from: dict[Lane, int | None] = {}
-        for rows in self._step.rows:
-            lanes = [known.get(number) or self._lane(number) for number in rows.lanes]
-            block = self._peer.codec.decode_rows(rows, lanes)
+        for block in self.arrival.blocks:
             role, ticks, kinds = block.role, block.ticks, block.kinds
-            for index, lane in enumerate(lanes):
+            for index, lane in enumerate(block.lanes):
                 tick = ticks[index] if ticks else 0
                 if lane.role != role:
                     raise InvalidData(f'lane {lane.number}: it joined with the role "{lane.role}".')
@@ -126,12 +144,6 @@ class CheckedStep:
                 if tick < earliest:
                     raise InvalidData(f"lane {lane.number}: it has two rows at tick {tick}.")
                 free_from[lane] = tick + 1 if kinds[index] in GIVEN else None
-            if block.actions is not None:
-                self._check_given(block)
-            blocks.append(block)
-        shares_a_role = len(blocks) > 1 and len({block.role for block in blocks}) < len(blocks)
-        if (shares_a_role or self.carried) and any(block.ticks for block in blocks):
-            raise InvalidData("ticks: with them, a Step has one Rows for a role, and no Rewards.")
 
     def _check_given(self, block: Block) -> None:
         if self._driven:

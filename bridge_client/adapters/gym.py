@@ -2,23 +2,14 @@
 
 import argparse
 import contextlib
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import gymnasium
 
-from bridge_client.adapters.driver import (
-    Script,
-    add_num_envs,
-    check_unchanged,
-    drive,
-    find_mask,
-    find_stats,
-    json_part,
-)
+from bridge_client.adapters.driver import add_num_envs
+from bridge_client.adapters.gym_seats import Seats
 from bridge_client.adapters.play import Play
-from bridge_client.episode import Episode, Request
 from bridge_client.errors import InvalidData
 from bridge_client.loading import load_callable
 from bridge_client.wire.declaration import Role
@@ -38,7 +29,7 @@ def play_envs(make: Callable[[], gymnasium.Env], count: int, play: Play) -> dict
         envs = [stack.enter_context(contextlib.closing(make())) for _ in range(count)]
         role = Role(envs[0].observation_space, envs[0].action_space)
         with play.connect(**role._asdict()) as client:
-            drive(client, envs, functools.partial(_script, role), play)
+            Seats(client, envs, role, play).play()
         return client.summary()
 
 
@@ -57,23 +48,3 @@ def _make(name: str) -> gymnasium.Env:
             "For several agents, use bridge-client pettingzoo."
         )
     return env
-
-
-def _script(declared: Role, env: gymnasium.Env, episode: Episode) -> Script:
-    observation, info = env.reset(seed=episode.seed, options=episode.options or None)
-    check_unchanged("observation_space", declared.observation_space, env.observation_space)
-    check_unchanged("action_space", declared.action_space, env.action_space)
-    reward: Any = 0.0
-    terminated = truncated = False
-    while not (terminated or truncated):
-        mask = find_mask(observation, info)
-        action = yield Request(episode, observation, reward, mask, json_part(info))
-        observation, reward, terminated, truncated, info = env.step(action)
-    episode.end(
-        observation,
-        reward,
-        terminated=bool(terminated),
-        mask=None if terminated else find_mask(observation, info),
-        info=json_part(info),
-        stats=find_stats(info),
-    )

@@ -100,7 +100,8 @@ class BackgroundSession(Session):
     def _check_size(self, parcel: Parcel) -> int:
         """What can never be sent is refused now, while its caller is there to be told."""
         size = parcel.size()
-        self._connection.check_size(size + ENVELOPE_BYTES)
+        if size + ENVELOPE_BYTES > self._connection.most_bytes:
+            self._connection.check_size(size + ENVELOPE_BYTES)
         return size
 
     def _sample(self, parcel: Parcel, policy: Copy) -> None:

@@ -7,7 +7,7 @@ import time
 
 from bridge_client.connection import SLOW_REPLY_S, Connection, SessionLost, require_given_rows
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
-from bridge_client.load import ENVELOPE_BYTES, Load, News
+from bridge_client.load import ENVELOPE_BYTES, Load, News, plain_step
 from bridge_client.parcel import Parcel
 from bridge_client.records import Record
 from bridge_client.sessions.base import Session
@@ -142,6 +142,11 @@ class BlockingSession(Session):
         self.check_open()
 
     def _send(self, parcel: Parcel, *, partial: bool = False, last: bool = False) -> messages.Reply:
+        if not (self._unsent or self._to_offer or last) and (
+            step := plain_step(parcel, self._epoch)
+        ):
+            step.partial = partial
+            return self._connection.exchange(step)
         step, news = Load([*self._unsent, parcel]).compose(self._epoch)
         if self._unsent and step.ByteSize() > self.welcome.max_message_bytes - ENVELOPE_BYTES:
             while self._unsent:
@@ -163,9 +168,9 @@ class BlockingSession(Session):
         return reply
 
     def _settle(self, reply: messages.Reply) -> None:
-        for actions in reply.actions:
-            layout, numbers = self.packer.actions[actions.role], actions.lanes[:]
-            values = layout.values(layout.unpack(actions.columns[:], len(numbers)))
+        for actions in reply.actions[:]:
+            numbers = actions.lanes[:]
+            values = self.packer.actions[actions.role].read(actions.columns[:], len(numbers))
             for number, value in zip(numbers, values, strict=True):
                 lane = self._lanes[number]
                 lane.action, lane.waiting, lane.record.acted = value, False, True

@@ -24,7 +24,7 @@ _STALE_S = 1.0
 # The backlog is full at this size, if not before. With a deadline it may grow to twice as much.
 _FULL_BYTES = 16 * 2**20
 # What a load takes in memory for each parcel, beyond its values.
-_PARCEL_BYTES = 256
+_PARCEL_BYTES = 1024
 
 
 class Copy(NamedTuple):

@@ -13,6 +13,7 @@ from bridge_client.wire.spaces import Path, label, walk
 from bridge_client.wire.values import FLOAT32_MAX
 
 Columns = list[np.ndarray]
+_FLOAT32 = np.dtype(np.float32)
 
 
 class Leaf:
@@ -45,6 +46,9 @@ class Leaf:
             column = np.array(values)
         except (ValueError, TypeError, RuntimeError):
             column = np.empty(0)
+        usual = column.dtype is _FLOAT32 is self.dtype and column.shape[1:] == self.shape
+        if usual and 0 not in np.isfinite(column).tobytes():
+            return column
         if column.shape != (len(values), *self.shape) or column.dtype.kind not in "biuf":
             column = np.stack([self._one(value) for value in values])
         if column.dtype != self.dtype:
@@ -60,7 +64,7 @@ class Leaf:
                 f"{self.label}: expected {expected:,} bytes ({rows} x shape {self.shape} of "
                 f"{self.dtype}), got {len(packed):,}."
             )
-        return np.frombuffer(packed, self.dtype).reshape(rows, *self.shape)
+        return np.ndarray((rows, *self.shape), self.dtype, packed)
 
     def values(self, column: np.ndarray) -> list[Any]:
         if self._is_discrete:
@@ -132,6 +136,7 @@ class Layout:
         self.leaves = [Leaf(name, path, leaf) for path, leaf in walk(space)]
         self.row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
+        self._is_choice = isinstance(space, spaces.Discrete)
 
     def pack(self, values: Sequence[Any]) -> Columns:
         """Returns checked columns for values as a user gives them."""
@@ -151,10 +156,18 @@ class Layout:
 
     def values(self, columns: Columns) -> list[Any]:
         """Returns each row as a value of its own, as a user takes it."""
+        if self._is_choice:
+            return columns[0].tolist()
         if not self._nested:
             return self.leaves[0].values(columns[0])
         by_leaf = [leaf.values(column) for leaf, column in zip(self.leaves, columns, strict=True)]
         return [self.join(row) for row in zip(*by_leaf, strict=True)]
+
+    def read(self, packed: Sequence[bytes], rows: int) -> list[Any]:
+        """Unpacks values as a user takes them."""
+        if self._is_choice and len(packed) == 1 and len(packed[0]) == 8 * rows:
+            return memoryview(packed[0]).cast("q").tolist()
+        return self.values(self.unpack(packed, rows))
 
     def split(self, value: Any) -> list[Any]:
         """Returns what a nested value holds at each leaf."""

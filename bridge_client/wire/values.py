@@ -3,7 +3,7 @@
 import json
 import math
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,11 +12,14 @@ from bridge_client.errors import InvalidData
 
 # Learners work in float32.
 FLOAT32_MAX = float(np.finfo(np.float32).max)
+_SCALARS = (float, np.float32, np.integer)
 
 
 def finite_number(value: Any, name: str) -> float:
     if type(value) is float and -FLOAT32_MAX <= value <= FLOAT32_MAX:
         return value
+    if isinstance(value, _SCALARS) and abs(number := float(value)) <= FLOAT32_MAX:
+        return number
     number = math.nan
     if not isinstance(value, str | bytes):
         try:
@@ -28,6 +31,14 @@ def finite_number(value: Any, name: str) -> float:
     if abs(number) > FLOAT32_MAX:
         raise InvalidData(f"{name}: expected a number that fits float32, got {number}.")
     return number
+
+
+def finite_numbers(values: Iterable[Any], name: str) -> list[float]:
+    numbers = list(values)
+    for number in numbers:
+        if type(number) is not float or not abs(number) <= FLOAT32_MAX:
+            return [finite_number(value, name) for value in numbers]
+    return numbers
 
 
 def checked_stats(stats: Any) -> dict[str, float]:
@@ -51,8 +62,10 @@ def encode_json(value: Any, name: str) -> str:
 
 
 def decode_json(text: str, name: str) -> dict[str, Any]:
+    if text in ("", "{}"):
+        return {}
     try:
-        value = json.loads(text) if text else {}
+        value = json.loads(text)
     except (ValueError, RecursionError):
         value = None
     if not isinstance(value, dict):

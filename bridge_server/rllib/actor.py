@@ -22,6 +22,7 @@ CHOSEN_VALUE = "chosen_value"
 
 class ModuleActor:
     takes_runs = False
+    decides_early = False
 
     def __init__(
         self,
@@ -46,6 +47,9 @@ class ModuleActor:
 
     def explores(self, rows: Rows) -> bool:
         return rows.train and self.explore
+
+    def decide(self, rows: Rows) -> Columns:
+        raise NotImplementedError
 
     def forward(self, batch: dict[str, Any], rows: Rows, env_steps: int) -> dict[str, Any]:
         # A new thread runs matrix products on every core, until torch is asked for its limit there.

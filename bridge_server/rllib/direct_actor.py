@@ -5,7 +5,7 @@ It gives the same chunks as RLlib's default connectors do.
 
 import uuid
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,6 @@ import torch
 import tree
 from ray.rllib.core.columns import Columns as Column
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
 from bridge_client.wire import messages
@@ -21,19 +20,19 @@ from bridge_client.wire.layout import Columns
 from bridge_server.acting import Rows
 from bridge_server.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.actor import ModuleActor
-from bridge_server.rllib.reflex import Reflex
+from bridge_server.rllib.internals import EpisodeMold
+from bridge_server.rllib.modules import ActorCritic, PolicyModule
+from bridge_server.rllib.reflex import Reflex, log_probabilities
+from bridge_server.rllib.shelf import Shelf
 
-# The arrays of one call, and a lane's row in them. Nothing is copied until the cut.
-_Place = tuple[Any, int]
 
-
-@dataclass
+@dataclass(slots=True)
 class _Trail:
+    id: str
     state: Any
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
-    # From the oldest step kept as lookback: what was seen, and what was done about it.
-    seen: list[tuple[Rows, int]] = field(default_factory=list)
-    done: list[_Place] = field(default_factory=list)
+    # From the oldest kept as lookback, each row's slot on the shelf, its reward and its info.
+    rows: list[tuple[int, float, dict[str, Any]]]
+    kind: int = messages.ACT
     lookback: int = 0
     steps_cut: int = 0
 
@@ -42,18 +41,33 @@ class DirectActor(ModuleActor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._trails: dict[Hashable, _Trail] = {}
-        plain = type(self) is DirectActor and Reflex.suits(self.module)
-        self._reflex = Reflex(self.module) if plain else None
+        self._shelf = Shelf()
+        # The outputs that the module has given for every row so far.
+        self._outputs: list[str] | None = None
+        self._mold = EpisodeMold(self.observations.space, self.actions.layout.space)
+        self._latest_id = uuid.uuid4().int >> 1
         self.takes_runs = self.initial_state is None
+        plain = type(self) is DirectActor and type(self.module) in (ActorCritic, PolicyModule)
+        self.decides_early = plain and self.takes_runs
+        self._reflex = Reflex(self.module) if plain and Reflex.suits(self.module) else None
 
     def observe(self, rows: Rows) -> None:
-        for index, lane in enumerate(rows.lanes):
-            if (trail := self._trails.get(lane)) is None:
-                trail = self._trails[lane] = _Trail(self.initial_state)
-            if rows.train:
-                trail.seen.append((rows, index))
+        trails = [self._trails.get(lane) or self._begin(lane) for lane in rows.lanes]
+        if not rows.train:
+            return
+        slots = self._shelf.claim(len(trails))
+        seen: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
+        if rows.mask is not None:
+            seen[MASK] = rows.mask
+        rows.prepared = np.array(slots)
+        self._shelf.put(rows.prepared, seen)
+        for trail, row in zip(trails, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
+            trail.rows.append(row)
+        if rows.kinds[0] != messages.ACT:
+            for trail, kind in zip(trails, rows.kinds, strict=True):
+                trail.kind = kind
 
-    def act(self, rows: Rows, env_steps: int) -> Columns:
+    def decide(self, rows: Rows, env_steps: int = 0) -> Columns:
         if self._reflex is not None and len(rows.lanes) <= self._reflex.most_rows:
             mask = rows.mask if rows.restricts() else None
             if (results := self._reflex(rows.observations[0], mask, self.explores(rows))) is None:
@@ -62,72 +76,82 @@ class DirectActor(ModuleActor):
         else:
             results = self._run_module(rows, env_steps)
             actions = self.checked(results[Column.ACTIONS], rows)
+        rows.decided = results, actions
+        return actions
+
+    def act(self, rows: Rows, env_steps: int) -> Columns:
+        if rows.decided is None:
+            self.decide(rows, env_steps)
+        results, actions = rows.decided
         if rows.given is not None:
             actions = rows.given.actions
-            results[Column.ACTIONS] = self.actions.layout.join(actions)
-            if Column.ACTION_LOGP in results:
-                results[Column.ACTION_LOGP] = rows.given.log_probabilities
         if rows.train:
-            results[WEIGHTS_SEQ_NO] = np.array([self.weights_version] * len(rows.lanes))
-            for index, lane in enumerate(rows.lanes):
-                self._trails[lane].done.append((results, index))
+            self._record(rows, results)
         return actions
 
     def amend(self, lane: Hashable, actions: Columns) -> None:
-        done = self._trails[lane].done
-        results, index = done[-1]
-        own = tree.map_structure(lambda column: column[[index]], results)
-        own[Column.ACTIONS] = self.actions.layout.join(actions)
-        if Column.ACTION_LOGP in own:
-            own[Column.ACTION_LOGP][0] = NEVER
-        done[-1] = own, 0
+        amended = {Column.ACTIONS: self.actions.layout.join(actions)}
+        if Column.ACTION_LOGP in (self._outputs or ()):
+            amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
+        self._shelf.put(np.array([self._trails[lane].rows[-1][0]]), amended)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
-        trail = self._trails[lane]
-        seen, count = trail.seen, len(trail.seen) - 1
-        done = trail.done[:count]
-        leaves = range(len(self.observations.leaves))
-        observations = [
-            np.array([rows.observations[leaf][i] for rows, i in seen]) for leaf in leaves
-        ]
-        outputs = {name: _stack([(at[name], i) for at, i in done]) for name in done[0][0]}
-        if seen[0][0].mask is not None:
-            masks = _stack([(rows.mask, i) for rows, i in seen])
+        trail, take = self._trails[lane], self._shelf.take
+        slots, rewards, infos = zip(*trail.rows, strict=True)
+        seen, count = np.array(slots), len(slots) - 1
+        done = seen[:-1]
+        observations = [take(seen, leaf) for leaf in range(len(self.observations.leaves))]
+        outputs = {name: take(done, name) for name in self._outputs or ()}
+        if self.actions.takes_masks:
+            masks = take(seen, MASK)
             outputs[MASK] = masks[:-1]
             if self.keeps_next_masks:
                 outputs[NEXT_MASK] = masks[1:]
-
-        def buffer(data: Any) -> InfiniteLookbackBuffer:
-            made = InfiniteLookbackBuffer(data)
-            made.lookback = trail.lookback  # Its constructor takes a Dict's keys for its length.
-            return made
-
-        kind = seen[-1][0].kinds[seen[-1][1]]
-        chunk = SingleAgentEpisode(
+        chunk = self._mold.cast(
             trail.id,
-            observations=buffer(self.observations.join(observations)),
-            observation_space=self.observations.space,
-            infos=buffer([rows.infos[i] for rows, i in seen]),
-            actions=buffer(outputs.pop(Column.ACTIONS)),
-            action_space=self.actions.layout.space,
-            rewards=buffer(np.array([rows.rewards[i] for rows, i in seen[1:]])),
-            terminated=kind == messages.TERMINATED,
-            truncated=kind == messages.TRUNCATED or truncate,
-            extra_model_outputs={name: buffer(column) for name, column in outputs.items()},
+            observations=self.observations.join(observations),
+            infos=list(infos),
+            actions=outputs.pop(Column.ACTIONS),
+            rewards=np.array(rewards[1:]),
+            outputs=outputs,
+            lookback=trail.lookback,
             t_started=trail.steps_cut,
         )
+        chunk.is_terminated = trail.kind == messages.TERMINATED
+        chunk.is_truncated = trail.kind == messages.TRUNCATED or truncate
         trail.steps_cut += count - trail.lookback
         trail.lookback = min(self.lookback, count)
-        del trail.seen[: count - trail.lookback], trail.done[: count - trail.lookback]
+        self._shelf.release(slots[: count - trail.lookback])
+        del trail.rows[: count - trail.lookback]
         if truncate:
-            trail.id = uuid.uuid4().hex
+            trail.id = self._new_id()
         return self.labelled(chunk, lane)
 
     def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
         return (self._trails[lane].state if lane in self._trails else self.initial_state) or {}
 
     def forget(self, lane: Hashable) -> None:
-        self._trails.pop(lane, None)
+        if (trail := self._trails.pop(lane, None)) is not None:
+            self._shelf.release([slot for slot, _, _ in trail.rows])
+
+    def _begin(self, lane: Hashable) -> _Trail:
+        trail = self._trails[lane] = _Trail(self._new_id(), self.initial_state, [])
+        return trail
+
+    def _new_id(self) -> str:
+        self._latest_id += 1
+        return f"{self._latest_id:032x}"
+
+    def _record(self, rows: Rows, results: dict[str, Any]) -> None:
+        if self._reflex is not None and Column.ACTION_LOGP not in results:
+            results[Column.ACTION_LOGP] = log_probabilities(results)
+        if rows.given is not None:
+            results[Column.ACTIONS] = self.actions.layout.join(rows.given.actions)
+            if Column.ACTION_LOGP in results:
+                results[Column.ACTION_LOGP] = rows.given.log_probabilities
+        results[WEIGHTS_SEQ_NO] = np.array([self.weights_version] * len(rows.lanes))
+        self._outputs = [name for name in self._outputs or results if name in results]
+        self._shelf.put(rows.prepared, results)
 
     def _run_module(self, rows: Rows, env_steps: int) -> dict[str, Any]:
         recurrent = self.initial_state is not None
@@ -171,12 +195,3 @@ def _arrays(value: Any, timed: bool) -> Any:
     if not isinstance(value, torch.Tensor):
         return tree.map_structure(lambda leaf: _arrays(torch.as_tensor(leaf), timed), value)
     return value.numpy()[:, 0] if timed else value.numpy()
-
-
-def _stack(places: list[_Place]) -> Any:
-    if isinstance(places[0][0], np.ndarray):
-        return np.array([array[index] for array, index in places])
-    return tree.map_structure(
-        lambda *arrays: _stack([(array, at[1]) for array, at in zip(arrays, places, strict=True)]),
-        *(nested for nested, _ in places),
-    )

@@ -63,7 +63,7 @@ class Cnn(nn.Module):
         self._activation = _ACTIVATIONS[settings.conv_activation]
         channels, *sides = np.roll(self._shape, int(self._channels_last)).tolist()
         self.convs = nn.ModuleList()
-        self._paddings: list[list[int]] = []
+        self.paddings: list[list[int]] = []
         for outputs, kernel, stride, *padding in settings.conv_filters or _default_filters(sides):
             conv = nn.Conv2d(channels, outputs, kernel, stride)
             pads: list[int] = []
@@ -76,7 +76,7 @@ class Cnn(nn.Module):
             if min(sides) < 1:
                 raise SettingError("model.conv_filters", f"they shrink {shape} to nothing.")
             self.convs.append(conv)
-            self._paddings.append(pads)
+            self.paddings.append(pads)
             channels = outputs
         ending = [settings.image_features] if settings.image_features else []
         self.ending = Mlp(channels * math.prod(sides), ending, settings.conv_activation, norm=False)
@@ -86,9 +86,16 @@ class Cnn(nn.Module):
         images = flat.reshape(-1, *self._shape)
         if self._channels_last:
             images = images.permute(0, 3, 1, 2)
-        for conv, padding in zip(self.convs, self._paddings, strict=True):
-            images = self._activation(conv(functional.pad(images, padding)))
-        return self.ending(images.permute(0, 2, 3, 1).reshape(*flat.shape[:-1], -1))
+        features = self.finish(self.convs[0](functional.pad(images, self.paddings[0])))
+        return features.reshape(*flat.shape[:-1], self.size)
+
+    def finish(self, convolved: torch.Tensor) -> torch.Tensor:
+        """Takes the first convolution's output."""
+        images = self._activation(convolved)
+        for index in range(1, len(self.convs)):
+            images = functional.pad(images, self.paddings[index])
+            images = self._activation(self.convs[index](images))
+        return self.ending(images.permute(0, 2, 3, 1).flatten(1))
 
 
 def _default_filters(sides: Sequence[int]) -> list[Any]:

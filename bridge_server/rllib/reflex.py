@@ -1,4 +1,4 @@
-"""A plain MLP policy, in numpy.
+"""A plain policy in numpy: an MLP, and the choice of an action after an MLP or a CNN.
 
 For a few rows, torch spends several times longer on dispatch than on arithmetic, and the
 simulator waits for all of it. The noise is torch's, so a seed gives the same actions either way.
@@ -13,6 +13,7 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns as Column
 
 from bridge_server.rllib.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
+from bridge_server.rllib.glance import Glance
 from bridge_server.rllib.modules import ActorCritic, PolicyModule
 
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -22,6 +23,9 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 }
 # Above this many multiplications, numpy's BLAS starts threads, which take the simulators' cores.
 _MOST_PRODUCTS = 2**18
+# The canvas for images is kept, so it must stay small.
+_MOST_IMAGES = 256
+_LEAST_NOISE = np.array(1e-20, np.float32)
 
 
 class Reflex:
@@ -29,16 +33,21 @@ class Reflex:
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
-        head = module.policy_head
-        *self._hidden, self._output = [
-            (layer.weight.detach().numpy().T, layer.bias.detach().numpy())
-            for layer in [*module.encoder.mlp.layers, head.output]
-        ]
+        head, seen = module.policy_head, module.observation_space
         self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
         self._continuous = isinstance(module.action_space, spaces.Box)
-        largest = max(weight.size for weight, _ in [*self._hidden, self._output])
-        self.most_rows = max(_MOST_PRODUCTS // largest, 1)
+        self._make_noise_room((0,))
+        self._glance = Glance(module.encoder, seen.shape) if Glance.suits(seen) else None
+        self.most_rows = _MOST_IMAGES
+        if self._glance is None:
+            self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
+            *self._hidden, self._output = [
+                # A bias in the shape of one row is added to it without numpy's broadcasting.
+                (layer.weight.detach().numpy().T, layer.bias.detach().numpy()[None])
+                for layer in [*module.encoder.mlp.layers, head.output]
+            ]
+            largest = max(weight.size for weight, _ in [*self._hidden, self._output])
+            self.most_rows = max(_MOST_PRODUCTS // largest, 1)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy must view the copied module's parameters.
@@ -49,31 +58,57 @@ class Reflex:
         if type(module) not in (ActorCritic, PolicyModule):
             return False
         settings, seen = module.settings, module.observation_space
-        return (
-            isinstance(seen, spaces.Box)
-            and (len(seen.shape), seen.dtype) == (1, np.float32)
-            and isinstance(module.action_space, spaces.Box | spaces.Discrete)
-            and settings.fcnet_activation in _ACTIVATIONS
-            and not (
-                settings.use_lstm or settings.fcnet_use_layernorm or settings.head_fcnet_hiddens
+        if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(seen, spaces.Box):
+            return False
+        return isinstance(module.action_space, spaces.Box | spaces.Discrete) and (
+            Glance.suits(seen)
+            or (
+                (len(seen.shape), seen.dtype) == (1, np.float32)
+                and settings.fcnet_activation in _ACTIVATIONS
+                and not settings.fcnet_use_layernorm
             )
         )
 
     def __call__(
         self, observations: np.ndarray, mask: np.ndarray | None, explore: bool
     ) -> dict[str, np.ndarray] | None:
-        """Returns the module's outputs with their actions, or None if they are not finite."""
-        values = observations
-        for weight, bias in self._hidden:
-            values = self._activation(values.dot(weight) + bias)
-        logits = values.dot(self._output[0]) + self._output[1]
-        if np.count_nonzero(np.isfinite(logits)) < logits.size:
+        """Returns the module's outputs with their actions, or None if they are not finite.
+
+        A choice comes without its log-probability, for which no simulator should wait.
+        """
+        if self._glance is None:
+            values = observations
+            for weight, bias in self._hidden:
+                values = self._activation(values.dot(weight) + bias)
+            logits = values.dot(self._output[0]) + self._output[1]
+        else:
+            torch.get_num_threads()  # See ModuleActor.forward.
+            with torch.no_grad():
+                logits = self._module.policy_head.output(self._glance(observations)).numpy()
+        if 0 in np.isfinite(logits).tobytes():
             return None
         if mask is not None:
             logits = np.where(mask, logits, np.float32(ILLEGAL_LOGIT))
-        draw = self._gaussian if self._continuous else _choice
+        if not self._continuous:
+            return {
+                Column.ACTION_DIST_INPUTS: logits,
+                Column.ACTIONS: self._choice(logits, explore),
+            }
         names = Column.ACTION_DIST_INPUTS, Column.ACTIONS, Column.ACTION_LOGP
-        return dict(zip(names, draw(logits, explore), strict=True))
+        return dict(zip(names, self._gaussian(logits, explore), strict=True))
+
+    def _choice(self, logits: np.ndarray, explore: bool) -> np.ndarray:
+        """The Gumbel-max trick, as in distributions.py."""
+        if not explore:
+            return logits.argmax(1)
+        if self._noise.shape != logits.shape:
+            self._make_noise_room(logits.shape)
+        self._draw_noise()
+        return (logits - np.log(np.maximum(self._noise, _LEAST_NOISE))).argmax(1)
+
+    def _make_noise_room(self, shape: tuple[int, ...]) -> None:
+        room = torch.empty(shape, dtype=torch.float32)
+        self._noise, self._draw_noise = room.numpy(), room.exponential_
 
     def _gaussian(self, logits: np.ndarray, explore: bool) -> tuple[np.ndarray, ...]:
         size = self._module.action_space.shape[0]
@@ -89,10 +124,7 @@ class Reflex:
         return whole, mean + np.exp(log_std) * noise, log_p
 
 
-def _choice(logits: np.ndarray, explore: bool) -> tuple[np.ndarray, ...]:
-    log_p = logits - np.logaddexp.reduce(logits, 1, keepdims=True)
-    scores = logits
-    if explore:  # The Gumbel-max trick, as in distributions.py.
-        scores = log_p - np.log(np.maximum(torch.empty(logits.shape).exponential_().numpy(), 1e-20))
-    actions = scores.argmax(1)
-    return logits, actions, log_p[np.arange(len(actions)), actions]
+def log_probabilities(choices: dict[str, np.ndarray]) -> np.ndarray:
+    """Takes what a Reflex gave for a Discrete action."""
+    logits, actions = choices[Column.ACTION_DIST_INPUTS], choices[Column.ACTIONS]
+    return logits[np.arange(len(actions)), actions] - np.logaddexp.reduce(logits, 1)

@@ -68,7 +68,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             steps = num_timesteps or self.config.get_rollout_fragment_length()
         if self.config.batch_mode == "complete_episodes":
             return self.gather(lambda harvest: harvest.chunk_steps >= steps).chunks
-        return self.gather(lambda harvest: harvest.env_steps >= steps, cut_all=True).chunks
+        return self.gather(lambda h: h.env_steps >= steps, cut_all=True, least_steps=steps).chunks
 
     def gather(
         self,
@@ -76,18 +76,19 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         *,
         chunk_length: float = math.inf,
         cut_all: bool = False,
+        least_steps: int = 0,
     ) -> Harvest:
         """Serves simulators until the harvest is `enough`.
 
         A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
-        chunks.
+        chunks. A harvest of fewer than `least_steps` is never enough.
         """
         whole, tracks = self.config.batch_mode == "complete_episodes", self.sampler.tracks
         tracks.cuts_silent = not whole and chunk_length < math.inf
         tracks.chunk_length = chunk_length if tracks.cuts_silent else _LONGEST_CHUNK
         self.sampler.batch_steps = self.config.total_train_batch_size
         with self._supply.waiting():
-            self.sampler.run(lambda: enough(self.sampler.harvest))
+            self.sampler.run(lambda: enough(self.sampler.harvest), least_steps=least_steps)
             harvest = self.sampler.reap(cut_all=cut_all)
         self._log(harvest)
         self._notify("on_sample_end", samples=harvest.chunks)

@@ -66,7 +66,9 @@ class Pool(Sampler):
         super().note_new_weights()
         self._weights = None
 
-    def run(self, enough: Callable[[], bool], timeout_s: float | None = None) -> bool:
+    def run(
+        self, enough: Callable[[], bool], timeout_s: float | None = None, least_steps: float = 0
+    ) -> bool:
         if self._evaluating:
             return super().run(enough, timeout_s)
         with self.hub.lock:

@@ -184,6 +184,7 @@ class Runner:
         sampler.run(
             lambda: sampler.harvest.env_steps >= orders.quota or self._recalled >= orders.serial,
             _SHIFT_S,
+            least_steps=orders.quota,
         )
 
     def _evaluate(self, share: Share) -> list[Outcome] | None:

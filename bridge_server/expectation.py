@@ -1,0 +1,64 @@
+"""The shortest way from a Step to its Reply, for the Step that a simulator sends most often."""
+
+from bridge_client.errors import InvalidData
+from bridge_client.wire import messages
+from bridge_client.wire.values import FLOAT32_MAX
+from bridge_server.acting import Policy, Rows
+
+
+class Expectation:
+    """Expects the lanes of some rows to ask again, each with an observation and a reward alone.
+
+    Between two messages the processor's caches go cold, so each function on the way costs a
+    microsecond or two. This only answers; the Step is then checked and booked like any other.
+    """
+
+    def __init__(self, asked: Rows, policy: Policy, answered: list[Rows]) -> None:
+        """The rows that it answers are added to `answered`, with their decision."""
+        self.lanes = asked.lanes
+        self._asked, self._policy, self._answered = asked, policy, answered
+        codec, role = asked.lanes[0].episode.peer.codec, asked.lanes[0].role
+        self._role = codec.roles.index(role)
+        self._numbers = [lane.number for lane in asked.lanes]
+        self._decode, self._order = codec.observation_decoder(role), codec.action_order(role)
+        self._reply = messages.Reply()
+        actions = self._reply.actions.add(role=self._role, lanes=self._numbers)
+        actions.columns.extend(b"" for _ in self._order)
+        self._columns = actions.columns
+
+    def answer(self, step: messages.Step) -> messages.Reply | None:
+        """Returns None for any other Step, and for one that the hub would refuse."""
+        asked, policy, blocks = self._asked, self._policy, step.rows[:]
+        # Only fields that are set are listed: here the sequence and the rows.
+        if len(blocks) != 1 or len(step.ListFields()) != 2 + step.partial:
+            return None
+        given = blocks[0]
+        rewards = given.rewards[:]
+        if (
+            given.lanes[:] != self._numbers
+            or given.kinds[:] != asked.kinds
+            or given.role != self._role
+            or len(given.ListFields()) != 4 + (self._role > 0)
+            or len(rewards) != len(self.lanes)
+            or not sum(map(abs, rewards)) <= FLOAT32_MAX
+        ):
+            return None
+        try:
+            columns = self._decode(given.observations[:], len(rewards), [])
+        except InvalidData:
+            return None
+        seen = policy.observations(self.lanes, columns, learn=asked.train)
+        infos: list[dict] = [{} for _ in rewards]
+        rows = Rows(
+            asked.policy, self.lanes, asked.train, asked.kinds, rewards, seen, asked.mask, infos
+        )
+        rows.masked = False
+        try:
+            actions = policy.actions.to_simulator(policy.actor.decide(rows))
+        except Exception:
+            return None  # The sampler meets the same fault, and ends the run with it.
+        for place, index in enumerate(self._order):
+            self._columns[place] = actions[index].tobytes()
+        self._reply.sequence = step.sequence
+        self._answered.append(rows)
+        return self._reply
