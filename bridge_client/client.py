@@ -10,6 +10,7 @@ from collections.abc import Collection, Mapping, Sequence, Set
 from types import TracebackType
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from bridge_client.channel import Endpoint, FilePath
@@ -77,7 +78,8 @@ class Client:
         each_state = _one_each(states, "states", count, None)
         with self._session.lock:
             if count and states is None and not self._session.declaration.multi_agent:
-                return ask_alone(self._session, episodes, *map(list, columns))
+                by_row = (own if type(own) is np.ndarray else list(own) for own in columns)
+                return ask_alone(self._session, episodes, *by_row)
             requests = list(map(Request, episodes, *columns, each_state))
             send(self._session, requests)
             return [request.actions() for request in requests]

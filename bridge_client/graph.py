@@ -141,9 +141,9 @@ class GraphPolicy:
         observations: Columns,
         masks: Masks | None = None,
         state: np.ndarray | None = None,
-        random: np.random.Generator | None = None,
+        random: Any = None,
     ) -> Decision:
-        """Takes checked columns. It explores with `random`, and is greedy without."""
+        """Takes checked columns. It explores with `random`, a generator, and is greedy without."""
         rows = len(observations[0])
         feeds: dict[str, Any] = {}
         for index, name in enumerate(self._observations):
@@ -173,11 +173,13 @@ class GraphPolicy:
             return Decision(actions, state, None, None)
         return Decision(actions, state, outputs[-1], log_probability)
 
-    def for_one_row(self, example: Columns, random: Any) -> Callable[[Columns], Decision]:
-        """Returns `run` for single rows with no mask or state, to be called by one thread.
+    def for_one_row(self, example: Columns, random: Any) -> Callable[[Columns], Decision] | None:
+        """Returns `run` for one thread's single rows with no mask, or None if it keeps a state.
 
         Its arrays stay bound to the graph, which saves a third of a small policy's time.
         """
+        if self.state_size:
+            return None
         binding, options = self._session.io_binding(), self._options
 
         def bound(bind: Callable[..., None], name: str, like: np.ndarray) -> np.ndarray:

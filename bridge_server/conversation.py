@@ -9,8 +9,9 @@ from google.protobuf.message import DecodeError
 
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire import messages
+from bridge_server.admission import Full, Unready, Unsuited
 from bridge_server.calls import Call, Status
-from bridge_server.hub import Full, Hub, Unready, Unsuited
+from bridge_server.hub import Hub
 from bridge_server.peer import Answer, Peer
 
 FINISHED = Status(grpc.StatusCode.OK, "")

@@ -15,7 +15,7 @@ class Evaluation:
     """It takes the first episodes that start. The first that end would favour short ones."""
 
     wanted: int
-    # It gives up when an episode has gone on for this many steps since it began.
+    # It gives up when an episode has gone on for this many steps since the evaluation began.
     longest: float
     # An episode of a client that is silent for this long may still count, but another starts.
     stalled_s: float

@@ -38,7 +38,7 @@ class Gateway:
         self.control = ControlService()
         self._hub = hub
         self._security = security
-        self._guarded_threads = HandlerThreads()
+        self._guarded_threads, self._open_threads = HandlerThreads(), HandlerThreads(_OPEN_THREADS)
         self._pump_due = False
         self._last_refusal = ""
         # It guards the next four, and nobody waits for the hub while holding it.
@@ -48,7 +48,7 @@ class Gateway:
         self._ungreeted: set[Conversation] = set()
         # Since when each client's link has been cut.
         self._absent: dict[Peer, float] = {}
-        self._server = grpc.server(HandlerThreads(_OPEN_THREADS), options=_options(hub))
+        self._server = grpc.server(self._open_threads, options=_options(hub))
         self._add_services()
         try:
             if security.credentials is None:

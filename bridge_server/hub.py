@@ -6,45 +6,29 @@ adapters, calls `attach`, and then `take`, `answer`, `grant`, `abort` and `send`
 """
 
 import itertools
-import math
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bridge_client.errors import BridgeError, InvalidData
+from bridge_client.errors import InvalidData
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_client.wire.values import encode_json
+from bridge_server.admission import Full, Unready, Unsuited, read_hello
 from bridge_server.decoding import BoundsWatch, column_order
-from bridge_server.errors import Interrupted
 from bridge_server.inbox import Inbox
 from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
+from bridge_server.monitor import Monitor
 from bridge_server.peer import Answer, Deliver, Peer, Vet, plain_text
 
-# `interrupt` may run in a signal handler, where it cannot take the lock, so waits look often.
-_POLL_S = 0.05
 
-
-class Unsuited(BridgeError):
-    """A hello is well formed, and does not suit this run."""
-
-
-class Full(BridgeError):
-    """There is no room for another client."""
-
-
-class Unready(BridgeError):
-    """Nobody can take a client just now, and it should dial again."""
-
-
-class Hub:
+class Hub(Monitor):
     def __init__(self, limits: Limits = Limits()) -> None:  # noqa: B008
-        self.lock = threading.Condition(threading.RLock())
+        super().__init__()
         self.limits = limits
         self.watch = BoundsWatch()
         self.attached = False
@@ -73,8 +57,6 @@ class Hub:
         self._options = "{}"
         self._inbox, self._real_time_inbox = Inbox(), Inbox()
         self._answered: set[Peer] = set()
-        self._failure: BaseException | None = None
-        self._interrupted = False
 
     def attach(
         self,
@@ -116,16 +98,7 @@ class Hub:
 
     def greet(self, hello: messages.Hello, stream: object) -> tuple[Peer | None, messages.Welcome]:
         """The client is None if it is redirected."""
-        if hello.version.major != VERSION.major:
-            raise Unsuited(
-                f"It speaks protocol {hello.version.major}.{hello.version.minor}, and the server "
-                f"{VERSION.major}.{VERSION.minor}. Install the same major version on both sides."
-            )
-        if not 16 <= len(hello.client_id) <= 128:
-            raise InvalidData("client_id: expected a random text of 16 to 128 characters.")
-        if not 0 <= hello.action_deadline_s < math.inf:
-            raise InvalidData("action_deadline_s: expected a finite number from 0.")
-        declaration = Declaration.from_hello(hello, self.limits)
+        declaration = read_hello(hello, self.limits)
         with self.lock:
             if self.driven and (hello.local_inference or hello.action_deadline_s):
                 raise Unsuited(
@@ -272,27 +245,6 @@ class Hub:
                 self.driven and peer.partial and peer.outbox.ListFields()
             ):
                 self._reply(peer)
-
-    def wait_for(self, condition: Callable[[], Any], timeout_s: float | None = None) -> bool:
-        """Waits, and returns False at the timeout. It raises what `fail` or `interrupt` left."""
-        deadline = time.monotonic() + (np.inf if timeout_s is None else timeout_s)
-        with self.lock:
-            while True:
-                if self._interrupted:
-                    raise Interrupted("The server is stopping.")
-                if self._failure is not None:
-                    raise self._failure
-                if condition():
-                    return True
-                if (left := deadline - time.monotonic()) <= 0:
-                    return False
-                self.lock.wait(min(left, _POLL_S))
-
-    def fail(self, error: BaseException) -> None:
-        self._failure = self._failure or error
-
-    def interrupt(self) -> None:
-        self._interrupted = True
 
     def simulators(self) -> list[dict[str, Any]]:
         """The connected clients, for the status."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from bridge_client.errors import BridgeError
 from bridge_client.wire import messages
-from bridge_server.hub import Unsuited
+from bridge_server.admission import Unsuited
 from bridge_server.peer import Peer
 
 _UPLOAD_ROWS = (32, 256)

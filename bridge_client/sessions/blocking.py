@@ -142,9 +142,8 @@ class BlockingSession(Session):
         self.check_open()
 
     def _send(self, parcel: Parcel, *, partial: bool = False, last: bool = False) -> messages.Reply:
-        if not (self._unsent or self._to_offer or last) and (
-            step := plain_step(parcel, self._epoch)
-        ):
+        alone = not (self._unsent or self._to_offer or last)
+        if alone and (step := plain_step(parcel, self._epoch)) is not None:
             step.partial = partial
             return self._connection.exchange(step)
         step, news = Load([*self._unsent, parcel]).compose(self._epoch)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bridge_client.graph import Decision, Graph, GraphPolicy
+from bridge_client.noise import Noise, NoNoise
 from bridge_client.records import Lane
 from bridge_client.rows import Packed
 from bridge_client.wire.declaration import Declaration
@@ -15,40 +16,7 @@ from bridge_client.wire.masks import Masks
 
 # Keeps the noise apart from the simulator's own random stream, which has the same seed.
 _NOISE_KEY = 0x6E6F697365
-_AHEAD = 1024
 _States = list[tuple[Lane, np.ndarray]]
-
-
-class _Noise:
-    """Stands in for a generator, and draws ahead: a call to it costs as much as many numbers."""
-
-    def __init__(self, random: np.random.Generator) -> None:
-        self.standard_normal = _drawn_ahead(lambda size: random.standard_normal(size, np.float32))
-        self.gumbel = _drawn_ahead(lambda size: random.gumbel(size=size).astype(np.float32))
-
-
-def _drawn_ahead(draw: Callable[[int], np.ndarray]) -> Callable[..., np.ndarray]:
-    numbers, used = np.empty(0, np.float32), 0
-
-    def take(size: tuple[int, int], dtype: Any = None) -> np.ndarray:
-        nonlocal numbers, used
-        count = size[0] * size[1]
-        if used + count > len(numbers):
-            numbers, used = np.concatenate([numbers[used:], draw(max(count, _AHEAD))]), 0
-        used += count
-        return numbers[used - count : used].reshape(size)
-
-    return take
-
-
-class _NoNoise:
-    """Stands in for a generator. The action is then greedy, and still comes with its sample."""
-
-    def standard_normal(self, size: tuple[int, int], dtype: Any = np.float32) -> np.ndarray:
-        return np.zeros(size, dtype)
-
-    def gumbel(self, size: tuple[int, int]) -> np.ndarray:
-        return np.zeros(size)
 
 
 class Actor:
@@ -57,27 +25,28 @@ class Actor:
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self._roles = list(declaration.roles)
         self._multi_agent = declaration.multi_agent
-        random = np.random.default_rng(None if seed is None else [seed, _NOISE_KEY])
-        self._noise: dict[bool, Any] = {True: _Noise(random), False: _NoNoise()}
+        noise = Noise(None if seed is None else [seed, _NOISE_KEY])
+        self._noise: dict[bool, Any] = {True: noise, False: NoNoise()}
         # The latest graph's quick ways to act on one row, by policy and whether it explores.
         self._graph: Graph | None = None
-        self._single: dict[tuple[GraphPolicy, bool], Callable[[Columns], Decision]] = {}
+        self._quick: dict[tuple[GraphPolicy, bool], Callable[[Columns], Decision] | None] = {}
 
     def decide(self, graph: Graph, rows: Sequence[Packed]) -> None:
         """Fills in the rows' actions, samples and log-probabilities, and moves the states on."""
+        if graph is not self._graph:
+            self._graph, self._quick = graph, {}
         states: _States = []
         for packed in rows:
-            policy = graph.policy_for(self._roles[packed.role], packed.lanes[0].agent)
-            if len(packed.lanes) == 1 and packed.masks is None and not policy.state_size:
-                if graph is not self._graph:
-                    self._graph, self._single = graph, {}
-                train = packed.lanes[0].record.train
-                if (run := self._single.get((policy, train))) is None:
-                    run = policy.for_one_row(packed.columns, self._noise[train])
-                    self._single[policy, train] = run
-                decision = run(packed.columns)
-            elif len(packed.lanes) == 1 or self._are_alike(packed.lanes):
-                decision = self._run(policy, packed.lanes, packed.columns, packed.masks, states)
+            lanes, quick = packed.lanes, None
+            policy = graph.policy_for(self._roles[packed.role], lanes[0].agent)
+            if len(lanes) == 1 and packed.masks is None:
+                if (key := (policy, lanes[0].record.train)) not in self._quick:
+                    self._quick[key] = policy.for_one_row(packed.columns, self._noise[key[1]])
+                quick = self._quick[key]
+            if quick is not None:
+                decision = quick(packed.columns)
+            elif len(lanes) == 1 or self._are_alike(lanes):
+                decision = self._run(policy, lanes, packed.columns, packed.masks, states)
             else:
                 decision = self._run_in_groups(graph, packed, states)
             packed.actions, _, packed.samples, packed.log_probabilities = decision

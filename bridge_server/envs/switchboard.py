@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 from bridge_client.errors import BridgeError
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
+from bridge_server.admission import Unsuited
 from bridge_server.envs.slot import Reset, Row, Seat, Slot
 from bridge_server.errors import ConfigError
-from bridge_server.hub import Unsuited
 from bridge_server.lanes import Arrival, Lane, Offer
 from bridge_server.listener import Listener
 from bridge_server.peer import Peer

@@ -9,8 +9,9 @@ from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.spaces import sort_keys
 from bridge_server import settings as schema
+from bridge_server.admission import Unsuited
 from bridge_server.errors import SettingError, suggest
-from bridge_server.hub import Hub, Unsuited
+from bridge_server.hub import Hub
 from bridge_server.lanes import Arrival, Lane
 from bridge_server.peer import Vet
 from bridge_server.policy_map import PolicyMap

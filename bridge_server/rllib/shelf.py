@@ -6,8 +6,6 @@ from typing import Any
 import numpy as np
 import tree
 
-_FIRST_SLOTS = 64
-
 
 class Shelf:
     """A row has one slot in every column. A column is an array, or a nest of them.
@@ -22,7 +20,7 @@ class Shelf:
 
     def claim(self, count: int) -> list[int]:
         if count > len(self._free):
-            self._grow(max(2 * self._size, self._size + count, _FIRST_SLOTS))
+            self._grow(max(2 * self._size, self._size + count))
         slots = self._free[-count:]
         del self._free[-count:]
         return slots

@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+import tree
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
@@ -20,6 +21,7 @@ from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from bridge_client import BridgeError, InvalidData, Policy
 from bridge_client.graph import Graph
+from bridge_client.noise import Noise
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_server.rllib import internals
 from bridge_server.rllib.algorithms import FAMILIES
@@ -283,3 +285,24 @@ class Tempered(Linear):
 def test_what_cannot_be_exported_is_refused_by_name(config, cause):
     with pytest.raises(ExportError, match=f'"default_policy" cannot be exported: its .*{cause}'):
         Exporter(build(config, single(VECTOR, CHOICE)))
+
+
+@pytest.mark.parametrize("kind", models.KINDS)
+def test_bound_arrays_give_what_a_plain_run_gives(kind):
+    ensemble, random = build(*models.KINDS[kind]), np.random.default_rng(0)
+    graph = Graph(Exporter(ensemble).serialize(0))
+    for role in graph.declaration.roles:
+        policy = graph.policy_for(role)
+        rows = [models.sights(ensemble.policies[policy.name], 1, random) for _ in range(5)]
+        if policy.state_size:
+            assert policy.for_one_row(rows[0], Noise(0)) is None
+            continue
+        run, noise = policy.for_one_row(rows[0], Noise(0)), Noise(0)
+        expected = [policy.run(row, random=noise) for row in rows]
+        tree.map_structure(np.testing.assert_array_equal, list(map(run, rows)), expected)
+
+
+def test_noise_that_is_drawn_ahead_is_the_generators_own():
+    noise, sizes = Noise(7), [(1, 3)] * 400 + [(600, 2), (1, 1)]
+    drawn = np.concatenate([noise.gumbel(size).ravel() for size in sizes])
+    assert drawn.tolist() == np.random.default_rng(7).gumbel(size=2401).astype("f").tolist()

@@ -17,7 +17,8 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
-from bridge_server.hub import Full, Hub, Unsuited
+from bridge_server.admission import Full, Unsuited
+from bridge_server.hub import Hub
 from bridge_server.lanes import GIVEN
 
 SEPARATOR = b"\xff\xfe\xfd"

@@ -13,7 +13,8 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.limits import Limits
 from bridge_server import Trainer, sampler
 from bridge_server.actions import NEVER, OFF_POLICY, ActionMap
-from bridge_server.hub import Hub, Unready, Unsuited
+from bridge_server.admission import Unready, Unsuited
+from bridge_server.hub import Hub
 from bridge_server.rllib.algorithms.team import TEAM
 from sims.counter import Counter
 from tests.training.harness import bench, play_env, preset_config, spaces_of

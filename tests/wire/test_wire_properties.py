@@ -16,7 +16,8 @@ from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
-from bridge_server.hub import Hub, Unsuited
+from bridge_server.admission import Unsuited
+from bridge_server.hub import Hub
 from tests.space_strategies import seeded, spaces_of, values_of
 from tests.wire.support import CHOICE, VECTOR, Server, raw_rows
 

@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import ray
 
 from bridge_client.channel import FilePath
+from bridge_server.admission import Unready
 from bridge_server.errors import ConfigError
-from bridge_server.hub import Unready
 from bridge_server.listener import Listener
 from bridge_server.rllib import cluster
 from bridge_server.rllib.binding import admit
