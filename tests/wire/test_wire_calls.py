@@ -80,17 +80,16 @@ def test_the_last_reply_comes_before_the_status(server):
 
 
 def test_the_end_of_a_run_is_told_in_the_middle_of_a_long_reply(server):
-    def close_now(*_):
-        closing.append(in_thread(server.listener.close, finished=True))
-
-    closing = []
-    server.hub.taps.append(type("Tap", (), {"arrived": print, "answered": close_now}))
     wide = spaces.Box(0, 1, (2**21,), np.float32)
+    server.pause()
     with server.connect(action_space=wide, timeout_s=0) as client:
         episode = client.start_episode()
+        acting = in_thread(episode.act, ZEROS)
+        server.wait_for_messages(1)
+        server.resume()
+        server.listener.close(finished=True)
         with contextlib.suppress(ServerStopped):
-            assert episode.act(ZEROS).shape == wide.shape
-        closing[0].result(PATIENCE_S)
+            assert acting.result(PATIENCE_S).shape == wide.shape
         with pytest.raises(ServerStopped):
             episode.act(ZEROS)
 
