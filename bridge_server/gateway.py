@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from bridge_client.wire import PACKAGE
 from bridge_client.wire.limits import INT32_MAX
@@ -18,6 +16,7 @@ from bridge_server.conversation import FINISHED, RECONNECT, Conversation
 from bridge_server.errors import ListenError
 from bridge_server.handler_threads import HandlerThreads
 from bridge_server.hub import Hub
+from bridge_server.open_services import add_open_services
 from bridge_server.peer import Peer, plain_text
 from bridge_server.security import Security
 
@@ -29,8 +28,6 @@ _HELLO_S = 60.0
 _SWEEP_S = 0.05
 _LAST_CALL_S = 0.5
 _GRACE_S = 2.0
-# Health and reflection need no token, so they get few threads, and none that others wait for.
-_OPEN_THREADS = 32
 
 
 class Gateway:
@@ -38,7 +35,6 @@ class Gateway:
         self.control = ControlService()
         self._hub = hub
         self._security = security
-        self._guarded_threads, self._open_threads = HandlerThreads(), HandlerThreads(_OPEN_THREADS)
         self._pump_due = False
         self._last_refusal = ""
         # It guards the next four, and nobody waits for the hub while holding it.
@@ -48,7 +44,7 @@ class Gateway:
         self._ungreeted: set[Conversation] = set()
         # Since when each client's link has been cut.
         self._absent: dict[Peer, float] = {}
-        self._server = grpc.server(self._open_threads, options=_options(hub))
+        self._server = grpc.server(HandlerThreads(), options=_options(hub))
         self._add_services()
         try:
             if security.credentials is None:
@@ -94,13 +90,10 @@ class Gateway:
                 "ChangeSettings": unary(self.control.change_settings),
             },
         }
-        server, checker = self._server, health.HealthServicer()
         for name, methods in services.items():
-            server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, methods)])
-            checker.set(name, health_pb2.HealthCheckResponse.SERVING)
-        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-        names = [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
-        reflection.enable_server_reflection(names, server)
+            handler = grpc.method_handlers_generic_handler(name, methods)
+            self._server.add_generic_rpc_handlers([handler])
+        add_open_services(self._server, list(services))
 
     def _guard(self, handler: Callable[..., Any]) -> Any:
         def guarded(requests: Iterator[bytes], context: grpc.ServicerContext, *more: Any) -> Any:
@@ -111,7 +104,6 @@ class Gateway:
                 )
             return handler(requests, context, *more)
 
-        guarded.experimental_thread_pool = self._guarded_threads  # type: ignore[attr-defined]
         return guarded
 
     def _connect(
@@ -160,10 +152,13 @@ class Gateway:
     def _keep_sweeping(self) -> None:
         while self._farewell is None:
             time.sleep(_SWEEP_S)
-            if self._ungreeted:
-                self._sweep_hellos()
-            if self._absent:
-                self._sweep_absent()
+            try:
+                if self._ungreeted:
+                    self._sweep_hellos()
+                if self._absent:
+                    self._sweep_absent()
+            except Exception:
+                logger.exception("A client that is gone could not be dismissed.")
 
     def _sweep_hellos(self) -> None:
         with self._mutex:

@@ -50,7 +50,9 @@ def _sort(block: Block, policy_of: Callable[[Lane], str]) -> list[tuple[_Key, Bl
     runs: dict[_Key, list[range]] = {}
     start = 0
     for key, run in itertools.groupby(keys):
-        runs.setdefault(key, []).append(range(start, start := start + len(list(run))))
+        stop = start + len(list(run))
+        runs.setdefault(key, []).append(range(start, stop))
+        start = stop
     if len(runs) == 1:
         return [(key, block)]
     return [

@@ -302,6 +302,9 @@ class Hub(Monitor):
             self._reply(peer)
         elif deliver is _sent_already:
             self.pump()
+            if peer.deliver is not None:
+                # The consumer has failed. The client must not be told that it is out of turn.
+                self.dismiss(peer)
         elif not peer.unanswered or self.driven:
             self._answered.add(peer)
             self.send()

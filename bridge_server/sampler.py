@@ -180,11 +180,14 @@ class Sampler:
 
     def _catch_up(self) -> None:
         """Takes in the arrival that has been answered, and prepares for its like."""
-        batches, self._foreseen[:] = self._foreseen[:], []
-        self._take_in(self.hub.take(), batches)
+        batches = self._foreseen.copy()
+        self._foreseen.clear()  # In place: an Expectation adds to this list.
+        (arrival,) = self.hub.take()
+        self._take_in([arrival], batches)
         asked = self._held[0] if len(self._held) == 1 else None
         self._answer(everyone=True)
-        if asked is None or asked.masked:
+        # A Step with no state might be refused, if this one had some.
+        if asked is None or asked.masked or arrival.states:
             return
         if self.harvest.env_steps + len(asked.lanes) < self._least_steps:
             if self._expectation is None or self._expectation.lanes is not asked.lanes:

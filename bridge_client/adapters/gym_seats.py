@@ -66,6 +66,7 @@ class Seats:
                 observation, reward, terminated, truncated, info = seat.env.step(lane.action)  # type: ignore[assignment]
                 if terminated or truncated:
                     self._end(seat, observation, reward, bool(terminated), info)
+            # If its episode has just ended, the next begins in the same pass.
             if lane is None or not seat.playing or lane.record.aborted:
                 if (lane := self._open(seat)) is None:
                     continue

@@ -38,7 +38,10 @@ class Engine:
         recipe = _place_learners(recipe, ray_address)
         if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
             # A training step that we do not know may use it.
-            reach_ray(ray_address) if ray_address else ensure_ray()
+            if ray_address:
+                reach_ray(ray_address)
+            else:
+                ensure_ray()
         elif ray_address and fleet is None and not recipe.config.num_learners:
             logger.warning("--ray-address has no effect without --runners or num_learners.")
         self.sampler = (

@@ -1,5 +1,6 @@
 """The default CNN, for acting only: pixels go straight into a padded canvas that is kept."""
 
+import threading
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ class Glance:
         self._mlp, self._cnn, self._scale = encoder.mlp, leaf.cnn, leaf.scale[0]
         (left, right, top, bottom), (height, width, channels) = leaf.cnn.paddings[0], shape
         self._picture = slice(top, top + height), slice(left, left + width)
-        self._canvas = np.zeros((0, top + height + bottom, left + width + right, channels), "f4")
+        self._padded = top + height + bottom, left + width + right, channels
+        self._kept = threading.local()  # Threads may share a loaded policy.
 
     @staticmethod
     def suits(space: spaces.Box) -> bool:
@@ -30,9 +32,9 @@ class Glance:
         )
 
     def __call__(self, images: np.ndarray) -> torch.Tensor:
-        if len(self._canvas) < len(images):
-            self._canvas = np.zeros((len(images), *self._canvas.shape[1:]), np.float32)
-        canvas, first = self._canvas[: len(images)], self._cnn.convs[0]
+        if len(getattr(self._kept, "canvas", ())) < len(images):
+            self._kept.canvas = np.zeros((len(images), *self._padded), np.float32)
+        canvas, first = self._kept.canvas[: len(images)], self._cnn.convs[0]
         canvas[:, self._picture[0], self._picture[1]] = images
         # There are far fewer weights to scale than pixels.
         weight = first.weight * self._scale

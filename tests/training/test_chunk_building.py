@@ -1,6 +1,8 @@
 """The parts with which the fast actor acts on images, keeps rows and makes episodes."""
 
 import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -93,6 +95,26 @@ def test_the_quick_way_with_images_gives_the_modules_output(shape, model, action
         expected = module.forward_inference({"obs": images})["action_dist_inputs"].detach()
         found = reflex(images.numpy(), None, explore=False)["action_dist_inputs"]
         np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_threads_that_share_a_policy_each_see_their_own_image(monkeypatch):
+    def convolve_together(*arguments):
+        both.wait(60)
+        return convolve(*arguments)
+
+    def logits(image):
+        return reflex(image, None, explore=False)["action_dist_inputs"].tolist()
+
+    pixels = spaces.Box(0, 255, (20, 20, 3), np.uint8)
+    reflex = Reflex(
+        ActorCritic(observation_space=pixels, action_space=spaces.Discrete(2), model_config={})
+    )
+    images = [np.full((1, *pixels.shape), shade, np.uint8) for shade in (0, 255)]
+    alone, both, convolve = list(map(logits, images)), threading.Barrier(2), torch.conv2d
+    monkeypatch.setattr(torch.nn.functional, "conv2d", convolve_together)
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(logits, images)) == alone
+    assert alone[0] != alone[1]
 
 
 @pytest.mark.parametrize(

@@ -38,16 +38,16 @@ def ways(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("kind", "env", "settings"),
+    ("kind", "env", "settings", "steady"),
     [
-        ("gym", "CartPole-v1", {}),
-        ("gym", "Pendulum-v1", {"normalize_observations": True, "frame_stack": 2}),
-        ("gym", "tests.training.test_transitions:Mixed", {}),
-        ("gym", "benchmarks.simulators:Camera", {}),
-        ("pettingzoo", "sims.carry:parallel_env", {}),
+        ("gym", "CartPole-v1", {}, True),
+        ("gym", "Pendulum-v1", {"normalize_observations": True, "frame_stack": 2}, True),
+        ("gym", "tests.training.test_transitions:Mixed", {}, False),
+        ("gym", "benchmarks.simulators:Camera", {}, True),
+        ("pettingzoo", "sims.carry:parallel_env", {}, False),
     ],
 )
-def test_training_is_the_same_bit_for_bit(kind, env, settings, ways):
+def test_training_is_the_same_bit_for_bit(kind, env, settings, steady, ways):
     def train(early):
         chunks, collect = chunk_collector()
         with bench(preset_config("PPO", on_sample_end=collect), settings) as run:
@@ -61,7 +61,7 @@ def test_training_is_the_same_bit_for_bit(kind, env, settings, ways):
     assert not ways.total()
     tree.map_structure(np.testing.assert_array_equal, train(early=True), plain)
     assert ways["_early_reply"]
-    assert ways["answer"] or env != "CartPole-v1"
+    assert bool(ways["answer"]) == steady
 
 
 @contextlib.contextmanager
@@ -169,3 +169,12 @@ def test_a_policy_that_has_diverged_ends_the_run_and_sends_no_action(ways):
         run.trainer.algorithm.env_runner.module.policy_head.output.bias.data.fill_(math.nan)
         assert wire.send(rows=[asking()]) is None
         assert isinstance(run.serving.exception(PATIENCE_S), TrainingDiverged)
+
+
+def test_after_a_fault_in_booking_the_client_is_sent_away_and_not_blamed(ways, monkeypatch):
+    with expecting(ways) as (run, wire):
+        monkeypatch.setattr("bridge_server.rllib.shelf.Shelf.claim", lambda *_: 1 / 0)
+        assert wire.send(rows=[asking()]).actions
+        wire.send(rows=[asking()])
+        assert wire.replies[-1] is None  # It is to dial again.
+        assert isinstance(run.serving.exception(PATIENCE_S), ZeroDivisionError)

@@ -1,6 +1,7 @@
 """Both ways in which the server drives gRPC, and the threads that it spends on calls."""
 
 import contextlib
+import itertools
 import queue
 import subprocess
 import sys
@@ -10,12 +11,13 @@ import grpc
 import numpy as np
 import pytest
 from grpc._cython import cygrpc
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 from gymnasium import spaces
 
 from bridge_client import InvalidData, ServerStopped
 from bridge_server import control
 from bridge_server.calls import DirectCall, PublicCall
-from bridge_server.handler_threads import HandlerThreads
 from tests.wire.support import (
     PATIENCE_S,
     VECTOR,
@@ -31,6 +33,7 @@ from tests.wire.support import (
     raw_rows,
 )
 
+STATUS = "/rllib_bridge.v1.Control/GetStatus"
 REFLECTION = "/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo"
 
 
@@ -107,27 +110,53 @@ def test_a_fault_of_the_servers_ends_one_call(server, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
-def test_idle_calls_that_need_no_token_keep_nobody_out(monkeypatch):
-    monkeypatch.setattr("bridge_server.gateway._OPEN_THREADS", 2)
-    silence = queue.SimpleQueue()
+def test_idle_calls_that_need_no_token_keep_nobody_out(way):
+    silence, idle = queue.SimpleQueue(), []
     with Server(token="sesame") as server, grpc.insecure_channel(server.address) as channel:
-        calls = [channel.stream_stream(REFLECTION)(iter(silence.get, None)) for _ in range(4)]
-        server.wait_for(lambda: len(server.listener._gateway._open_threads._waiting) == 2)
+        for _ in range(100):
+            requests = itertools.chain([b""], iter(silence.get, None))
+            idle.append(channel.stream_stream(REFLECTION)(requests))
+            next(idle[-1])
+        if way is DirectCall:
+            server.wait_for(lambda: all(own.name != "handler" for own in threading.enumerate()))
+        answer = HealthStub(channel).Check(HealthCheckRequest(), timeout=PATIENCE_S)
+        assert answer.status == HealthCheckResponse.SERVING
         assert control.fetch_status(server.address, token="sesame") == {"state": "starting"}
         with server.connect(token="sesame") as client:
             assert client.start_episode().act(ZEROS) == server.rows[0].action
-        for _ in calls:
+        for _ in idle:
             silence.put(None)
-        assert [call.code() for call in calls] == [grpc.StatusCode.OK] * 4
+        assert {call.code() for call in idle} == {grpc.StatusCode.OK}
 
 
-@pytest.mark.parametrize("way", [None])
-def test_handlers_beyond_the_limit_wait_their_turn(way):
-    threads, gate = HandlerThreads(most=2), threading.Event()
-    blocked = [threads.submit(gate.wait, PATIENCE_S) for _ in range(2)]
-    late = threads.submit(gate.is_set)
-    gate.set()
-    assert all(future.result(PATIENCE_S) for future in [*blocked, late])
+def test_health_is_told_as_its_protocol_has_it(server):
+    with grpc.insecure_channel(server.address) as channel:
+        health, unknown = HealthStub(channel), HealthCheckRequest(service="other")
+        with pytest.raises(grpc.RpcError, match="NOT_FOUND"):
+            health.Check(unknown)
+        with pytest.raises(grpc.RpcError, match="Expected a HealthCheckRequest"):
+            channel.unary_unary("/grpc.health.v1.Health/Check")(b"\xff")
+        watches = [health.Watch(HealthCheckRequest()), health.Watch(unknown)]
+        states = [HealthCheckResponse.ServingStatus.Name(next(own).status) for own in watches]
+        assert states == ["SERVING", "SERVICE_UNKNOWN"]
+        health.Check(HealthCheckRequest())
+        assert not any(watch.done() for watch in watches)
+
+
+def test_absent_clients_expire_after_a_fault_in_one_dismissal(server, monkeypatch):
+    def fail_once(peer):
+        monkeypatch.setattr(server.hub, "dismiss", dismiss)
+        failed.append(peer)
+        raise MemoryError
+
+    dismiss, failed = server.hub.dismiss, []
+    monkeypatch.setattr("bridge_server.gateway.RESUME_S", 0)
+    monkeypatch.setattr(server.hub, "dismiss", fail_once)
+    for done in (failed, server.ended):
+        with RawClient(server.address) as client:
+            client.greet()
+            client.step(**opening(0))
+        server.wait_for(done.__len__)
 
 
 @pytest.mark.parametrize("way", [None])
@@ -140,9 +169,9 @@ def work():
     threading.main_thread().join()
     server, silence = Server(), queue.SimpleQueue()
     global call
-    call = grpc.insecure_channel(server.address).stream_stream({REFLECTION!r})(iter(silence.get, 0))
-    silence.put(b"")
-    next(call)
+    status = grpc.insecure_channel(server.address).stream_unary({STATUS!r})
+    call = status.future(iter(silence.get, None))
+    server.wait_for(lambda: any(own.name == "handler" for own in threading.enumerate()))
     with server.connect() as client:
         print(client.start_episode().act(ZEROS) == server.rows[0].action)
 
