@@ -69,7 +69,7 @@ class Load:
                 step.states.columns.append(b"".join(column.tobytes() for column in by_leaf))
             if any(tick for tick, _ in self._states):
                 step.states.ticks.extend(tick for tick, _ in self._states)
-        joining = [lane for lane in self._lanes() if lane.known_in != epoch]
+        joining = list(dict.fromkeys([x for x in self._lanes() if x.known_in != epoch]))
         if not (joining or self._states or self._ends):
             return step, []
         step.ends.extend(self._ends.values())
@@ -84,11 +84,12 @@ class Load:
             self._states[self._tick, record] = columns
         self._ends.update(parcel.ends)
 
-    def _lanes(self) -> Iterable[Lane]:
+    def _lanes(self) -> list[Lane]:
+        """With ticks, a lane may be there many times."""
         lanes: list[Lane] = []
         for rows in self._by_role.values():
             lanes += rows.lanes
-        return dict.fromkeys([*lanes, *self._rewards])
+        return [*lanes, *self._rewards]
 
     def _records_without_lanes(self) -> list[Record]:
         return [*self._ends, *(record for _, record in self._states)]

@@ -59,6 +59,9 @@ class Actor(Protocol):
     def decide(self, rows: Rows) -> Columns:
         """Returns the actions that `act` will, before the rows have been observed."""
 
+    def anticipate(self, rows: Rows) -> None:
+        """Does what it can for the `decide` of rows like these, which are likely to come next."""
+
     def observe(self, rows: Rows) -> None:
         """Takes rows that all ask for an action, or that all end their lanes."""
 

@@ -28,6 +28,7 @@ _FARTHEST = 1e6
 _MOST_CHOICES = 256
 # Simulators write the largest number of a type to mean no bound.
 _UNBOUNDED = 1e18
+_INT64 = np.dtype(np.int64)
 
 
 def logit_counts(layout: Layout) -> list[int]:
@@ -64,7 +65,10 @@ class ActionMap:
 
     def to_simulator(self, columns: Columns) -> Columns:
         if self._unchanged:
-            return [column.astype(np.int64).ravel() for column in columns]
+            return [
+                c if c.dtype is _INT64 and c.ndim == 1 else c.astype(_INT64).ravel()
+                for c in columns
+            ]
         converted = []
         for index, (leaf, column) in enumerate(zip(self.target.leaves, columns, strict=True)):
             column = column.reshape(len(column), *leaf.shape)

@@ -105,7 +105,8 @@ class _SafeRange:
         if 0 < column.size <= _FEW:
             values = column.ravel().tolist()
             return all(map(le, self._lows, values)) and all(map(le, values, self._highs))
-        return bool(((column >= self._low) & (column <= self._high)).all())
+        # For all but a large array, `all` takes longer than looking through its bytes.
+        return 0 not in (column >= self._low).tobytes() + (column <= self._high).tobytes()
 
 
 class Codec:

@@ -21,10 +21,13 @@ class Expectation:
         self._role = codec.roles.index(role)
         self._numbers = [lane.number for lane in asked.lanes]
         self._decode, self._order = codec.observation_decoder(role), codec.action_order(role)
+
+    def prepare(self) -> None:
+        """Does what need not wait for the Step. It comes before each `answer`."""
+        self._policy.actor.anticipate(self._asked)
+        # A new one each time: protobuf frees overwritten bytes only with their message.
         self._reply = messages.Reply()
-        actions = self._reply.actions.add(role=self._role, lanes=self._numbers)
-        actions.columns.extend(b"" for _ in self._order)
-        self._columns = actions.columns
+        self._columns = self._reply.actions.add(role=self._role, lanes=self._numbers).columns
 
     def answer(self, step: messages.Step) -> messages.Reply | None:
         """Returns None for any other Step, and for one that the hub would refuse."""
@@ -57,8 +60,8 @@ class Expectation:
             actions = policy.actions.to_simulator(policy.actor.decide(rows))
         except Exception:
             return None  # The sampler meets the same fault, and ends the run with it.
-        for place, index in enumerate(self._order):
-            self._columns[place] = actions[index].tobytes()
+        for index in self._order:
+            self._columns.append(actions[index].tobytes())
         self._reply.sequence = step.sequence
         self._answered.append(rows)
         return self._reply

@@ -140,7 +140,8 @@ class Gateway:
 
     def _pump_soon(self, call: Call) -> None:
         if len(self._hub.peers) == 1:
-            self._hub.pump()  # There is nobody to share a forward pass with.
+            if self._hub.expect is None:  # Otherwise the Step has been taken in.
+                self._hub.pump()  # There is nobody to share a forward pass with.
         elif not self._pump_due:
             self._pump_due = True
             call.soon(self._pump)

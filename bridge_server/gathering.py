@@ -46,6 +46,15 @@ def _sort(block: Block, policy_of: Callable[[Lane], str]) -> list[tuple[_Key, Bl
     if len(lanes) == 1:
         return [((_STAGES[kinds[0]], policy_of(lanes[0]), lanes[0].episode.train), block)]
     trains = [lane.episode.train for lane in lanes]
+    if not lanes[0].episode.peer.multi_agent and trains.count(train := trains[0]) == len(lanes):
+        policy, first = policy_of(lanes[0]), len(lanes) - kinds.count(messages.ACT)
+        if not first:
+            return [((_ASKING, policy, train), block)]
+        if first < len(lanes) and ENDING.issuperset(kinds[:first]):  # As our clients send them.
+            return [
+                ((_ENDING, policy, train), block.select(range(first))),
+                ((_ASKING, policy, train), block.select(range(first, len(lanes)))),
+            ]
     keys = zip(map(_STAGES.__getitem__, kinds), map(policy_of, lanes), trains, strict=True)
     runs: dict[_Key, list[range]] = {}
     start = 0

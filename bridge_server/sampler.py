@@ -192,6 +192,7 @@ class Sampler:
         if self.harvest.env_steps + len(asked.lanes) < self._least_steps:
             if self._expectation is None or self._expectation.lanes is not asked.lanes:
                 self._expectation = Expectation(asked, self.policies[asked.policy], self._foreseen)
+            self._expectation.prepare()
             self.hub.expect = self._expectation.answer
 
     def _serve(self) -> None:

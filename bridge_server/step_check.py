@@ -174,8 +174,8 @@ class CheckedStep:
         if len(ended) != len(arrival.ended):
             raise InvalidData("ends: an episode is there twice.")
         for block in arrival.blocks:
-            for lane, kind in zip(block.lanes, block.kinds, strict=True):
-                if kind == messages.ACT and (last or lane.episode in ended):
+            for index, lane in enumerate(block.lanes):
+                if (last or lane.episode in ended) and block.kinds[index] == messages.ACT:
                     raise InvalidData(f"lane {lane.number}: it asks for an action as it ends.")
 
     def _check_offers(self) -> None:

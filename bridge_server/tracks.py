@@ -51,16 +51,14 @@ class Tracks:
         self._has_dropped = False
 
     def policy_of(self, lane: Lane) -> str:
-        if (track := self._tracks.get(lane)) is None:
-            track = self._tracks[lane] = _Track(self._policy_map.policy_for(lane.role, lane.agent))
-        return track.policy
+        return (self._tracks.get(lane) or self._begin(lane)).policy
 
     def count(self, rows: Rows) -> list[Lane]:
         """Counts the steps that rows complete, and returns the lanes that are due for a cut."""
         now, steps, due, given = time.monotonic(), 0, [], rows.given is not None
         longest = self.chunk_length if rows.train else math.inf
         for lane in rows.lanes:
-            track = self._tracks[lane]
+            track = self._tracks.get(lane) or self._begin(lane)
             steps += track.steps >= 0
             track.steps = track.steps + 1 if rows.train else 0
             track.heard_at = now
@@ -148,6 +146,10 @@ class Tracks:
         self._ledger.train(harvest.chunk_steps)
         self._has_dropped = False
         return harvest
+
+    def _begin(self, lane: Lane) -> _Track:
+        track = self._tracks[lane] = _Track(self._policy_map.policy_for(lane.role, lane.agent))
+        return track
 
     def _drop(self, steps: int, reason: str) -> None:
         self._ledger.drop(steps, reason)

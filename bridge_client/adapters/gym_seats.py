@@ -5,15 +5,21 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from bridge_client.adapters.driver import check_unchanged, find_mask, find_stats, json_part
 from bridge_client.adapters.play import Play
 from bridge_client.client import Client
-from bridge_client.episode import Episode
+from bridge_client.errors import InvalidData
 from bridge_client.parcel import Parcel
 from bridge_client.records import Lane
+from bridge_client.rows import Row
+from bridge_client.wire import messages
 from bridge_client.wire.declaration import Role
+from bridge_client.wire.values import checked_stats
+
+# A lane with its observation, reward and info; None for a seat that has nothing to ask.
+_Turn = tuple[Lane, Any, Any, Any] | None
+_Ending = tuple[Row, dict[str, float] | None]
 
 
 class _Seat:
@@ -22,7 +28,7 @@ class _Seat:
     def __init__(self, number: int, env: gymnasium.Env, declared: Role) -> None:
         self.number, self.env = number, env
         # Equal to those declared. While they are the environment's own, they need no comparing.
-        self.spaces = declared
+        self.spaces: tuple[gymnasium.Space, gymnasium.Space] = declared
         # That of its present episode, and whether the environment has been reset for it.
         self.lane: Lane | None = None
         self.playing = False
@@ -36,6 +42,7 @@ class Seats:
     ) -> None:
         self._session, self._train = client._session, play.train
         self._seats = [_Seat(number, env, declared) for number, env in enumerate(envs)]
+        self._may_hold_masks = isinstance(declared.observation_space, gymnasium.spaces.Dict)
         # The environments draw from one supply of episodes.
         self._supply: Iterator[int] = (
             itertools.count() if play.episodes is None else iter(range(play.episodes))
@@ -54,61 +61,70 @@ class Seats:
                 session.ask(parcel, partial=True)
 
     def _take_turns(self) -> Parcel:
-        lanes: list[Lane] = []
-        observations, rewards = [], []
-        masks: dict[int, Any] = {}
-        infos: dict[int, Any] = {}
-        for seat in self._seats:
-            lane, reward = seat.lane, 0.0
-            if lane is not None and seat.playing and not lane.record.aborted:
-                if lane.waiting:
-                    continue
-                observation, reward, terminated, truncated, info = seat.env.step(lane.action)  # type: ignore[assignment]
-                if terminated or truncated:
-                    self._end(seat, observation, reward, bool(terminated), info)
-            # If its episode has just ended, the next begins in the same pass.
-            if lane is None or not seat.playing or lane.record.aborted:
-                if (lane := self._open(seat)) is None:
-                    continue
-                (observation, info), reward = self._reset(seat, lane), 0.0
-            if info or type(observation) is not np.ndarray:
-                masks[len(lanes)], infos[len(lanes)] = find_mask(observation, info), json_part(info)
-            lanes.append(lane)
-            observations.append(observation)
-            rewards.append(reward)
-        if not lanes:
+        """Steps each environment that has its action, and then resets those that need it."""
+        turns: dict[_Seat, _Turn] = {}
+        endings: list[_Ending] = []
+        try:
+            for seat in self._seats:
+                lane = seat.lane
+                if lane is None or not seat.playing or lane.record.aborted:
+                    turns[seat] = None
+                elif not lane.waiting:
+                    observation, reward, terminated, truncated, info = seat.env.step(lane.action)
+                    if terminated or truncated:
+                        endings.append(_ending(lane, observation, reward, bool(terminated), info))
+                        turns[seat] = seat.lane = None
+                    else:
+                        turns[seat] = lane, observation, reward, info
+        finally:  # What has ended still counts, if a later environment fails.
+            if endings:
+                self._end(endings)
+        return self._pack([turn or self._begin(seat) for seat, turn in turns.items()])
+
+    def _pack(self, turns: list[_Turn]) -> Parcel:
+        if not any(turns):
             return Parcel()
-        extras = [list(map(own.get, range(len(lanes)))) for own in (masks, infos)] if masks else ()
+        lanes, observations, rewards, infos = zip(*filter(None, turns), strict=True)
+        extras = []
+        if any(infos) or self._may_hold_masks:
+            extras = [list(map(find_mask, observations, infos)), list(map(json_part, infos))]
         return Parcel([self._session.packer.pack_requests(lanes, observations, rewards, *extras)])
 
-    def _open(self, seat: _Seat) -> Lane | None:
-        """Returns the lane of the seat's next episode, once that may start."""
-        lane, seat.playing = seat.lane, False
+    def _end(self, endings: list[_Ending]) -> None:
+        session, ends = self._session, {}
+        for row, stats in endings:
+            ends[row.lane.record] = messages.End(episode=row.lane.record.number, stats=stats)
+        try:
+            session.tell(Parcel(session.packer.pack([row for row, _ in endings]), ends))
+        except InvalidData:
+            if len(endings) == 1:
+                raise
+        else:
+            return
+        for ending in endings:  # They are too large together, or one is to blame.
+            self._end([ending])
+
+    def _begin(self, seat: _Seat) -> _Turn:
+        """Returns the first turn of the seat's next episode, once that may start."""
+        lane, env, seat.playing = seat.lane, seat.env, False
         # An episode that the trainer has aborted is played again, and uses up no supply.
         if lane is None and next(self._supply, None) is None:
-            self._seats = [other for other in self._seats if other is not seat]
+            self._seats.remove(seat)
             return None
         if lane is None or lane.record.aborted:
             lane = seat.lane = self._session.open(self._train, seat.number).lanes[None]
-        return lane if lane.record.granted else None
+        if not lane.record.granted:
+            return None
+        observation, info = env.reset(seed=lane.record.seed, options=lane.record.options or None)
+        (known_observations, known_actions), seat.playing = seat.spaces, True
+        seat.spaces = env.observation_space, env.action_space
+        check_unchanged("observation_space", known_observations, seat.spaces[0])
+        check_unchanged("action_space", known_actions, seat.spaces[1])
+        return lane, observation, 0.0, info
 
-    def _reset(self, seat: _Seat, lane: Lane) -> tuple[Any, Any]:
-        env, record, seat.playing = seat.env, lane.record, True
-        first = env.reset(seed=record.seed, options=record.options or None)
-        spaces = Role(env.observation_space, env.action_space)
-        for name, known, current in zip(Role._fields, seat.spaces, spaces, strict=True):
-            check_unchanged(name, known, current)
-        seat.spaces = spaces
-        return first
 
-    def _end(self, seat: _Seat, observation: Any, reward: Any, terminated: bool, info: Any) -> None:
-        assert seat.lane is not None
-        Episode(self._session, seat.lane.record).end(
-            observation,
-            reward,
-            terminated=terminated,
-            mask=None if terminated else find_mask(observation, info),
-            info=json_part(info),
-            stats=find_stats(info) if info else None,
-        )
-        seat.lane, seat.playing = None, False
+def _ending(lane: Lane, observation: Any, reward: Any, terminated: bool, info: Any) -> _Ending:
+    kind = messages.TERMINATED if terminated else messages.TRUNCATED
+    mask = None if terminated else find_mask(observation, info)
+    row = Row(lane, kind, observation, reward, mask, json_part(info))
+    return row, checked_stats(find_stats(info)) if info else None

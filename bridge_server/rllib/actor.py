@@ -51,6 +51,9 @@ class ModuleActor:
     def decide(self, rows: Rows) -> Columns:
         raise NotImplementedError
 
+    def anticipate(self, rows: Rows) -> None:
+        raise NotImplementedError
+
     def forward(self, batch: dict[str, Any], rows: Rows, env_steps: int) -> dict[str, Any]:
         # A new thread runs matrix products on every core, until torch is asked for its limit there.
         torch.get_num_threads()

@@ -23,7 +23,7 @@ from bridge_server.rllib.actor import ModuleActor
 from bridge_server.rllib.internals import EpisodeMold
 from bridge_server.rllib.modules import ActorCritic, PolicyModule
 from bridge_server.rllib.reflex import Reflex, log_probabilities
-from bridge_server.rllib.shelf import Shelf
+from bridge_server.rllib.shelf import Shelf, as_index
 
 
 @dataclass(slots=True)
@@ -59,7 +59,7 @@ class DirectActor(ModuleActor):
         seen: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
         if rows.mask is not None:
             seen[MASK] = rows.mask
-        rows.prepared = np.array(slots)
+        rows.prepared = as_index(slots)
         self._shelf.put(rows.prepared, seen)
         for trail, row in zip(trails, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
             trail.rows.append(row)
@@ -79,6 +79,10 @@ class DirectActor(ModuleActor):
         rows.decided = results, actions
         return actions
 
+    def anticipate(self, rows: Rows) -> None:
+        if self._reflex and len(rows.lanes) <= self._reflex.most_rows and self.explores(rows):
+            self._reflex.draw_ahead(len(rows.lanes))
+
     def act(self, rows: Rows, env_steps: int) -> Columns:
         if rows.decided is None:
             self.decide(rows, env_steps)
@@ -93,7 +97,7 @@ class DirectActor(ModuleActor):
         amended = {Column.ACTIONS: self.actions.layout.join(actions)}
         if Column.ACTION_LOGP in (self._outputs or ()):
             amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
-        self._shelf.put(np.array([self._trails[lane].rows[-1][0]]), amended)
+        self._shelf.put(as_index([self._trails[lane].rows[-1][0]]), amended)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
         trail, take = self._trails[lane], self._shelf.take

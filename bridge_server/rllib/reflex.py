@@ -16,9 +16,10 @@ from bridge_server.rllib.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 from bridge_server.rllib.glance import Glance
 from bridge_server.rllib.modules import ActorCritic, PolicyModule
 
+# Each works in place.
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "tanh": np.tanh,
-    "relu": lambda values: np.maximum(values, 0),
+    "tanh": lambda values: np.tanh(values, values),
+    "relu": lambda values: np.maximum(values, 0, out=values),
     "linear": lambda values: values,
 }
 # Above this many multiplications, numpy's BLAS starts threads, which take the simulators' cores.
@@ -36,7 +37,10 @@ class Reflex:
         head, seen = module.policy_head, module.observation_space
         self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
         self._continuous = isinstance(module.action_space, spaces.Box)
-        self._make_noise_room((0,))
+        space = module.action_space
+        self._noise_width = int(space.shape[0] if self._continuous else space.n)
+        self._room, self._drawn = torch.empty(0), np.empty(0)
+        self._ahead: np.ndarray | None = None
         self._glance = Glance(module.encoder, seen.shape) if Glance.suits(seen) else None
         self.most_rows = _MOST_IMAGES
         if self._glance is None:
@@ -79,7 +83,9 @@ class Reflex:
         if self._glance is None:
             values = observations
             for weight, bias in self._hidden:
-                values = self._activation(values.dot(weight) + bias)
+                values = values.dot(weight)
+                values += bias
+                self._activation(values)
             logits = values.dot(self._output[0]) + self._output[1]
         else:
             torch.get_num_threads()  # See ModuleActor.forward.
@@ -97,18 +103,25 @@ class Reflex:
         names = Column.ACTION_DIST_INPUTS, Column.ACTIONS, Column.ACTION_LOGP
         return dict(zip(names, self._gaussian(logits, explore), strict=True))
 
+    def draw_ahead(self, rows: int) -> None:
+        """Draws the noise for the next call that explores, while no simulator waits for it."""
+        self._ahead = self._noise(rows)
+
+    def _noise(self, rows: int) -> np.ndarray:
+        ahead, self._ahead = self._ahead, None
+        if ahead is not None and len(ahead) == rows:
+            return ahead
+        if self._continuous:
+            return torch.randn((rows, self._noise_width)).numpy()
+        if len(self._drawn) != rows:
+            self._room = torch.empty((rows, self._noise_width), dtype=torch.float32)
+            self._drawn = self._room.numpy()
+        self._room.exponential_()
+        return np.log(np.maximum(self._drawn, _LEAST_NOISE))
+
     def _choice(self, logits: np.ndarray, explore: bool) -> np.ndarray:
         """The Gumbel-max trick, as in distributions.py."""
-        if not explore:
-            return logits.argmax(1)
-        if self._noise.shape != logits.shape:
-            self._make_noise_room(logits.shape)
-        self._draw_noise()
-        return (logits - np.log(np.maximum(self._noise, _LEAST_NOISE))).argmax(1)
-
-    def _make_noise_room(self, shape: tuple[int, ...]) -> None:
-        room = torch.empty(shape, dtype=torch.float32)
-        self._noise, self._draw_noise = room.numpy(), room.exponential_
+        return (logits - self._noise(len(logits)) if explore else logits).argmax(1)
 
     def _gaussian(self, logits: np.ndarray, explore: bool) -> tuple[np.ndarray, ...]:
         size = self._module.action_space.shape[0]
@@ -119,7 +132,7 @@ class Reflex:
             log_std[:] = self._log_std
         limit = self._module.settings.log_std_clip_param
         np.minimum(np.maximum(log_std, -limit), limit, out=log_std)
-        noise = torch.randn(mean.shape).numpy() if explore else np.zeros_like(mean)
+        noise = self._noise(len(mean)) if explore else np.zeros_like(mean)
         log_p = -np.add.reduce(noise * noise / 2 + log_std + LOG_SQRT_TAU, 1)
         return whole, mean + np.exp(log_std) * noise, log_p
 

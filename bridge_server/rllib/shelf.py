@@ -7,6 +7,11 @@ import numpy as np
 import tree
 
 
+def as_index(slots: list[int]) -> np.ndarray | slice:
+    """numpy writes to a slice several times sooner than to an array's places."""
+    return slice(slots[0], slots[0] + 1) if len(slots) == 1 else np.array(slots)
+
+
 class Shelf:
     """A row has one slot in every column. A column is an array, or a nest of them.
 
@@ -28,7 +33,7 @@ class Shelf:
     def release(self, slots: Iterable[int]) -> None:
         self._free += slots
 
-    def put(self, slots: np.ndarray, columns: Mapping[Any, Any]) -> None:
+    def put(self, slots: np.ndarray | slice, columns: Mapping[Any, Any]) -> None:
         for name, rows in columns.items():
             if (column := self._columns.get(name)) is None:
                 column = self._columns[name] = tree.map_structure(self._room_for, rows)

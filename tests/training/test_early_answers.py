@@ -150,6 +150,12 @@ def test_what_an_unexpected_step_adds_is_heeded(ways):
     assert chunk.is_terminated
 
 
+def test_no_reply_is_filled_twice_since_its_message_would_grow_for_ever(ways):
+    with expecting(ways) as (_, wire):
+        replies = [wire.send(rows=[asking()]) for _ in range(3)]
+    assert ([reply.sequence for reply in replies], ways["answer"]) == ([3, 4, 5], 4)
+
+
 def test_new_options_go_with_the_next_reply(ways):
     with expecting(ways) as (_, wire):
         wire.hub.set_options({"level": 2})
