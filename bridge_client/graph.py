@@ -90,7 +90,7 @@ class Graph:
     def policy_for(self, role: str, agent: object = None) -> "GraphPolicy":
         """Agents of one role that share a policy get the same object, and can share a batch."""
         assigned = self._roles[role]
-        name = assigned["agents"].get(str(agent)) or assigned["policy"]
+        name = (assigned["agents"] and assigned["agents"].get(str(agent))) or assigned["policy"]
         if not name:
             raise InvalidData(
                 f"agent {agent!r} has no policy: a policy_mapping_fn chose them, and training "

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from operator import le
+from operator import attrgetter, le
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,8 @@ logger = logging.getLogger(__name__)
 _KINDS = frozenset(messages.RowKind.values())
 # Python compares this many values sooner than numpy has started.
 _FEW = 32
+_ALL = slice(None)
+_NUMBER_OF = attrgetter("number")
 # Columns with values beyond their bounds, each with its name.
 Outliers = list[tuple[str, Leaf, np.ndarray]]
 
@@ -195,14 +197,13 @@ class Codec:
                 self._watch.record(*outlier)
 
     def encode_actions(
-        self, reply: messages.Reply, lanes: Sequence[Lane], columns: Columns
+        self, reply: messages.Reply, lanes: Sequence[Lane], columns: Columns, rows: slice = _ALL
     ) -> None:
-        role = lanes[0].role
-        reply.actions.add(
-            role=self.roles.index(role),
-            lanes=[lane.number for lane in lanes],
-            columns=[columns[index].tobytes() for index in self._actions[role].to_client],
-        )
+        role, packed = lanes[0].role, []
+        for index in self._actions[role].to_client:
+            packed.append(columns[index][rows].tobytes())
+        numbers = list(map(_NUMBER_OF, lanes))
+        reply.actions.add(role=self.roles.index(role), lanes=numbers, columns=packed)
 
     def _decode_given(self, rows: messages.Rows, block: Block) -> None:
         kinds = np.array(block.kinds)

@@ -6,6 +6,7 @@ adapters, calls `attach`, and then `take`, `answer`, `grant`, `abort` and `send`
 """
 
 import itertools
+import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -24,6 +25,8 @@ from bridge_server.inbox import Inbox
 from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
 from bridge_server.monitor import Monitor
 from bridge_server.peer import Answer, Deliver, Peer, Vet, plain_text
+
+_PEER_OF = operator.attrgetter("episode.peer")
 
 
 class Hub(Monitor):
@@ -201,16 +204,16 @@ class Hub(Monitor):
         for tap in self.taps:
             tap.answered(lanes, actions)
         start = 0
-        for peer, group in itertools.groupby(lanes, lambda lane: lane.episode.peer):
+        for peer, group in itertools.groupby(lanes, _PEER_OF):
             theirs = list(group)
-            columns = [column[start : start + len(theirs)] for column in actions]
-            start += len(theirs)
+            rows = slice(start, start + len(theirs))
+            start = rows.stop
             if peer.gone:
                 continue
             for lane in theirs:
                 lane.waiting, lane.episode.acted = False, True
             peer.unanswered -= len(theirs)
-            peer.codec.encode_actions(peer.outbox, theirs, columns)
+            peer.codec.encode_actions(peer.outbox, theirs, actions, rows)
             self._answered.add(peer)
 
     def grant(self, offer: Offer, seed: int | None, options: Mapping[str, Any] | None) -> None:
@@ -288,8 +291,8 @@ class Hub(Monitor):
             deliver(early)
             deliver = _sent_already
         checked, last = peer.check(step, self.driven, self.vet), step.last
-        unanswered = not last and deliver is not _sent_already
-        if unanswered and (early := self._early_reply(checked.arrival)) is not None:
+        alone = len(self.peers) == 1 and not last and deliver is not _sent_already
+        if alone and (early := self._early_reply(checked.arrival)) is not None:
             early.sequence = step.sequence
             deliver(early)
             deliver = _sent_already
@@ -312,7 +315,7 @@ class Hub(Monitor):
     def _early_reply(self, arrival: Arrival) -> messages.Reply | None:
         """A client that has the server to itself can go on while its Step is still booked."""
         peer = arrival.peer
-        if self.foresee is None or len(self.peers) > 1 or self._inbox or self._real_time_inbox:
+        if self.foresee is None or self._inbox or self._real_time_inbox:
             return None
         if peer.local or peer.real_time or peer.carries or peer.options != self._options:
             return None

@@ -64,7 +64,7 @@ class Draws:
         return Draws(self.samples[indices], self.log_probabilities[indices], self.versions[indices])
 
 
-@dataclass
+@dataclass(slots=True)
 class Block:
     """Checked rows of one role. Columns follow the run's leaves, not the client's order."""
 
@@ -118,7 +118,7 @@ class Offer:
     seat: int
 
 
-@dataclass
+@dataclass(slots=True)
 class Arrival:
     """What happened at one client, in the order of the fields."""
 

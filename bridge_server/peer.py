@@ -144,7 +144,8 @@ class Peer:
 
     def _advance(self, block: Block, arrival: Arrival) -> None:
         rewards, multi_agent = block.rewards, self.multi_agent
-        for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
+        for index, lane in enumerate(block.lanes):
+            kind = block.kinds[index]
             if lane.carried_reward:
                 rewards[index] += lane.carried_reward
                 lane.carried_reward = 0.0

@@ -326,7 +326,9 @@ class Sampler:
         for block in arrival.blocks if self.on_policy else ():
             if block.ticks is None and (block.actions is not None or tracks.unfit):
                 self._judge(block)
-        training = sum([episode.train for episode in arrival.stepped])
+        training = 0
+        for episode in arrival.stepped:
+            training += episode.train
         board.env_steps += training
         board.evaluation_steps += len(arrival.stepped) - training
         board.ledger.received += arrival.agent_steps

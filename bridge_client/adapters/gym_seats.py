@@ -62,33 +62,38 @@ class Seats:
 
     def _take_turns(self) -> Parcel:
         """Steps each environment that has its action, and then resets those that need it."""
-        turns: dict[_Seat, _Turn] = {}
+        turns: list[Any] = []
+        # The seats that have no episode under way, with their places among the turns.
+        vacant: list[tuple[int, _Seat]] = []
         endings: list[_Ending] = []
         try:
             for seat in self._seats:
-                lane = seat.lane
-                if lane is None or not seat.playing or lane.record.aborted:
-                    turns[seat] = None
-                elif not lane.waiting:
+                if (lane := seat.lane) is not None and seat.playing and not lane.record.aborted:
+                    if lane.waiting:
+                        continue
                     observation, reward, terminated, truncated, info = seat.env.step(lane.action)
-                    if terminated or truncated:
-                        endings.append(_ending(lane, observation, reward, bool(terminated), info))
-                        turns[seat] = seat.lane = None
-                    else:
-                        turns[seat] = lane, observation, reward, info
+                    if not (terminated or truncated):
+                        turns.append((lane, observation, reward, info))
+                        continue
+                    endings.append(_ending(lane, observation, reward, bool(terminated), info))
+                    seat.lane = None
+                vacant.append((len(turns), seat))
+                turns.append(None)
         finally:  # What has ended still counts, if a later environment fails.
             if endings:
                 self._end(endings)
-        return self._pack([turn or self._begin(seat) for seat, turn in turns.items()])
-
-    def _pack(self, turns: list[_Turn]) -> Parcel:
-        if not any(turns):
+        if vacant:
+            for place, seat in vacant:
+                turns[place] = self._begin(seat)
+            turns = list(filter(None, turns))
+        if not turns:
             return Parcel()
-        lanes, observations, rewards, infos = zip(*filter(None, turns), strict=True)
-        extras = []
-        if any(infos) or self._may_hold_masks:
-            extras = [list(map(find_mask, observations, infos)), list(map(json_part, infos))]
-        return Parcel([self._session.packer.pack_requests(lanes, observations, rewards, *extras)])
+        lanes, observations, rewards, infos = zip(*turns)  # noqa: B905
+        pack = self._session.packer.pack_requests
+        if not (self._may_hold_masks or any(infos)):
+            return Parcel([pack(lanes, observations, rewards)])
+        masks = list(map(find_mask, observations, infos))
+        return Parcel([pack(lanes, observations, rewards, masks, list(map(json_part, infos)))])
 
     def _end(self, endings: list[_Ending]) -> None:
         session, ends = self._session, {}
