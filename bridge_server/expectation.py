@@ -4,13 +4,15 @@ from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.values import FLOAT32_MAX
 from bridge_server.acting import Policy, Rows
+from bridge_server.decoding import Outliers
+from bridge_server.lanes import Block
 
 
 class Expectation:
     """Expects the lanes of some rows to ask again, each with an observation and a reward alone.
 
     Between two messages the processor's caches go cold, so each function on the way costs a
-    microsecond or two. This only answers; the Step is then checked and booked like any other.
+    microsecond or two. This checks and answers; the Step is then booked like any other.
     """
 
     def __init__(self, asked: Rows, policy: Policy, answered: list[Rows]) -> None:
@@ -29,8 +31,8 @@ class Expectation:
         self._reply = messages.Reply()
         self._columns = self._reply.actions.add(role=self._role, lanes=self._numbers).columns
 
-    def answer(self, step: messages.Step) -> messages.Reply | None:
-        """Returns None for any other Step, and for one that the hub would refuse."""
+    def answer(self, step: messages.Step) -> tuple[messages.Reply, Block] | None:
+        """Also returns the checked rows. Any other Step, or a doubtful one, is the hub's."""
         asked, policy, blocks = self._asked, self._policy, step.rows[:]
         # Only fields that are set are listed: here the sequence and the rows.
         if len(blocks) != 1 or len(step.ListFields()) != 2 + step.partial:
@@ -46,9 +48,12 @@ class Expectation:
             or not sum(map(abs, rewards)) <= FLOAT32_MAX
         ):
             return None
+        outliers: Outliers = []
         try:
-            columns = self._decode(given.observations[:], len(rewards), [])
+            columns = self._decode(given.observations[:], len(rewards), outliers)
         except InvalidData:
+            return None
+        if outliers:
             return None
         seen = policy.observations(self.lanes, columns, learn=asked.train)
         infos: list[dict] = [{} for _ in rewards]
@@ -64,4 +69,5 @@ class Expectation:
             self._columns.append(actions[index].tobytes())
         self._reply.sequence = step.sequence
         self._answered.append(rows)
-        return self._reply
+        block = Block(self.lanes[0].role, self.lanes, asked.kinds, rewards, columns, None, None)
+        return self._reply, block

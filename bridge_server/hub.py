@@ -22,9 +22,10 @@ from bridge_client.wire.values import encode_json
 from bridge_server.admission import Full, Unready, Unsuited, read_hello
 from bridge_server.decoding import BoundsWatch, column_order
 from bridge_server.inbox import Inbox
-from bridge_server.lanes import Arrival, Episode, Lane, Offer, Tap
+from bridge_server.lanes import Arrival, Block, Episode, Lane, Offer, Tap
 from bridge_server.monitor import Monitor
 from bridge_server.peer import Answer, Deliver, Peer, Vet, plain_text
+from bridge_server.step_check import CheckedStep
 
 _PEER_OF = operator.attrgetter("episode.peer")
 
@@ -43,8 +44,8 @@ class Hub(Monitor):
         # May give the actions for a Step that has only been checked. They are sent at once, and
         # `on_arrivals` must then take the Step in and answer it alike.
         self.foresee: Callable[[Arrival], list[tuple[list[Lane], Columns]]] | None = None
-        # Likewise for the very next Step, before any check. Whatever happens first withdraws it.
-        self.expect: Callable[[messages.Step], messages.Reply | None] | None = None
+        # Likewise for the very next Step, which it checks. Whatever happens first withdraws it.
+        self.expect: Callable[[messages.Step], tuple[messages.Reply, Block] | None] | None = None
         self.vet: Vet | None = None
         # Fills in a local client's Reply, or raises Unsuited.
         self.brief: Callable[[Peer, messages.Reply], None] | None = None
@@ -213,7 +214,8 @@ class Hub(Monitor):
             for lane in theirs:
                 lane.waiting, lane.episode.acted = False, True
             peer.unanswered -= len(theirs)
-            peer.codec.encode_actions(peer.outbox, theirs, actions, rows)
+            if peer.deliver is not _sent_already:
+                peer.codec.encode_actions(peer.outbox, theirs, actions, rows)
             self._answered.add(peer)
 
     def grant(self, offer: Offer, seed: int | None, options: Mapping[str, Any] | None) -> None:
@@ -286,16 +288,19 @@ class Hub(Monitor):
                 f"sequence: expected a number above {peer.sequence}, after that Step's Reply; "
                 f"got {step.sequence}."
             )
-        expect, self.expect = self.expect, None
-        if expect is not None and (early := expect(step)) is not None:
+        expect, self.expect, early, last = self.expect, None, None, False
+        if expect is not None and (expected := expect(step)) is not None:
+            early, block = expected
             deliver(early)
-            deliver = _sent_already
-        checked, last = peer.check(step, self.driven, self.vet), step.last
-        alone = len(self.peers) == 1 and not last and deliver is not _sent_already
-        if alone and (early := self._early_reply(checked.arrival)) is not None:
-            early.sequence = step.sequence
-            deliver(early)
-            deliver = _sent_already
+            checked = CheckedStep(peer, step, self.driven, block)
+        else:
+            checked, last = peer.check(step, self.driven, self.vet), step.last
+            alone = len(self.peers) == 1 and not last
+            if alone and (early := self._early_reply(checked.arrival)) is not None:
+                early.sequence = step.sequence
+                deliver(early)
+        if early is not None:
+            peer.outbox, deliver = early, _sent_already
         self._enqueue(peer.apply(step, checked))
         peer.sequence, peer.partial, peer.deliver = step.sequence, step.partial, deliver
         if peer.local:

@@ -17,6 +17,8 @@ WIDEST_SCALED = 2**24
 # and overflow a network.
 _NO_READING = 1e30
 LARGEST = 1e12
+# Python looks through this many values sooner than numpy has started.
+_FEW = 16
 # As arrays, since numpy takes longer to convert a number than to clip a row.
 _LIMITS = {np.dtype(t): (np.array(-LARGEST, t), np.array(LARGEST, t)) for t in ("f4", "f8")}
 # Torch can hold these, but not index or shuffle them.
@@ -84,7 +86,10 @@ class ObservationMap:
                     normalizer.update(column)
                 converted.append(normalizer(column))
             elif limits := _LIMITS.get(leaf.dtype):
-                converted.append(np.minimum(np.maximum(column, limits[0]), limits[1]))
+                if column.size <= _FEW and sum(map(abs, column.ravel().tolist())) < LARGEST / 2:
+                    converted.append(column.copy())
+                else:
+                    converted.append(np.minimum(np.maximum(column, limits[0]), limits[1]))
             elif leaf.is_box:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:

@@ -202,6 +202,9 @@ class Sampler:
         try:
             if self._foreseen:
                 self._catch_up()
+                if hub.expect is not None:  # Nobody else waits, and there is not yet enough.
+                    hub.send()
+                    return self._clock("inference")
             while self._failure is None:
                 everyone = not self._enough()
                 self._answer(everyone)

@@ -19,11 +19,17 @@ _LANES_PER_EPISODE = 64
 class CheckedStep:
     """What a Step would do, or InvalidData."""
 
-    def __init__(self, peer: "Peer", step: messages.Step, driven: bool) -> None:
+    def __init__(
+        self, peer: "Peer", step: messages.Step, driven: bool, checked: Block | None = None
+    ) -> None:
+        """`checked` is all that the Step holds, if somebody has made sure of that."""
         self.arrival = Arrival(peer)
         self.joined: dict[int, Lane] = {}
         # Rewards for lanes that have no row.
         self.carried: list[tuple[Lane, float]] = []
+        if checked is not None:
+            self.arrival.blocks.append(checked)
+            return
         self._peer, self._step, self._driven = peer, step, driven
         self._started: dict[int, Episode] = {}
         if step.applied:

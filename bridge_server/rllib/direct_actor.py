@@ -154,7 +154,8 @@ class DirectActor(ModuleActor):
             if Column.ACTION_LOGP in results:
                 results[Column.ACTION_LOGP] = rows.given.log_probabilities
         results[WEIGHTS_SEQ_NO] = np.array([self.weights_version] * len(rows.lanes))
-        self._outputs = [name for name in self._outputs or results if name in results]
+        if (names := list(results)) != self._outputs:
+            self._outputs = [name for name in self._outputs or names if name in results]
         self._shelf.put(rows.prepared, results)
 
     def _run_module(self, rows: Rows, env_steps: int) -> dict[str, Any]:

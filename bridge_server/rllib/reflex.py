@@ -4,6 +4,7 @@ For a few rows, torch spends several times longer on dispatch than on arithmetic
 simulator waits for all of it. The noise is torch's, so a seed gives the same actions either way.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -26,6 +27,8 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 _MOST_PRODUCTS = 2**18
 # The canvas for images is kept, so it must stay small.
 _MOST_IMAGES = 256
+_FEW_CHOICES = 32
+_ROWS_AHEAD = 64
 _LEAST_NOISE = np.array(1e-20, np.float32)
 
 
@@ -38,9 +41,7 @@ class Reflex:
         self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
         self._continuous = isinstance(module.action_space, spaces.Box)
         space = module.action_space
-        self._noise_width = int(space.shape[0] if self._continuous else space.n)
-        self._room, self._drawn = torch.empty(0), np.empty(0)
-        self._ahead: np.ndarray | None = None
+        self._ahead = np.empty((0, space.shape[0] if self._continuous else space.n), np.float32)
         self._glance = Glance(module.encoder, seen.shape) if Glance.suits(seen) else None
         self.most_rows = _MOST_IMAGES
         if self._glance is None:
@@ -105,19 +106,20 @@ class Reflex:
 
     def draw_ahead(self, rows: int) -> None:
         """Draws the noise for the next call that explores, while no simulator waits for it."""
-        self._ahead = self._noise(rows)
+        if len(self._ahead) < rows:
+            # torch's exponential numbers are the same however many are drawn at a time.
+            self._ahead = self._noise(rows if self._continuous else max(rows, _ROWS_AHEAD))
 
     def _noise(self, rows: int) -> np.ndarray:
-        ahead, self._ahead = self._ahead, None
-        if ahead is not None and len(ahead) == rows:
-            return ahead
+        ready, self._ahead = self._ahead[:rows], self._ahead[rows:]
+        if len(ready) == rows:
+            return ready
+        shape = rows - len(ready), ready.shape[1]
         if self._continuous:
-            return torch.randn((rows, self._noise_width)).numpy()
-        if len(self._drawn) != rows:
-            self._room = torch.empty((rows, self._noise_width), dtype=torch.float32)
-            self._drawn = self._room.numpy()
-        self._room.exponential_()
-        return np.log(np.maximum(self._drawn, _LEAST_NOISE))
+            drawn = torch.randn(shape).numpy()
+        else:
+            drawn = np.log(np.maximum(torch.empty(shape).exponential_().numpy(), _LEAST_NOISE))
+        return np.concatenate([ready, drawn]) if len(ready) else drawn
 
     def _choice(self, logits: np.ndarray, explore: bool) -> np.ndarray:
         """The Gumbel-max trick, as in distributions.py."""
@@ -140,4 +142,12 @@ class Reflex:
 def log_probabilities(choices: dict[str, np.ndarray]) -> np.ndarray:
     """Takes what a Reflex gave for a Discrete action."""
     logits, actions = choices[Column.ACTION_DIST_INPUTS], choices[Column.ACTIONS]
+    if (
+        logits.shape[0] == 1 and logits.size <= _FEW_CHOICES
+    ):  # Python is quicker than four calls of numpy.
+        (scores,) = logits.tolist()
+        best, total = max(scores), 0.0
+        for score in scores:
+            total += math.exp(score - best)
+        return np.array([scores[actions.item()] - best - math.log(total)], np.float32)
     return logits[np.arange(len(actions)), actions] - np.logaddexp.reduce(logits, 1)

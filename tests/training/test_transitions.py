@@ -517,12 +517,14 @@ def test_the_largest_float_as_no_reading_harms_neither_network_nor_normaliser():
     assert normalize.get_state()["0/mean"] == 2
 
 
-@pytest.mark.parametrize("env", ["CartPole-v1", "Pendulum-v1"])
-def test_numpy_explores_as_rllibs_connectors_do(env):
+@pytest.mark.parametrize(
+    ("env", "envs"), [("CartPole-v1", 1), ("CartPole-v1", 3), ("Pendulum-v1", 3)]
+)
+def test_numpy_explores_as_rllibs_connectors_do(env, envs):
     def gather(**callbacks):
         chunks, collect = chunk_collector()
         with bench(preset_config("PPO", on_sample_end=collect, **callbacks)) as run:
-            run.adapter("gym", env, num_envs=3)
+            run.adapter("gym", env, num_envs=envs)
             run.train_until(lambda line: line["iteration"] == 2)
             actor = run.trainer.algorithm.env_runner.ensemble.actors["default_policy"]
             assert callbacks or actor._reflex
