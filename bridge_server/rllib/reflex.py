@@ -27,6 +27,7 @@ _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
 _MOST_PRODUCTS = 2**18
 # The canvas for images is kept, so it must stay small.
 _MOST_IMAGES = 256
+# Python sums this many sooner than numpy has started.
 _FEW_CHOICES = 32
 _ROWS_AHEAD = 64
 _LEAST_NOISE = np.array(1e-20, np.float32)
@@ -142,9 +143,7 @@ class Reflex:
 def log_probabilities(choices: dict[str, np.ndarray]) -> np.ndarray:
     """Takes what a Reflex gave for a Discrete action."""
     logits, actions = choices[Column.ACTION_DIST_INPUTS], choices[Column.ACTIONS]
-    if (
-        logits.shape[0] == 1 and logits.size <= _FEW_CHOICES
-    ):  # Python is quicker than four calls of numpy.
+    if logits.shape[0] == 1 and logits.size <= _FEW_CHOICES:
         (scores,) = logits.tolist()
         best, total = max(scores), 0.0
         for score in scores:
