@@ -37,14 +37,14 @@ def with_published_settings(config: PPOConfig) -> PPOConfig:
 
 def with_our_preset(config: PPOConfig, our_module: bool) -> PPOConfig:
     """RLlib's default module has the same layers, but no value_scale and no uint8 images."""
-    from bridge_server import settings
-    from bridge_server.rllib.algorithms import FAMILIES
+    from bridge_server.config import settings
+    from bridge_server.rllib.algorithms import SPECS
 
-    family = FAMILIES["PPO"]
-    model = settings.group(family.preset, "model")
-    config.training(**{name: value for name, value in family.preset.items() if "." not in name})
+    spec = SPECS["PPO"]
+    model = settings.group(spec.preset, "model")
+    config.training(**{name: value for name, value in spec.preset.items() if "." not in name})
     if our_module:
-        return config.rl_module(rl_module_spec=RLModuleSpec(family.module), model_config=model)
+        return config.rl_module(rl_module_spec=RLModuleSpec(spec.module), model_config=model)
     shared = ("fcnet_hiddens", "vf_share_layers")
     return config.rl_module(model_config={name: model[name] for name in shared})
 

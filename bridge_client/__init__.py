@@ -10,7 +10,7 @@ from bridge_client.errors import (
     ServerStopped,
     ServerUnavailable,
 )
-from bridge_client.policy import Policy
+from bridge_client.inference.policy import Policy
 from bridge_client.policy_client import PolicyClient
 
 __all__ = [

@@ -13,16 +13,16 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from bridge_client.channel import Endpoint, FilePath
-from bridge_client.connection import Connection
 from bridge_client.episode import Episode, Request, ask_alone, send
 from bridge_client.errors import InvalidData, ServerStopped
-from bridge_client.graph import require_onnxruntime
-from bridge_client.parcel import Parcel
+from bridge_client.inference.graph import require_onnxruntime
 from bridge_client.sessions.background import BackgroundSession
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.blocking import BlockingSession
 from bridge_client.sessions.fallback import Fallback
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.transport.channel import Endpoint, FilePath
+from bridge_client.transport.connection import Connection
 from bridge_client.wire.declaration import Declaration, Role
 
 DEFAULT_TIMEOUT_S = 300.0
@@ -45,7 +45,7 @@ class Client:
             record = self._session.open(train)
             try:
                 while not record.granted:
-                    self._session.ask(Parcel())
+                    self._session.ask(PendingRows())
             except BaseException:
                 self._session.withdraw(record)
                 raise

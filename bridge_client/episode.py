@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from bridge_client.errors import EpisodeAborted, InvalidData, suggest
-from bridge_client.parcel import Parcel
-from bridge_client.records import Agent, Lane, Record
-from bridge_client.rows import Kind, Row
 from bridge_client.sessions.base import Session
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Agent, Lane, Record
+from bridge_client.steps.rows import Kind, Row
 from bridge_client.wire import messages
 from bridge_client.wire.values import checked_stats, finite_number
 
@@ -111,7 +111,7 @@ class Episode:
                 lane = self._record.lanes[None]
                 rows = [Row(lane, _last_kind(terminated), observation, reward, mask, info)]
             end = messages.End(episode=self._record.number, stats=checked_stats(stats))
-            parcel = Parcel(self._session.packer.pack(rows), ends={self._record: end})
+            parcel = PendingRows(self._session.packer.pack(rows), ends={self._record: end})
             if state is not None:
                 parcel.states[self._record] = self._session.packer.pack_state(state)
             self._session.tell(parcel)
@@ -156,7 +156,7 @@ class Episode:
             lane, kind = self._lane(agent), _last_kind(terminated)
             last = self._stand_in(lane, kind) if observation is None else observation
             row = Row(lane, kind, last, reward, mask, info)
-            self._session.tell(Parcel(self._session.packer.pack([row])))
+            self._session.tell(PendingRows(self._session.packer.pack([row])))
 
     def __enter__(self) -> "Episode":
         return self
@@ -174,7 +174,7 @@ class Episode:
             try:
                 if not self._record.closed:
                     end = messages.End(episode=self._record.number, abandoned=True)
-                    self._session.tell(Parcel(ends={self._record: end}))
+                    self._session.tell(PendingRows(ends={self._record: end}))
             finally:
                 self._session.lock.release()
         return isinstance(error, EpisodeAborted) and self._record.aborted
@@ -305,7 +305,9 @@ def ask_alone(
         if episode._record.closed:
             episode._check_open()
         lanes.append(episode._record.lanes[None])
-    session.ask(Parcel([session.packer.pack_requests(lanes, observations, rewards, masks, infos)]))
+    session.ask(
+        PendingRows([session.packer.pack_requests(lanes, observations, rewards, masks, infos)])
+    )
     actions = []
     for lane in lanes:
         if lane.record.closed:
@@ -319,8 +321,8 @@ def send(session: Session, requests: Sequence[Request], *, partial: bool = False
     session.ask(_wrap(session, requests), partial=partial)
 
 
-def _wrap(session: Session, requests: Sequence[Request]) -> Parcel:
-    rows, parcel = [], Parcel()
+def _wrap(session: Session, requests: Sequence[Request]) -> PendingRows:
+    rows, parcel = [], PendingRows()
     for request in requests:
         rows += request.rows
         if request.rewards:

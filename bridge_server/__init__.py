@@ -16,9 +16,9 @@ if TYPE_CHECKING:
         SimulatorFailed,
         TrainingDiverged,
     )
-    from bridge_server.rllib.policy import load_policy
-    from bridge_server.rllib.trainable import BridgeTrainable
-    from bridge_server.trainer import Trainer
+    from bridge_server.rllib.state.saved_policy import load_policy
+    from bridge_server.training.trainer import Trainer
+    from bridge_server.tune.trainable import BridgeTrainable
 
 __all__ = [
     "BridgeEnv",

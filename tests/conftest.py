@@ -15,3 +15,5 @@ for name in ("BRIDGE_ADDRESS", "BRIDGE_TOKEN", "RAY_ADDRESS"):
     os.environ.pop(name, None)
 
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
+
+pytest_plugins = ["tests.support.certificates", "tests.support.fixtures"]

@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from benchmarks import meter, processes, report
-from tests.processes import alive, wait_until
+from tests.support.processes import alive, wait_until
 
 
 def results(row, **trials):

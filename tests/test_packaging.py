@@ -11,7 +11,7 @@ import pytest
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from tests.processes import ROOT, run
+from tests.support.processes import ROOT, run
 
 PACKAGES = ("bridge_client", "bridge_server")
 

@@ -10,9 +10,9 @@ from bridge_client.adapters.driver import check_unchanged, find_mask, find_stats
 from bridge_client.adapters.play import Play
 from bridge_client.client import Client
 from bridge_client.errors import InvalidData
-from bridge_client.parcel import Parcel
-from bridge_client.records import Lane
-from bridge_client.rows import Row
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Lane
+from bridge_client.steps.rows import Row
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.values import checked_stats
@@ -60,7 +60,7 @@ class Seats:
                 # An env adapter steps its environments one by one, so take answers as they come.
                 session.ask(parcel, partial=True)
 
-    def _take_turns(self) -> Parcel:
+    def _take_turns(self) -> PendingRows:
         """Steps each environment that has its action, and then resets those that need it."""
         turns: list[Any] = []
         # The seats that have no episode under way, with their places among the turns.
@@ -87,20 +87,20 @@ class Seats:
                 turns[place] = self._begin(seat)
             turns = list(filter(None, turns))
         if not turns:
-            return Parcel()
+            return PendingRows()
         lanes, observations, rewards, infos = zip(*turns)  # noqa: B905
         pack = self._session.packer.pack_requests
         if not (self._may_hold_masks or any(infos)):
-            return Parcel([pack(lanes, observations, rewards)])
+            return PendingRows([pack(lanes, observations, rewards)])
         masks = list(map(find_mask, observations, infos))
-        return Parcel([pack(lanes, observations, rewards, masks, list(map(json_part, infos)))])
+        return PendingRows([pack(lanes, observations, rewards, masks, list(map(json_part, infos)))])
 
     def _end(self, endings: list[_Ending]) -> None:
         session, ends = self._session, {}
         for row, stats in endings:
             ends[row.lane.record] = messages.End(episode=row.lane.record.number, stats=stats)
         try:
-            session.tell(Parcel(session.packer.pack([row for row, _ in endings]), ends))
+            session.tell(PendingRows(session.packer.pack([row for row, _ in endings]), ends))
         except InvalidData:
             if len(endings) == 1:
                 raise

@@ -5,7 +5,7 @@ from typing import Any
 
 from bridge_client import checking
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, connect
-from bridge_client.policy import load_graph
+from bridge_client.inference.policy import load_graph
 from bridge_client.sessions.offline import OfflineSession
 
 

@@ -11,9 +11,9 @@ from bridge_client.checking.examiner import Examiner
 from bridge_client.checking.report import Finding, Report
 from bridge_client.client import Client, _declare
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
-from bridge_client.parcel import Parcel
-from bridge_client.records import Record
 from bridge_client.sessions.blocking import BlockingSession
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Record
 from bridge_client.wire.declaration import Declaration
 
 _SLOW_STEPS_PER_S = 100.0
@@ -72,7 +72,7 @@ class _Session(BlockingSession):
         self._examiner = examiner
 
     def open(self, train: bool, seat: int | None = None) -> Record:
-        self.ask(Parcel())  # How to play this episode depends on how the last one ended.
+        self.ask(PendingRows())  # How to play this episode depends on how the last one ended.
         record = super().open(train, seat)
         record.seed = self._examiner.begin(record.number, record.seat)
         return record

@@ -59,5 +59,5 @@ cpp-asan:
 # It leaves `make test` what that needs: build/cpp, and the system for Gazebo.
 cpp-ci: setup
 	$(MAKE) cpp cpp-asan cpp-gazebo CPP_GRPC=system CPP_ONNX=ON
-	BRIDGE_CPP_BUILD=build/cpp-asan $(BIN)/python -m pytest -n 2 tests/cpp/test_cpp_client.py
-	BRIDGE_CPP_BUILD=build/cpp-conda $(BIN)/python -m pytest -n 2 tests/cpp/test_cpp_client.py
+	BRIDGE_CPP_BUILD=build/cpp-asan $(BIN)/python -m pytest -n 2 tests/client/cpp/test_cpp_client.py
+	BRIDGE_CPP_BUILD=build/cpp-conda $(BIN)/python -m pytest -n 2 tests/client/cpp/test_cpp_client.py

@@ -11,11 +11,11 @@ from typing import Any
 
 from gymnasium import spaces
 
-from bridge_client.channel import Endpoint
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, check_inference_mode, connect
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.policy_client.pending import Pending
 from bridge_client.policy_client.spaces import fetch_declaration, fit_to
+from bridge_client.transport.channel import Endpoint
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 
 _ACCESS = ("token", "tls_ca", "tls_cert", "tls_key")

@@ -7,7 +7,7 @@ from typing import Any
 from bridge_client.adapters.driver import find_mask, find_stats, json_part
 from bridge_client.episode import Episode
 from bridge_client.errors import InvalidData
-from bridge_client.graph import guess_role
+from bridge_client.inference.graph import guess_role
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import finite_number
 

@@ -10,9 +10,9 @@ from typing import Any
 import grpc
 from gymnasium import spaces
 
-from bridge_client.channel import Endpoint
 from bridge_client.errors import BridgeError, InvalidData
-from bridge_client.waiting import Wait
+from bridge_client.transport.channel import Endpoint
+from bridge_client.transport.waiting import Wait
 from bridge_client.wire import PACKAGE, messages
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Layout

@@ -1,17 +1,17 @@
-"""Local inference, a deadline, or both: a courier talks to the server."""
+"""Local inference, a deadline, or both: a uploader talks to the server."""
 
 import time
 from typing import Any
 
-from bridge_client.connection import Connection
-from bridge_client.load import ENVELOPE_BYTES
-from bridge_client.parcel import Parcel
-from bridge_client.records import Record
-from bridge_client.rows import Packed
 from bridge_client.sessions.base import Session
-from bridge_client.sessions.courier import Copy, Courier
 from bridge_client.sessions.fallback import Fallback
-from bridge_client.sessions.inference import Actor
+from bridge_client.sessions.local_actor import Actor
+from bridge_client.sessions.uploader import Copy, Uploader
+from bridge_client.steps.builder import ENVELOPE_BYTES
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Record
+from bridge_client.steps.rows import Packed
+from bridge_client.transport.connection import Connection
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
@@ -33,14 +33,14 @@ class BackgroundSession(Session):
         super().__init__(declaration, seed)
         self._connection = connection
         self._fallback = fallback
-        self._courier = Courier(connection, declaration, local=local, real_time=bool(fallback))
+        self._uploader = Uploader(connection, declaration, local=local, real_time=bool(fallback))
         self._local = local
         self._actor = Actor(declaration, self._first_seed())
         if fallback is not None:
             self.tally.deadline_misses = 0
             # The simulator's clock should not start while the server builds its model.
             try:
-                self._courier.wait_for_touch(time.monotonic() + connection.timeout_s)
+                self._uploader.wait_for_touch(time.monotonic() + connection.timeout_s)
             except BaseException:
                 self.close(hurry=True)
                 raise
@@ -51,89 +51,89 @@ class BackgroundSession(Session):
 
     def open(self, train: bool, seat: int | None = None) -> Record:
         self._make_ready()
-        self._options = self._courier.options
-        return super().open(train and not self._courier.evaluate, seat)
+        self._options = self._uploader.options
+        return super().open(train and not self._uploader.evaluate, seat)
 
-    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
         if self._fallback is not None:
             self._ask_in_real_time(parcel, self._fallback)
             return
-        self._courier.wait_for_room()
-        size, policy = self._check_size(parcel), self._courier.copy
+        self._uploader.wait_for_room()
+        size, policy = self._check_size(parcel), self._uploader.copy
         assert policy is not None
         self._sample(parcel, policy)
         self._hand_out(parcel)
-        self._courier.post(parcel, size, policy.epoch)
+        self._uploader.post(parcel, size, policy.epoch)
 
-    def log(self, parcel: Parcel) -> None:
+    def log(self, parcel: PendingRows) -> None:
         self._make_ready()
         size = self._check_size(parcel)
-        if self._courier.copy is not None:
-            self._actor.watch(self._courier.copy.graph, parcel.rows)
+        if self._uploader.copy is not None:
+            self._actor.watch(self._uploader.copy.graph, parcel.rows)
         self._hand_out(parcel)
         if self._fallback is not None:
             self._fallback.remember(parcel.rows)
-        self._courier.post(parcel, size)
+        self._uploader.post(parcel, size)
 
-    def tell(self, parcel: Parcel) -> None:
+    def tell(self, parcel: PendingRows) -> None:
         size = self._check_size(parcel) if parcel.rows else parcel.size()
         super().tell(parcel)
-        self._courier.post(parcel, size)
+        self._uploader.post(parcel, size)
 
     def refresh(self) -> None:
         self.check_open()
         if self._local:
             fallback = self._fallback
-            self._courier.refresh(time.monotonic() + fallback.deadline_s if fallback else None)
+            self._uploader.refresh(time.monotonic() + fallback.deadline_s if fallback else None)
 
     def close(self, *, hurry: bool = False) -> None:
         if not self._closed.is_set():
             super().close()
-            self._courier.close(_HURRIED_GOODBYE_S if hurry or self._fallback else _GOODBYE_S)
+            self._uploader.close(_HURRIED_GOODBYE_S if hurry or self._fallback else _GOODBYE_S)
 
     def _make_ready(self) -> None:
         if self._fallback is None:
-            self._courier.wait_for_room()
+            self._uploader.wait_for_room()
         else:
-            self._courier.check()
+            self._uploader.check()
 
-    def _check_size(self, parcel: Parcel) -> int:
+    def _check_size(self, parcel: PendingRows) -> int:
         """What can never be sent is refused now, while its caller is there to be told."""
         size = parcel.size()
         if size + ENVELOPE_BYTES > self._connection.most_bytes:
             self._connection.check_size(size + ENVELOPE_BYTES)
         return size
 
-    def _sample(self, parcel: Parcel, policy: Copy) -> None:
+    def _sample(self, parcel: PendingRows, policy: Copy) -> None:
         self._actor.decide(policy.graph, parcel.rows)
         for packed in parcel.rows:
             packed.kinds, packed.version = [messages.SAMPLED] * len(packed.lanes), policy.version
 
-    def _ask_in_real_time(self, parcel: Parcel, fallback: Fallback) -> None:
+    def _ask_in_real_time(self, parcel: PendingRows, fallback: Fallback) -> None:
         until = time.monotonic() + fallback.deadline_s
-        self._courier.check()
+        self._uploader.check()
         size = self._check_size(parcel)
         if not parcel.rows:
-            self._courier.post(parcel, size)
+            self._uploader.post(parcel, size)
         elif self._local:
             self._sample_in_time(parcel, size, until)
-        elif (reply := self._courier.ask(parcel, size, until, self._stand_in)) is not None:
+        elif (reply := self._uploader.ask(parcel, size, until, self._stand_in)) is not None:
             for packed in parcel.rows:
                 packed.actions = self._actions_in(reply, packed)
         self._hand_out(parcel)
         fallback.remember(parcel.rows)
 
-    def _sample_in_time(self, parcel: Parcel, size: int, until: float) -> None:
-        if self._courier.copy is None:
-            self._courier.wait_for_touch(until)
-            self._courier.check()
-        if (policy := self._courier.copy) is not None:
+    def _sample_in_time(self, parcel: PendingRows, size: int, until: float) -> None:
+        if self._uploader.copy is None:
+            self._uploader.wait_for_touch(until)
+            self._uploader.check()
+        if (policy := self._uploader.copy) is not None:
             self._sample(parcel, policy)
             if time.monotonic() <= until:
-                self._courier.post(parcel, size, policy.epoch)
+                self._uploader.post(parcel, size, policy.epoch)
                 return
         self._stand_in(parcel)
-        self._courier.post(parcel, size)
+        self._uploader.post(parcel, size)
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
@@ -145,7 +145,7 @@ class BackgroundSession(Session):
                 by_lane.update(zip(actions.lanes, layout.values(columns), strict=True))
         return layout.pack([by_lane[lane.number] for lane in packed.lanes])
 
-    def _stand_in(self, parcel: Parcel) -> None:
+    def _stand_in(self, parcel: PendingRows) -> None:
         assert self._fallback is not None
         assert self.tally.deadline_misses is not None
         for packed in parcel.rows:

@@ -5,10 +5,10 @@ import itertools
 import threading
 
 from bridge_client.errors import BridgeError, InvalidData
-from bridge_client.parcel import Parcel
-from bridge_client.records import Agent, Lane, Record
-from bridge_client.rows import RowPacker
-from bridge_client.tally import Tally
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.play_counts import Tally
+from bridge_client.steps.records import Agent, Lane, Record
+from bridge_client.steps.rows import RowPacker
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json
@@ -37,14 +37,14 @@ class Session(abc.ABC):
         """The server's terms."""
 
     @abc.abstractmethod
-    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
         """Gets actions for the parcel's rows. They land in their lanes."""
 
     @abc.abstractmethod
-    def log(self, parcel: Parcel) -> None:
+    def log(self, parcel: PendingRows) -> None:
         """Takes LOGGED rows."""
 
-    def tell(self, parcel: Parcel) -> None:
+    def tell(self, parcel: PendingRows) -> None:
         """Closes the parcel's lanes and episodes. It never waits for the server."""
         if parcel.rows:
             self.check_open()
@@ -106,7 +106,7 @@ class Session(abc.ABC):
             return self.welcome.seed.value
         return self._seed
 
-    def _hand_out(self, parcel: Parcel) -> None:
+    def _hand_out(self, parcel: PendingRows) -> None:
         """Counts a parcel whose rows have their actions, and gives those to their lanes."""
         self.tally.count(parcel)
         for packed in parcel.rows:

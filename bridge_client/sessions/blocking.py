@@ -5,12 +5,17 @@ import logging
 import threading
 import time
 
-from bridge_client.connection import SLOW_REPLY_S, Connection, SessionLost, require_given_rows
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
-from bridge_client.load import ENVELOPE_BYTES, Load, News, plain_step
-from bridge_client.parcel import Parcel
-from bridge_client.records import Record
 from bridge_client.sessions.base import Session
+from bridge_client.steps.builder import ENVELOPE_BYTES, Load, News, plain_step
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Record
+from bridge_client.transport.connection import (
+    SLOW_REPLY_S,
+    Connection,
+    SessionLost,
+    require_given_rows,
+)
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json
@@ -28,7 +33,7 @@ class BlockingSession(Session):
         self._connection = connection
         self._epoch = 1
         self._to_offer: list[Record] = []
-        self._unsent: list[Parcel] = []
+        self._unsent: list[PendingRows] = []
         self._unsent_since = 0.0
         self._failure: BridgeError | None = None
         try:
@@ -60,7 +65,7 @@ class BlockingSession(Session):
         self._to_offer = [other for other in self._to_offer if other is not record]
         super().withdraw(record)
 
-    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
         """Makes one round trip. Actions land in their lanes, and grants in their records."""
         self._check_usable()
         try:
@@ -75,12 +80,12 @@ class BlockingSession(Session):
             self._connection.disown()
             raise
 
-    def log(self, parcel: Parcel) -> None:
+    def log(self, parcel: PendingRows) -> None:
         self._check_usable()
         require_given_rows(self.welcome, "log_action()")
         self.ask(parcel)
 
-    def tell(self, parcel: Parcel) -> None:
+    def tell(self, parcel: PendingRows) -> None:
         """The news travels with the next Step."""
         if parcel.rows and parcel.size() > self.welcome.max_message_bytes // 2:
             self.check_open()
@@ -106,7 +111,7 @@ class BlockingSession(Session):
         self._connection.close()
         self._housekeeper.join(_GOODBYE_S)
 
-    def _ask(self, parcel: Parcel, partial: bool) -> None:
+    def _ask(self, parcel: PendingRows, partial: bool) -> None:
         while True:
             try:
                 reply = self._send(parcel, partial=partial)
@@ -132,7 +137,7 @@ class BlockingSession(Session):
         self._to_offer.clear()
         try:
             with contextlib.suppress(BridgeError, SessionLost, RuntimeError):
-                self._send(Parcel(), last=True)
+                self._send(PendingRows(), last=True)
         finally:
             deadline.cancel()
 
@@ -141,7 +146,9 @@ class BlockingSession(Session):
             raise self._failure.with_traceback(None)
         self.check_open()
 
-    def _send(self, parcel: Parcel, *, partial: bool = False, last: bool = False) -> messages.Reply:
+    def _send(
+        self, parcel: PendingRows, *, partial: bool = False, last: bool = False
+    ) -> messages.Reply:
         alone = not (self._unsent or self._to_offer or last)
         if alone and (step := plain_step(parcel, self._epoch)) is not None:
             step.partial = partial
@@ -217,7 +224,7 @@ class BlockingSession(Session):
             if lingering and self._failure is None and self.lock.acquire(blocking=False):
                 try:
                     if self._unsent and not self._closed.is_set():
-                        self._ask(Parcel(), partial=False)
+                        self._ask(PendingRows(), partial=False)
                 except ServerUnavailable:
                     pass  # The next call tries again, and reports it.
                 except BridgeError as error:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bridge_client.errors import InvalidData, suggest
-from bridge_client.rows import Packed
+from bridge_client.steps.rows import Packed
 from bridge_client.wire.actions import check_actions, is_legal
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf

@@ -1,10 +1,10 @@
 """Plays greedily from a policy's file, with no server."""
 
-from bridge_client.graph import Graph
-from bridge_client.parcel import Parcel
-from bridge_client.records import Record
+from bridge_client.inference.graph import Graph
 from bridge_client.sessions.base import Session
-from bridge_client.sessions.inference import Actor
+from bridge_client.sessions.local_actor import Actor
+from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Record
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import INT32_MAX
@@ -25,12 +25,12 @@ class OfflineSession(Session):
     def open(self, train: bool, seat: int | None = None) -> Record:
         return super().open(False, seat)
 
-    def ask(self, parcel: Parcel, *, partial: bool = False) -> None:
+    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
         self.check_open()
         self._actor.decide(self._graph, parcel.rows)
         self._hand_out(parcel)
 
-    def log(self, parcel: Parcel) -> None:
+    def log(self, parcel: PendingRows) -> None:
         self.check_open()
         self._actor.watch(self._graph, parcel.rows)
         self._hand_out(parcel)

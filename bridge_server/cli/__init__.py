@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bridge_client.errors import BridgeError
-from bridge_server.cli.plain_text import plain
 from bridge_server.errors import ConfigError, suggest
+from bridge_server.plain_text import plain
 
 __all__ = ["main"]
 

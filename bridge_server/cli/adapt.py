@@ -4,11 +4,11 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.cli.listening import open_listener
-from bridge_server.cli.stopping import Stop
+from bridge_server.config import flags
 from bridge_server.errors import ConfigError, Interrupted
+from bridge_server.run.listening import open_listener
+from bridge_server.run.stopping import Stop
 
 _STEPS = flags.Flag("steps", "N", flags.whole(1), "gradient steps, each on new episodes", 1)
 _FLAGS = [_STEPS, *(flag for group in flags.LISTENING.values() for flag in group)]
@@ -34,9 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli import settings_layer
-    from bridge_server.cli.terminal import Terminal
-    from bridge_server.trainer import Trainer
+    from bridge_server.config import settings_layer
+    from bridge_server.run.terminal import Terminal
+    from bridge_server.training.trainer import Trainer
 
     options = {**flags.defaults(_FLAGS), **flags.given(arguments, _FLAGS)}
     settings = settings_layer.from_words(arguments.set or ())

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from bridge_client.errors import BridgeError
-from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
+from bridge_server.config import flags
 from bridge_server.errors import ConfigError
 
 
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli.terminal import Terminal
+    from bridge_server.run.terminal import Terminal
 
     if not arguments.checkpoint.exists():
         raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")

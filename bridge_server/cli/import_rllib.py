@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.cli.plain_text import plain
+from bridge_server.plain_text import plain
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli.terminal import Terminal
     from bridge_server.importing import import_checkpoint
+    from bridge_server.run.terminal import Terminal
 
     with Terminal() as terminal:
         left_behind = import_checkpoint(arguments.source, arguments.output)

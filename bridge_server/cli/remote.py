@@ -5,9 +5,9 @@ import os
 from typing import Any
 
 from bridge_client.wire import DEFAULT_ADDRESS
-from bridge_server.cli import flags
-from bridge_server.cli.listening import read_token
+from bridge_server.config import flags
 from bridge_server.errors import ConfigError
+from bridge_server.run.listening import read_token
 
 _ADDRESS_HELP = f"of the server (default: BRIDGE_ADDRESS, then {DEFAULT_ADDRESS})"
 _FLAGS = (

@@ -7,16 +7,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.cli.listening import open_listener
-from bridge_server.cli.loading import loading
-from bridge_server.cli.stopping import Stop
-from bridge_server.curves import Curves
+from bridge_server.config import flags
 from bridge_server.errors import ConfigError, Interrupted
+from bridge_server.run.listening import open_listener
+from bridge_server.run.loading import loading
+from bridge_server.run.stopping import Stop
+from bridge_server.web.curves import Curves
 
 if TYPE_CHECKING:
-    from bridge_server.listener import Listener
+    from bridge_server.transport.listener import Listener
 
 _GROUPS = flags.LISTENING | {"other ports": flags.WEB}
 _LISTENING = [flag for group in _GROUPS.values() for flag in group]
@@ -34,8 +34,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli.terminal import Terminal
-    from bridge_server.cli.web_ports import web_ports
+    from bridge_server.run.terminal import Terminal
+    from bridge_server.run.web_ports import web_ports
 
     if not arguments.checkpoint.exists():
         raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")
@@ -52,8 +52,8 @@ def run(arguments: argparse.Namespace) -> int:
                 ports.enter_context(_following(listener, curves))
             terminal.say("Loading the checkpoint...")
             with loading():
-                import bridge_server.rllib.policy  # noqa: F401 (the bulk of what serving needs)
-                from bridge_server.serving import serve
+                import bridge_server.rllib.state.saved_policy  # noqa: F401 (the bulk of what serving needs)
+                from bridge_server.training.serving import serve
 
             with contextlib.suppress(Interrupted):
                 serve(arguments.checkpoint, listener, config=arguments.algo)

@@ -5,7 +5,7 @@ import json
 
 from bridge_server.cli import remote
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.cli.plain_text import one_line
+from bridge_server.plain_text import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli import settings_layer
-    from bridge_server.control import change_settings
+    from bridge_server.config import settings_layer
+    from bridge_server.transport.control import change_settings
 
     settings = settings_layer.values(settings_layer.from_words(arguments.settings, "set"))
     changed = change_settings(remote.address(arguments), settings, **remote.credentials(arguments))

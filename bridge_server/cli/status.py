@@ -3,9 +3,10 @@
 import argparse
 import json
 
-from bridge_server.cli import remote, wording
+from bridge_server.cli import remote
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.cli.plain_text import one_line
+from bridge_server.plain_text import one_line
+from bridge_server.run import status_text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.control import fetch_status
+    from bridge_server.transport.control import fetch_status
 
     address = remote.address(arguments)
     status = fetch_status(address, **remote.credentials(arguments))
@@ -23,14 +24,14 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps({key: value for key, value in status.items() if key != "spaces"}))
         return 0
     print(f"{address}: {one_line(status.get('state', 'running'))}")
-    for name, value in wording.progress(status):
+    for name, value in status_text.progress(status):
         print(f"  {name:12} {value}")
-    for line in [*wording.details(status), *wording.accounts(status)]:
+    for line in [*status_text.details(status), *status_text.accounts(status)]:
         print(f"  {line}")
     for about in status.get("runners", ()):
-        print(wording.runner(about))
+        print(status_text.runner(about))
     for about in status.get("simulators", ()):
-        print(wording.simulator(about))
+        print(status_text.simulator(about))
     for note in status.get("notes", ()):
         print(one_line(note, 400))
     return 0

@@ -2,8 +2,8 @@
 
 import argparse
 
-from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
+from bridge_server.config import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,6 +35,6 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli.training_run import train
+    from bridge_server.run.training_run import train
 
     return train(arguments)

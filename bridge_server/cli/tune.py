@@ -3,9 +3,9 @@
 import argparse
 import dataclasses
 
-from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.cli.train import add_config_arguments
+from bridge_server.config import flags
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,6 +24,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     require_server_extra()
-    from bridge_server.cli.tune_run import tune
+    from bridge_server.tune.tuning_run import tune
 
     return tune(arguments)

@@ -10,7 +10,7 @@ from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
 from bridge_server.conformance import plays
-from bridge_server.conformance.judge import Judge
+from bridge_server.conformance.checker import Checker
 from bridge_server.conformance.plays import Fault
 
 
@@ -41,7 +41,7 @@ class Script:
     # The minor version that the client must have, and how many ports the server has.
     minor: ClassVar[int] = 0
     doors: ClassVar[int] = 1
-    judge: Judge
+    judge: Checker
 
     def __init__(self) -> None:
         self.ports: list[int] = []
@@ -97,7 +97,7 @@ class Script:
         if self.dismissal:
             raise Fault(f"It dialled again after {self.dismissal}.")
         if self.hello is None:
-            self.judge = Judge(self.play, self._check_hello(hello))
+            self.judge = Checker(self.play, self._check_hello(hello))
         elif hello != self.hello:
             changed = "client_id" if hello.client_id != self.hello.client_id else "content"
             raise Fault(f"It must send the same Hello each time, and its {changed} has changed.")

@@ -8,8 +8,8 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from bridge_client.channel import split_address
 from bridge_client.errors import InvalidData
+from bridge_client.transport.channel import split_address
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.limits import Limits
 from bridge_server.errors import ConfigError, suggest

@@ -9,14 +9,14 @@ from functools import cached_property
 from bridge_client.errors import BridgeError
 from bridge_client.wire.declaration import Declaration
 from bridge_server.envs.config import EnvConfig
+from bridge_server.envs.router import Router
 from bridge_server.envs.slot import Slot
-from bridge_server.envs.switchboard import Switchboard
 from bridge_server.errors import ConfigError
-from bridge_server.listener import Listener
+from bridge_server.transport.listener import Listener
 
 # Reentrant, because the garbage collector may close a vector env at any moment.
 _lock = threading.RLock()
-_open: dict[Switchboard, EnvConfig] = {}
+_open: dict[Router, EnvConfig] = {}
 # A listener's threads do not survive a fork.
 os.register_at_fork(after_in_child=_open.clear)
 
@@ -29,7 +29,7 @@ class Lease:
         with _lock:
             board = _find(config, multi_agent)
             if board is None:
-                board = Switchboard(Listener(**config.listener_arguments()), multi_agent)
+                board = Router(Listener(**config.listener_arguments()), multi_agent)
                 _open[board] = config
             with board.hub.lock:
                 board.slots += self.slots
@@ -42,7 +42,7 @@ class Lease:
             return board.declaration(self.timeout_s)
 
     @contextlib.contextmanager
-    def board(self) -> Iterator[Switchboard]:
+    def board(self) -> Iterator[Router]:
         if self._closed:
             raise BridgeError("The environment is closed.")
         with self._board.hub.lock:
@@ -64,7 +64,7 @@ class Lease:
                 board.listener.close(finished=True)
 
 
-def _find(config: EnvConfig, multi_agent: bool) -> Switchboard | None:
+def _find(config: EnvConfig, multi_agent: bool) -> Router | None:
     for board, first in list(_open.items()):
         if config.listen == board.listener.address:
             _check_agrees(config, first, multi_agent != board.multi_agent)

@@ -10,14 +10,14 @@ import numpy as np
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.values import encode_json
-from bridge_server.lanes import Block, Episode, Lane
-from bridge_server.peer import Peer
+from bridge_server.hub.client import ConnectedClient
+from bridge_server.hub.lanes import Block, Episode, Lane
 
 
 class Seat(NamedTuple):
     """One of a client's simulators."""
 
-    peer: Peer
+    client: ConnectedClient
     number: int
 
 

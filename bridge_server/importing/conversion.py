@@ -20,7 +20,7 @@ from bridge_server.importing.new_stack import CONSTRUCTOR, read_new_stack
 from bridge_server.importing.old_stack import read_old_stack
 from bridge_server.importing.saved import Refusal, SavedRun
 from bridge_server.importing.settings import convert_settings
-from bridge_server.policy_map import policy_name
+from bridge_server.policy.policy_map import policy_name
 
 _MARKER = "rllib_checkpoint.json"
 _STATE = "algorithm_state.pkl"

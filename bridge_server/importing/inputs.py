@@ -13,7 +13,7 @@ from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
 from bridge_client.wire.spaces import sort_keys
 from bridge_server.importing.saved import Filter, Parameter, Refusal, SavedPolicy
-from bridge_server.observations import CLIP, EPSILON, WIDEST_SCALED, channel_axis, is_image
+from bridge_server.policy.observations import CLIP, EPSILON, WIDEST_SCALED, channel_axis, is_image
 
 
 class _Inputs(NamedTuple):

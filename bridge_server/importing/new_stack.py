@@ -11,7 +11,7 @@ from bridge_server.importing import pickled
 from bridge_server.importing.layers import Renamer, conv_filters
 from bridge_server.importing.saved import Filter, Parameter, Refusal, SavedPolicy, SavedRun
 from bridge_server.importing.unpickling import Stub
-from bridge_server.policy_map import SOLE_POLICY
+from bridge_server.policy.policy_map import SOLE_POLICY
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 

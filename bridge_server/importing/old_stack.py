@@ -10,7 +10,7 @@ from bridge_client.wire.spaces import walk
 from bridge_server.importing import pickled
 from bridge_server.importing.layers import Renamer, conv_filters
 from bridge_server.importing.saved import Filter, Parameter, Refusal, SavedPolicy, SavedRun
-from bridge_server.policy_map import SOLE_POLICY
+from bridge_server.policy.policy_map import SOLE_POLICY
 
 _UNMATCHED = (
     "custom_model",

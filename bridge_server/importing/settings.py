@@ -6,14 +6,14 @@ import numpy as np
 
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
-from bridge_server import settings as schema
-from bridge_server.actions import ActionMap, bounded, logit_counts
+from bridge_server.config import settings as schema
+from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import SettingError
 from bridge_server.importing import pickled
 from bridge_server.importing.layers import shape_settings
 from bridge_server.importing.saved import Refusal, SavedPolicy, SavedRun
-from bridge_server.model_settings import ModelSettings
-from bridge_server.policy_map import policy_name
+from bridge_server.policy.actions import ActionMap, bounded, logit_counts
+from bridge_server.policy.policy_map import policy_name
 
 _SAME_NAME = (
     *("lr", "gamma", "lambda_", "clip_param", "vf_clip_param", "vf_loss_coeff", "entropy_coeff"),

@@ -6,8 +6,8 @@ import uuid
 from collections.abc import Callable
 from pathlib import Path
 
-from bridge_client.channel import FilePath
 from bridge_client.errors import BridgeError
+from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
 from bridge_server.checkpoints import declaration_from_json, declaration_to_json
 from bridge_server.checkpoints.disk import sync

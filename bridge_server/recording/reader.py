@@ -9,9 +9,9 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import compute, parquet
 
-from bridge_client.channel import FilePath
 from bridge_client.errors import InvalidData
-from bridge_client.graph import tensor_name
+from bridge_client.inference.graph import tensor_name
+from bridge_client.transport.channel import FilePath
 from bridge_client.wire.actions import is_legal
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf

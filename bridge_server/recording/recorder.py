@@ -9,11 +9,11 @@ import uuid
 from collections.abc import Sequence
 from pathlib import Path
 
-from bridge_client.channel import FilePath
 from bridge_client.errors import BridgeError
+from bridge_client.transport.channel import FilePath
 from bridge_client.wire.layout import Columns
-from bridge_server.hub import Hub
-from bridge_server.lanes import Arrival, Lane
+from bridge_server.hub.hub import Hub
+from bridge_server.hub.lanes import Arrival, Lane
 from bridge_server.recording.directory import RecordingError, claim, write_whole
 from bridge_server.recording.steps import Step, StepJoiner
 

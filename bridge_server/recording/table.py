@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from bridge_client.graph import tensor_name
+from bridge_client.inference.graph import tensor_name
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
@@ -45,7 +45,7 @@ def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
         "truncated": column(flag, (bool(s.last_seen) and not s.terminated for s in steps)),
         "source": column(text, (step.source for step in steps)),
         "evaluation": column(flag, (step.is_evaluation for step in steps)),
-        "client": column(text, (lane.episode.peer.name for lane in lanes)),
+        "client": column(text, (lane.episode.client.name for lane in lanes)),
         "options": column(text, (lane.episode.options for lane in lanes)),
         "stats": column(text, (step.stats for step in steps)),
     }

@@ -6,17 +6,19 @@ from collections.abc import Callable
 
 from bridge_server.checkpoints import Checkpoint
 from bridge_server.errors import ConfigError
-from bridge_server.listener import Listener
-from bridge_server.rllib import internals, live, snapshot
-from bridge_server.rllib.binding import bind, map_policies
-from bridge_server.rllib.cluster import ensure_ray, reach_ray, tune_process
-from bridge_server.rllib.learner_group import make_room
-from bridge_server.rllib.recipe import Recipe
+from bridge_server.rllib.compat import internals
+from bridge_server.rllib.env_runner import Supply
 from bridge_server.rllib.remote.fleet import Fleet
 from bridge_server.rllib.remote.pool import Pool
-from bridge_server.rllib.runner import Supply
-from bridge_server.sampler import Sampler
-from bridge_server.scoreboard import Scoreboard
+from bridge_server.rllib.setup import live_settings
+from bridge_server.rllib.setup.binding import bind, map_policies
+from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray, tune_process
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.learner_group import make_room
+from bridge_server.rllib.state import snapshot
+from bridge_server.sampling.metrics import Metrics
+from bridge_server.sampling.sampler import Sampler
+from bridge_server.transport.listener import Listener
 
 logger = logging.getLogger(__name__)
 
@@ -24,37 +26,35 @@ logger = logging.getLogger(__name__)
 class Engine:
     def __init__(
         self,
-        recipe: Recipe,
+        builder: ConfigBuilder,
         listener: Listener,
         fleet: Fleet | None,
-        scoreboard: Scoreboard,
+        metrics: Metrics,
         seed: int | None,
         waiting: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
         hub, ray_address = listener.hub, listener.plan.ray_address
         assert hub.declaration is not None
-        policy_map = map_policies(recipe, hub.declaration)
+        policy_map = map_policies(builder, hub.declaration)
         tune_process(policy_map.roles.values())
-        recipe = _place_learners(recipe, ray_address)
-        if not recipe.family.preset or recipe.base.algo_class is not recipe.family.algorithm:
+        builder = _place_learners(builder, ray_address)
+        if not builder.spec.preset or builder.base.algo_class is not builder.spec.algorithm:
             # A training step that we do not know may use it.
             if ray_address:
                 reach_ray(ray_address)
             else:
                 ensure_ray()
-        elif ray_address and fleet is None and not recipe.config.num_learners:
+        elif ray_address and fleet is None and not builder.config.num_learners:
             logger.warning("--ray-address has no effect without --runners or num_learners.")
         self.sampler = (
-            Sampler(hub, policy_map, scoreboard)
-            if fleet is None
-            else Pool(fleet, policy_map, scoreboard)
+            Sampler(hub, policy_map, metrics) if fleet is None else Pool(fleet, policy_map, metrics)
         )
-        config = bind(recipe, policy_map, seed)
-        supply = Supply(recipe, self.sampler, waiting)
+        config = bind(builder, policy_map, seed)
+        supply = Supply(builder, self.sampler, waiting)
         supply.attach(config)
         self.algorithm = config.build_algo()
         self._closed = False
-        self.follow(recipe)
+        self.follow(builder)
         if isinstance(self.sampler, Pool):
             try:
                 self.sampler.begin(self.algorithm.env_runner)
@@ -62,12 +62,12 @@ class Engine:
                 self.close()
                 raise
 
-    def follow(self, recipe: Recipe) -> None:
+    def follow(self, builder: ConfigBuilder) -> None:
         """Takes over the live settings that are the sampler's."""
-        self.sampler.max_policy_lag = recipe.value("max_policy_lag")
+        self.sampler.max_policy_lag = builder.value("max_policy_lag")
 
-    def snapshot(self, recipe: Recipe) -> Checkpoint:
-        return snapshot.take(recipe, self.algorithm)
+    def snapshot(self, builder: ConfigBuilder) -> Checkpoint:
+        return snapshot.take(builder, self.algorithm)
 
     def restore(self, saved: Checkpoint) -> None:
         counters = saved.content["counters"]
@@ -75,7 +75,7 @@ class Engine:
         internals.set_iteration(self.algorithm, counters["iteration"])
         # Otherwise RLlib takes the restored steps for the next iteration's, and ends it at once.
         self.algorithm.take_runner_metrics()
-        live.advance_schedules(self.algorithm, counters["env_steps"])
+        live_settings.advance_schedules(self.algorithm, counters["env_steps"])
 
     def close(self) -> None:
         if not self._closed:
@@ -83,17 +83,17 @@ class Engine:
             self.algorithm.stop()
 
 
-def _place_learners(recipe: Recipe, ray_address: str | None) -> Recipe:
+def _place_learners(builder: ConfigBuilder, ray_address: str | None) -> ConfigBuilder:
     """A config may have been written for other machines, so only a setting insists on learners."""
-    insists = "num_learners" in recipe.values or ray_address is not None
-    reason = recipe.why_one_learner
+    insists = "num_learners" in builder.values or ray_address is not None
+    reason = builder.why_one_learner
     try:
-        make_room(recipe.config, ray_address, may_wait=insists)
+        make_room(builder.config, ray_address, may_wait=insists)
     except ConfigError as refusal:
-        if insists or not recipe.config.num_learners:
+        if insists or not builder.config.num_learners:
             raise
-        recipe, reason = recipe.changed({"num_learners": 0}), str(refusal)
-        make_room(recipe.config, ray_address, may_wait=False)
+        builder, reason = builder.changed({"num_learners": 0}), str(refusal)
+        make_room(builder.config, ray_address, may_wait=False)
     if reason:
         logger.warning("One learner trains in this process, not the config's several. %s", reason)
-    return recipe
+    return builder

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridge_client.wire.spaces import label, walk
-from bridge_server.hub import Hub
-from bridge_server.lanes import Arrival, Lane
-from bridge_server.observations import channel_axis, is_image
+from bridge_server.hub.hub import Hub
+from bridge_server.hub.lanes import Arrival, Lane
+from bridge_server.policy.observations import channel_axis, is_image
 
 MOST_CAMERAS = 4
 _LONGEST_SIDE = 720
@@ -42,7 +42,7 @@ class Camera:
             if self._lane in block.lanes:
                 row = len(block.lanes) - 1 - block.lanes[::-1].index(self._lane)
                 pictures = {name: block.observations[leaf][row] for name, leaf in leaves.items()}
-                self._shot = _Shot(self._shot.number + 1, arrival.peer.name, pictures)
+                self._shot = _Shot(self._shot.number + 1, arrival.client.name, pictures)
                 self._seen_at = now
         if self._lane is not None and self._lane.episode in arrival.ended:
             self._lane = None

@@ -6,10 +6,10 @@ from http import HTTPStatus
 from importlib import resources
 from typing import Any
 
-from bridge_server.curves import Curves
-from bridge_server.listener import Listener
+from bridge_server.transport.listener import Listener
 from bridge_server.web import prometheus
 from bridge_server.web.camera import Camera
+from bridge_server.web.curves import Curves
 from bridge_server.web.port import Access, Port, Refusal, Request, Response
 
 _MOST_CONNECTIONS = 128

@@ -17,8 +17,8 @@ import numpy as np
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.policy_client import PolicyClient
 from bridge_server.importing.unpickling import UnpicklingError, unpickle
-from bridge_server.listener import Listener
-from bridge_server.runner_plan import WILDCARDS
+from bridge_server.transport.listener import Listener
+from bridge_server.transport.runner_plan import WILDCARDS
 from bridge_server.web.port import Access, Port, Refusal, Request, Response
 
 logger = logging.getLogger(__name__)

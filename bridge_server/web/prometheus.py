@@ -10,11 +10,11 @@ from prometheus_client.registry import Collector
 
 from bridge_server.web.port import Response
 
-_Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
+_AlgorithmSpec = type[CounterMetricFamily] | type[GaugeMetricFamily]
 _COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
 
 # The metric's name after "bridge_", its kind, its place in the status, and its meaning.
-_SINGLE: list[tuple[str, _Family, str, str]] = [
+_SINGLE: list[tuple[str, _AlgorithmSpec, str, str]] = [
     ("iterations", _COUNTER, "iteration", "Training iterations."),
     ("env_steps", _COUNTER, "env_steps", "Steps of training episodes."),
     ("episodes", _COUNTER, "episodes", "Training episodes that have ended."),
@@ -30,14 +30,14 @@ _SINGLE: list[tuple[str, _Family, str, str]] = [
     ("policy_lag", _GAUGE, "policy_lag", "Versions by which the slowest client is behind."),
 ]
 # The same for mappings, whose keys become the label at the end.
-_LABELLED: list[tuple[str, _Family, str, str, str]] = [
+_LABELLED: list[tuple[str, _AlgorithmSpec, str, str, str]] = [
     ("steps_dropped", _COUNTER, "steps.dropped", "Steps that were not trained on.", "reason"),
     ("time_seconds", _COUNTER, "time_s", "Where the time went.", "part"),
     ("stat", _GAUGE, "stats", "The simulators' own statistics, averaged.", "name"),
     ("out_of_bounds", _COUNTER, "out_of_bounds", "Values outside their Box.", "leaf"),
 ]
 # The same for each client, with a factor to base units at the end.
-_OF_A_CLIENT: list[tuple[str, _Family, str, str, float]] = [
+_OF_A_CLIENT: list[tuple[str, _AlgorithmSpec, str, str, float]] = [
     ("client_steps", _COUNTER, "steps", "A client's steps.", 1),
     ("client_latency_seconds", _GAUGE, "latency_ms", "Its wait for the server's answer.", 1e-3),
     ("client_idle_seconds", _GAUGE, "idle_s", "How long it has been silent.", 1),
@@ -58,7 +58,7 @@ class _Status(Collector):
             if (value := self._at(place)) is not None:
                 yield kind(f"bridge_{name}", meaning, value=value)
         for name, kind, place, meaning, label in _LABELLED:
-            yield _family(kind, name, meaning, label, self._at(place) or {})
+            yield _spec(kind, name, meaning, label, self._at(place) or {})
         clients = _by_unique_name(self._status.get("simulators", ()))
         for name, kind, key, meaning, factor in _OF_A_CLIENT:
             values = {
@@ -66,7 +66,7 @@ class _Status(Collector):
                 for client, about in clients.items()
                 if about.get(key) is not None
             }
-            yield _family(kind, name, meaning, "client", values)
+            yield _spec(kind, name, meaning, "client", values)
 
     def _at(self, place: str) -> Any:
         value: Any = self._status
@@ -75,13 +75,13 @@ class _Status(Collector):
         return value
 
 
-def _family(
-    kind: _Family, name: str, meaning: str, label: str, values: Mapping[str, float]
+def _spec(
+    kind: _AlgorithmSpec, name: str, meaning: str, label: str, values: Mapping[str, float]
 ) -> Metric:
-    family = kind(f"bridge_{name}", meaning, labels=[label])
+    spec = kind(f"bridge_{name}", meaning, labels=[label])
     for key, value in values.items():
-        family.add_metric([key], value)
-    return family
+        spec.add_metric([key], value)
+    return spec
 
 
 def _by_unique_name(simulators: Any) -> dict[str, Mapping[str, Any]]:

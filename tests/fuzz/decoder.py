@@ -17,9 +17,9 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
-from bridge_server.admission import Full, Unsuited
-from bridge_server.hub import Hub
-from bridge_server.lanes import GIVEN
+from bridge_server.hub.admission import Full, Unsuited
+from bridge_server.hub.hub import Hub
+from bridge_server.hub.lanes import GIVEN
 
 SEPARATOR = b"\xff\xfe\xfd"
 LIMITS = Limits(message_bytes=2**16, open_episodes=4, clients=2)
@@ -27,9 +27,9 @@ LIMITS = Limits(message_bytes=2**16, open_episodes=4, clients=2)
 
 def check(data):
     """Returns the refusals."""
-    hub, peer, stream, refusals = Hub(LIMITS), None, None, []
+    hub, connected, stream, refusals = Hub(LIMITS), None, None, []
     hub.attach(driven=data[:1] == b"d")
-    hub.brief = lambda peer, reply: setattr(peer, "policy_version", 2)
+    hub.brief = lambda connected, reply: setattr(connected, "policy_version", 2)
     for raw in data[1:].split(SEPARATOR):
         try:
             message = messages.ClientMessage.FromString(raw)
@@ -37,24 +37,24 @@ def check(data):
             continue
         with hub.lock:
             if message.HasField("hello"):  # The link is cut, and somebody dials again.
-                if peer is not None:
-                    hub.suspend(peer, stream)
+                if connected is not None:
+                    hub.suspend(connected, stream)
                 try:
-                    peer, _ = hub.greet(message.hello, stream := object())
+                    connected, _ = hub.greet(message.hello, stream := object())
                 except (InvalidData, Unsuited, Full) as error:
                     refusals.append(str(error))
-                    peer = None
-            elif peer is not None:
-                refusals += _step(hub, peer, stream, message.step)
+                    connected = None
+            elif connected is not None:
+                refusals += _step(hub, connected, stream, message.step)
             _consume(hub)
     return refusals
 
 
-def _step(hub, peer, stream, step):
-    replies, before = [], _standing(peer)
-    hub.receive(peer, stream, step, replies.append)
+def _step(hub, connected, stream, step):
+    replies, before = [], _standing(connected)
+    hub.receive(connected, stream, step, replies.append)
     refusals = [reply.refusal for reply in replies if reply and reply.refusal]
-    assert not refusals or _standing(peer) == before, "A refused Step changed something."
+    assert not refusals or _standing(connected) == before, "A refused Step changed something."
     _consume(hub)
     assert len(replies) == 1, "A Step is answered once."
     if replies[0] is not None:
@@ -62,9 +62,16 @@ def _step(hub, peer, stream, step):
     return refusals
 
 
-def _standing(peer):
-    lanes = [(n, x.seen, x.waiting, x.carried_reward) for n, x in peer.lanes.items()]
-    return peer.sequence, peer.steps, peer.misses, lanes, list(peer.episodes), list(peer.offers)
+def _standing(connected):
+    lanes = [(n, x.seen, x.waiting, x.carried_reward) for n, x in connected.lanes.items()]
+    return (
+        connected.sequence,
+        connected.steps,
+        connected.misses,
+        lanes,
+        list(connected.episodes),
+        list(connected.offers),
+    )
 
 
 def _consume(hub):
@@ -79,10 +86,10 @@ def _consume(hub):
             for offer in arrival.offers:
                 hub.grant(offer, None, None)
     hub.send()
-    for peer in hub.peers.values():
-        assert peer.unanswered == 0
-        assert len(peer.episodes) <= LIMITS.open_episodes
-        assert all(lane.episode.number in peer.episodes for lane in peer.lanes.values())
+    for connected in hub.clients.values():
+        assert connected.unanswered == 0
+        assert len(connected.episodes) <= LIMITS.open_episodes
+        assert all(lane.episode.number in connected.episodes for lane in connected.lanes.values())
 
 
 def _answer(hub, block):

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import yaml
 
-from bridge_client.adapters.tasks import nodes
-from bridge_client.adapters.tasks.nodes import TaskError
 from bridge_client.errors import suggest
+from bridge_client.tasks import nodes
+from bridge_client.tasks.nodes import TaskError
 
 MAX_BYTES = 2**20
 _SETTINGS = ("step", "horizon", "communication_step", "new_instance")

@@ -8,8 +8,8 @@ import numpy as np
 
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task_file import Node
-from bridge_client.adapters.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
 from bridge_client.errors import suggest
+from bridge_client.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
 
 TIME = "time"
 _NAMES_SHOWN = 20

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from bridge_client.adapters.tasks.nodes import TaskError
 from bridge_client.errors import suggest
+from bridge_client.tasks.nodes import TaskError
 
 _NAMES_SHOWN = 60
 

@@ -12,8 +12,8 @@ import traceback
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.gazebo import blueprint
-from bridge_client.adapters.gazebo.arena import Arena
+from bridge_client.adapters.gazebo import prepared_world
+from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.loop import play_episodes
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.play import Play
@@ -27,7 +27,7 @@ def main(folder: Path, lifeline: int) -> None:
     logging.basicConfig(format="%(message)s")
     result: dict[str, Any] = {}
     order = json.loads((folder / "order.json").read_text())
-    launch, play = blueprint.Launch(**order["launch"]), Play(**order["play"])
+    launch, play = prepared_world.Launch(**order["launch"]), Play(**order["play"])
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
@@ -50,17 +50,17 @@ def main(folder: Path, lifeline: int) -> None:
     os._exit(0)
 
 
-def _run(launch: blueprint.Launch, play: Play, folder: Path) -> None:
-    plan = blueprint.draw(launch, folder)
+def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
+    plan = prepared_world.draw(launch, folder)
     with contextlib.ExitStack() as stack:
         video = None
         if launch.video is not None:
             video = Video(Path(launch.video), 1 / (plan.tick_s * plan.ticks))
             stack.callback(video.close)
-        arena = Arena(plan)
-        declaration = arena.rehearse()
+        backend = Backend(plan)
+        declaration = backend.rehearse()
         with play.connect(**declaration) as client:
-            play_episodes(client, arena, play, video)
+            play_episodes(client, backend, play, video)
 
 
 def _user_line(error: BaseException) -> str:

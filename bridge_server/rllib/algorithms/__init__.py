@@ -2,28 +2,28 @@
 
 import importlib
 
-from bridge_server import settings
-from bridge_server.rllib.algorithms.family import Family
+from bridge_server.config import settings
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec
 
-# Each of these files has a list, FAMILIES. To add an algorithm, name its file here.
+# Each of these files has a list, SPECS. To add an algorithm, name its file here.
 _FILES = ("stock", "qmix", "pg", "td3", "maddpg", "es", "maml", "offline")
 
-FAMILIES: dict[str, Family] = {}
+SPECS: dict[str, AlgorithmSpec] = {}
 
 
-def register(family: Family) -> None:
-    for name, setting in family.settings.items():
+def register(spec: AlgorithmSpec) -> None:
+    for name, setting in spec.settings.items():
         settings.declare(name, setting.kind)
-    FAMILIES[family.name] = family
+    SPECS[spec.name] = spec
 
 
-def family_of(algorithm: type) -> Family:
-    """The family of an algorithm's nearest known ancestor, or a bare one."""
-    known = {family.algorithm: family for family in FAMILIES.values()}
+def spec_of(algorithm: type) -> AlgorithmSpec:
+    """The spec of an algorithm's nearest known ancestor, or a bare one."""
+    known = {spec.algorithm: spec for spec in SPECS.values()}
     nearest = next((known[kind] for kind in algorithm.__mro__ if kind in known), None)
-    return nearest or Family(algorithm.__name__, algorithm)
+    return nearest or AlgorithmSpec(algorithm.__name__, algorithm)
 
 
 for _file in _FILES:
-    for _family in importlib.import_module(f"{__name__}.{_file}").FAMILIES:
-        register(_family)
+    for _spec in importlib.import_module(f"{__name__}.{_file}").SPECS:
+        register(_spec)

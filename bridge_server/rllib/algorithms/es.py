@@ -15,20 +15,20 @@ import torch
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from bridge_server.acting import Rows
-from bridge_server.lanes import Lane
-from bridge_server.rllib.algorithms.family import (
+from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
+from bridge_server.hub.lanes import Lane
+from bridge_server.rllib.algorithms.spec import (
     NO_CRITIC,
     ONE_STEP,
-    Family,
+    AlgorithmSpec,
     Setting,
     require_default_module,
 )
 from bridge_server.rllib.algorithms.variants import Play, VariantActor, VariantModule
-from bridge_server.rllib.learners import MaskingLearner
-from bridge_server.rllib.loops import BridgeAlgorithm, as_batch
-from bridge_server.rllib.modules import Batch
-from bridge_server.settings import COUNT, NOT_NEGATIVE, POSITIVE
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.models.modules import Batch
+from bridge_server.sampling.actor import Rows
 
 # The steps themselves are not needed, so no more than about this many are kept.
 _MOST_STEPS = 4096
@@ -125,7 +125,7 @@ class ES(BridgeAlgorithm):
         super().setup(config)
         self.populations: dict[str, Population] = {}
         trained = self.config.policies_to_train
-        for number, (name, actor) in enumerate(self.env_runner.ensemble.actors.items()):
+        for number, (name, actor) in enumerate(self.env_runner.policy_set.actors.items()):
             if trained is None or callable(trained) or name in trained:
                 own = Population(actor.module, self.config, [self.own_seed, number])
                 self.populations[name], actor.deal = own, own.deal
@@ -161,8 +161,8 @@ class ES(BridgeAlgorithm):
             population.pairs_drawn = int(state.get(f"{name}/pairs_drawn", 0))
 
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         "ES",
         ES,
         {

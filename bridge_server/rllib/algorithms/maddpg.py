@@ -15,13 +15,13 @@ from torch import nn
 from torch.nn import functional
 
 from bridge_server.rllib.algorithms import td3
-from bridge_server.rllib.algorithms.family import Family, is_discrete_or_bounded
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec, is_discrete_or_bounded
 from bridge_server.rllib.algorithms.team import TEAM, TeamLoop, add_team
-from bridge_server.rllib.distributions import mask_logits
-from bridge_server.rllib.learners import finite
-from bridge_server.rllib.loops import ReplayLoop
-from bridge_server.rllib.modules import Batch, DefaultModule
-from bridge_server.rllib.networks import Encoder
+from bridge_server.rllib.learning.learners import finite
+from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.distributions import mask_logits
+from bridge_server.rllib.models.modules import Batch, DefaultModule
+from bridge_server.rllib.models.networks import Encoder
 
 _CONTEXT = 64
 # Keeps an actor's scores out of the flat ends of tanh and softmax.
@@ -178,8 +178,8 @@ class MADDPG(TeamLoop):
         return MADDPGConfig()
 
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         "MADDPG",
         MADDPG,
         {

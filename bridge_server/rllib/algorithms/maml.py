@@ -21,22 +21,22 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import LEARNER_RESULTS
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
-from bridge_server.actions import MASK
-from bridge_server.lanes import Lane
-from bridge_server.rllib.algorithms.family import (
+from bridge_server.config.settings import COUNT, POSITIVE, Kind
+from bridge_server.hub.lanes import Lane
+from bridge_server.policy.actions import MASK
+from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
+from bridge_server.rllib.algorithms.spec import (
     NO_CRITIC,
     ONE_STEP,
-    Family,
+    AlgorithmSpec,
     Setting,
     require_default_module,
 )
-from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
 from bridge_server.rllib.algorithms.variants import Play, VariantActor, VariantModule
-from bridge_server.rllib.distributions import mask_logits
-from bridge_server.rllib.learners import MaskingLearner
-from bridge_server.rllib.loops import BridgeAlgorithm, as_batch
-from bridge_server.rllib.modules import Batch
-from bridge_server.settings import COUNT, POSITIVE, Kind
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.models.distributions import mask_logits
+from bridge_server.rllib.models.modules import Batch
 
 # No step counts for more than this many in the inner step, however its probability has grown.
 _MOST_RATIO = 2.0
@@ -182,11 +182,11 @@ class MAML(BridgeAlgorithm):
         # The tasks that are being played, the present one last.
         self._open: list[Task] = []
         self.send_weights()
-        self.env_runner.ensemble.actors[DEFAULT_MODULE_ID].deal = self._deal
+        self.env_runner.policy_set.actors[DEFAULT_MODULE_ID].deal = self._deal
 
     def send_weights(self) -> None:
         super().send_weights()
-        self._weights = self.env_runner.ensemble.module[DEFAULT_MODULE_ID].weights().detach()
+        self._weights = self.env_runner.policy_set.module[DEFAULT_MODULE_ID].weights().detach()
 
     def training_step(self) -> None:
         tasks, parts = self.play_tasks(self.config.tasks_per_batch), []
@@ -277,8 +277,8 @@ _TASKS = Kind(
     "a list of options, such as [{goal: 1}, {goal: 2}], or null",
 )
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         "MAML",
         MAML,
         {

@@ -18,15 +18,15 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import metrics as names
 
 from bridge_client.wire.declaration import Declaration
+from bridge_server.config.settings import COUNT, FRACTION, WHOLE, Kind, choice
 from bridge_server.errors import ConfigError, SettingError
 from bridge_server.recording import recorded_spaces
-from bridge_server.rllib.algorithms.family import Family, Setting, require_default_module
-from bridge_server.rllib.algorithms.stock import FAMILIES as STOCK
-from bridge_server.rllib.learners import MaskingLearner
-from bridge_server.rllib.lessons import CHOSEN, Lessons
-from bridge_server.rllib.loops import BridgeAlgorithm, as_batch
-from bridge_server.rllib.modules import ActorCritic, Batch
-from bridge_server.settings import COUNT, FRACTION, WHOLE, Kind, choice
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting, require_default_module
+from bridge_server.rllib.algorithms.stock import SPECS as STOCK
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.learning.offline_dataset import CHOSEN, OfflineDataset
+from bridge_server.rllib.models.modules import ActorCritic, Batch
 
 logger = logging.getLogger(__name__)
 
@@ -85,10 +85,10 @@ class MARWIL(BridgeAlgorithm):
         self._sampler = self.env_runner.sampler
         self._sampler.trains = False
         # Read at the first update, so that a restored trainer can act without its recording.
-        self._lessons: dict[str, Lessons] = {}
+        self._lessons: dict[str, OfflineDataset] = {}
 
     def training_step(self) -> None:
-        config, board = self.config, self._sampler.scoreboard
+        config, board = self.config, self._sampler.metrics
         self._lessons = self._lessons or self._read()
         board.start_clock()
         random = np.random.default_rng([self.own_seed, board.env_steps])
@@ -106,7 +106,7 @@ class MARWIL(BridgeAlgorithm):
                 self.learn(batch=batch)
         self._evaluate_on_simulators()
 
-    def _read(self) -> dict[str, Lessons]:
+    def _read(self) -> dict[str, OfflineDataset]:
         from bridge_server.recording.reader import Stretch, read_stretches
 
         path, policy_map = _input(self.config), self._sampler.policy_map
@@ -127,20 +127,22 @@ class MARWIL(BridgeAlgorithm):
                 logger.warning('%s holds no steps of "%s", which stays untrained.', path, name)
                 continue
             with self._sampler.hub.lock:  # Simulators with a deadline use the normaliser too.
-                lessons[name] = Lessons(by_policy.pop(name), policy, modules[name].unwrapped())
+                lessons[name] = OfflineDataset(
+                    by_policy.pop(name), policy, modules[name].unwrapped()
+                )
         steps = sum(own.steps for own in lessons.values())
         logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
         return lessons
 
     def _evaluate_on_simulators(self) -> None:
-        hub, board = self._sampler.hub, self._sampler.scoreboard
+        hub, board = self._sampler.hub, self._sampler.metrics
         before, began = board.evaluation_episodes, time.monotonic()
 
         def is_over(_: Any) -> bool:
             now = time.monotonic()
             lively = any(
-                peer.stream is not None and (peer.deliver or peer.heard_at > now - _SILENCE_S)
-                for peer in hub.peers.values()
+                client.stream is not None and (client.deliver or client.heard_at > now - _SILENCE_S)
+                for client in hub.clients.values()
             )
             return (
                 board.evaluation_episodes - before >= self.config.evaluation_episodes_per_iteration
@@ -182,8 +184,8 @@ def _input(config: Any) -> str:
     return config.input
 
 
-_family = functools.partial(
-    Family,
+_spec = functools.partial(
+    AlgorithmSpec,
     preset={
         # PPO's networks and returns, so that it can go on from here.
         **{n: v for n, v in STOCK[0].preset.items() if n.startswith(("model.", "gamma"))},
@@ -208,7 +210,7 @@ _UNUSED = dict.fromkeys(
     "It learns from a recording.",
 )
 
-FAMILIES = [
-    _family("BC", BC, settings=_SETTINGS, unused=_UNUSED | {"beta": "Use MARWIL."}),
-    _family("MARWIL", MARWIL, settings=_SETTINGS | {"beta": Setting(FRACTION)}, unused=_UNUSED),
+SPECS = [
+    _spec("BC", BC, settings=_SETTINGS, unused=_UNUSED | {"beta": "Use MARWIL."}),
+    _spec("MARWIL", MARWIL, settings=_SETTINGS | {"beta": Setting(FRACTION)}, unused=_UNUSED),
 ]

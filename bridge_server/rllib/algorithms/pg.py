@@ -10,10 +10,10 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
-from bridge_server.rllib.algorithms.family import NO_CRITIC, ONE_STEP, Family
-from bridge_server.rllib.learners import MaskingLearner
-from bridge_server.rllib.loops import BridgeAlgorithm
-from bridge_server.rllib.modules import Batch, PolicyModule
+from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import BridgeAlgorithm
+from bridge_server.rllib.models.modules import Batch, PolicyModule
 
 RETURNS = "returns"
 
@@ -67,8 +67,8 @@ class PG(BridgeAlgorithm):
         self.learn(episodes=chunks)
 
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         "PG",
         PG,
         {"lr": 5e-3, "train_batch_size_per_learner": 1000, "model.fcnet_hiddens": [64, 64]}

@@ -16,16 +16,16 @@ from ray.rllib.utils.metrics import TD_ERROR_KEY
 from torch import nn
 from torch.nn import functional
 
-from bridge_server.model_settings import ModelSettings
-from bridge_server.policy_map import PolicyMap
-from bridge_server.rllib.algorithms.family import Family, Setting, is_discrete
+from bridge_server.config.model_settings import ModelSettings
+from bridge_server.config.settings import COUNT, choice
+from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting, is_discrete
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.team import TEAM, TeamLoop, add_team
-from bridge_server.rllib.learners import finite
-from bridge_server.rllib.loops import ReplayLoop
-from bridge_server.rllib.modules import Batch, DefaultModule, QModule
-from bridge_server.rllib.networks import Encoder
-from bridge_server.settings import COUNT, choice
+from bridge_server.rllib.learning.learners import finite
+from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.modules import Batch, DefaultModule, QModule
+from bridge_server.rllib.models.networks import Encoder
 
 _CONTEXT = 64
 # Seats beyond this many for a policy share their embeddings.
@@ -189,7 +189,7 @@ def _add_mixer(config: QMIXConfig, policy_map: PolicyMap) -> None:
     add_team(config, policy_map, AgentModule, MixerModule, **sizes)
 
 
-_QMIX = Family(
+_QMIX = AlgorithmSpec(
     "QMIX",
     QMIX,
     {
@@ -224,4 +224,4 @@ _QMIX = Family(
     },
     runners=False,
 )
-FAMILIES = [_QMIX]
+SPECS = [_QMIX]

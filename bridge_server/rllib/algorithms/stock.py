@@ -6,10 +6,10 @@ from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.algorithms.sac import SAC
 
-from bridge_server.rllib.algorithms.family import Family, is_discrete, is_discrete_or_bounded
-from bridge_server.rllib.learners import PpoLearner, VtraceLearner
-from bridge_server.rllib.loops import ReplayLoop, VtraceLoop
-from bridge_server.rllib.modules import ActorCritic, QModule, SoftActorCritic
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec, is_discrete, is_discrete_or_bounded
+from bridge_server.rllib.learning.learners import PpoLearner, VtraceLearner
+from bridge_server.rllib.learning.loops import ReplayLoop, VtraceLoop
+from bridge_server.rllib.models.modules import ActorCritic, QModule, SoftActorCritic
 
 _ACTOR_CRITIC = {
     "gamma": 0.98,
@@ -44,8 +44,8 @@ REPLAY_UNUSED = dict.fromkeys(
     "Set train_batch_size and training_intensity.",
 ) | {"max_policy_lag": "A replay buffer takes steps of any age."}
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         "PPO",
         PPO,
         {
@@ -64,10 +64,10 @@ FAMILIES = [
         learner=PpoLearner,
         unused={"rollout_fragment_length": "Set train_batch_size."},
     ),
-    Family(
+    AlgorithmSpec(
         "IMPALA", IMPALA, _VTRACE, ActorCritic, VtraceLoop, VtraceLearner, unused=_VTRACE_UNUSED
     ),
-    Family(
+    AlgorithmSpec(
         "APPO",
         APPO,
         {
@@ -82,7 +82,7 @@ FAMILIES = [
         VtraceLearner,
         unused=_VTRACE_UNUSED,
     ),
-    Family(
+    AlgorithmSpec(
         "DQN",
         DQN,
         {
@@ -105,7 +105,7 @@ FAMILIES = [
         recurrent=False,
         unused=REPLAY_UNUSED,
     ),
-    Family(
+    AlgorithmSpec(
         "SAC",
         SAC,
         {

@@ -17,19 +17,19 @@ from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
 from torch import nn
 
-from bridge_server.rllib.algorithms.family import (
-    Family,
+from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
+from bridge_server.rllib.algorithms.spec import (
+    AlgorithmSpec,
     Setting,
     is_discrete,
     is_discrete_or_bounded,
     require_default_module,
 )
 from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.learners import MaskingLearner
-from bridge_server.rllib.loops import ReplayLoop
-from bridge_server.rllib.modules import Batch, Critic, DefaultModule, least_value
-from bridge_server.rllib.networks import Encoder, Head
-from bridge_server.settings import COUNT, NOT_NEGATIVE, SCHEDULE
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, least_value
+from bridge_server.rllib.models.networks import Encoder, Head
 
 _ACTOR = ("encoder", "policy_head")
 # A spread of 0 has no logarithm.
@@ -264,8 +264,8 @@ UNUSED = {
 }
 SHORTHANDS = {"lr": ("actor_lr", "critic_lr")}
 
-FAMILIES = [
-    Family(
+SPECS = [
+    AlgorithmSpec(
         algorithm.__name__,
         algorithm,
         {**PRESET, "gamma": 0.98, "n_step": 3},

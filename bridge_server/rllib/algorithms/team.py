@@ -8,13 +8,13 @@ from ray.rllib.core.rl_module.multi_rl_module import MultiRLModuleSpec
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from bridge_client.wire.layout import Layout
-from bridge_server.model_settings import ModelSettings
-from bridge_server.observations import ObservationMap
-from bridge_server.policy_map import PolicyMap
-from bridge_server.rllib.algorithms.family import require_default_module
-from bridge_server.rllib.loops import ReplayLoop
-from bridge_server.rllib.modules import Batch
-from bridge_server.teams import TeamRecorder
+from bridge_server.config.model_settings import ModelSettings
+from bridge_server.policy.observations import ObservationMap
+from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.algorithms.spec import require_default_module
+from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.teams import TeamRecorder
+from bridge_server.rllib.models.modules import Batch
 
 # Names the team's module, its replay buffer, and its columns in a batch.
 TEAM = "__team__"

@@ -9,9 +9,9 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import nn
 
-from bridge_server.acting import Rows
-from bridge_server.lanes import Lane
-from bridge_server.rllib.modules import Batch, PolicyModule
+from bridge_server.hub.lanes import Lane
+from bridge_server.rllib.models.modules import Batch, PolicyModule
+from bridge_server.sampling.actor import Rows
 
 _VARIANTS = "variants"
 

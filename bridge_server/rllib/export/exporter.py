@@ -7,32 +7,32 @@ from typing import Any
 
 import onnx
 
-from bridge_client import graph
-from bridge_client.channel import FilePath
+from bridge_client.inference import graph
+from bridge_client.transport.channel import FilePath
 from bridge_server.checkpoints import declaration_to_json, read_checkpoint
-from bridge_server.rllib.ensemble import Ensemble
-from bridge_server.rllib.export.choosing import Chooser
-from bridge_server.rllib.export.memory import Memory
-from bridge_server.rllib.export.seeing import add_observations
-from bridge_server.rllib.export.sketch import ExportError, Sketch, assemble
+from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.export.actions import Chooser
+from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, assemble
+from bridge_server.rllib.export.observations import add_observations
+from bridge_server.rllib.export.state import Memory
 from bridge_server.rllib.export.tracing import add_module
-from bridge_server.rllib.policy import ACTING_PARTS
-from bridge_server.rllib.snapshot import ensemble_of
+from bridge_server.rllib.state.saved_policy import ACTING_PARTS
+from bridge_server.rllib.state.snapshot import policy_set_of
 
 
 def export_checkpoint(checkpoint: FilePath, config: Any = None) -> bytes:
     saved = read_checkpoint(checkpoint, ACTING_PARTS)
-    return Exporter(ensemble_of(saved, config)).serialize(saved.content["counters"]["env_steps"])
+    return Exporter(policy_set_of(saved, config)).serialize(saved.content["counters"]["env_steps"])
 
 
 class Exporter:
     """Builds the graph once. Each `serialize` then only swaps its weights."""
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self._ensemble, self._map = ensemble, ensemble.policy_map
+    def __init__(self, policy_set: PolicySet) -> None:
+        self._policy_set, self._map = policy_set, policy_set.policy_map
         self._policies: dict[str, Any] = {}
         sketches = []
-        for name in ensemble.policies:
+        for name in policy_set.policies:
             try:
                 sketches.append(self._sketch(name))
             except ExportError as error:
@@ -63,11 +63,11 @@ class Exporter:
         onnx.helper.set_model_props(self._model, metadata)
         return self._model.SerializeToString()
 
-    def _sketch(self, name: str) -> Sketch:
-        policy, actor = self._ensemble.policies[name], self._ensemble.actors[name]
-        sketch = Sketch(f"{name}/" if self._map.declaration.multi_agent else "")
+    def _sketch(self, name: str) -> GraphBuilder:
+        policy, actor = self._policy_set.policies[name], self._policy_set.actors[name]
+        sketch = GraphBuilder(f"{name}/" if self._map.declaration.multi_agent else "")
         memory = Memory(sketch)
-        pipelines = self._ensemble.pipelines.get(name)
+        pipelines = self._policy_set.pipelines.get(name)
         layout, observations = add_observations(sketch, memory, policy.observations, pipelines)
         chooser = Chooser(sketch, policy.actions, actor.explore)
         add_module(sketch, memory, chooser, actor, layout, observations)

@@ -13,17 +13,17 @@ from ray.rllib.core.columns import Columns as Column
 from ray.rllib.core.distribution.torch import torch_distribution as stock
 from torch.onnx import symbolic_helper
 
-from bridge_client.graph import open_session
+from bridge_client.inference.graph import open_session
 from bridge_client.wire.layout import Layout
-from bridge_server.actions import MASK, logit_counts
-from bridge_server.rllib.actor import ModuleActor
-from bridge_server.rllib.distributions import DistributionFactory, SquashedGaussian
-from bridge_server.rllib.export.choosing import Chooser
-from bridge_server.rllib.export.memory import Memory
-from bridge_server.rllib.export.seeing import tensor_dtype
-from bridge_server.rllib.export.sketch import OPSET, ExportError, Sketch
+from bridge_server.policy.actions import MASK, logit_counts
+from bridge_server.rllib.acting.module_actor import ModuleActor
+from bridge_server.rllib.export.actions import Chooser
+from bridge_server.rllib.export.graph_builder import OPSET, ExportError, GraphBuilder
+from bridge_server.rllib.export.observations import tensor_dtype
+from bridge_server.rllib.export.state import Memory
+from bridge_server.rllib.models.distributions import DistributionFactory, SquashedGaussian
 
-# These read logits as bridge_server.actions lays them out.
+# These read logits as bridge_server.policy.actions lays them out.
 _PLAIN_DISTRIBUTIONS = (
     stock.TorchCategorical,
     stock.TorchDiagGaussian,
@@ -35,7 +35,7 @@ _TRIAL_ROWS = (5, *[1] * 8)
 
 
 def add_module(
-    sketch: Sketch,
+    sketch: GraphBuilder,
     memory: Memory,
     chooser: Chooser,
     actor: ModuleActor,

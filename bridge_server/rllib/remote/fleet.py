@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import ray
 
-from bridge_client.channel import FilePath
-from bridge_server.admission import Unready
+from bridge_client.transport.channel import FilePath
 from bridge_server.errors import ConfigError
-from bridge_server.listener import Listener
-from bridge_server.rllib import cluster
-from bridge_server.rllib.binding import admit
-from bridge_server.rllib.learner_group import learner_cpus
-from bridge_server.rllib.recipe import Recipe
-from bridge_server.rllib.remote.letters import Briefing, Orders, Report, seal
+from bridge_server.hub.admission import Unready
 from bridge_server.rllib.remote.link import Link
+from bridge_server.rllib.remote.orders import Briefing, Orders, Report, seal
+from bridge_server.rllib.setup import cluster
+from bridge_server.rllib.setup.binding import admit
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.learner_group import learner_cpus
+from bridge_server.transport.listener import Listener
 
 if TYPE_CHECKING:
     from bridge_server.rllib.remote.pool import Pool
@@ -39,7 +39,7 @@ _OVERDUE_S = 10.0
 class _Post:
     """What is known of one runner, for as long as it lives."""
 
-    recipe: bytes | None = None
+    builder: bytes | None = None
     has_spaces: bool = False
     status: dict[str, Any] = field(default_factory=dict)
     # The clients whose episodes it holds, each with whether it is connected.
@@ -74,11 +74,15 @@ class Fleet:
     """
 
     def __init__(
-        self, listener: Listener, recipe: Recipe, seed: list[int] | None, record: FilePath | None
+        self,
+        listener: Listener,
+        builder: ConfigBuilder,
+        seed: list[int] | None,
+        record: FilePath | None,
     ) -> None:
-        if not recipe.family.runners:
+        if not builder.spec.runners:
             raise ConfigError(
-                f"--runners: {recipe.name} must sample and learn in one process. Leave it out, "
+                f"--runners: {builder.name} must sample and learn in one process. Leave it out, "
                 "and add simulators with --num-sims."
             )
         self.hub = listener.hub
@@ -90,11 +94,11 @@ class Fleet:
         self._posts: dict[Link, _Post] = {}
         self._mustered_at = math.inf
         self._node = ""
-        self.set_recipe(recipe)
+        self.set_builder(builder)
         listener.entrust(self.close)
 
     def start(self) -> None:
-        cluster.reach_ray(self._listener.plan.ray_address, learner_cpus(self._recipe.config))
+        cluster.reach_ray(self._listener.plan.ray_address, learner_cpus(self._builder.config))
         self._node = ray.get_runtime_context().get_node_id()
         self.actor_options = {
             # A Ray of our own has one machine to offer, however many runners are asked for.
@@ -115,9 +119,9 @@ class Fleet:
         for link, closed in [(link, link.begin_closing(finished)) for link in links]:
             link.finish_closing(closed)
 
-    def set_recipe(self, recipe: Recipe) -> None:
+    def set_builder(self, builder: ConfigBuilder) -> None:
         try:
-            self._recipe, self._sealed_recipe = recipe, seal(recipe)
+            self._builder, self._sealed_builder = builder, seal(builder)
         except Exception as error:  # Whatever the user's own objects raise.
             raise ConfigError(
                 f"--runners: the config is sent to each runner, and cannot be pickled: {error}."
@@ -175,7 +179,7 @@ class Fleet:
     def briefing(self, link: Link) -> Briefing:
         seed = self._seed and [*self._seed, link.index + 1, link.restarts]
         plan = self._listener.plan
-        return Briefing(link.index, plan, self._node, self._sealed_recipe, seed, self._record)
+        return Briefing(link.index, plan, self._node, self._sealed_builder, seed, self._record)
 
     def welcome(self, link: Link) -> None:
         assert link.whereabouts is not None
@@ -192,15 +196,15 @@ class Fleet:
         def is_due() -> bool:
             return (
                 closing.is_set()
-                or post.recipe is not self._sealed_recipe
+                or post.builder is not self._sealed_builder
                 or (self.hub.declaration is not None and not post.has_spaces)
                 or (self.pool is not None and self.pool.has_work(link))
             )
 
         self.hub.lock.wait_for(is_due, _HEARTBEAT_S)
         orders = Orders()
-        if post.recipe is not self._sealed_recipe:
-            orders.recipe = post.recipe = self._sealed_recipe
+        if post.builder is not self._sealed_builder:
+            orders.builder = post.builder = self._sealed_builder
         if self.hub.declaration is not None and not post.has_spaces:
             orders.declaration, post.has_spaces = self.hub.declaration, True
         if self.pool is not None:
@@ -211,7 +215,7 @@ class Fleet:
         for name, level, text in report.log:
             logging.getLogger(name).log(level, "runner %d | %s", link.index, text)
         if report.declaration is not None and self.hub.declaration is None:
-            admit(self.hub, self._recipe, report.declaration)
+            admit(self.hub, self._builder, report.declaration)
             self.hub.declaration = report.declaration
         if report.status is not None:
             self._posts[link].update(report.status, report.clients)

@@ -12,7 +12,7 @@ from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError, Ray
 
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ListenError, SimulatorFailed
-from bridge_server.rllib.remote.letters import Orders, Report, Whereabouts, seal, unseal
+from bridge_server.rllib.remote.orders import Orders, Report, Whereabouts, seal, unseal
 from bridge_server.rllib.remote.runner import Runner
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ class Link:
             reported = self._actor.serve.remote(seal(orders))
             answer = self._await(reported, "its report", _START_S if orders.declaration else None)
             report: Report = unseal(answer)
-            self._worked |= bool(report.harvest.env_steps) or serial > 100
+            self._worked |= bool(report.rollout.env_steps) or serial > 100
             with fleet.hub.lock:
                 self.pending = None
                 fleet.absorb(self, orders, report)

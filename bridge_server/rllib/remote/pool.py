@@ -7,17 +7,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from bridge_server.actions import OFF_POLICY
 from bridge_server.errors import ConfigError
-from bridge_server.policy_map import PolicyMap
-from bridge_server.rllib.remote import moments
+from bridge_server.policy.actions import OFF_POLICY
+from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.env_runner import BridgeEnvRunner
+from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.fleet import Fleet
-from bridge_server.rllib.remote.letters import Orders, Report, Share, seal
 from bridge_server.rllib.remote.link import Link
-from bridge_server.rllib.runner import BridgeEnvRunner
-from bridge_server.sampler import Sampler
-from bridge_server.scoreboard import Outcome, Scoreboard
-from bridge_server.tracks import Harvest
+from bridge_server.rllib.remote.orders import Orders, Report, Share, seal
+from bridge_server.sampling.metrics import Metrics, Outcome
+from bridge_server.sampling.rollout import Rollout
+from bridge_server.sampling.sampler import Sampler
 
 # All runners' quotas together are this part of a batch, which bounds how far it can overshoot.
 _QUOTAS_PER_BATCH, _LEAST_QUOTA = 4, 8
@@ -33,7 +33,7 @@ class _Account:
 
     weights: bytes | None = None
     queued: int = 0
-    # Steps that it holds, which the harvest counts; and those that it has stopped counting.
+    # Steps that it holds, which the rollout counts; and those that it has stopped counting.
     promised: int = 0
     overdue: int = 0
     owes_cut: bool = False
@@ -44,8 +44,8 @@ class _Account:
 class Pool(Sampler):
     """It serves the clients that stay at the public address itself: those of protocol 1.0."""
 
-    def __init__(self, fleet: Fleet, policy_map: PolicyMap, scoreboard: Scoreboard) -> None:
-        super().__init__(fleet.hub, policy_map, scoreboard)
+    def __init__(self, fleet: Fleet, policy_map: PolicyMap, metrics: Metrics) -> None:
+        super().__init__(fleet.hub, policy_map, metrics)
         self._fleet = fleet
         self._accounts: dict[Link, _Account] = {}
         self._weights: bytes | None = None
@@ -58,7 +58,7 @@ class Pool(Sampler):
         """Runners act as this one does."""
         if self.watcher is not None:
             raise ConfigError("--runners: this algorithm must see each step in its own process.")
-        moments.require_shareable(env_runner.ensemble)
+        running_stats.require_shareable(env_runner.policy_set)
         with self.hub.lock:
             self._env_runner, self._fleet.pool = env_runner, self
 
@@ -78,10 +78,10 @@ class Pool(Sampler):
                 return super().run(enough, timeout_s)
             finally:
                 self._gathering = False
-                if not self.tracks.cuts_silent:
+                if not self.collector.cuts_silent:
                     self._recall()
 
-    def reap(self, *, cut_all: bool) -> Harvest:
+    def reap(self, *, cut_all: bool) -> Rollout:
         with self.hub.lock:
             while cut_all:
                 self._collect_cuts()
@@ -131,15 +131,18 @@ class Pool(Sampler):
         return account.owes_cut or account.share is not None or self._wants_steps()
 
     def instruct(self, link: Link, orders: Orders) -> None:
-        orders.env_steps = self.scoreboard.env_steps
+        orders.env_steps = self.metrics.env_steps
         if not self.has_work(link):
             return
         account = self._account(link)
         self._weights = self._weights or seal(self._env_runner.get_state())
         if account.weights is not self._weights:
             orders.weights = account.weights = self._weights
-        orders.moments = moments.read(self._env_runner.ensemble)
-        orders.chunk_length, orders.cuts_silent = self.tracks.chunk_length, self.tracks.cuts_silent
+        orders.moments = running_stats.read(self._env_runner.policy_set)
+        orders.chunk_length, orders.cuts_silent = (
+            self.collector.chunk_length,
+            self.collector.cuts_silent,
+        )
         orders.batch_steps = self.batch_steps / self._fleet.size
         if account.share is not None:
             orders.share = account.share
@@ -149,8 +152,8 @@ class Pool(Sampler):
             orders.quota = self._quota()
 
     def absorb(self, link: Link, orders: Orders, report: Report) -> None:
-        account, ours, theirs = self._account(link), self.harvest, report.harvest
-        report.news.book(self.scoreboard, self.hub)
+        account, ours, theirs = self._account(link), self.rollout, report.rollout
+        report.news.book(self.metrics, self.hub)
         account.queued = report.news.queued
         account.promised = min(account.promised + theirs.env_steps, account.queued)
         for chunk in theirs.chunks if account.weights is not self._weights else ():
@@ -167,9 +170,11 @@ class Pool(Sampler):
         if report.outcomes is not None and account.share and orders.share is account.share:
             account.outcomes, account.share = report.outcomes, None
         if report.moments is not None:
-            ensemble = self._env_runner.ensemble
-            triples = zip(moments.read(ensemble), *report.moments, strict=True)
-            moments.write(ensemble, [own.plus(before, after) for own, before, after in triples])
+            policy_set = self._env_runner.policy_set
+            triples = zip(running_stats.read(policy_set), *report.moments, strict=True)
+            running_stats.write(
+                policy_set, [own.plus(before, after) for own, before, after in triples]
+            )
         if report.callback_metrics:
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)
@@ -179,7 +184,7 @@ class Pool(Sampler):
         if account.weights is None and not account.queued:
             return ""
         self._write_off(account)
-        self.scoreboard.ledger.drop(account.queued, "runner_lost")
+        self.metrics.step_counts.drop(account.queued, "runner_lost")
         return (
             f"The {account.queued:,} steps that it held are dropped. Those since its last report, "
             f"normally up to {self._quota():,} more, were not yet counted. "
@@ -195,7 +200,7 @@ class Pool(Sampler):
     def _wants_steps(self) -> bool:
         # An algorithm that takes chunks as they come learns off-policy anyway, so its next batch
         # is gathered during the update.
-        wanted = self._gathering or (self.tracks.cuts_silent and not self._evaluating)
+        wanted = self._gathering or (self.collector.cuts_silent and not self._evaluating)
         return wanted and self._goal is not None and not self._goal()
 
     def _recall(self) -> None:
@@ -217,8 +222,8 @@ class Pool(Sampler):
             self._write_off(account)
 
     def _write_off(self, account: _Account) -> None:
-        steps = min(account.promised, self.harvest.env_steps)
-        self.harvest.env_steps -= steps
+        steps = min(account.promised, self.rollout.env_steps)
+        self.rollout.env_steps -= steps
         account.promised, account.overdue = 0, account.overdue + steps
 
     def _lively(self, patience_s: float) -> dict[Link | None, int]:

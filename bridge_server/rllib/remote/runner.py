@@ -12,16 +12,12 @@ import numpy as np
 import ray
 
 from bridge_client.wire.declaration import Declaration
-from bridge_server import settings as schema
+from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, ListenError
-from bridge_server.listener import Listener
 from bridge_server.recording import Recorder
-from bridge_server.rllib import live
-from bridge_server.rllib.binding import admit, bind, map_policies
-from bridge_server.rllib.cluster import silence_rllib, tune_process
-from bridge_server.rllib.recipe import Recipe
-from bridge_server.rllib.remote import moments
-from bridge_server.rllib.remote.letters import (
+from bridge_server.rllib.env_runner import BridgeEnvRunner, Supply
+from bridge_server.rllib.remote import running_stats
+from bridge_server.rllib.remote.orders import (
     Briefing,
     Orders,
     Report,
@@ -30,10 +26,14 @@ from bridge_server.rllib.remote.letters import (
     seal,
     unseal,
 )
-from bridge_server.rllib.remote.tally import News, Tally
-from bridge_server.rllib.runner import BridgeEnvRunner, Supply
-from bridge_server.sampler import Sampler
-from bridge_server.scoreboard import Outcome
+from bridge_server.rllib.remote.runner_metrics import News, RunnerMetrics
+from bridge_server.rllib.setup import live_settings
+from bridge_server.rllib.setup.binding import admit, bind, map_policies
+from bridge_server.rllib.setup.cluster import silence_rllib, tune_process
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.sampling.metrics import Outcome
+from bridge_server.sampling.sampler import Sampler
+from bridge_server.transport.listener import Listener
 
 # Slow simulators' steps are reported this often, however few they are.
 _SHIFT_S = 0.25
@@ -47,12 +47,12 @@ class Runner:
     def __init__(self) -> None:
         self._listener: Listener | None = None
         self._env_runner: BridgeEnvRunner | None = None
-        self._tally, self._log = Tally(), _Logbook()
+        self._tally, self._log = RunnerMetrics(), _Logbook()
         self._recalled = 0
         self._status_at = 0.0
         # As the trainer last sent them, and as they were last reported.
-        self._given_moments: list[moments.Moments] = []
-        self._reported_moments: list[moments.Moments] = []
+        self._given_moments: list[running_stats.RunningStats] = []
+        self._reported_moments: list[running_stats.RunningStats] = []
         self._share: Share | None = None
         self._outcomes: concurrent.futures.Future[list[Outcome]] = concurrent.futures.Future()
         self._evaluator = concurrent.futures.ThreadPoolExecutor(1, "evaluation")
@@ -72,7 +72,7 @@ class Runner:
         ]
         self._briefing = briefing
         try:
-            self._recipe: Recipe = unseal(briefing.recipe)
+            self._builder: ConfigBuilder = unseal(briefing.builder)
         except Exception as error:  # Whatever importing the user's code raises.
             raise ConfigError(
                 f"--runners: the node {node} cannot load the config ({error!r}). Install your "
@@ -130,59 +130,61 @@ class Runner:
         with hub.lock:
             hub.attach(
                 declaration=declaration,
-                admit=lambda declared: admit(hub, self._recipe, declared),
+                admit=lambda declared: admit(hub, self._builder, declared),
                 seed=self._briefing.seed,
-                options=schema.group(self._recipe.values, "options"),
+                options=schema.group(self._builder.values, "options"),
             )
 
     def _take_news(self, orders: Orders) -> None:
         if orders.env_steps is not None:
             self._tally.catch_up(orders.env_steps)
-        if orders.recipe is not None:
-            former, self._recipe = self._recipe.values, unseal(orders.recipe)
-            self._hub.set_options(schema.group(self._recipe.values, "options"))
+        if orders.builder is not None:
+            former, self._builder = self._builder.values, unseal(orders.builder)
+            self._hub.set_options(schema.group(self._builder.values, "options"))
             if self._env_runner is not None:
-                values = self._recipe.values.items()
+                values = self._builder.values.items()
                 changes = {n: v for n, v in values if n not in former or former[n] != v}
-                live.apply_to_runner(self._env_runner, changes)
+                live_settings.apply_to_runner(self._env_runner, changes)
         if orders.declaration is not None:
             self._build(orders.declaration)
         if self._env_runner is None:
             return
-        self._env_runner.sampler.max_policy_lag = self._recipe.value("max_policy_lag")
+        self._env_runner.sampler.max_policy_lag = self._builder.value("max_policy_lag")
         if orders.moments:
             self._share_moments(orders.moments)
         if orders.weights is not None:
             self._env_runner.set_state(unseal(orders.weights))
 
     def _build(self, declaration: Declaration) -> None:
-        hub, recipe, seed = self._hub, self._recipe, self._briefing.seed
+        hub, builder, seed = self._hub, self._builder, self._briefing.seed
         if hub.declaration is None or hub.declaration.difference(declaration):
             self._attach(declaration)  # Clients with other spaces dial again, and are refused.
-        admit(hub, recipe, declaration)
-        policy_map = map_policies(recipe, declaration)
+        admit(hub, builder, declaration)
+        policy_map = map_policies(builder, declaration)
         tune_process(policy_map.roles.values())
         own_seed = int(np.random.default_rng(seed).integers(2**31)) if seed else None
-        config = bind(recipe, policy_map, own_seed)
-        self._supply = Supply(recipe, Sampler(hub, policy_map, self._tally), contextlib.nullcontext)
+        config = bind(builder, policy_map, own_seed)
+        self._supply = Supply(
+            builder, Sampler(hub, policy_map, self._tally), contextlib.nullcontext
+        )
         self._supply.attach(config)
         self._env_runner = BridgeEnvRunner(config=config)
-        self._reported_moments = moments.read(self._env_runner.ensemble)
+        self._reported_moments = running_stats.read(self._env_runner.policy_set)
 
-    def _share_moments(self, given: list[moments.Moments]) -> None:
+    def _share_moments(self, given: list[running_stats.RunningStats]) -> None:
         """Simulators with a deadline have added to them since the last report."""
         assert self._env_runner is not None
-        ensemble, self._given_moments = self._env_runner.ensemble, given
-        triples = zip(given, self._reported_moments, moments.read(ensemble), strict=True)
-        moments.write(ensemble, [shared.plus(then, now) for shared, then, now in triples])
+        policy_set, self._given_moments = self._env_runner.policy_set, given
+        triples = zip(given, self._reported_moments, running_stats.read(policy_set), strict=True)
+        running_stats.write(policy_set, [shared.plus(then, now) for shared, then, now in triples])
 
     def _sample(self, orders: Orders) -> None:
         sampler = self._supply.sampler
         sampler.batch_steps = orders.batch_steps
-        sampler.tracks.chunk_length = orders.chunk_length
-        sampler.tracks.cuts_silent = orders.cuts_silent
+        sampler.collector.chunk_length = orders.chunk_length
+        sampler.collector.cuts_silent = orders.cuts_silent
         sampler.run(
-            lambda: sampler.harvest.env_steps >= orders.quota or self._recalled >= orders.serial,
+            lambda: sampler.rollout.env_steps >= orders.quota or self._recalled >= orders.serial,
             _SHIFT_S,
             least_steps=orders.quota,
         )
@@ -205,23 +207,23 @@ class Runner:
         hub, env_runner = self._hub, self._env_runner
         # Steps stay here until they are asked for, so that the sampler's bound on them holds.
         wanted = env_runner is not None and (orders.quota or orders.cut)
-        harvest = self._supply.sampler.reap(cut_all=orders.cut) if wanted else None
+        rollout = self._supply.sampler.reap(cut_all=orders.cut) if wanted else None
         news = News() if orders.env_steps is None else self._tally.drain(hub)
         report = Report(news, self._log.drain())
-        report.harvest = harvest or report.harvest
+        report.rollout = rollout or report.rollout
         if env_runner is None:
             report.declaration = hub.declaration
         else:
             if orders.moments:
-                self._reported_moments = moments.read(env_runner.ensemble)
+                self._reported_moments = running_stats.read(env_runner.policy_set)
                 report.moments = self._given_moments, self._reported_moments
-            if wanted and env_runner.ensemble.pipelines:
+            if wanted and env_runner.policy_set.pipelines:
                 report.callback_metrics = env_runner.metrics.reduce()
         if orders.cut or time.monotonic() > self._status_at + _STATUS_S:
             self._status_at = time.monotonic()
             seconds = {part: round(own, 3) for part, own in self._tally.seconds.items()}
             report.status = {"simulators": hub.simulators(), "time_s": seconds}
-            report.clients = {id_: peer.stream is not None for id_, peer in hub.peers.items()}
+            report.clients = {id_: client.stream is not None for id_, client in hub.clients.items()}
             if env_runner is not None:
                 report.agents = dict(env_runner.sampler.policy_map.agents)
         return report

@@ -1,0 +1,1 @@
+"""The running Gazebo: its server, bodies, motors and sensors."""

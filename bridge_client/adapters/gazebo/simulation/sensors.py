@@ -1,0 +1,132 @@
+"""Receives Gazebo's sensor messages, and waits for exactly those of the step just simulated."""
+
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.adapters.gazebo.world_file.edits import FENCE_IN, FENCE_OUT, SensorSpec
+
+PATIENCE_S = 120.0  # software rendering compiles its shaders at the first frame
+_MESSAGES = {
+    "camera": ("image", "Image"),
+    "contact": ("contacts", "Contacts"),
+    "depth": ("image", "Image"),
+    "imu": ("imu", "IMU"),
+    "lidar": ("laserscan", "LaserScan"),
+}
+
+
+class Feed:
+    """One sensor of one copy."""
+
+    def __init__(self, name: str, spec: SensorSpec) -> None:
+        self.name, self.spec = name, spec
+        self.message: Any = None
+        self.touches: list[tuple[float, int]] = []  # when, and which collision entity
+
+    def receive(self, message: Any) -> None:
+        if self.spec.kind != "contact":
+            self.message = message
+            return
+        for contact in message.contact:
+            self.touches.append((_stamp(contact), contact.collision2.id))
+
+    def is_at(self, time_s: float, tick_s: float) -> bool:
+        if self.spec.kind == "contact":
+            return True
+        return self.message is not None and abs(_stamp(self.message) - time_s) < tick_s / 2
+
+    def read(self, gz_math: Any) -> np.ndarray:
+        message = self.message
+        if self.spec.kind == "imu":
+            q, turn, push = (
+                message.orientation,
+                message.angular_velocity,
+                message.linear_acceleration,
+            )
+            angles = gz_math.Quaterniond(q.w, q.x, q.y, q.z).euler()
+            orientation = [angles.x(), angles.y(), angles.z()]
+            return np.array([*orientation, turn.x, turn.y, turn.z, push.x, push.y, push.z])
+        if self.spec.kind == "lidar":
+            ranges = np.nan_to_num(np.array(message.ranges), nan=message.range_max)
+            return ranges.clip(message.range_min, message.range_max)
+        shape = message.height, message.width, -1
+        if self.spec.kind == "depth":
+            depths = np.frombuffer(message.data, np.float32).reshape(shape)
+            return np.nan_to_num(depths, nan=self.spec.far).clip(0, self.spec.far)
+        formats = message.DESCRIPTOR.fields_by_name["pixel_format_type"].enum_type
+        pixel_format = formats.values_by_number[message.pixel_format_type].name
+        if pixel_format not in ("RGB_INT8", "L_INT8"):
+            raise TaskError(
+                f'camera "{self.name}": expected the format R8G8B8 or L8, got {pixel_format}.'
+            )
+        return np.frombuffer(message.data, np.uint8).reshape(shape).copy()
+
+
+def _stamp(message: Any) -> float:
+    return message.header.stamp.sec + message.header.stamp.nsec * 1e-9
+
+
+class Feeds:
+    """Every sensor that is read, in every copy. Messages come on a thread of Gazebo's."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator = simulator
+        self._node = simulator.gz.transport().Node()
+        self._arrived = threading.Condition()
+        self._feeds: list[Feed] = []
+        self._fence: Any = None
+        self._fence_passed = True
+
+    def subscribe(self, name: str, spec: SensorSpec, topic: str) -> Feed:
+        feed = Feed(name, spec)
+        self._feeds.append(feed)
+        self._listen(topic, _MESSAGES[spec.kind], feed.receive)
+        if spec.kind == "contact" and self._fence is None:
+            self._empty = self._simulator.gz.message("empty", "Empty")
+            self._fence = self._node.advertise(FENCE_IN, self._empty)
+            self._listen(FENCE_OUT, ("empty", "Empty"), self._pass_fence)
+        return feed
+
+    def wait(self, patience_s: float = PATIENCE_S) -> list[str]:
+        """Waits for this tick's messages, and returns the sensors whose message did not come."""
+        time_s, tick_s = self._simulator.time_s, self._simulator.tick_s
+
+        def late() -> list[str]:
+            return [feed.name for feed in self._feeds if not feed.is_at(time_s, tick_s)]
+
+        self._flush_contacts()
+        with self._arrived:
+            self._arrived.wait_for(lambda: not late(), patience_s)
+            return late()
+
+    def _flush_contacts(self) -> None:
+        # A contact sensor is silent while nothing touches, so there is no message to wait for.
+        # Gazebo delivers in order: once it has echoed a message of ours, all contacts are in.
+        if self._fence is not None:
+            self._fence_passed = False
+            self._fence.publish(self._empty())
+            with self._arrived:
+                if not self._arrived.wait_for(lambda: self._fence_passed, PATIENCE_S):
+                    raise TaskError("Gazebo's TriggeredPublisher system does not answer.")
+
+    def forget(self) -> None:
+        """Drops what has arrived. After a reset of the world, the same stamps come again."""
+        for feed in self._feeds:
+            feed.message = None
+
+    def _pass_fence(self, message: Any) -> None:
+        self._fence_passed = True
+
+    def _listen(self, topic: str, kind: tuple[str, str], receive: Callable[[Any], None]) -> None:
+        def deliver(message: Any) -> None:
+            with self._arrived:
+                receive(message)
+                self._arrived.notify()
+
+        if not self._node.subscribe(self._simulator.gz.message(*kind), topic, deliver):
+            raise TaskError(f'Gazebo refuses the topic "{topic}". Use plain names in the world.')

@@ -1,0 +1,1 @@
+"""The task language of <bridge:task>, and the class for tasks in Python."""

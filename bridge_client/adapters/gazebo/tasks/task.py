@@ -1,0 +1,52 @@
+"""The class to derive from where the SDF's task language is not enough."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from gymnasium import spaces
+
+from bridge_client.adapters.gazebo.simulation.world import World
+from bridge_client.adapters.gazebo.tasks.rules import Rules
+
+
+class Task:
+    """Each method does what the world's <bridge:task> says. Override the ones that differ.
+
+    Name the class in the world: <python>module:Class</python>. Each copy of the world gets an
+    instance. With <agent> elements, observations, actions and rewards are dicts by agent.
+    """
+
+    #: Without it, the space follows from the first observation.
+    observation_space: spaces.Space[Any] | None = None
+    #: Without it, the space follows from the <act> elements.
+    action_space: spaces.Space[Any] | None = None
+    #: The sensors that this class reads, besides those that the SDF names.
+    sensors: Sequence[str] = ()
+
+    _rules: Rules
+
+    def reset(self, world: World) -> None:
+        """Chooses the episode's start, with `world.random`, `place` and `place_joint`."""
+        self._rules.reset(world)
+
+    def observe(self, world: World) -> Any:
+        return self._rules.observe(world)
+
+    def act(self, world: World, action: Any) -> None:
+        self._rules.act(world, action)
+
+    def success(self, world: World) -> bool:
+        """True ends the episode."""
+        return self._rules.success(world)
+
+    def failure(self, world: World) -> bool:
+        """True ends the episode, and outranks a success in the same step."""
+        return self._rules.failure(world)
+
+    def reward(self, world: World) -> Any:
+        """What the step just taken has earned."""
+        return self._rules.reward(world)
+
+    def stats(self, world: World) -> Mapping[str, float]:
+        """Numbers about the episode that just ended, reported beside `success` and `failure`."""
+        return {}

@@ -1,0 +1,145 @@
+"""One copy of the world with its task: what an episode is played on."""
+
+import copy
+import math
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
+from bridge_client.adapters.gazebo.simulation.entities import Entities
+from bridge_client.adapters.gazebo.simulation.motors import Motors
+from bridge_client.adapters.gazebo.simulation.sensors import Feed
+from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.adapters.gazebo.simulation.world import World
+from bridge_client.adapters.gazebo.tasks.rules import Rules
+from bridge_client.adapters.gazebo.tasks.task import Task
+from bridge_client.errors import suggest
+
+
+class WorldCopy:
+    """`reset` or `act` comes before a step of physics, and `measure` after it."""
+
+    def __init__(
+        self,
+        blueprint: PreparedWorld,
+        simulator: Simulator,
+        entities: Entities,
+        feeds: dict[str, Feed],
+    ) -> None:
+        self.rules = Rules(blueprint.task)
+        self.motors = Motors(simulator, entities)
+        self.world = World(simulator, entities, self.motors, feeds, self.rules.points)
+        self.task = blueprint.make_task()
+        self.task._rules = self.rules
+        self.feeds = feeds
+        self.resetting = False
+        self.observation: Any = None
+        self.reward: Any = 0.0
+        self.terminated = self.done = False
+        self._warned: set[str] = set()
+
+    def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
+        world = self.world
+        if seed is not None:
+            world.random = np.random.default_rng(seed)
+        self._warn_of_unused(options)
+        world.options = copy.deepcopy({**self.rules.options, **options})
+        world.steps = 0
+        world.succeeded = world.failed = False
+        world._refresh(resetting=True)
+        self.motors.release()
+        self.task.reset(world)
+        self.resetting = True
+
+    def act(self, action: Any) -> None:
+        # For <reward action>, in case the Task's own act() does not call ours.
+        for name, seat in self.rules.seats.items():
+            own = action[name] if self.rules.has_agents else action
+            if not isinstance(own, Mapping | tuple):
+                seat.action = np.ravel(own).tolist()
+        self.task.act(self.world, action)
+
+    def measure(self) -> None:
+        world, task = self.world, self.task
+        world._refresh()
+        if self.resetting:
+            self.resetting = self.terminated = self.done = False
+            self.rules.begin(world)
+            self.reward = 0.0
+        else:
+            world.steps += 1
+            self.rules.measure(world)
+            world.failed = bool(_returned(task.failure(world), task, "failure"))
+            world.succeeded = bool(_returned(task.success(world), task, "success"))
+            world.succeeded &= not world.failed
+            self.reward = _returned(task.reward(world), task, "reward")
+            self.terminated = world.failed or world.succeeded
+            self.done = self.terminated or world.steps >= self.rules.horizon
+        self.observation = _returned(task.observe(world), task, "observe")
+
+    def stats(self) -> dict[str, float]:
+        stats = {}
+        if self.rules.successes or type(self.task).success is not Task.success:
+            stats["success"] = float(self.world.succeeded)
+        if self.rules.failures or type(self.task).failure is not Task.failure:
+            stats["failure"] = float(self.world.failed)
+        return {**stats, **_returned(self.task.stats(self.world), self.task, "stats")}
+
+    def action_spaces(self) -> dict[str, spaces.Space[Any]]:
+        """By agent; the only agent is called ""."""
+        declared = {name: seat.action_space(self.world) for name, seat in self.rules.seats.items()}
+        own = self.task.action_space
+        return {name: space if own is None else own for name, space in declared.items()}
+
+    def observation_spaces(self) -> dict[str, spaces.Space[Any]]:
+        seen = self.observation if self.rules.has_agents else {"": self.observation}
+        if not isinstance(seen, Mapping) or set(seen) != set(self.rules.seats):
+            raise TaskError(f"observe() must return a dict with the keys {list(self.rules.seats)}.")
+        if self.task.observation_space is not None:
+            return dict.fromkeys(seen, self.task.observation_space)
+        # What a Task makes of a depth image is its own affair; the SDF's are bounded.
+        declared = type(self.task).observe is Task.observe
+        return {
+            name: _space_of(seen[name], seat.depth_limits(self.world) if declared else {})
+            for name, seat in self.rules.seats.items()
+        }
+
+    def _warn_of_unused(self, options: Mapping[str, Any]) -> None:
+        if type(self.task) is Task:
+            for name in options.keys() - self.rules.options.keys() - self._warned:
+                self._warned.add(name)
+                print(
+                    f'options.{name} changes nothing: the task has no <option name="{name}">.'
+                    f"{suggest(name, self.rules.options)}",
+                    file=sys.stderr,
+                )
+
+
+def _returned(value: Any, task: Task, method: str) -> Any:
+    if value is None:
+        raise TaskError(f"{type(task).__name__}.{method} returned None. Is a return missing?")
+    return value
+
+
+def _space_of(
+    value: Any, depth_limits: Mapping[str, float], high: float = math.inf
+) -> spaces.Space:
+    if isinstance(value, Mapping):
+        limit = depth_limits.get
+        return spaces.Dict({k: _space_of(v, {}, limit(k, math.inf)) for k, v in value.items()})
+    try:
+        array = np.asarray(value)
+        array.astype(np.float32)
+    except (TypeError, ValueError):
+        raise TaskError(
+            f"observe(): expected numbers, an array or a dict of those, got {value!r:.200}. "
+            "Join arrays with numpy.concatenate, or give the Task an observation_space."
+        ) from None
+    if array.dtype == np.uint8:
+        return spaces.Box(0, 255, array.shape, np.uint8)
+    return spaces.Box(0 if high < math.inf else -math.inf, high, array.shape, np.float32)

@@ -1,0 +1,1 @@
+"""Reads and edits SDF. None of this needs Gazebo."""

@@ -1,0 +1,1 @@
+"""From the calls of a simulator to the protocol's Step."""

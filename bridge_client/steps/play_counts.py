@@ -1,0 +1,67 @@
+"""A client's own count of what it has played."""
+
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from bridge_client.steps.pending_rows import PendingRows
+
+
+class Tally:
+    def __init__(self, multi_agent: bool) -> None:
+        # None unless the client has a deadline.
+        self.deadline_misses: int | None = None
+        self._multi_agent = multi_agent
+        self._episodes = 0
+        self._steps = 0
+        self._return_sum = 0.0
+        self._stat_sums: dict[str, float] = {}
+        self._stat_counts: Counter[str] = Counter()
+        self._first_at: float | None = None
+        self._latest_at = 0.0
+
+    def count(self, parcel: PendingRows) -> None:
+        """Counts a parcel, before its lanes have moved on."""
+        self._latest_at = time.monotonic()
+        if self._first_at is None:
+            self._first_at = self._latest_at
+        for packed in parcel.rows:
+            for index, lane in enumerate(packed.lanes):
+                record = lane.record
+                # However many agents report on an action, it was one step of the simulator.
+                self._steps += record.acted
+                record.acted = False
+                if self._multi_agent or lane.latest is not None:
+                    record.total_reward += packed.rewards[index]
+        if parcel.rewards or parcel.ends:
+            self._count_the_rest(parcel)
+
+    def summary(self) -> dict[str, Any]:
+        seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
+        summary = {
+            "episodes": self._episodes,
+            "steps": self._steps,
+            "return_mean": self._return_sum / self._episodes if self._episodes else None,
+            "steps_per_s": self._steps / seconds if seconds else 0.0,
+            "stats": {
+                name: sum_ / self._stat_counts[name] for name, sum_ in self._stat_sums.items()
+            },
+        }
+        if self.deadline_misses is not None:
+            summary["deadline_misses"] = self.deadline_misses
+        return summary
+
+    def _count_the_rest(self, parcel: PendingRows) -> None:
+        for lane, reward in parcel.rewards.items():
+            lane.record.total_reward += reward
+        for record, end in parcel.ends.items():
+            if not end.abandoned:
+                self._count_episode(record.total_reward, end.stats)
+
+    def _count_episode(self, total_reward: float, stats: Mapping[str, float]) -> None:
+        self._episodes += 1
+        self._return_sum += total_reward
+        for name, value in stats.items():
+            self._stat_sums[name] = self._stat_sums.get(name, 0.0) + value
+            self._stat_counts[name] += 1

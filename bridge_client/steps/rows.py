@@ -1,0 +1,154 @@
+"""Checks what a call hands in, and packs it as rows for the wire."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge_client.errors import InvalidData
+from bridge_client.steps.records import Lane
+from bridge_client.wire import messages
+from bridge_client.wire.actions import check_actions
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns, Layout
+from bridge_client.wire.masks import Masks, choice_counts, pack_masks
+from bridge_client.wire.values import encode_json, finite_numbers
+
+Kind = Any  # A value of messages.RowKind.
+LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
+# Room for a row's numbers, and for the Start, the Join and the End that may come with it.
+_ROW_OVERHEAD_BYTES = 96
+
+
+class Row(NamedTuple):
+    lane: Lane
+    kind: Kind
+    observation: Any
+    reward: Any
+    mask: Any = None
+    info: Any = None
+    action: Any = None  # Of a LOGGED row.
+
+
+@dataclass(slots=True)
+class Packed:
+    """Checked rows of one role. All of them are last rows, or all are of one kind."""
+
+    role: int
+    lanes: Sequence[Lane]
+    kinds: Sequence[Kind]
+    rewards: list[float]
+    columns: Columns
+    # At most this many bytes on the wire.
+    size: int
+    masks: Masks | None = None
+    infos: list[str] | None = None
+    # For given rows.
+    actions: Columns | None = None
+    # For SAMPLED rows: the policy's outputs, and its version.
+    samples: Any = None
+    log_probabilities: Any = None
+    version: int = 0
+
+
+class RowPacker:
+    def __init__(self, declaration: Declaration) -> None:
+        roles = declaration.roles.values()
+        self.observations = [Layout(role.observation_space, "observation") for role in roles]
+        self.actions = [Layout(role.action_space, "action") for role in roles]
+        self._row_bytes = list(map(_most_row_bytes, self.observations, self.actions))
+        self._states = None
+        if declaration.state_space is not None:
+            self._states = Layout(declaration.state_space, "state")
+
+    def pack(self, rows: Sequence[Row]) -> list[Packed]:
+        try:
+            if len(self.actions) == 1 and rows:
+                return [self._pack_role(0, rows)]
+            by_role: dict[int, list[Row]] = {}
+            for row in rows:
+                by_role.setdefault(row.lane.role, []).append(row)
+            return [self._pack_role(role, alike) for role, alike in by_role.items()]
+        except InvalidData:
+            self._blame(rows)
+            raise
+
+    def pack_requests(
+        self,
+        lanes: Sequence[Lane],
+        observations: Sequence[Any],
+        rewards: Sequence[Any],
+        masks: Sequence[Any] | None = None,
+        infos: Sequence[Any] | None = None,
+    ) -> Packed:
+        """Packs ACT rows of the first role, given by column. There is at least one."""
+        kinds = [messages.ACT] * len(lanes)
+        try:
+            return self._pack_columns(0, lanes, kinds, observations, rewards, masks, infos)
+        except InvalidData:
+            extras = ([None] * len(lanes) if own is None else own for own in (masks, infos))
+            self._blame(list(map(Row, lanes, kinds, observations, rewards, *extras)))
+            raise
+
+    def pack_state(self, state: Any) -> Columns:
+        if self._states is None:
+            raise InvalidData("state: this client has no state_space. Give one to connect().")
+        return self._states.pack([state])
+
+    def _pack_role(self, role: int, rows: Sequence[Row]) -> Packed:
+        lanes, kinds, observations, rewards, masks, infos, actions = zip(*rows, strict=True)
+        packed = self._pack_columns(role, lanes, kinds, observations, rewards, masks, infos)
+        if lanes[0].agent is not None:
+            packed.size += sum(lane.name_bytes() for lane in lanes)
+        if kinds[0] == messages.LOGGED:
+            packed.actions = self.actions[role].pack(actions)
+            check_actions(self.actions[role], packed.actions, packed.masks)
+        return packed
+
+    def _pack_columns(
+        self,
+        role: int,
+        lanes: Sequence[Lane],
+        kinds: Sequence[Kind],
+        observations: Sequence[Any],
+        rewards: Sequence[Any],
+        masks: Sequence[Any] | None,
+        infos: Sequence[Any] | None,
+    ) -> Packed:
+        numbers = finite_numbers(rewards, "reward")
+        columns = self.observations[role].pack(observations)
+        packed = Packed(role, lanes, kinds, numbers, columns, len(lanes) * self._row_bytes[role])
+        if masks is not None and _has_any(masks):
+            acting = np.full(len(lanes), kinds[0] not in LAST_KINDS)
+            packed.masks = pack_masks(self.actions[role], masks, acting)
+        if infos is not None and _has_any(infos):
+            packed.infos = [encode_json(info, "info") for info in infos]
+            packed.size += sum(map(len, packed.infos))
+        return packed
+
+    def _blame(self, rows: Sequence[Row]) -> None:
+        """Raises the error of the first bad row, and says whose row it is."""
+        for index, row in enumerate(rows):
+            try:
+                self._pack_role(row.lane.role, [row])
+            except InvalidData as error:
+                if row.lane.agent is not None:
+                    raise InvalidData(f"agent {row.lane.agent!r}: {error}") from None
+                if len(rows) > 1:
+                    raise InvalidData(f"episodes[{index}]: {error}") from None
+
+
+def _has_any(values: Sequence[Any]) -> bool:
+    for value in values:  # noqa: SIM110
+        if value is not None:
+            return True
+    return False
+
+
+def _most_row_bytes(observations: Layout, actions: Layout) -> int:
+    flags = sum(sum(choice_counts(leaf.space)) for leaf in actions.leaves)
+    sample = 4 * sum(leaf.size for leaf in actions.leaves)
+    framing = 6 * (len(observations.leaves) + 2 * len(actions.leaves))
+    values = observations.row_bytes + actions.row_bytes + flags + sample
+    return values + framing + _ROW_OVERHEAD_BYTES

@@ -1,0 +1,1 @@
+"""What users configure: flags, config files and settings."""

@@ -1,0 +1,172 @@
+"""What a run was asked to do: a config file, overlaid by flags."""
+
+import argparse
+import os
+import shlex
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bridge_client.wire.declaration import Role
+from bridge_server.config import flags, settings_layer
+from bridge_server.config.config_file import Entry, add_once, missing_space_hint, read_config_file
+from bridge_server.config.scalars import resolve
+from bridge_server.config.settings_layer import Layer
+from bridge_server.errors import ConfigError, suggest
+
+_FLAGS = {flag.name: flag for flag in flags.TRAIN}
+_PATHS = [flag.name for flag in flags.TRAIN if flag.convert is flags.path]
+_COMMAND_LINE_ONLY = ("config", "max_config_bytes")
+# Left out of config.yaml, so that the file can start another run.
+_OF_THIS_START = ("run_dir", "resume")
+
+
+@dataclass(frozen=True)
+class RunConfig:
+    given: dict[str, Entry] = field(default_factory=dict)  # By flag name.
+    settings: Layer = field(default_factory=dict)
+    sections: dict[str, Entry] = field(default_factory=dict)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The value of every flag, defaults included."""
+        given = {name: entry.value for name, entry in self.given.items()}
+        return {**flags.defaults(flags.TRAIN), "roles": None, **given}
+
+    def over(self, lower: "RunConfig") -> "RunConfig":
+        return RunConfig(
+            {**lower.given, **self.given},
+            settings_layer.merge(lower.settings, self.settings),
+            {**lower.sections, **self.sections},
+        )
+
+    def to_yaml(self, settings: Mapping[str, Any]) -> str:
+        """Text that `--config` accepts, from any working directory."""
+        options = {
+            name: os.path.abspath(value) if name in _PATHS else value
+            for name, value in self.options.items()
+            if value is not None and name not in _OF_THIS_START
+        }
+        document = {**options, "settings": dict(settings)}
+        return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=2**20)
+
+
+def load(arguments: argparse.Namespace, sections: Collection[str] = ()) -> RunConfig:
+    """Read `--config`, `--set` and the flags. The file may also have the top-level `sections`."""
+    present = [flag for flag in flags.TRAIN if hasattr(arguments, flag.name)]
+    given = {
+        name: Entry(value, _FLAGS[name].spelling)
+        for name, value in flags.given(arguments, present).items()
+    }
+    config = RunConfig(given, settings_layer.from_words(arguments.set or ()))
+    if arguments.config is None:
+        return config
+    path = Path(os.path.expanduser(arguments.config))
+    return config.over(read(path, max_config_bytes(arguments), sections))
+
+
+def max_config_bytes(arguments: argparse.Namespace) -> int:
+    return arguments.max_config_bytes or flags.MAX_CONFIG_BYTES.default
+
+
+def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfig:
+    entries: dict[str, Entry] = {}
+    for key, entry in read_config_file(path, max_bytes).children.items():
+        name = _name(key)
+        if name not in (*_FLAGS, "roles", "settings", "set", *sections):
+            raise ConfigError(f"{entry.origin}: {_unknown_key(key, name, sections)}")
+        add_once(entries, name, entry)
+
+    config = RunConfig()
+    for name, entry in entries.items():
+        if name in sections:
+            config.sections[name] = entry
+        elif name in ("settings", "set"):
+            for key, setting in _settings(name, entry).items():
+                add_once(config.settings, key, setting)
+        elif entry.value is not None:
+            value = _roles(entry) if name == "roles" else _convert(_FLAGS[name], entry)
+            config.given[name] = Entry(value, entry.origin)
+    return config
+
+
+def _name(key: str) -> str:
+    return key.strip().lstrip("-").replace("-", "_").lower()
+
+
+def _roles(entry: Entry) -> dict[str, dict[str, str]]:
+    roles = {}
+    for role, about in (entry.children or {"NAME": entry}).items():
+        spaces = {_name(key): own for key, own in about.children.items() if own.value != "none"}
+        if len(about.children) != 2 or spaces.keys() != set(Role._fields):
+            raise ConfigError(
+                f"{about.origin}: roles: expected each role's name, and indented under it a line "
+                "for observation_space and one for action_space."
+            )
+        roles[role] = {key: _convert(_FLAGS[key], spaces[key]) for key in Role._fields}
+    return roles
+
+
+def _settings(name: str, entry: Entry) -> Layer:
+    if name == "set" and isinstance(entry.value, str | list):
+        words = [entry.value] if isinstance(entry.value, str) else entry.value
+        return settings_layer.from_words(map(str, words), entry.origin)
+    layer = settings_layer.from_mapping(entry)
+    for key, setting in layer.items():
+        if key in _FLAGS and key != "seed":
+            raise ConfigError(
+                f'{setting.origin}: "{key}" is not a setting. Move it to the top level, unindented.'
+            )
+    return layer
+
+
+def _convert(flag: flags.Flag, entry: Entry) -> Any:
+    words = [item.text for item in entry.items if item.text is not None]
+    if flag.name == "sim" and words and len(words) == len(entry.items):
+        return shlex.join(words)
+    if flag.convert is flags.space and entry.children:
+        parts = (f"{key!r}: {_convert(flag, part)}" for key, part in entry.children.items())
+        entry = Entry(None, entry.origin, f"Dict({', '.join(parts)})")
+    if entry.text is None:
+        kind = "a list" if isinstance(entry.value, list) else "a mapping"
+        raise ConfigError(f"{entry.origin}: {flag.name}: expected one value, got {kind}.")
+    if entry.value == "none" and flag.default is None:
+        return None
+    try:
+        return flag.convert(entry.text)
+    except flags.Expected as kind:
+        raise ConfigError(
+            f"{entry.origin}: {flag.name}: expected {kind}, got {entry.text[:100]!r}."
+        ) from None
+
+
+def _unknown_key(key: str, name: str, sections: Collection[str]) -> str:
+    if name in _COMMAND_LINE_ONLY:
+        return f'"{key}" can be given on the command line only.'
+    hint = missing_space_hint(key) or (
+        suggest(name, [*_FLAGS, "roles", "settings", *sections])
+        + " Settings of the algorithm, such as lr, go under `settings:`."
+    )
+    return f'unknown key "{key[:100]}".{hint}'
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes the text that our reader, unlike PyYAML's, would take for something else."""
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        style = None if resolve(text) == text else '"'
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+    def represent_items(self, items: Any) -> yaml.SequenceNode:
+        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(list, _Dumper.represent_items)
+_Dumper.add_representer(tuple, _Dumper.represent_items)

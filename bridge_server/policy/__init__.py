@@ -1,0 +1,1 @@
+"""Which policy acts for an agent, and its conversions between a simulator and a model."""

@@ -1,0 +1,1 @@
+"""Runs modules on the sampler's rows, and makes chunks of the steps."""

@@ -1,0 +1,210 @@
+"""The fast actor: arrays go straight to the module, and episodes are built only when cut.
+
+It gives the same chunks as RLlib's default connectors do.
+"""
+
+import uuid
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.core.columns import Columns as Column
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
+
+from bridge_client.wire import messages
+from bridge_client.wire.layout import Columns
+from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
+from bridge_server.rllib.acting.module_actor import ModuleActor
+from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabilities
+from bridge_server.rllib.acting.rollout_storage import RolloutStorage, as_index
+from bridge_server.rllib.compat.internals import EpisodeMold
+from bridge_server.rllib.models.modules import ActorCritic, PolicyModule
+from bridge_server.sampling.actor import Rows
+
+
+@dataclass(slots=True)
+class _Trail:
+    id: str
+    state: Any
+    # From the oldest kept as lookback, each row's slot on the storage, its reward and its info.
+    rows: list[tuple[int, float, dict[str, Any]]]
+    kind: int = messages.ACT
+    lookback: int = 0
+    steps_cut: int = 0
+
+
+class DirectActor(ModuleActor):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._trails: dict[Hashable, _Trail] = {}
+        self._storage = RolloutStorage()
+        # The outputs that the module has given for every row so far.
+        self._outputs: list[str] | None = None
+        self._mold = EpisodeMold(self.observations.space, self.actions.layout.space)
+        self._latest_id = uuid.uuid4().int >> 1
+        self.takes_runs = self.initial_state is None
+        plain = type(self) is DirectActor and type(self.module) in (ActorCritic, PolicyModule)
+        self.decides_early = plain and self.takes_runs
+        self._numpy_policy = (
+            NumpyPolicy(self.module) if plain and NumpyPolicy.suits(self.module) else None
+        )
+
+    def observe(self, rows: Rows) -> None:
+        trails = [self._trails.get(lane) or self._begin(lane) for lane in rows.lanes]
+        if not rows.train:
+            return
+        slots = self._storage.claim(len(trails))
+        seen: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
+        if rows.mask is not None:
+            seen[MASK] = rows.mask
+        rows.prepared = as_index(slots)
+        self._storage.put(rows.prepared, seen)
+        for trail, row in zip(trails, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
+            trail.rows.append(row)
+        if rows.kinds[0] != messages.ACT:
+            for trail, kind in zip(trails, rows.kinds, strict=True):
+                trail.kind = kind
+
+    def decide(self, rows: Rows, env_steps: int = 0) -> Columns:
+        if self._numpy_policy is not None and len(rows.lanes) <= self._numpy_policy.most_rows:
+            mask = rows.mask if rows.restricts() else None
+            if (
+                results := self._numpy_policy(rows.observations[0], mask, self.explores(rows))
+            ) is None:
+                raise self._diverged()
+            actions = [results[Column.ACTIONS]]
+        else:
+            results = self._run_module(rows, env_steps)
+            actions = self.checked(results[Column.ACTIONS], rows)
+        rows.decided = results, actions
+        return actions
+
+    def anticipate(self, rows: Rows) -> None:
+        if (
+            self._numpy_policy
+            and len(rows.lanes) <= self._numpy_policy.most_rows
+            and self.explores(rows)
+        ):
+            self._numpy_policy.draw_ahead(len(rows.lanes))
+
+    def act(self, rows: Rows, env_steps: int) -> Columns:
+        if rows.decided is None:
+            self.decide(rows, env_steps)
+        results, actions = rows.decided
+        if rows.given is not None:
+            actions = rows.given.actions
+        if rows.train:
+            self._record(rows, results)
+        return actions
+
+    def amend(self, lane: Hashable, actions: Columns) -> None:
+        amended = {Column.ACTIONS: self.actions.layout.join(actions)}
+        if Column.ACTION_LOGP in (self._outputs or ()):
+            amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
+        self._storage.put(as_index([self._trails[lane].rows[-1][0]]), amended)
+
+    def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
+        trail, take = self._trails[lane], self._storage.take
+        slots, rewards, infos = zip(*trail.rows, strict=True)
+        seen, count = np.array(slots), len(slots) - 1
+        done = seen[:-1]
+        observations = [take(seen, leaf) for leaf in range(len(self.observations.leaves))]
+        outputs = {name: take(done, name) for name in self._outputs or ()}
+        if self.actions.takes_masks:
+            masks = take(seen, MASK)
+            outputs[MASK] = masks[:-1]
+            if self.keeps_next_masks:
+                outputs[NEXT_MASK] = masks[1:]
+        chunk = self._mold.cast(
+            trail.id,
+            observations=self.observations.join(observations),
+            infos=list(infos),
+            actions=outputs.pop(Column.ACTIONS),
+            rewards=np.array(rewards[1:]),
+            outputs=outputs,
+            lookback=trail.lookback,
+            t_started=trail.steps_cut,
+        )
+        chunk.is_terminated = trail.kind == messages.TERMINATED
+        chunk.is_truncated = trail.kind == messages.TRUNCATED or truncate
+        trail.steps_cut += count - trail.lookback
+        trail.lookback = min(self.lookback, count)
+        self._storage.release(slots[: count - trail.lookback])
+        del trail.rows[: count - trail.lookback]
+        if truncate:
+            trail.id = self._new_id()
+        return self.labelled(chunk, lane)
+
+    def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
+        return (self._trails[lane].state if lane in self._trails else self.initial_state) or {}
+
+    def forget(self, lane: Hashable) -> None:
+        if (trail := self._trails.pop(lane, None)) is not None:
+            self._storage.release([slot for slot, _, _ in trail.rows])
+
+    def _begin(self, lane: Hashable) -> _Trail:
+        trail = self._trails[lane] = _Trail(self._new_id(), self.initial_state, [])
+        return trail
+
+    def _new_id(self) -> str:
+        self._latest_id += 1
+        return f"{self._latest_id:032x}"
+
+    def _record(self, rows: Rows, results: dict[str, Any]) -> None:
+        if self._numpy_policy is not None and Column.ACTION_LOGP not in results:
+            results[Column.ACTION_LOGP] = log_probabilities(results)
+        if rows.given is not None:
+            results[Column.ACTIONS] = self.actions.layout.join(rows.given.actions)
+            if Column.ACTION_LOGP in results:
+                results[Column.ACTION_LOGP] = rows.given.log_probabilities
+        results[WEIGHTS_SEQ_NO] = np.array([self.weights_version] * len(rows.lanes))
+        if (names := list(results)) != self._outputs:
+            self._outputs = [name for name in self._outputs or names if name in results]
+        self._storage.put(rows.prepared, results)
+
+    def _run_module(self, rows: Rows, env_steps: int) -> dict[str, Any]:
+        recurrent = self.initial_state is not None
+        columns = (
+            [column[:, None] for column in rows.observations] if recurrent else rows.observations
+        )
+        batch = {Column.OBS: self.observations.join([_tensor(column) for column in columns])}
+        trails = [self._trails[lane] for lane in rows.lanes] if recurrent else []
+        if recurrent:
+            states = [trail.state for trail in trails]
+            batch[Column.STATE_IN] = tree.map_structure(lambda *s: _tensor(np.stack(s)), *states)
+        outputs = self.forward(batch, rows, env_steps)
+        if Column.ACTIONS not in outputs:
+            self._sample(outputs, rows)
+        results = {
+            name: _arrays(value, timed=recurrent and name != Column.STATE_OUT)
+            for name, value in outputs.items()
+        }
+        for index, trail in enumerate(trails):
+            trail.state = tree.map_structure(lambda s, i=index: s[i], results[Column.STATE_OUT])
+        return results
+
+    def _sample(self, outputs: dict[str, Any], rows: Rows) -> None:
+        logits = outputs[Column.ACTION_DIST_INPUTS]
+        if self.explores(rows):
+            distribution = self.module.get_exploration_action_dist_cls().from_logits(logits)
+        else:
+            distribution = self.module.get_inference_action_dist_cls().from_logits(logits)
+            distribution = distribution.to_deterministic()
+        actions = outputs[Column.ACTIONS] = distribution.sample()
+        if rows.train and Column.ACTION_LOGP not in outputs:
+            outputs[Column.ACTION_LOGP] = distribution.logp(actions)
+
+
+def _tensor(array: np.ndarray) -> torch.Tensor:
+    tensor = torch.from_numpy(array)
+    return tensor.float() if array.dtype == np.float64 else tensor
+
+
+def _arrays(value: Any, timed: bool) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return tree.map_structure(lambda leaf: _arrays(torch.as_tensor(leaf), timed), value)
+    return value.numpy()[:, 0] if timed else value.numpy()

@@ -1,0 +1,102 @@
+"""What the two actors share: calling a module, masking its logits, and checking what it gives."""
+
+import uuid
+from typing import Any
+
+import numpy as np
+import torch
+import tree
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.columns import Columns as Column
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+
+from bridge_client.wire.layout import Columns, Layout
+from bridge_server.errors import ConfigError, TrainingDiverged
+from bridge_server.policy.actions import MASK, ActionMap
+from bridge_server.rllib.models.distributions import mask_output
+from bridge_server.rllib.models.modules import CHOSEN_VALUE
+from bridge_server.sampling.actor import Rows
+
+
+class ModuleActor:
+    takes_runs = False
+    decides_early = False
+
+    def __init__(
+        self,
+        name: str,
+        module: Any,
+        config: AlgorithmConfig,
+        observations: Layout,
+        actions: ActionMap,
+    ) -> None:
+        self.name = name
+        self.module: Any = module.eval() if isinstance(module, torch.nn.Module) else module
+        self.observations = observations
+        self.actions = actions
+        self.weights_version = 0
+        self.lookback = max(config.episode_lookback_horizon, 1)
+        self.keeps_next_masks = hasattr(config, "replay_buffer_config")
+        self.initial_state = None
+        if module.is_stateful():
+            self.initial_state = tree.map_structure(np.asarray, module.get_initial_state())
+        self.explore = config.explore
+        self._multi_policy = config.is_multi_agent
+
+    def explores(self, rows: Rows) -> bool:
+        return rows.train and self.explore
+
+    def decide(self, rows: Rows) -> Columns:
+        raise NotImplementedError
+
+    def anticipate(self, rows: Rows) -> None:
+        raise NotImplementedError
+
+    def forward(self, batch: dict[str, Any], rows: Rows, env_steps: int) -> dict[str, Any]:
+        # A new thread runs matrix products on every core, until torch is asked for its limit there.
+        torch.get_num_threads()
+        mask = None
+        if rows.mask is not None:
+            timed = rows.mask if self.initial_state is None else rows.mask[:, None]
+            mask = batch[MASK] = torch.from_numpy(timed)
+        with torch.no_grad():
+            if self.explores(rows):
+                outputs = self.module.forward_exploration(batch, t=env_steps)
+            else:
+                outputs = self.module.forward_inference(batch)
+        numbers = outputs.pop(CHOSEN_VALUE, outputs.get(Column.ACTION_DIST_INPUTS))
+        if isinstance(numbers, torch.Tensor) and not (numbers.detach().numpy() < np.inf).all():
+            raise self._diverged()
+        if rows.restricts():
+            mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
+        return outputs
+
+    def checked(self, actions: Any, rows: Rows) -> Columns:
+        """Returns actions as columns, unless they are not fit to leave the server."""
+        columns = [np.asarray(column) for column in self.actions.layout.split(actions)]
+        if any(column.dtype.kind == "f" and not np.isfinite(column).all() for column in columns):
+            raise self._diverged()
+        if (
+            rows.mask is not None
+            and rows.restricts()
+            and not self.actions.allows(columns, rows.mask)
+        ):
+            raise ConfigError(
+                f'The RLModule of "{self.name}" chose an action that the simulator had masked. '
+                f'A module that picks its own actions must heed batch["{MASK}"].'
+            )
+        return columns
+
+    def labelled(self, chunk: SingleAgentEpisode, lane: Any) -> SingleAgentEpisode:
+        """Names a chunk after its policy, which is all that the learner needs to route it.
+
+        MultiAgentEpisode is avoided: it drops some newcomers, and raises when an id returns.
+        """
+        if self._multi_policy:
+            chunk.agent_id, chunk.module_id = lane.agent, self.name
+            # The learner merges chunks that share this, out of order.
+            chunk.multi_agent_episode_id = uuid.uuid4().hex
+        return chunk
+
+    def _diverged(self) -> TrainingDiverged:
+        return TrainingDiverged(f'The policy "{self.name}" gave NaN or infinity for an action.')

@@ -1,0 +1,152 @@
+"""A plain policy in numpy: an MLP, and the choice of an action after an MLP or a CNN.
+
+For a few rows, torch spends several times longer on dispatch than on arithmetic, and the
+simulator waits for all of it. The noise is torch's, so a seed gives the same actions either way.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from ray.rllib.core.columns import Columns as Column
+
+from bridge_server.rllib.acting.fast_cnn import FastCnn
+from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
+from bridge_server.rllib.models.modules import ActorCritic, PolicyModule
+
+# Each works in place.
+_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "tanh": lambda values: np.tanh(values, values),
+    "relu": lambda values: np.maximum(values, 0, out=values),
+    "linear": lambda values: values,
+}
+# Above this many multiplications, numpy's BLAS starts threads, which take the simulators' cores.
+_MOST_PRODUCTS = 2**18
+# The canvas for images is kept, so it must stay small.
+_MOST_IMAGES = 256
+# Python sums this many sooner than numpy has started.
+_FEW_CHOICES = 32
+_ROWS_AHEAD = 64
+_LEAST_NOISE = np.array(1e-20, np.float32)
+
+
+class NumpyPolicy:
+    """Its arrays are views of the module's parameters, so it follows every change of weights."""
+
+    def __init__(self, module: Any) -> None:
+        self._module = module
+        head, seen = module.policy_head, module.observation_space
+        self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
+        self._continuous = isinstance(module.action_space, spaces.Box)
+        space = module.action_space
+        self._ahead = np.empty((0, space.shape[0] if self._continuous else space.n), np.float32)
+        self._fast_cnn = FastCnn(module.encoder, seen.shape) if FastCnn.suits(seen) else None
+        self.most_rows = _MOST_IMAGES
+        if self._fast_cnn is None:
+            self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
+            *self._hidden, self._output = [
+                # A bias in the shape of one row is added to it without numpy's broadcasting.
+                (layer.weight.detach().numpy().T, layer.bias.detach().numpy()[None])
+                for layer in [*module.encoder.mlp.layers, head.output]
+            ]
+            largest = max(weight.size for weight, _ in [*self._hidden, self._output])
+            self.most_rows = max(_MOST_PRODUCTS // largest, 1)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy must view the copied module's parameters.
+        return NumpyPolicy, (self._module,)
+
+    @staticmethod
+    def suits(module: Any) -> bool:
+        if type(module) not in (ActorCritic, PolicyModule):
+            return False
+        settings, seen = module.settings, module.observation_space
+        if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(seen, spaces.Box):
+            return False
+        return isinstance(module.action_space, spaces.Box | spaces.Discrete) and (
+            FastCnn.suits(seen)
+            or (
+                (len(seen.shape), seen.dtype) == (1, np.float32)
+                and settings.fcnet_activation in _ACTIVATIONS
+                and not settings.fcnet_use_layernorm
+            )
+        )
+
+    def __call__(
+        self, observations: np.ndarray, mask: np.ndarray | None, explore: bool
+    ) -> dict[str, np.ndarray] | None:
+        """Returns the module's outputs with their actions, or None if they are not finite.
+
+        A choice comes without its log-probability, for which no simulator should wait.
+        """
+        if self._fast_cnn is None:
+            values = observations
+            for weight, bias in self._hidden:
+                values = values.dot(weight)
+                values += bias
+                self._activation(values)
+            logits = values.dot(self._output[0]) + self._output[1]
+        else:
+            torch.get_num_threads()  # See ModuleActor.forward.
+            with torch.no_grad():
+                logits = self._module.policy_head.output(self._fast_cnn(observations)).numpy()
+        if 0 in np.isfinite(logits).tobytes():
+            return None
+        if mask is not None:
+            logits = np.where(mask, logits, np.float32(ILLEGAL_LOGIT))
+        if not self._continuous:
+            return {
+                Column.ACTION_DIST_INPUTS: logits,
+                Column.ACTIONS: self._choice(logits, explore),
+            }
+        names = Column.ACTION_DIST_INPUTS, Column.ACTIONS, Column.ACTION_LOGP
+        return dict(zip(names, self._gaussian(logits, explore), strict=True))
+
+    def draw_ahead(self, rows: int) -> None:
+        """Draws the noise for the next call that explores, while no simulator waits for it."""
+        if len(self._ahead) < rows:
+            # torch's exponential numbers are the same however many are drawn at a time.
+            self._ahead = self._noise(rows if self._continuous else max(rows, _ROWS_AHEAD))
+
+    def _noise(self, rows: int) -> np.ndarray:
+        ready, self._ahead = self._ahead[:rows], self._ahead[rows:]
+        if len(ready) == rows:
+            return ready
+        shape = rows - len(ready), ready.shape[1]
+        if self._continuous:
+            drawn = torch.randn(shape).numpy()
+        else:
+            drawn = np.log(np.maximum(torch.empty(shape).exponential_().numpy(), _LEAST_NOISE))
+        return np.concatenate([ready, drawn]) if len(ready) else drawn
+
+    def _choice(self, logits: np.ndarray, explore: bool) -> np.ndarray:
+        """The Gumbel-max trick, as in distributions.py."""
+        return (logits - self._noise(len(logits)) if explore else logits).argmax(1)
+
+    def _gaussian(self, logits: np.ndarray, explore: bool) -> tuple[np.ndarray, ...]:
+        size = self._module.action_space.shape[0]
+        whole = np.empty((len(logits), 2 * size), np.float32)
+        whole[:, : logits.shape[1]] = logits
+        mean, log_std = whole[:, :size], whole[:, size:]
+        if self._log_std is not None:
+            log_std[:] = self._log_std
+        limit = self._module.settings.log_std_clip_param
+        np.minimum(np.maximum(log_std, -limit), limit, out=log_std)
+        noise = self._noise(len(mean)) if explore else np.zeros_like(mean)
+        log_p = -np.add.reduce(noise * noise / 2 + log_std + LOG_SQRT_TAU, 1)
+        return whole, mean + np.exp(log_std) * noise, log_p
+
+
+def log_probabilities(choices: dict[str, np.ndarray]) -> np.ndarray:
+    """Takes what a NumpyPolicy gave for a Discrete action."""
+    logits, actions = choices[Column.ACTION_DIST_INPUTS], choices[Column.ACTIONS]
+    if logits.shape[0] == 1 and logits.size <= _FEW_CHOICES:
+        (scores,) = logits.tolist()
+        best, total = max(scores), 0.0
+        for score in scores:
+            total += math.exp(score - best)
+        return np.array([scores[actions.item()] - best - math.log(total)], np.float32)
+    return logits[np.arange(len(actions)), actions] - np.logaddexp.reduce(logits, 1)

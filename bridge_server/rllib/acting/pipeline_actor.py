@@ -1,0 +1,193 @@
+"""The general actor: every step passes through RLlib's real connectors and episode callbacks."""
+
+import functools
+import uuid
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns as Column
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
+from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
+from ray.rllib.utils.spaces.space_utils import unbatch
+
+from bridge_client.wire import messages
+from bridge_client.wire.layout import Columns, Layout
+from bridge_server.errors import ConfigError
+from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
+from bridge_server.rllib.acting.module_actor import ModuleActor
+from bridge_server.rllib.compat import internals
+from bridge_server.sampling.actor import Rows
+
+# Nobody cuts an evaluation episode, so it sheds its past at this length.
+_LONGEST_EVALUATION_CHUNK = 1000
+
+
+class Pipelines:
+    """One policy's connectors. They see one agent at a time, however many there are."""
+
+    def __init__(self, config: AlgorithmConfig, observations: Layout, actions: Layout) -> None:
+        config = config.copy(copy_frozen=False).multi_agent(policies={DEFAULT_MODULE_ID})
+        # ActionMap does both afterwards, for either actor.
+        config.normalize_actions = config.clip_actions = False
+        pair = (observations.space, actions.space)
+        spaces = {INPUT_ENV_SPACES: pair, INPUT_ENV_SINGLE_SPACES: pair}
+        if (make := internals.own_parts(config)["env_to_module_connector"]) is not None:
+            config.env_runners(env_to_module_connector=functools.partial(_for_one_agent, make))
+        self.to_module = config.build_env_to_module_connector(spaces=spaces)
+        self.to_env = config.build_module_to_env_connector(spaces=spaces)
+        # A second copy, so that evaluations leave no trace in the first one's state.
+        self.to_module_greedy = config.build_env_to_module_connector(spaces=spaces)
+        for connector in self.to_module_greedy.connectors:
+            if isinstance(connector, MeanStdFilter):
+                internals.freeze_filter(connector)
+
+
+def _for_one_agent(make: Callable[..., Any], *arguments: Any) -> Any:
+    connectors = make(*arguments)
+    for connector in force_list(connectors):
+        if internals.expects_several_agents(connector):
+            raise ConfigError(
+                f"{type(connector).__name__}: connectors see one agent at a time here, and each "
+                "policy has its own. Leave out multi_agent=True."
+            )
+    return connectors
+
+
+@dataclass
+class _Trail:
+    episode: SingleAgentEpisode
+    slot: int
+    action: Any = None
+    outputs: dict[str, Any] = field(default_factory=dict)
+    earlier_chunks: list[SingleAgentEpisode] = field(default_factory=list)
+
+
+class PipelineActor(ModuleActor):
+    """`notify(callback_name, **arguments)` is called for training episodes, if it is given."""
+
+    def __init__(
+        self, *args: Any, pipelines: Pipelines, notify: Callable[..., None] | None, **kwargs: Any
+    ) -> None:
+        super().__init__(*args, **kwargs)
+        self.pipelines = pipelines
+        self._notify = notify
+        self._trails: dict[Hashable, _Trail] = {}
+        self._free_slots: list[int] = []
+
+    def observe(self, rows: Rows) -> None:
+        pipeline = self.pipelines.to_module if rows.train else self.pipelines.to_module_greedy
+        fresh = [lane not in self._trails for lane in rows.lanes]
+        if any(fresh) and not rows.train:
+            pipeline.set_state(self.pipelines.to_module.get_state())
+        observations = unbatch(self.observations.join(rows.observations))
+        for index, lane in enumerate(rows.lanes):
+            if fresh[index]:
+                self._open(lane, rows).add_env_reset(observations[index], rows.infos[index])
+            else:
+                self._step(self._trails[lane], rows, index, observations[index])
+        trails = [self._trails[lane] for lane in rows.lanes]
+        shared: dict[str, Any] = {}
+        batch = pipeline(
+            rl_module=self.module,
+            episodes=[trail.episode for trail in trails],
+            explore=self.explores(rows),
+            shared_data=shared,
+        )
+        rows.prepared = batch, shared
+        for trail, is_fresh in zip(trails, fresh, strict=True):
+            self._call("on_episode_start" if is_fresh else "on_episode_step", trail, rows)
+            if trail.episode.is_done:
+                self._call("on_episode_end", trail, rows, prev_episode_chunks=trail.earlier_chunks)
+
+    def act(self, rows: Rows, env_steps: int) -> Columns:
+        (batch, shared), rows.prepared = rows.prepared, None
+        trails = [self._trails[lane] for lane in rows.lanes]
+        outputs = self.pipelines.to_env(
+            rl_module=self.module,
+            batch=self.forward(batch, rows, env_steps),
+            episodes=[trail.episode for trail in trails],
+            explore=self.explores(rows),
+            shared_data=shared,
+        )
+        actions = outputs.pop(Column.ACTIONS)
+        for_simulator = outputs.pop(Column.ACTIONS_FOR_ENV, actions)
+        if rows.mask is not None:
+            outputs[MASK] = rows.mask
+        if rows.given is not None:
+            actions = for_simulator = self.actions.layout.join(rows.given.actions)
+            if Column.ACTION_LOGP in outputs:
+                outputs[Column.ACTION_LOGP] = rows.given.log_probabilities
+        for index, (trail, action) in enumerate(zip(trails, unbatch(actions), strict=True)):
+            trail.action = action
+            trail.outputs = {name: column[index] for name, column in outputs.items()}
+            trail.outputs[WEIGHTS_SEQ_NO] = self.weights_version
+        return self.checked(for_simulator, rows)
+
+    def amend(self, lane: Hashable, actions: Columns) -> None:
+        trail = self._trails[lane]
+        trail.action = self.actions.layout.join([column[0] for column in actions])
+        if Column.ACTION_LOGP in trail.outputs:
+            trail.outputs[Column.ACTION_LOGP] = np.float32(NEVER)
+
+    def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
+        trail = self._trails[lane]
+        chunk = trail.episode
+        if not chunk.is_done:
+            trail.episode = chunk.cut(len_lookback_buffer=self.lookback)
+            if self._notify is not None:
+                # The learner changes the chunk that it is given.
+                trail.earlier_chunks.append(chunk.slice(slice(None)))
+            if truncate:
+                chunk.is_truncated, trail.episode.id_ = True, uuid.uuid4().hex
+        return self.labelled(chunk.to_numpy(), lane)
+
+    def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
+        outputs = self._trails[lane].outputs if lane in self._trails else {}
+        return outputs.get(Column.STATE_OUT, self.initial_state) or {}
+
+    def forget(self, lane: Hashable) -> None:
+        if (trail := self._trails.pop(lane, None)) is not None:
+            self._free_slots.append(trail.slot)
+
+    def _open(self, lane: Hashable, rows: Rows) -> SingleAgentEpisode:
+        episode = SingleAgentEpisode(
+            observation_space=self.observations.space, action_space=self.actions.layout.space
+        )
+        if (agent := getattr(lane, "agent", None)) is not None:
+            episode.custom_data["agent"] = agent
+        slot = self._free_slots.pop() if self._free_slots else len(self._trails)
+        self._trails[lane] = _Trail(episode, slot)
+        self._call("on_episode_created", self._trails[lane], rows)
+        return episode
+
+    def _step(self, trail: _Trail, rows: Rows, index: int, observation: Any) -> None:
+        if not rows.train and len(trail.episode) >= _LONGEST_EVALUATION_CHUNK:
+            trail.episode = trail.episode.cut(len_lookback_buffer=self.lookback)
+        if rows.mask is not None and self.keeps_next_masks:
+            trail.outputs[NEXT_MASK] = rows.mask[index]
+        trail.episode.add_env_step(
+            observation,
+            trail.action,
+            rows.rewards[index],
+            rows.infos[index],
+            terminated=rows.kinds[index] == messages.TERMINATED,
+            truncated=rows.kinds[index] == messages.TRUNCATED,
+            extra_model_outputs=trail.outputs,
+        )
+
+    def _call(self, name: str, trail: _Trail, rows: Rows, **arguments: Any) -> None:
+        if self._notify is not None and rows.train:
+            self._notify(
+                name,
+                episode=trail.episode,
+                env_index=trail.slot,
+                rl_module=self.module,
+                **arguments,
+            )

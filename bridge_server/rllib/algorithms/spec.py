@@ -1,0 +1,119 @@
+"""All that the bridge must know of an algorithm."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gymnasium import spaces
+
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Layout
+from bridge_client.wire.masks import choice_counts
+from bridge_server.config.settings import Kind
+from bridge_server.errors import ConfigError
+from bridge_server.policy.actions import bounded
+from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.compat import internals
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.loops import BridgeAlgorithm
+
+# Takes a learner, a policy, that policy's value of a setting, and the steps so far.
+Setter = Callable[[Any, str, Any, int], None]
+# A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
+_MOST_CHOICES = 2**20
+
+
+# For `AlgorithmSpec.unused`.
+NO_CRITIC = dict.fromkeys(("model.vf_share_layers", "model.value_scale"), "It has no critic.")
+ONE_STEP = dict.fromkeys(
+    ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch", "rollout_fragment_length"),
+    "It learns from whole episodes, all at once.",
+)
+
+
+def require_default_module(config: Any, module: type, *, connectors: bool = False) -> None:
+    """For a spec's `bind`, where the loss knows the module's parts. It may allow `connectors`."""
+    parts, name = internals.own_parts(config), config.algo_class.__name__
+    if getattr(parts["module"], "module_class", None) is not module:
+        raise ConfigError(f"{name} takes no RLModule of your own; use its model settings.")
+    if not connectors and (parts["env_to_module_connector"] or parts["learner_connector"]):
+        raise ConfigError(
+            f"{name} takes no connectors of your own; use normalize_observations and frame_stack."
+        )
+
+
+def is_discrete(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Discrete)
+
+
+def is_discrete_or_bounded(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Box):
+        return bool(bounded(Layout(space, "action").leaves[0]).all())
+    return is_discrete(space)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One of an algorithm's own. Its default is the config's attribute of the same name."""
+
+    kind: Kind
+    # Whether it may change while training runs.
+    live: bool = True
+    # Needed only if the value is kept outside the config. It runs after each change and each
+    # restore, and then the weights go to the actors.
+    setter: Setter | None = None
+
+
+@dataclass(frozen=True)
+class AlgorithmSpec:
+    name: str
+    algorithm: Any
+    preset: Mapping[str, Any] = field(default_factory=dict)
+    # The default module; None leaves the algorithm's own.
+    module: type | None = None
+    # These go beneath the algorithm's and the learner's class, whichever subclass a user gave.
+    loop: type = BridgeAlgorithm
+    learner: type = MaskingLearner
+    # The action spaces that it can do, and their description.
+    actions: tuple[Callable[[spaces.Space], bool], str] = (lambda _: True, "")
+    # Whether it takes an integer Box as continuous.
+    continuous: bool = False
+    recurrent: bool = True
+    needs_team: bool = False
+    # Settings that it has and does not use, each with what to do instead.
+    unused: Mapping[str, str] = field(default_factory=dict)
+    # Settings that stand for several others.
+    shorthands: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    # Adds to the config what depends on the simulator.
+    bind: Callable[[Any, PolicyMap], None] | None = None
+    settings: Mapping[str, Setting] = field(default_factory=dict)
+    # A mixin that goes on top of the actor's class.
+    actor: type | None = None
+    several_agents: bool = True
+    # False if a client cannot act for it from an exported policy.
+    local_inference: bool = True
+    # False if its loop needs the sampler and the learner in its own process.
+    runners: bool = True
+
+    def objection(self, declaration: Declaration) -> str:
+        """Says why it cannot train such a simulator, or returns nothing."""
+        if self.needs_team and not declaration.multi_agent:
+            return f"{self.name} trains a team, and this simulator has one agent. Use DQN or SAC."
+        if declaration.multi_agent and not self.several_agents:
+            return f"{self.name} trains one agent, and this simulator has several. Use PPO."
+        accepts, description = self.actions
+        for name, role in declaration.roles.items():
+            names = declaration.space_names(name)
+            if not accepts(role.action_space):
+                return (
+                    f"{names[1]}: {self.name} needs {description}, got {role.action_space}. "
+                    "PPO, APPO and IMPALA can do any action space."
+                )
+            for space_name, space in zip(names, role, strict=True):
+                for leaf in Layout(space, space_name).leaves:
+                    if (count := sum(choice_counts(leaf.space))) > _MOST_CHOICES:
+                        return (
+                            f"{leaf.label}: {count:,} choices, and the limit is "
+                            f"{_MOST_CHOICES:,}. Use a Box for a quantity."
+                        )
+        return ""

@@ -1,0 +1,1 @@
+"""What depends on the private names of Ray and torch."""

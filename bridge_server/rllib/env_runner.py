@@ -1,0 +1,169 @@
+"""The EnvRunner through which RLlib draws on the sampler."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.env import INPUT_ENV_SINGLE_SPACES, INPUT_ENV_SPACES
+from ray.rllib.env.env_runner import EnvRunner
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.utils import force_list
+from ray.rllib.utils import metrics as names
+from ray.rllib.utils.checkpoints import Checkpointable
+
+from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.sampling.rollout import Rollout
+from bridge_server.sampling.sampler import Sampler
+
+_EPISODE_CALLBACKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
+# Whatever the batch mode, an episode that never ends must not fill the memory.
+_LONGEST_CHUNK = 100_000
+
+
+@dataclass
+class Supply:
+    """What a runner works with. RLlib copies and pickles its config, so that holds only a key."""
+
+    builder: ConfigBuilder
+    sampler: Sampler
+    # Entered while the runner waits for simulators.
+    waiting: Callable[[], contextlib.AbstractContextManager[None]]
+
+    def attach(self, config: AlgorithmConfig) -> None:
+        _SUPPLIES[id(self)] = self
+        config.env_config = {"supply": id(self)}
+        config.env_runner_cls = BridgeEnvRunner
+
+
+_SUPPLIES: weakref.WeakValueDictionary[int, Supply] = weakref.WeakValueDictionary()
+
+
+class BridgeEnvRunner(EnvRunner, Checkpointable):
+    def __init__(self, *, config: AlgorithmConfig, **kwargs: Any) -> None:
+        super().__init__(config=config, **kwargs)
+        self._supply = _SUPPLIES[config.env_config["supply"]]
+        self.sampler = self._supply.sampler
+        self._callbacks = [kind() for kind in force_list(config.callbacks_class)]
+        notify = self._notify if self._watches_episodes() else None
+        self.policy_set = PolicySet(
+            self._supply.builder, self.sampler.policy_map, self.config, notify
+        )
+        self.sampler.equip(self.policy_set)
+        self.sampler.on_policy = not hasattr(config, "replay_buffer_config")
+        modules = self.policy_set.module
+        self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
+        self._weights_version = 0
+        self._steps_reported = 0
+
+    def sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[SingleAgentEpisode]:
+        """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
+        steps = num_timesteps or self.config.total_train_batch_size
+        if hasattr(self.config, "replay_buffer_config"):
+            steps = num_timesteps or self.config.get_rollout_fragment_length()
+        if self.config.batch_mode == "complete_episodes":
+            return self.gather(lambda rollout: rollout.chunk_steps >= steps).chunks
+        return self.gather(lambda h: h.env_steps >= steps, cut_all=True, least_steps=steps).chunks
+
+    def gather(
+        self,
+        enough: Callable[[Rollout], bool],
+        *,
+        chunk_length: float = math.inf,
+        cut_all: bool = False,
+        least_steps: int = 0,
+    ) -> Rollout:
+        """Serves simulators until the rollout is `enough`.
+
+        A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
+        chunks. A rollout of fewer than `least_steps` is never enough.
+        """
+        whole, collector = self.config.batch_mode == "complete_episodes", self.sampler.collector
+        collector.cuts_silent = not whole and chunk_length < math.inf
+        collector.chunk_length = chunk_length if collector.cuts_silent else _LONGEST_CHUNK
+        self.sampler.batch_steps = self.config.total_train_batch_size
+        with self._supply.waiting():
+            self.sampler.run(lambda: enough(self.sampler.rollout), least_steps=least_steps)
+            rollout = self.sampler.reap(cut_all=cut_all)
+        self._log(rollout)
+        self._notify("on_sample_end", samples=rollout.chunks)
+        return rollout
+
+    def get_spaces(self) -> dict[str, Any]:
+        first = next(iter(self.policy_set.spaces.values()))
+        return {INPUT_ENV_SPACES: first, INPUT_ENV_SINGLE_SPACES: first, **self.policy_set.spaces}
+
+    def get_metrics(self) -> dict[str, Any]:
+        # RLlib's schedules run on its lifetime count, which must follow ours through a restore.
+        total = self.sampler.metrics.env_steps
+        news, self._steps_reported = total - self._steps_reported, total
+        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED_LIFETIME, news, reduce="lifetime_sum")
+        return self.metrics.reduce()
+
+    def get_state(
+        self,
+        components: str | Collection[str] | None = None,
+        *,
+        not_components: str | Collection[str] | None = None,
+        **kwargs: Any,
+    ) -> dict[str, Any]:
+        state = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self.sampler.metrics.env_steps}
+        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+            state[COMPONENT_RL_MODULE] = self.policy_set.module.get_state(**kwargs)
+            state[names.WEIGHTS_SEQ_NO] = self._weights_version
+        return state
+
+    def set_state(self, state: dict[str, Any]) -> None:
+        # Unlike RLlib's runners it takes older weights too, which is what a rollback needs.
+        if COMPONENT_RL_MODULE in state:
+            self._weights_version = state.get(names.WEIGHTS_SEQ_NO, 0)
+            with self.sampler.hub.lock:  # Simulators with a deadline are being served.
+                self.policy_set.set_weights(state[COMPONENT_RL_MODULE], self._weights_version)
+                self.sampler.note_new_weights()
+
+    def get_ctor_args_and_kwargs(self) -> tuple[tuple[()], dict[str, Any]]:
+        return (), {"config": self.config}
+
+    def assert_healthy(self) -> None:
+        assert self.sampler.hub.attached
+
+    def _watches_episodes(self) -> bool:
+        return any(
+            getattr(self.config, f"callbacks_{name}")
+            or any(
+                getattr(type(own), name) is not getattr(RLlibCallback, name)
+                for own in self._callbacks
+            )
+            for name in _EPISODE_CALLBACKS
+        )
+
+    def _notify(self, name: str, **arguments: Any) -> None:
+        if name in _EPISODE_CALLBACKS:
+            arguments["env"] = None
+        make_callback(
+            name,
+            callbacks_objects=self._callbacks,
+            callbacks_functions=getattr(self.config, f"callbacks_{name}"),
+            kwargs={"env_runner": self, "metrics_logger": self.metrics, **arguments},
+        )
+
+    def _log(self, rollout: Rollout) -> None:
+        log = self.metrics.log_value
+        log(names.NUM_ENV_STEPS_SAMPLED, rollout.env_steps, reduce="sum")
+        for policy in self.policy_set.policies:
+            steps = rollout.agent_steps.get(policy, 0)
+            log((names.NUM_AGENT_STEPS_SAMPLED, policy), steps, reduce="sum")
+            log((names.NUM_AGENT_STEPS_SAMPLED_LIFETIME, policy), steps, reduce="lifetime_sum")
+        if rollout.outcomes:
+            log(names.NUM_EPISODES, len(rollout.outcomes), reduce="sum")
+        window = self.config.metrics_num_episodes_for_smoothing
+        for outcome in rollout.outcomes[-window:]:
+            log(names.EPISODE_RETURN_MEAN, outcome.total_reward, window=window)
+            log(names.EPISODE_LEN_MEAN, outcome.steps, window=window)

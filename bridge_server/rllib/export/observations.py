@@ -1,0 +1,150 @@
+"""From raw observations to a module's: ObservationMap and the known connectors, as ONNX nodes."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from ray.rllib.connectors import env_to_module, module_to_env
+from ray.rllib.connectors.common.flatten_observations import FlattenObservations
+from ray.rllib.utils.numpy import SMALL_NUMBER
+
+from bridge_client.inference.graph import tensor_name
+from bridge_client.wire.layout import Layout, Leaf
+from bridge_client.wire.masks import choice_counts
+from bridge_server.policy import observations as conversion
+from bridge_server.policy.observations import CLIP, EPSILON, Normalizer, ObservationMap
+from bridge_server.rllib.acting.pipeline_actor import Pipelines
+from bridge_server.rllib.compat import internals
+from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder
+from bridge_server.rllib.export.state import Memory
+
+# RLlib's default connectors, which only carry values to and from the module.
+_CARRIERS = {
+    env_to_module.AddObservationsFromEpisodesToBatch,
+    env_to_module.AddStatesFromEpisodesToBatch,
+    env_to_module.AddTimeDimToBatchAndZeroPad,
+    env_to_module.BatchIndividualItems,
+    env_to_module.NumpyToTensor,
+    module_to_env.GetActions,
+    module_to_env.ListifyDataForVectorEnv,
+    module_to_env.NormalizeAndClipActions,
+    module_to_env.RemoveSingleTsTimeRankFromBatch,
+    module_to_env.TensorToNumpy,
+    module_to_env.UnBatchToIndividualItems,
+}
+
+
+def tensor_dtype(leaf: Leaf) -> np.dtype:
+    """The dtype in which a module gets a leaf."""
+    return np.dtype(np.float32) if leaf.dtype == np.float64 else leaf.dtype
+
+
+def add_observations(
+    sketch: GraphBuilder, memory: Memory, observations: ObservationMap, pipelines: Pipelines | None
+) -> tuple[Layout, list[str]]:
+    """Returns the module's layout, with a tensor for each of its leaves."""
+    layout, tensors = observations.layout, []
+    for index, (raw, leaf) in enumerate(
+        zip(observations.source.leaves, layout.leaves, strict=True)
+    ):
+        name = tensor_name(sketch.prefix, "observation", raw.path)
+        tensor, dtype = sketch.input(name, raw.dtype, raw.shape), tensor_dtype(leaf)
+        if index in observations.normalizers:
+            tensor = _normalized(sketch, tensor, raw, observations.normalizers[index])
+        else:
+            tensor = _converted(sketch, tensor, raw, dtype)
+        if observations.frame_stack > 1:
+            frame = sketch.cast(tensor, dtype, np.float32)
+            stack = _stacked(sketch, memory, frame, raw, observations.frame_stack)
+            tensor = sketch.cast(stack, np.float32, dtype)
+        tensors.append(tensor)
+    if pipelines is None:
+        return layout, tensors
+    for connector in pipelines.to_env.connectors:
+        if type(connector) not in _CARRIERS:
+            raise _refusal(connector)
+    for connector in pipelines.to_module.connectors:
+        if type(connector) is FlattenObservations:
+            layout, tensors = _flattened(sketch, connector, layout, tensors)
+        elif type(connector) is env_to_module.MeanStdFilter:
+            tensors = [_filtered(sketch, connector, layout, tensors[0])]
+        elif type(connector) not in _CARRIERS:
+            raise _refusal(connector)
+    return layout, tensors
+
+
+def _refusal(connector: Any, condition: str = "") -> ExportError:
+    return ExportError(
+        f"its connector {type(connector).__name__} is Python code, which ONNX cannot hold"
+        f"{condition}. Move its work into the RLModule, or use the settings "
+        "normalize_observations and frame_stack."
+    )
+
+
+def _normalized(sketch: GraphBuilder, tensor: str, leaf: Leaf, normalizer: Normalizer) -> str:
+    mean = sketch.weight(lambda _: np.asarray(normalizer.mean, float))
+    spread = sketch.weight(lambda _: np.asarray(np.sqrt(normalizer.variance + EPSILON), float))
+    # In float32, the mean of values near 1,000 would be off by more than we allow.
+    scaled = sketch("Div", sketch("Sub", sketch.cast(tensor, leaf.dtype, float), mean), spread)
+    return sketch("Clip", sketch.cast(scaled, float, np.float32), -CLIP, CLIP)
+
+
+def _converted(sketch: GraphBuilder, tensor: str, leaf: Leaf, dtype: np.dtype) -> str:
+    if not leaf.is_box and np.any(leaf.low):
+        tensor = sketch("Sub", tensor, sketch.constant(leaf.low, leaf.dtype))
+    tensor = sketch.cast(tensor, leaf.dtype, dtype)
+    if leaf.dtype in (np.float32, np.float64):
+        return sketch("Clip", tensor, -conversion.LARGEST, conversion.LARGEST)
+    return tensor
+
+
+def _stacked(sketch: GraphBuilder, memory: Memory, tensor: str, leaf: Leaf, count: int) -> str:
+    example, axis = conversion.as_frame(leaf, np.empty(leaf.shape, bool))
+    shape, axis = list(example.shape), axis % example.ndim
+    frame, width = sketch.reshape(tensor, shape), shape[axis]
+    shape[axis] = width * (count - 1)
+    earlier = memory.recall(shape, initial=sketch.join([frame] * (count - 1), axis + 1))
+    stack = sketch.join([earlier, frame], axis + 1)
+    memory.keep(earlier, sketch.split(stack, [width, shape[axis]], axis + 1)[1])
+    return stack
+
+
+def _flattened(
+    sketch: GraphBuilder, connector: Any, layout: Layout, tensors: list[str]
+) -> tuple[Layout, list[str]]:
+    parts, size = [], 0
+    for leaf, tensor in zip(layout.leaves, tensors, strict=True):
+        flat, dtype = sketch.reshape(tensor, [leaf.size]), tensor_dtype(leaf)
+        if counts := choice_counts(leaf.space):
+            owners = sketch.constant(np.repeat(range(len(counts)), counts), np.int64)
+            choices = sketch.constant(np.concatenate([range(n) for n in counts]), np.int64)
+            flat = sketch("Equal", sketch("Gather", flat, owners, axis=1), choices)
+            dtype = np.dtype(bool)
+        parts.append(sketch.cast(flat, dtype, np.float32))
+        size += sum(counts) or leaf.size
+    if connector.observation_space.shape != (size,):
+        raise _refusal(connector, " with these arguments")
+    return Layout(connector.observation_space, "observation"), [sketch.join(parts)]
+
+
+def _filtered(sketch: GraphBuilder, connector: Any, layout: Layout, tensor: str) -> str:
+    if not isinstance(layout.space, spaces.Box) or layout.leaves[0].dtype.kind != "f":
+        raise _refusal(connector, " unless it gets one Box of floats")
+
+    def statistic(name: str, addition: float) -> str:
+        # The filter replaces its statistics when it is restored.
+        return sketch.weight(
+            lambda _: np.asarray(
+                getattr(internals.running_stats(connector)[0], name) + addition, float
+            )
+        )
+
+    dtype = tensor_dtype(layout.leaves[0])
+    tensor = sketch.cast(tensor, dtype, float)
+    if connector.de_mean_to_zero:
+        tensor = sketch("Sub", tensor, statistic("mean", 0.0))
+    if connector.de_std_to_one:
+        tensor = sketch("Div", tensor, statistic("std", SMALL_NUMBER))
+    if limit := connector.clip_by_value:
+        tensor = sketch("Clip", tensor, *(sketch.constant(x, float) for x in (-limit, limit)))
+    return sketch.cast(tensor, float, dtype)

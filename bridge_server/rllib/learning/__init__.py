@@ -1,0 +1,1 @@
+"""From chunks to gradients: training loops, buffers and learners."""

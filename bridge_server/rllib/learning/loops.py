@@ -1,0 +1,269 @@
+"""Training steps for simulators that come at their own pace.
+
+RLlib's own steps for these algorithms assume that each `sample()` holds a fixed number of steps.
+"""
+
+import secrets
+import tempfile
+import uuid
+from typing import Any, NoReturn
+
+import numpy as np
+import tree
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.dqn import DQN
+from ray.rllib.algorithms.impala import IMPALA
+from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
+from ray.rllib.core.columns import Columns
+from ray.rllib.env.single_agent_episode import SingleAgentEpisode
+from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
+from ray.rllib.utils import metrics as names
+from ray.rllib.utils.numpy import convert_to_numpy
+from ray.rllib.utils.torch_utils import convert_to_torch_tensor
+
+from bridge_server.errors import ConfigError
+from bridge_server.policy.actions import MASK, NEXT_MASK
+from bridge_server.rllib.compat import internals, seeding
+from bridge_server.rllib.learning.replay import ReplayBuffer
+
+# Steps reach the replay buffer in chunks of this many, or as their episode ends.
+_REPLAY_CHUNK = 32
+_MOST_OPEN_TAILS = 100_000
+
+
+def as_batch(columns: dict[str, dict[str, Any]], env_steps: int) -> MultiAgentBatch:
+    """Each policy's columns, as a learner takes them."""
+    tensors = {name: SampleBatch(convert_to_torch_tensor(own)) for name, own in columns.items()}
+    return MultiAgentBatch(tensors, env_steps)
+
+
+class BridgeAlgorithm(Algorithm):
+    """What every algorithm gets."""
+
+    def setup(self, config: Any) -> None:
+        # For random choices that are the algorithm's own.
+        self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed
+        with internals.without_object_store(), seeding.without_compiler():
+            super().setup(config)
+        # The group's own way also goes through the object store.
+        self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()
+
+    def _setup_logdir(self) -> None:
+        # Otherwise each run leaves an empty folder in ~/ray_results.
+        self._scratch = tempfile.TemporaryDirectory(prefix="rllib-bridge-")
+        self._logdir = self._scratch.name
+
+    def cleanup(self) -> None:
+        super().cleanup()
+        self._scratch.cleanup()
+
+    def evaluate(self, *_: Any, **__: Any) -> NoReturn:
+        raise ConfigError("Use Trainer.evaluate(): RLlib's own cannot reset these simulators.")
+
+    def send_weights(self) -> None:
+        state = self.learner_group.get_state(
+            components=f"{COMPONENT_LEARNER}/{COMPONENT_RL_MODULE}", inference_only=True
+        )
+        self.env_runner.set_state(state[COMPONENT_LEARNER])
+
+    def learn(self, **arguments: Any) -> None:
+        """Updates the learner on `episodes` or a `batch`, and sends the actors its weights."""
+        arguments.setdefault("timesteps", {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps})
+        self.metrics.aggregate(self.learner_group.update(**arguments), key=names.LEARNER_RESULTS)
+        self.send_weights()
+
+    def own_state(self) -> dict[str, np.ndarray]:
+        """What a checkpoint must hold besides the modules' state and the optimisers'."""
+        return {}
+
+    def load_own_state(self, state: dict[str, np.ndarray]) -> None:
+        """Takes what `own_state` gave, after the weights have been restored."""
+
+    def take_runner_metrics(self) -> None:
+        self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
+
+    def _gather(self, *args: Any, **kwargs: Any) -> Any:
+        rollout = self.env_runner.gather(*args, **kwargs)
+        self.take_runner_metrics()
+        return rollout
+
+    @property
+    def _env_steps(self) -> int:
+        return self.env_runner.sampler.metrics.env_steps
+
+
+class VtraceLoop(IMPALA, BridgeAlgorithm):
+    """IMPALA and APPO: update as soon as the finished chunks make a batch."""
+
+    def training_step(self) -> None:
+        config = self.config
+        rollout = self._gather(
+            lambda rollout: rollout.chunk_steps >= config.total_train_batch_size,
+            chunk_length=config.get_rollout_fragment_length(),
+        )
+        passes = 1
+        if getattr(config, "use_circular_buffer", False):
+            passes = config.circular_buffer_iterations_per_batch
+        self.learn(
+            episodes=rollout.chunks,
+            timesteps={
+                names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps,
+                names.NUM_ENV_STEPS_TRAINED_LIFETIME: self._env_steps * passes,
+            },
+            num_epochs=config.num_epochs * passes,
+            minibatch_size=config.minibatch_size,
+        )
+
+
+class ReplayLoop(DQN, BridgeAlgorithm):
+    """DQN, SAC and TD3: replay `training_intensity` steps for each one that arrives."""
+
+    def setup(self, config: Any) -> None:
+        super().setup(config)
+        self.buffers: dict[str, ReplayBuffer] = {}
+        self._updates_owed = 0.0
+        # For each lane that goes on, by its id and step, the serial number of its latest row.
+        self._tails: dict[tuple[str, int], int] = {}
+        # For each policy, an observation and an action, to show how they are nested.
+        self._nesting: dict[str, tuple[Any, Any]] = {}
+        self._drawn: dict[str, np.ndarray] = {}
+        self._random = np.random.default_rng(self.config.seed)
+
+    def _create_local_replay_buffer_if_necessary(self, config: Any) -> None:
+        return None
+
+    def buffer(self, name: str) -> ReplayBuffer:
+        if name not in self.buffers:
+            settings = self.config.replay_buffer_config
+            alpha = settings.get("alpha", 0.6) if "Prioritized" in str(settings["type"]) else 0.0
+            self.buffers[name] = ReplayBuffer(int(settings["capacity"]), alpha, self.config.seed)
+        return self.buffers[name]
+
+    def load_buffer(self, name: str, state: dict[str, np.ndarray]) -> None:
+        self.buffer(name).set_state(state)
+        self._tails.clear()
+
+    def training_step(self) -> None:
+        config = self.config
+        fragment = config.get_rollout_fragment_length()
+        rollout = self._gather(lambda h: h.env_steps >= fragment, chunk_length=_REPLAY_CHUNK)
+        self.store(rollout.chunks)
+        # Counted in the buffer, so that it fills again after a resume without one.
+        stored = sum(buffer.steps_added for buffer in self.buffers.values())
+        if stored < config.num_steps_sampled_before_learning_starts:
+            return
+        intensity = config.training_intensity or config.total_train_batch_size / fragment
+        self._updates_owed += rollout.env_steps * intensity / config.total_train_batch_size
+        updates, self._updates_owed = divmod(self._updates_owed, 1)
+        for left in reversed(range(int(updates))):
+            # Metrics cost as much as a small network's update, so only priorities get them all.
+            self._update(report=not left or any(own.alpha for own in self.buffers.values()))
+        if updates:
+            self.send_weights()
+
+    def store(self, chunks: list[SingleAgentEpisode]) -> None:
+        for chunk in chunks:
+            policy = chunk.module_id or DEFAULT_MODULE_ID
+            buffer = self.buffer(policy)
+            observations, actions = chunk.get_observations(), chunk.get_actions()
+            self._nesting.setdefault(policy, (observations, actions))
+            tail = self._tails.pop((chunk.id_, chunk.t_started), None)
+            known = [] if tail is None or not buffer.holds(tail) else [tail]
+            rows = {
+                n: leaf[len(known) :] for n, leaf in _named("observation", observations).items()
+            }
+            serials = np.array([*known, *buffer.append(rows)])
+            steps = _named("action", actions)
+            steps["reward"] = np.asarray(chunk.get_rewards(), np.float32)
+            steps["terminated"] = np.zeros(len(chunk), bool)
+            steps["terminated"][-1] = chunk.is_terminated
+            for name in {MASK, NEXT_MASK} & chunk.extra_model_outputs.keys():
+                steps[name] = chunk.get_extra_model_outputs(name)
+            buffer.link(serials, steps)
+            if not chunk.is_done:
+                self._tails[chunk.id_, chunk.t_started + len(chunk)] = serials[-1]
+        while len(self._tails) > _MOST_OPEN_TAILS:  # Lanes that vanished just after a cut.
+            del self._tails[next(iter(self._tails))]
+
+    def draw(self) -> dict[str, dict[str, Any]]:
+        """Returns a batch for each policy that has steps."""
+        batches = {}
+        for policy in self._nesting:
+            rows, weights = self.draw_rows(policy)
+            if len(rows):
+                batches[policy] = {**self._transitions(policy, rows), "weights": weights}
+        return batches
+
+    def draw_rows(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+        beta = self.config.replay_buffer_config.get("beta") or 0.0
+        rows, weights = self.buffer(name).sample(self.config.total_train_batch_size, beta)
+        self._drawn[name] = rows
+        return rows, weights
+
+    def _transitions(self, policy: str, rows: np.ndarray) -> dict[str, Any]:
+        buffer, n_step = self.buffers[policy], self.config.n_step
+        if not isinstance(n_step, int):
+            n_step = int(self._random.integers(n_step[0], n_step[1], endpoint=True))
+        path, real = buffer.follow(rows, n_step)
+        steps = real.sum(axis=1)
+        last = path[np.arange(len(rows)), steps - 1]
+        columns = buffer.columns
+        discounts = real * self.config.gamma ** np.arange(n_step)
+
+        def nested(name: str, nesting: Any, at: np.ndarray) -> Any:
+            return tree.unflatten_as(nesting, [columns[key][at] for key in _named(name, nesting)])
+
+        observation, action = self._nesting[policy]
+        batch = {
+            Columns.OBS: nested("observation", observation, rows),
+            Columns.NEXT_OBS: nested("observation", observation, path[:, -1]),
+            Columns.ACTIONS: nested("action", action, rows),
+            Columns.REWARDS: (columns["reward"][path[:, :-1]] * discounts).sum(axis=1),
+            Columns.TERMINATEDS: columns["terminated"][last],
+            "n_step": steps,
+        }
+        if MASK in columns:
+            batch |= {MASK: columns[MASK][rows], NEXT_MASK: columns[NEXT_MASK][last]}
+        return batch
+
+    def _update(self, report: bool) -> None:
+        if not (batches := self.draw()):
+            return
+        if internals.own_parts(self.config)["learner_connector"] is None:
+            data: dict[str, Any] = {"batch": as_batch(batches, self.config.total_train_batch_size)}
+        else:
+            data = {"episodes": [e for item in batches.items() for e in self._as_episodes(*item)]}
+        results = self.learner_group.update(
+            **data, timesteps={names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps}, report=report
+        )
+        if not report:
+            return
+        for name, rows in self._drawn.items():
+            logged = [result.get(name, {}).pop(names.TD_ERROR_KEY, None) for result in results]
+            errors = [convert_to_numpy(e) for stats in logged if stats for e in stats.peek()]
+            if errors and len(flat := np.concatenate(errors, axis=None)) == len(rows):
+                self.buffers[name].prioritize(rows, flat)
+        self.metrics.aggregate(results, key=names.LEARNER_RESULTS)
+
+    def _as_episodes(self, policy: str, batch: dict[str, Any]) -> list[SingleAgentEpisode]:
+        """One-step episodes, as a user's learner connectors expect them of a replay buffer."""
+        episodes = []
+        for index in range(len(batch["weights"])):
+            step = tree.map_structure(lambda column, at=index: column[at], batch)
+            episode = SingleAgentEpisode(
+                observations=[step.pop(Columns.OBS), step.pop(Columns.NEXT_OBS)],
+                actions=[step.pop(Columns.ACTIONS)],
+                rewards=[step.pop(Columns.REWARDS)],
+                terminated=bool(step.pop(Columns.TERMINATEDS)),
+                extra_model_outputs={name: [value] for name, value in step.items()},
+                len_lookback_buffer=0,
+            )
+            if self.config.is_multi_agent:
+                episode.agent_id = episode.module_id = policy
+                episode.multi_agent_episode_id = uuid.uuid4().hex
+            episodes.append(episode)
+        return episodes
+
+
+def _named(name: str, nested: Any) -> dict[str, np.ndarray]:
+    return {f"{name}/{index}": leaf for index, leaf in enumerate(tree.flatten(nested))}

@@ -1,0 +1,224 @@
+"""The default networks, built from a space. They are plain torch.
+
+Checkpoints store their parameters by these attribute names, so the names must not change.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import nn
+from torch.nn import functional
+
+from bridge_client.wire.layout import Layout, Leaf
+from bridge_client.wire.masks import choice_counts
+from bridge_server.config.model_settings import ModelSettings
+from bridge_server.errors import SettingError
+from bridge_server.policy.actions import bounded, logit_counts
+from bridge_server.policy.observations import WIDEST_SCALED, channel_axis, is_image
+
+# An LSTM's hidden and cell state, each with a row for each sequence.
+State = tuple[torch.Tensor, torch.Tensor]
+
+_ACTIVATIONS: dict[str, Any] = {
+    "tanh": torch.tanh,
+    "relu": torch.relu,
+    "elu": functional.elu,
+    "gelu": functional.gelu,
+    "silu": functional.silu,
+    "swish": functional.silu,
+    "linear": nn.Identity().forward,
+}
+
+
+class Mlp(nn.Module):
+    """Layers that each end in the activation. With no sizes it changes nothing."""
+
+    def __init__(self, inputs: int, sizes: Sequence[int], activation: str, norm: bool) -> None:
+        super().__init__()
+        widths = [inputs, *sizes]
+        self.layers: Any = nn.ModuleList(map(nn.Linear, widths, sizes))
+        self.norms = nn.ModuleList(nn.LayerNorm(size, eps=1e-3) for size in sizes if norm)
+        self.size = widths[-1]
+        self._activation = _ACTIVATIONS[activation]
+        self._norm = norm
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        for index, layer in enumerate(self.layers):
+            values = functional.linear(values, layer.weight, layer.bias)
+            values = self._activation(self.norms[index](values) if self._norm else values)
+        return values
+
+
+class Cnn(nn.Module):
+    """Reads an image of any size, with its channels first, last or absent."""
+
+    def __init__(self, shape: tuple[int, ...], settings: ModelSettings) -> None:
+        super().__init__()
+        self._shape = shape if len(shape) == 3 else (*shape, 1)
+        self._channels_last = channel_axis(self._shape) == 2
+        self._activation = _ACTIVATIONS[settings.conv_activation]
+        channels, *sides = np.roll(self._shape, int(self._channels_last)).tolist()
+        self.convs = nn.ModuleList()
+        self.paddings: list[list[int]] = []
+        for outputs, kernel, stride, *padding in settings.conv_filters or _default_filters(sides):
+            conv = nn.Conv2d(channels, outputs, kernel, stride)
+            pads: list[int] = []
+            for axis, (span, step) in enumerate(zip(conv.kernel_size, conv.stride, strict=True)):
+                side = sides[axis]
+                extra = 0 if padding == ["valid"] else (-(-side // step) - 1) * step + span - side
+                # torch.pad lists the last axis first.
+                pads = [extra // 2, extra - extra // 2, *pads]
+                sides[axis] = (side + extra - span) // step + 1
+            if min(sides) < 1:
+                raise SettingError("model.conv_filters", f"they shrink {shape} to nothing.")
+            self.convs.append(conv)
+            self.paddings.append(pads)
+            channels = outputs
+        ending = [settings.image_features] if settings.image_features else []
+        self.ending = Mlp(channels * math.prod(sides), ending, settings.conv_activation, norm=False)
+        self.size = self.ending.size
+
+    def forward(self, flat: torch.Tensor) -> torch.Tensor:
+        images = flat.reshape(-1, *self._shape)
+        if self._channels_last:
+            images = images.permute(0, 3, 1, 2)
+        features = self.finish(self.convs[0](functional.pad(images, self.paddings[0])))
+        return features.reshape(*flat.shape[:-1], self.size)
+
+    def finish(self, convolved: torch.Tensor) -> torch.Tensor:
+        """Takes the first convolution's output."""
+        images = self._activation(convolved)
+        for index in range(1, len(self.convs)):
+            images = functional.pad(images, self.paddings[index])
+            images = self._activation(self.convs[index](images))
+        return self.ending(images.permute(0, 2, 3, 1).flatten(1))
+
+
+def _default_filters(sides: Sequence[int]) -> list[Any]:
+    """Shrinks the longer side to 6 or less."""
+    side = max(sides)
+    filters = [(16, 8, 4) if side >= 48 else (16, 4, 2) if side >= 12 else (16, 3, 1)]
+    while (side := math.ceil(side / filters[-1][2])) > 6:
+        filters.append((32, 4, 2))
+    return filters
+
+
+class LeafFeatures(nn.Module):
+    """One leaf as a vector: categories one-hot, integers scaled to 0..1, images through a CNN."""
+
+    def __init__(self, leaf: Leaf, settings: ModelSettings) -> None:
+        super().__init__()
+        self._rank, self._width = len(leaf.shape), leaf.size
+        counts = choice_counts(leaf.space)
+        self.cnn = Cnn(leaf.shape, settings) if is_image(leaf.space) else None
+        self.size = self.cnn.size if self.cnn else sum(counts) or leaf.size
+        self.starts: torch.Tensor | None
+        self.offset: torch.Tensor | None
+        self.scale: torch.Tensor | None
+        starts = offset = scale = None
+        if counts:
+            starts = torch.tensor([0, *counts[:-1]]).cumsum(0)
+        elif leaf.is_box and leaf.dtype.kind in "iu":
+            low, high = leaf.low.astype(float).ravel(), leaf.high.astype(float).ravel()
+            known = bounded(leaf).ravel() & (high > low) & (high - low < WIDEST_SCALED)
+            offset = torch.tensor(np.where(known, low, 0), dtype=torch.float32)
+            scale = torch.tensor(1 / np.where(known, high - low, 1), dtype=torch.float32)
+        for name, constant in [("starts", starts), ("offset", offset), ("scale", scale)]:
+            self.register_buffer(name, constant, persistent=False)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        flat = values
+        if self._rank != 1:
+            flat = values.reshape(*values.shape[: values.dim() - self._rank], self._width)
+        if self.starts is not None:
+            one_hot = torch.zeros(*flat.shape[:-1], self.size, device=flat.device)
+            return one_hot.scatter(-1, flat.long() + self.starts, 1.0)
+        flat = flat.float()
+        if self.offset is not None and self.scale is not None:
+            flat = (flat - self.offset) * self.scale
+        return flat if self.cnn is None else self.cnn(flat)
+
+
+class Encoder(nn.Module):
+    """Joins the features of all leaves, and passes them through an MLP and maybe an LSTM."""
+
+    def __init__(self, space: spaces.Space, settings: ModelSettings, extra_inputs: int = 0) -> None:
+        super().__init__()
+        self._layout = Layout(space, "observation")
+        leaves = [LeafFeatures(leaf, settings) for leaf in self._layout.leaves]
+        self.leaves = nn.ModuleList(leaves)
+        self.mlp = Mlp(
+            sum(leaf.size for leaf in leaves) + extra_inputs,
+            settings.fcnet_hiddens,
+            settings.fcnet_activation,
+            settings.fcnet_use_layernorm,
+        )
+        self.lstm = None
+        self.size = self.mlp.size
+        if settings.use_lstm:
+            self.lstm = nn.LSTM(self.size, settings.lstm_cell_size, batch_first=True)
+            self.size = settings.lstm_cell_size
+
+    def features(self, observation: Any) -> torch.Tensor:
+        values = self._layout.split(observation)
+        parts = [leaf(value) for leaf, value in zip(self.leaves, values, strict=True)]
+        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
+
+    def forward(self, observation: Any) -> torch.Tensor:
+        return self.mlp(self.features(observation))
+
+    def remember(self, encoded: torch.Tensor, state: State) -> tuple[torch.Tensor, State]:
+        """Runs the LSTM over [sequence, time, feature]."""
+        assert self.lstm is not None
+        outputs, (hidden, cell) = self.lstm(encoded, (state[0][None], state[1][None]))
+        return outputs, (hidden[0], cell[0])
+
+
+class Head(nn.Module):
+    def __init__(self, inputs: int, outputs: int, settings: ModelSettings) -> None:
+        super().__init__()
+        self.mlp = Mlp(
+            inputs,
+            settings.head_fcnet_hiddens,
+            settings.head_fcnet_activation,
+            settings.head_fcnet_use_layernorm,
+        )
+        self.output = nn.Linear(self.mlp.size, outputs)
+
+    def forward(self, encoded: torch.Tensor) -> torch.Tensor:
+        return self.output(self.mlp(encoded))
+
+
+class PolicyHead(Head):
+    """Gives the logits of an action space. See bridge_server.policy.actions for their order."""
+
+    def __init__(self, inputs: int, actions: Layout, settings: ModelSettings) -> None:
+        spreads = [
+            leaf.is_box and index >= leaf.size
+            for leaf, count in zip(actions.leaves, logit_counts(actions), strict=True)
+            for index in range(count)
+        ]
+        free = sum(spreads) if settings.free_log_std else 0
+        super().__init__(inputs, len(spreads) - free, settings)
+        with torch.no_grad():  # The first policy is then close to uniform, whatever it sees.
+            self.output.weight *= 0.01
+            self.output.bias.zero_()
+        self.log_std = nn.Parameter(torch.zeros(free)) if free else None
+        self._continuous = any(spreads)
+        self.order: torch.Tensor
+        self.limit: torch.Tensor
+        order = np.argsort(np.argsort(spreads, kind="stable"))
+        limit = np.where(spreads, settings.log_std_clip_param, np.inf)
+        self.register_buffer("order", torch.tensor(order), persistent=False)
+        self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32), persistent=False)
+
+    def forward(self, encoded: torch.Tensor) -> torch.Tensor:
+        logits = super().forward(encoded)
+        if self.log_std is not None:
+            log_std = self.log_std.expand(*logits.shape[:-1], -1)
+            logits = torch.cat([logits, log_std], -1)[..., self.order]
+        return logits.clamp(-self.limit, self.limit) if self._continuous else logits

@@ -1,0 +1,1 @@
+"""From an algorithm's name, settings and spaces to RLlib's config."""

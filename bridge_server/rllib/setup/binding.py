@@ -1,0 +1,103 @@
+"""Fits a builder to a simulator's spaces."""
+
+from typing import Any
+
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core import DEFAULT_MODULE_ID
+
+from bridge_client.errors import BridgeError, InvalidData
+from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.spaces import sort_keys
+from bridge_server.config import settings as schema
+from bridge_server.errors import SettingError, suggest
+from bridge_server.hub.admission import Unsuited
+from bridge_server.hub.client import Vet
+from bridge_server.hub.hub import Hub
+from bridge_server.hub.lanes import Arrival, Lane
+from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, ReplayLoop
+from bridge_server.rllib.learning.teams import require_states
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+
+
+def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
+    config = builder.config
+    chosen = schema.group(builder.values, "policy_of")
+    if config.is_multi_agent and not chosen:
+        mapping = config.policy_mapping_fn
+        declared = {name: _declared_role(spec) for name, spec in config.policies.items()}
+        policy_map = PolicyMap(declaration, {}, lambda agent: mapping(agent, None), declared)
+    else:
+        policy_map = PolicyMap(declaration, chosen)
+    for name in () if callable(config.policies_to_train) else config.policies_to_train or ():
+        if name not in policy_map.roles:
+            known = list(policy_map.roles)
+            raise SettingError(
+                "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
+            )
+    return policy_map
+
+
+def admit(hub: Hub, builder: ConfigBuilder, declaration: Declaration) -> None:
+    """Readies a hub for the spaces of the run's first simulator, or raises Unsuited."""
+    if objection := builder.spec.objection(declaration):
+        raise Unsuited(objection)
+    try:
+        hub.vet = step_checks(map_policies(builder, declaration), builder.spec.needs_team)
+    except BridgeError as error:
+        if isinstance(error, SettingError):  # No other simulator would fare better.
+            hub.fail(error)
+        raise Unsuited(str(error)) from None
+
+
+def step_checks(policy_map: PolicyMap, trains_team: bool) -> Vet:
+    """What the gateway must refuse for this run, so that it ends one call and not the training."""
+    needs_states = trains_team and policy_map.declaration.state_space is not None
+
+    def vet(arrival: Arrival, joined: list[Lane]) -> None:
+        for lane in joined:
+            try:
+                policy_map.policy_for(lane.role, lane.agent, remember=False)
+            except Exception as error:  # A user's mapping function may raise anything.
+                raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
+        for tick in arrival.by_tick() if needs_states else ():
+            require_states(tick)
+
+    return vet
+
+
+def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None) -> AlgorithmConfig:
+    """Returns the config to build from."""
+    config, spec = builder.config.copy(copy_frozen=False), builder.spec
+    if seed is not None:
+        config.seed = seed
+    if policy_map.roles.keys() != {DEFAULT_MODULE_ID}:
+        config.multi_agent(policies=list(policy_map.roles))
+    if spec.bind is not None:
+        spec.bind(config, policy_map)
+    loop = spec.loop
+    if loop is ReplayLoop and not _is_rllibs(config.replay_buffer_config["type"]):
+        loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
+    config.algo_class = _underlay(config.algo_class, loop)
+    config.learners(learner_class=_underlay(config.learner_class, spec.learner))
+    return config
+
+
+def _is_rllibs(buffer_type: Any) -> bool:
+    if isinstance(buffer_type, str):
+        return "." not in buffer_type or buffer_type.startswith("ray.")
+    return buffer_type.__module__.startswith("ray.")
+
+
+def _declared_role(spec: Any) -> Role | None:
+    pair = (
+        spec[1:3] if isinstance(spec, tuple | list) else (spec.observation_space, spec.action_space)
+    )
+    return None if any(space is None for space in pair) else Role(*map(sort_keys, pair))
+
+
+def _underlay(top: type, addition: type) -> type:
+    """Puts an addition between RLlib's class and a subclass of it, whose overrides still win."""
+    if issubclass(top, addition):
+        return top
+    return type(top.__name__, (addition,) if issubclass(addition, top) else (top, addition), {})

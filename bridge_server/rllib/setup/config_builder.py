@@ -1,0 +1,299 @@
+"""An algorithm with its settings: all that it takes to make RLlib's config."""
+
+import copy
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any, cast
+
+from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.core.rl_module.multi_rl_module import MultiRLModule, MultiRLModuleSpec
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+
+from bridge_client.errors import InvalidData
+from bridge_client.loading import load_callable
+from bridge_server.config import settings as schema
+from bridge_server.config.model_settings import ModelSettings
+from bridge_server.errors import ConfigError, SettingError, suggest
+from bridge_server.rllib.algorithms import SPECS, spec_of
+from bridge_server.rllib.compat import internals
+from bridge_server.rllib.setup.cluster import silence_rllib
+from bridge_server.rllib.setup.learner_group import SETTINGS as LEARNER_SETTINGS
+from bridge_server.rllib.setup.learner_group import check_learners
+
+logger = logging.getLogger(__name__)
+
+# The settings that the bridge carries out itself, with their defaults.
+_OURS: dict[str, Any] = {
+    "normalize_observations": False,
+    "frame_stack": 1,
+    "curriculum": [],
+    "evaluation_interval": None,
+    "evaluation_duration": 10,
+    "max_policy_lag": 4,
+    "start_from": None,
+}
+# RLlib's settings that are passed on as they are, besides those of settings.KINDS.
+_PASSED_ON = {
+    "metrics_num_episodes_for_smoothing",
+    "min_train_timesteps_per_iteration",
+    "torch_skip_nan_gradients",
+    "log_gradients",
+    "log_level",
+    "torch_ddp_kwargs",
+    "custom_resources_per_learner",
+    *LEARNER_SETTINGS,
+}
+_INSTEAD = {
+    "seed": "Use --seed, or Trainer(seed=).",
+    "observation_filter": "Use normalize_observations.",
+    "num_env_runners": "Use --runners, --num-sims, or bridge-client's --num-envs.",
+    "num_envs_per_env_runner": "Use bridge-client's --num-envs.",
+    "env": "The simulator dials in; see --sim.",
+    "hiddens": "Use model.head_fcnet_hiddens.",
+    "lr_schedule": "Give lr a schedule.",
+    "entropy_coeff_schedule": "Give entropy_coeff a schedule.",
+    "policies": "Use policy_of.ROLE.",
+}
+# Settings that count only while another has a certain value.
+_SWITCHED = [
+    (("kl_coeff", "kl_target"), "use_kl_loss", True),
+    (
+        ("replay_buffer_config.alpha", "replay_buffer_config.beta"),
+        "replay_buffer_config.type",
+        "PrioritizedEpisodeReplayBuffer",
+    ),
+]
+_ABSENT = object()
+
+
+class ConfigBuilder:
+    """`algo` is a name, "module:callable", an Algorithm class or an AlgorithmConfig."""
+
+    def __init__(self, algo: Any, settings: Mapping[str, Any] | None = None) -> None:
+        silence_rllib()
+        self.base, self.is_own_config = _resolve(algo)
+        self.spec = spec_of(self.base.algo_class)
+        self.name = self.base.algo_class.__name__
+        # As the user gave them, and with the preset beneath.
+        self.settings: dict[str, Any] = {}
+        self.values: dict[str, Any] = {} if self.is_own_config else dict(self.spec.preset)
+        # What rules out the several learners that a user's own config asks for, if anything.
+        self.why_one_learner = ""
+        self.config = self._make_config()
+        self._change(settings)
+
+    def changed(self, settings: Mapping[str, Any] | None) -> "ConfigBuilder":
+        """Returns a builder with more settings, all of them checked."""
+        other = copy.copy(self)
+        other.settings, other.values = dict(self.settings), dict(self.values)
+        other._change(settings)
+        return other
+
+    def value(self, name: str) -> Any:
+        """The value that a setting has, wherever it came from."""
+        if name in self.values:
+            return self.values[name]
+        group, _, key = name.partition(".")
+        if group == "model":
+            field = ModelSettings.model_fields.get(key)
+            return self.config.model_config.get(key, None if field is None else field.default)
+        if key:
+            value = getattr(self.config, group, {}).get(key)
+            return value.__name__ if isinstance(value, type) else value
+        value = getattr(self.base if name in _OURS else self.config, name, _OURS.get(name))
+        return _OURS[name] if name == "evaluation_duration" and value == "auto" else value
+
+    def resolved(self) -> dict[str, Any]:
+        """Every setting that shapes training, so that neither a preset nor RLlib's default does."""
+        values = {}
+        for name in self._known():
+            try:
+                values[name] = schema.convert(name, self.value(name))
+            except SettingError:
+                continue  # A user's own config holds something that only it can supply.
+        return values | self.values
+
+    def uses_default_module(self) -> bool:
+        spec = internals.own_parts(self.base)["module"]
+        plain = spec is None or (
+            isinstance(spec, RLModuleSpec)
+            and not (spec.module_class or spec.catalog_class or spec.load_state_path)
+        )
+        # RLlib's own modules know these, and ours do not.
+        initializers = [v for k, v in self.base.model_config.items() if "_initializer" in k]
+        return self.spec.module is not None and plain and not any(initializers)
+
+    def _change(self, settings: Mapping[str, Any] | None) -> None:
+        flat = schema.flatten(settings)
+        for name, (given, value) in flat.items():
+            try:
+                for target in self.spec.shorthands.get(name, (name,)):
+                    if (checked := self._check(target, value)) is not _ABSENT:
+                        self.settings[target] = self.values[target] = checked
+            except SettingError as error:
+                raise SettingError(given, error.args[1]) from None
+        if "train_batch_size_per_learner" in flat:
+            self._fit_minibatch()
+        self._warn_of_idle(flat)
+        self.config = self._make_config()
+
+    def _fit_minibatch(self) -> None:
+        """The preset's minibatch shrinks to fit a smaller batch that the user has asked for."""
+        size = self.values.get("minibatch_size")
+        if size and "minibatch_size" not in self.settings:
+            self.values["minibatch_size"] = min(size, self.value("train_batch_size_per_learner"))
+
+    def _warn_of_idle(self, given: Mapping[str, Any]) -> None:
+        for names, switch, needed in _SWITCHED:
+            idle = [name for name in names if name in given]
+            # A whole config names the switch too.
+            if idle and switch not in given and str(needed) not in str(self.value(switch)):
+                logger.warning("%s has no effect until %s is %s.", idle[0], switch, needed)
+
+    def _known(self) -> Iterator[str]:
+        for name in schema.KINDS:
+            group = name.partition(".")[0]
+            if group == "model":
+                known = self.uses_default_module() or name[6:] in self.config.model_config
+            else:
+                known = name in _OURS or hasattr(self.base, group)
+            if known and name not in self.spec.unused and name not in self.spec.shorthands:
+                yield name
+
+    def _check(self, name: str, value: Any) -> Any:
+        known = list(self._known())
+        stock = vars(self.spec.algorithm.get_default_config())
+        own = vars(self.base).keys() - stock.keys() if self.spec.preset else vars(self.base)
+        own_model = name.startswith("model.") and not self.uses_default_module()
+        if name in known or name in _PASSED_ON or name in own or own_model or schema.is_open(name):
+            return schema.convert(name, value, self.value(name))
+        if "." not in name and hasattr(self.base, name):
+            if value == getattr(self.config, name):
+                return _ABSENT
+            instead = self.spec.unused.get(name) or _INSTEAD.get(name, "")
+            raise SettingError(name, f"it has no effect on {self.name} here. {instead}".strip())
+        shown = [
+            *known,
+            *self.spec.shorthands,
+            "options.KEY",
+            "policy_of.ROLE",
+            *schema.FORMER_NAMES,
+        ]
+        hint = suggest(f"model.{name}", shown) if f"model.{name}" in known else suggest(name, shown)
+        if name in schema.KINDS:
+            hint = " It belongs to another algorithm."
+        elif name.replace("_", "") == "learningrate":
+            hint = suggest("lr", shown)
+        raise SettingError(name, f"{self.name} has no such setting.{hint}")
+
+    def _make_config(self) -> AlgorithmConfig:
+        config = self.base.copy(copy_frozen=False)
+        if self.uses_default_module():
+            own = internals.own_parts(config)["module"]
+            if own is not None and own.model_config is not None:
+                internals.set_model_config(config, _as_dict(own.model_config))
+            config.rl_module(rl_module_spec=RLModuleSpec(self.spec.module))
+        model = schema.group(self.values, "model")
+        internals.set_model_config(config, model)
+        spec = internals.own_parts(config)["module"]
+        if isinstance(spec, MultiRLModuleSpec):
+            for own in spec.rl_module_specs.values():
+                if not (own.module_class or own.catalog_class or own.load_state_path):
+                    own.module_class = self.spec.module
+        elif spec is not None and spec.model_config is not None:
+            spec.model_config = _as_dict(spec.model_config) | model  # The spec's own would win.
+        for name, value in self.values.items():
+            group, _, key = name.partition(".")
+            if group in ("replay_buffer_config", "learner_config_dict"):
+                getattr(config, group)[key] = value
+            elif not key and name not in _OURS:
+                setattr(config, name, value)
+        # The bridge has runners of its own, and the trainer runs the evaluations.
+        config.env = config.evaluation_interval = None
+        config.num_env_runners = config.evaluation_num_env_runners = 0
+        config.num_aggregator_actors_per_learner = 0
+        config.num_envs_per_env_runner = 1
+        config.log_sys_usage = config.evaluation_parallel_to_training = False
+        config.evaluation_duration = _OURS["evaluation_duration"]
+        if "rollout_fragment_length" in self.spec.unused:
+            config.rollout_fragment_length = "auto"
+        self.why_one_learner = ""
+        if "num_learners" not in self.values:
+            # One is IMPALA's default, and would only add a process.
+            if (config.num_learners or 0) > 1:
+                try:
+                    self._validate(config)
+                    return config
+                except ConfigError as refusal:
+                    self.why_one_learner = str(refusal)
+            config.num_learners = 0
+        self._validate(config)
+        return config
+
+    def _validate(self, config: AlgorithmConfig) -> None:
+        if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
+            raise ConfigError("The config must use torch and RLlib's new API stack.")
+        check_learners(config, self.spec, self.values)
+        spec = internals.own_parts(config)["module"]
+        if getattr(spec, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
+            raise ConfigError(
+                "Each policy acts by its own RLModule, so a MultiRLModule class of your own would "
+                "never be called. Map agents to one policy to share a network."
+            )
+        if self.base.evaluation_interval and config.evaluation_duration_unit != "episodes":
+            raise ConfigError('evaluation_duration_unit: only "episodes" is supported.')
+        if config.model_config.get("use_lstm") and not self.spec.recurrent:
+            raise SettingError(
+                "model.use_lstm",
+                f"{self.name} has no LSTM. Use frame_stack, or PPO, APPO, IMPALA, PG or QMIX.",
+            )
+        size, batch = config.minibatch_size, config.train_batch_size_per_learner
+        if size and size > batch:
+            raise SettingError("minibatch_size", f"{size} is more than train_batch_size, {batch}.")
+        sequence = config.model_config.get("max_seq_len", ModelSettings().max_seq_len)
+        if size and config.model_config.get("use_lstm") and size < 2 * sequence:
+            raise SettingError("minibatch_size", f"it must hold two sequences of {sequence} steps.")
+        trial = config.copy(copy_frozen=False)
+        trial.policies_to_train = None  # The policies are known only at the first hello.
+        try:
+            trial.validate()
+        except ValueError as error:
+            reason = str(error).partition("\nTo suppress")[0]
+            raise ConfigError(f"RLlib refuses these settings: {reason}") from None
+
+
+def _as_dict(model_config: Any) -> dict[str, Any]:
+    return dict(model_config if isinstance(model_config, dict) else vars(model_config))
+
+
+@functools.singledispatch
+def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:
+    """Returns the config to start from, and whether it is the user's own."""
+    if isinstance(algo, type) and issubclass(algo, Algorithm):
+        config = cast(Any, algo).get_default_config()
+        config.algo_class = algo
+        return config, False
+    if isinstance(algo, AlgorithmConfig) and isinstance(algo.algo_class, type):
+        return algo.copy(copy_frozen=False), True
+    raise ConfigError(
+        f"--algo: expected a name, an Algorithm class or an algorithm's config, got {algo!r}."
+    )
+
+
+@_resolve.register
+def _(algo: str) -> tuple[AlgorithmConfig, bool]:
+    if ":" not in algo:
+        if (spec := SPECS.get(algo.strip().upper())) is None:
+            raise ConfigError(
+                f'--algo: "{algo}" is none of {", ".join(SPECS)}, nor module:callable.'
+                + suggest(algo, SPECS)
+            )
+        return _resolve(spec.algorithm)
+    try:
+        found: Any = load_callable(algo)
+    except InvalidData as error:
+        raise ConfigError(f"--algo {error}") from None
+    made = found if isinstance(found, type) and issubclass(found, Algorithm) else found()
+    return _resolve.dispatch(object)(made)

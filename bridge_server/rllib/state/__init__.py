@@ -1,0 +1,1 @@
+"""What a trainer starts from, and what it saves."""

@@ -1,0 +1,253 @@
+"""An algorithm to and from the content of a checkpoint. docs/checkpoints.md has the format."""
+
+import functools
+import logging
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.utils import force_list
+
+from bridge_server.checkpoints import Checkpoint, declaration_from_json, declaration_to_json
+from bridge_server.errors import CheckpointError, SettingError
+from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.algorithms import SPECS
+from bridge_server.rllib.compat import internals
+from bridge_server.rllib.setup.binding import bind, map_policies
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.live_settings import on_each_learner
+from bridge_server.rllib.state import connector_state
+
+logger = logging.getLogger(__name__)
+
+Tensors = dict[str, np.ndarray]
+
+_LOG_ALPHA = "log_alpha"
+_DESCRIPTIONS = {
+    "algorithm": "Algorithm class",
+    "module": "RLModule",
+    "env_to_module_connector": "env-to-module connectors",
+    "module_to_env_connector": "module-to-env connectors",
+    "policy_mapping": "policy_mapping_fn",
+    "learner_connector": "learner connectors",
+    "learner": "Learner class",
+    "overrides": "settings for single policies",
+}
+_ONLY_FOR_TRAINING = {"learner_connector", "learner", "overrides"}
+
+
+def take(builder: ConfigBuilder, algorithm: Any) -> Checkpoint:
+    policy_set: PolicySet = algorithm.env_runner.policy_set
+    weights, optimizers, coefficients = on_each_learner(algorithm, _read_learner)[0]
+    tensors = {"weights": weights, "optimizers": optimizers, "normalizers": {}, "connectors": {}}
+    for name, policy in policy_set.policies.items():
+        tensors["normalizers"] |= _prefixed(name, policy.observations.get_state())
+    connectors = {
+        name: connector_state.save(pipelines, name, tensors["connectors"])
+        for name, pipelines in policy_set.pipelines.items()
+    }
+    tensors["algorithm"] = algorithm.own_state()
+    if getattr(algorithm.config, "store_buffer_in_checkpoints", False):
+        tensors["replay"] = {}
+        for name, buffer in getattr(algorithm, "buffers", {}).items():
+            tensors["replay"] |= _prefixed(name, buffer.get_state())
+    content = {
+        "algorithm": builder.spec.name,
+        "spaces": declaration_to_json(policy_set.policy_map.declaration),
+        "agents": dict(policy_set.policy_map.agents),
+        "settings": builder.resolved(),
+        "given_settings": builder.settings,
+        "own_config": builder.is_own_config,
+        "own_code": _own_code(builder),
+        "coefficients": coefficients,
+        "connectors": connectors,
+    }
+    return Checkpoint(content, {part: own for part, own in tensors.items() if own})
+
+
+def restore(saved: Checkpoint, algorithm: Any) -> None:
+    on_each_learner(algorithm, functools.partial(_write_learner, saved))
+    algorithm.send_weights()
+    _restore_inputs(saved, algorithm.env_runner.policy_set)
+    replay = saved.tensors.get("replay", {})
+    for name in {key.partition("/")[0] for key in replay}:
+        algorithm.load_buffer(name, _within(name, replay))
+    if own := saved.tensors.get("algorithm"):
+        algorithm.load_own_state(own)
+
+
+def builder_of(saved: Checkpoint, config: Any, *, training: bool) -> ConfigBuilder:
+    """How a checkpoint was trained. Code comes only from the caller's `config`."""
+    content = saved.content
+    name, needed = content["algorithm"], dict(content.get("own_code", {}))
+    if needed.pop("callbacks", None) is not None and training and config is None:
+        logger.warning("The run's callbacks are code, so they are left out. Give its config again.")
+    builder = ConfigBuilder(name) if config is None and name in SPECS else None
+    if config is not None:
+        builder = ConfigBuilder(config)
+    missing = [
+        _DESCRIPTIONS.get(kind, kind) + (f" ({label})" if label else "")
+        for kind, label in needed.items()
+        if (builder is None or kind not in _own_code(builder))
+        and (training or kind not in _ONLY_FOR_TRAINING)
+    ]
+    if missing or builder is None:
+        raise CheckpointError(
+            f"The checkpoint was trained with the user's own {', '.join(missing) or name}, and "
+            "holds no code. Supply that with config=, or with --algo module:callable."
+        )
+    if builder.spec.name != name:
+        raise CheckpointError(f"The checkpoint was trained with {name}, not {builder.spec.name}.")
+    given = content.get("given_settings", {})
+    try:
+        # A config of the user's own is still theirs to edit. Otherwise the saved values hold,
+        # whatever a later preset or RLlib's default says.
+        still_own = builder.is_own_config and content.get("own_config")
+        restored = builder.changed(given if still_own else content["settings"])
+    except SettingError as error:
+        raise CheckpointError(f"The checkpoint's settings do not apply. {error}") from None
+    restored.settings = dict(given)
+    return restored
+
+
+def policy_set_of(saved: Checkpoint, config: Any) -> PolicySet:
+    """A checkpoint's policies, ready to act. No Ray cluster is started."""
+    builder = builder_of(saved, config, training=False)
+    policy_map = map_policies(builder, declaration_from_json(saved.content["spaces"]))
+    policy_set = PolicySet(builder, policy_map, bind(builder, policy_map))
+    for name, module in _networks(policy_set.module):
+        _load_weights(name, module, saved.tensors.get("weights", {}), whole=False)
+    _restore_inputs(saved, policy_set)
+    return policy_set
+
+
+def _own_code(builder: ConfigBuilder) -> dict[str, str]:
+    """The kinds of code that the user supplied, each with the name of their class if it has one."""
+    base = builder.base
+    parts = {kind: part for kind, part in internals.own_parts(base).items() if part is not None}
+    spec = parts.pop("module", None)
+    if not builder.uses_default_module() and (spec is not None or builder.spec.module):
+        parts["module"] = getattr(spec, "module_class", None)
+    if builder.spec.name not in SPECS or base.algo_class is not builder.spec.algorithm:
+        parts["algorithm"] = base.algo_class
+    if base.is_multi_agent:
+        parts["policy_mapping"] = None
+    if base.algorithm_config_overrides_per_module:
+        parts["overrides"] = None
+    functions = [own for name, own in vars(base).items() if name.startswith("callbacks_on_")]
+    if any(functions) or force_list(base.callbacks_class) != [RLlibCallback]:
+        parts["callbacks"] = None
+    return {
+        kind: part.__name__
+        if isinstance(part, type) and not part.__module__.startswith("ray.")
+        else ""
+        for kind, part in parts.items()
+    }
+
+
+def _restore_inputs(saved: Checkpoint, policy_set: PolicySet) -> None:
+    policy_set.policy_map.agents.update(saved.content.get("agents", {}))
+    for name, policy in policy_set.policies.items():
+        state = _within(name, saved.tensors.get("normalizers", {}))
+        if state.keys() != policy.observations.get_state().keys():
+            raise CheckpointError("normalize_observations must stay as it was in training.")
+        policy.observations.set_state(state)
+    for name, pipelines in policy_set.pipelines.items():
+        states = saved.content.get("connectors", {}).get(name, {})
+        connector_state.load(pipelines, states, saved.tensors.get("connectors", {}))
+
+
+def _networks(modules: Any) -> list[tuple[str, Any]]:
+    """The modules that have weights; a scripted opponent has none."""
+    unwrapped = [(name, module.unwrapped()) for name, module in modules.items()]
+    return [(name, module) for name, module in unwrapped if isinstance(module, torch.nn.Module)]
+
+
+def _parameters(learner: Any) -> Iterator[tuple[str, torch.Tensor, Any]]:
+    """Each trained parameter by our name for it, with its optimiser."""
+    for policy, module in _networks(learner.module):
+        names = {id(value): name for name, value in module.named_parameters()}
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            names[id(learner.curr_log_alpha[policy])] = _LOG_ALPHA
+        for _, optimizer in learner.get_optimizers_for_module(policy):
+            for value in (value for group in optimizer.param_groups for value in group["params"]):
+                if id(value) in names:
+                    yield f"{policy}/{names[id(value)]}", value, optimizer
+
+
+def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
+    weights: Tensors = {}
+    optimizers, coefficients = {}, {}
+    target_updates = internals.last_target_updates(learner)
+    for policy, module in _networks(learner.module):
+        state = dict(module.state_dict())
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            state[_LOG_ALPHA] = learner.curr_log_alpha[policy]
+        weights |= {f"{policy}/{name}": _array(value) for name, value in state.items()}
+        own: dict[str, float] = {}
+        if hasattr(learner, "curr_kl_coeffs_per_module"):
+            own["kl_coeff"] = float(learner.curr_kl_coeffs_per_module[policy])
+        if target_updates is not None:
+            own["last_target_update"] = int(target_updates[policy])
+        coefficients[policy] = own
+    for name, parameter, optimizer in _parameters(learner):
+        for key, value in optimizer.state.get(parameter, {}).items():
+            if value is not None:
+                optimizers[f"{name}/{key}"] = _array(torch.as_tensor(value))
+    return weights, optimizers, coefficients
+
+
+def _write_learner(saved: Checkpoint, learner: Any) -> None:
+    weights = saved.tensors.get("weights", {})
+    target_updates = internals.last_target_updates(learner)
+    for policy, module in _networks(learner.module):
+        _load_weights(policy, module, weights, whole=True)
+        if policy in getattr(learner, "curr_log_alpha", {}):
+            log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
+            learner.curr_log_alpha[policy].data.copy_(log_alpha)
+        own = saved.content.get("coefficients", {}).get(policy, {})
+        # A kl_coeff that was given anew since the checkpoint wins over the adapted one.
+        given = saved.content["settings"].get("kl_coeff")
+        if "kl_coeff" in own and given in (None, learner.config.kl_coeff):
+            learner.curr_kl_coeffs_per_module[policy].fill_(own["kl_coeff"])
+        if "last_target_update" in own and target_updates is not None:
+            target_updates[policy] = own["last_target_update"]
+    for name, parameter, optimizer in _parameters(learner):
+        optimizer.state[parameter] = {
+            key: torch.tensor(value, device=parameter.device if value.ndim else None)
+            for key, value in _within(name, saved.tensors.get("optimizers", {})).items()
+        }
+
+
+def _load_weights(policy: str, module: Any, weights: Tensors, *, whole: bool) -> None:
+    """A module that only acts needs less than the `whole` of what was saved."""
+    saved, wanted = _within(policy, weights), module.state_dict()
+    for name, value in wanted.items():
+        found = saved[name].shape if name in saved else "nothing"
+        if found != value.shape:
+            raise CheckpointError(
+                f'The checkpoint does not fit the model of "{policy}": {name} needs the shape '
+                f"{tuple(value.shape)}, and it has {found}. The model's settings must stay as "
+                "they were in training."
+            )
+    if whole and (extra := saved.keys() - wanted.keys() - {_LOG_ALPHA}):
+        raise CheckpointError(
+            f'The checkpoint does not fit the model of "{policy}", which has no {min(extra)}. '
+            "The model's settings must stay as they were in training."
+        )
+    module.load_state_dict({name: torch.tensor(saved[name]) for name in wanted})
+
+
+def _array(tensor: torch.Tensor) -> np.ndarray:
+    return tensor.detach().cpu().numpy().copy()
+
+
+def _prefixed(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    return {f"{prefix}/{name}": value for name, value in tensors.items()}
+
+
+def _within(prefix: str, tensors: Mapping[str, np.ndarray]) -> Tensors:
+    start = f"{prefix}/"
+    return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}

@@ -1,0 +1,114 @@
+"""A server's status in words, for the live view, the plain log and `bridge-server status`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bridge_server.plain_text import one_line
+
+IDLE_S = 5.0
+_BLOCKS = "▁▂▃▄▅▆▇█"
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def figure(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.1f}" if abs(value) >= 10 else f"{value:.3g}"
+
+
+def duration(seconds: float | None) -> str:
+    minutes, rest = divmod(int(seconds or 0), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+
+
+def progress(status: Mapping[str, Any]) -> list[tuple[str, str]]:
+    return [
+        ("iteration", f"{status.get('iteration', 0):,}"),
+        ("steps", f"{status.get('env_steps', 0):,}"),
+        ("episodes", f"{status.get('episodes', 0):,}"),
+        ("mean return", figure(status.get("episode_return_mean"))),
+        ("steps/s", f"{status.get('steps_per_s') or 0:,.0f}"),
+        ("clients", f"{status.get('clients', 0):,}"),
+        ("time", duration(status.get("elapsed_s"))),
+    ]
+
+
+def progress_line(status: Mapping[str, Any]) -> str:
+    return "  ".join(f"{name} {value}" for name, value in progress(status))
+
+
+def details(status: Mapping[str, Any]) -> list[str]:
+    """Figures that only some runs have."""
+    lines = []
+    evaluation = status.get("evaluation") or {}
+    if evaluation.get("episode_return_mean") is not None:
+        lines.append(f"evaluation: mean return {figure(evaluation['episode_return_mean'])}")
+    returns = {name: own["return_mean"] for name, own in (status.get("policies") or {}).items()}
+    if len(returns) > 1:
+        lines.append(f"mean returns: {_pairs(returns)}")
+    if status.get("stats"):
+        lines.append(f"stats: {_pairs(status['stats'])}")
+    if dropped := (status.get("steps") or {}).get("dropped"):
+        reasons = (f"{steps:,} ({reason})" for reason, steps in dropped.items())
+        lines.append(one_line(f"dropped steps: {', '.join(reasons)}"))
+    return lines + _lateness(status)
+
+
+def accounts(status: Mapping[str, Any]) -> list[str]:
+    """Where the steps and the time went."""
+    lines = []
+    steps, seconds = status.get("steps") or {}, status.get("time_s") or {}
+    if steps.get("received"):
+        fates = {fate: steps[fate] for fate in ("trained", "queued", "evaluation")}
+        fates["dropped"] = sum(steps["dropped"].values())
+        parts = (f"{number:,} {fate}" for fate, number in fates.items() if number)
+        lines.append(f"{count(steps['received'], 'step')} received: {', '.join(parts)}")
+    if total := sum(seconds.values()):
+        shares = (f"{part} {spent / total:.0%}" for part, spent in seconds.items())
+        lines.append(f"time spent: {', '.join(shares)}")
+    return lines
+
+
+def _lateness(figures: Mapping[str, Any]) -> list[str]:
+    parts = []
+    if misses := figures.get("deadline_misses"):
+        parts.append(count(misses, "missed deadline"))
+    if lag := figures.get("policy_lag"):
+        parts.append(f"policy lag {lag:,}")
+    return parts
+
+
+def runner(about: Mapping[str, Any]) -> str:
+    if about["address"] is None:
+        return f"runner {about['index']}: starting"
+    restarts = f", {count(about['restarts'], 'restart')}" if about["restarts"] else ""
+    clients = count(about["clients"], "client")
+    return one_line(f"runner {about['index']} at {about['address']}: {clients}{restarts}")
+
+
+def simulator(about: Mapping[str, Any]) -> str:
+    parts = [count(about["steps"], "step"), count(about["open_episodes"], "open episode")]
+    if "steps_per_s" in about:  # An older server does not say.
+        parts += [f"{about['steps_per_s']:,.0f} steps/s", f"{figure(about['latency_ms'])} ms"]
+    if about.get("inference_mode") == "local":
+        parts.append("local inference")
+    parts += _lateness(about)
+    if about["idle_s"] >= IDLE_S:
+        parts.append(f"silent for {about['idle_s']:,.0f} s")
+    if about["last_error"]:
+        parts.append(f"last error: {one_line(about['last_error'])}")
+    return f"{one_line(about['name'], 60)}: {', '.join(parts)}"
+
+
+def sparkline(values: Sequence[float]) -> str:
+    low, high = min(values), max(values)
+    steps = len(_BLOCKS) - 1
+    return "".join(_BLOCKS[round((value - low) / (high - low or 1) * steps)] for value in values)
+
+
+def _pairs(figures: Mapping[str, float | None]) -> str:
+    pairs = (f"{one_line(name, 40)} {figure(value)}" for name, value in figures.items())
+    return one_line(", ".join(pairs))

@@ -1,0 +1,208 @@
+"""Train until told to stop, writing metrics and checkpoints on the way."""
+
+import contextlib
+import logging
+import shlex
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from bridge_client.errors import BridgeError
+from bridge_server.checkpoints import CheckpointStore
+from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
+from bridge_server.run import status_text
+from bridge_server.run.metrics_log import MetricsLog
+from bridge_server.run.run_directory import (
+    CHECKPOINTS,
+    CONFIG,
+    CURVE,
+    EPISODES,
+    STEPS,
+    RunDirectory,
+)
+from bridge_server.run.stopping import Stop, TimeLimit, condition_met, logged_steps_done
+from bridge_server.run.terminal import Terminal
+from bridge_server.training.trainer import Trainer
+from bridge_server.web.curves import Curves
+
+logger = logging.getLogger(__name__)
+
+WATCH_EVERY_S = 0.25
+
+
+class TrainingLoop:
+    def __init__(
+        self,
+        trainer: Trainer,
+        options: Mapping[str, Any],
+        directory: RunDirectory,
+        store: CheckpointStore,
+        stop: Stop,
+        terminal: Terminal,
+        curves: Curves,
+    ) -> None:
+        self._trainer = trainer
+        self._options = options
+        self._directory = directory
+        self._store = store
+        self._stop = stop
+        self._terminal = terminal
+        self._curves = curves
+        self._metrics = MetricsLog(directory.path)
+        self._result: Mapping[str, Any] | None = None  # The latest of this start.
+        self._final_status: Mapping[str, Any] = {}
+        self._saved_at: float | None = None
+        self._saves_fail = False
+        self._noted_steps: int | None = None
+        self.config_after_checkpoint: str | None = None
+
+    def begin(self, checkpoint: Path | None, address: str) -> None:
+        """Bring the metrics in line with the trainer, and say where the run stands."""
+        status = self._trainer.status()
+        iteration, steps = status["iteration"], status["env_steps"]
+        lost = self._metrics.cut_back(iteration, steps)
+        with contextlib.suppress(ValueError):
+            lost = max(lost, int(self._directory.read(STEPS) or 0) - steps)
+        self._note_steps(steps)
+        for line in self._metrics.lines():
+            self._curves.add(line)
+        if checkpoint is not None:
+            logger.info(
+                "Resumed from %s, at iteration %s and %s.",
+                *(checkpoint, iteration, status_text.count(steps, "step")),
+            )
+            logger.info("Lost since that checkpoint: %s.", status_text.count(lost, "step"))
+            if reason := condition_met(self._options, status):
+                self._stop.request(reason)
+        elif self._options["resume"]:
+            logger.info("No checkpoint yet, so the run starts afresh. Lost: %s steps.", f"{lost:,}")
+        if recording := self._trainer.resolved_settings.get("input"):
+            logger.info(
+                "%s learns from %s. Simulators that connect evaluate it.",
+                *(self._trainer.algo_name, recording),
+            )
+        elif not status["clients"] and not self._stop.reason:
+            example = f", such as:\n  bridge-client gym CartPole-v1 --address {address}"
+            logger.info(
+                "%s is waiting for a simulator%s",
+                self._trainer.algo_name,
+                "." if self._options["sim"] or checkpoint else example,
+            )
+
+    def record_config(self, text: str) -> None:
+        try:
+            self._directory.write(CONFIG, text)
+        except BridgeError as error:
+            logger.warning("%s", error)
+
+    def run(self) -> None:
+        with self._watching(), contextlib.closing(self._metrics):
+            try:
+                with contextlib.suppress(Interrupted):
+                    while self._stop.reason is None:
+                        self._iterate()
+            except SimulatorFailed:
+                if self._result is not None:
+                    self._save_or_warn()
+                raise
+            if self._trainer.started:
+                self._save()
+            self._final_status = self._trainer.status()
+
+    def summarize(self) -> None:
+        say, status, run_dir = self._terminal.say, self._final_status, self._directory.path
+        say(f"Stopped{' by' if self._stop.by_signal else ':'} {self._stop.reason}.", "bold")
+        if self._saved_at is None:
+            say("No simulator connected, so there is no checkpoint.")
+            return
+        for name, value in status_text.progress(status):
+            if name != "clients":
+                say(f"  {name:12} {value}")
+        for line in [*status_text.details(status), *status_text.accounts(status)]:
+            say(f"  {line}")
+        results = {name: Path(CHECKPOINTS, name) for name in ("latest", "best")}
+        for name, path in (results | {"curve": Path(CURVE), "recording": Path(EPISODES)}).items():
+            if (run_dir / path).exists():
+                say(f"  {name:12} {run_dir / path}")
+        if self._stop.by_signal:
+            algo = self._options["algo"] or ""
+            words = ["--run-dir", str(run_dir), "--resume", *(["--algo", algo] * (":" in algo))]
+            say(f"To carry on: bridge-server {shlex.join(words)}")
+
+    def _note_steps(self, steps: int) -> None:
+        """So that a resume can tell what a kill has cost, even in the middle of an iteration."""
+        if steps != self._noted_steps:
+            self._noted_steps = steps
+            with contextlib.suppress(BridgeError):
+                self._directory.write(STEPS, f"{steps}\n", sync=False)
+
+    def _iterate(self) -> None:
+        self._result = result = self._trainer.train()
+        # The line comes first, so that no checkpoint is ever ahead of the metrics.
+        self._metrics.append(result)
+        self._curves.add(result)
+        self._terminal.show_result(result)
+        if reason := condition_met(self._options, result):
+            self._stop.request(reason)
+        elif (
+            self._saved_at is None
+            or time.monotonic() - self._saved_at >= self._options["checkpoint_seconds"]
+        ):
+            self._save_or_warn()
+
+    def _save(self) -> None:
+        status = self._trainer.status()
+        try:
+            self._store.save(
+                self._trainer.save,
+                iteration=status["iteration"],
+                score=self._result["episode_return_mean"] if self._result else None,
+            )
+        except OSError as error:
+            raise CheckpointError(f"Cannot write a checkpoint: {error}.") from None
+        finally:
+            self._saved_at = time.monotonic()
+        if self.config_after_checkpoint is not None:
+            self.record_config(self.config_after_checkpoint)
+            self.config_after_checkpoint = None
+
+    def _save_or_warn(self) -> None:
+        try:
+            self._save()
+        except CheckpointError as error:
+            if not self._saves_fail:
+                logger.warning("%s Training goes on, and the next checkpoint tries again.", error)
+            self._saves_fail = True
+        else:
+            if self._saves_fail:
+                logger.info("Checkpoints are written again.")
+            self._saves_fail = False
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        """Keep the view and the limits going while `train()` waits."""
+        done = threading.Event()
+        seconds, start = self._options["stop_seconds"], self._trainer.status()
+        steps = start["env_steps"]
+        limit = None if seconds is None else TimeLimit(seconds, steps, time.monotonic())
+
+        def watch() -> None:
+            while not done.wait(WATCH_EVERY_S):
+                status = self._trainer.status()
+                self._note_steps(status["env_steps"])
+                if limit and (reason := limit.passed(status, time.monotonic())):
+                    self._stop.request(reason)
+                if reason := logged_steps_done(self._options, self._result or start, status):
+                    self._stop.request(reason)
+                self._terminal.show_status(status, stopping=self._stop.reason is not None)
+
+        watcher = threading.Thread(target=watch, name="watcher", daemon=True)
+        watcher.start()
+        try:
+            yield
+        finally:
+            done.set()
+            watcher.join()
+            self._terminal.end_progress()

@@ -1,0 +1,1 @@
+"""Answers the hub's lanes with a policy, and collects their steps for training."""

@@ -1,0 +1,118 @@
+"""A run's counters, and the means over its latest episodes."""
+
+import time
+from collections import deque
+from collections.abc import Iterable, Mapping
+from statistics import fmean
+from typing import Any, NamedTuple
+
+from bridge_server.sampling.step_counts import StepCounts
+
+# A client that invents a name for each episode must not grow the metrics without end.
+_MOST_STATS = 256
+
+
+class Outcome(NamedTuple):
+    total_reward: float
+    steps: int
+    stats: dict[str, float]
+
+
+def summarize(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    outcomes = list(outcomes)
+    stats: dict[str, list[float]] = {}
+    for outcome in outcomes:
+        for name, value in outcome.stats.items():
+            if name in stats or len(stats) < _MOST_STATS:
+                stats.setdefault(name, []).append(value)
+    return {
+        "episode_return_mean": _mean([outcome.total_reward for outcome in outcomes]),
+        "episode_len_mean": _mean([outcome.steps for outcome in outcomes]),
+        "stats": {name: _mean(values) for name, values in stats.items()},
+    }
+
+
+def _mean(values: list[Any]) -> float | None:
+    return fmean(values) if values else None
+
+
+class Metrics:
+    def __init__(self, window: int) -> None:
+        self.window = window
+        self.env_steps = 0
+        self.episodes = 0
+        self.evaluation_steps = 0
+        self.evaluation_episodes = 0
+        self.deadline_misses = 0
+        self.step_counts = StepCounts()
+        # Where this process's time has gone.
+        self.seconds = dict.fromkeys(("simulator", "inference", "learner"), 0.0)
+        self.training: deque[Outcome] = deque(maxlen=window)
+        self.evaluation: deque[Outcome] = deque(maxlen=window)
+        self._lives: dict[str, deque[float]] = {}
+        self._earlier_s = 0.0
+        self._started_at: float | None = None
+
+    def start_clock(self) -> None:
+        if self._started_at is None:
+            self._started_at = time.monotonic()
+
+    def add_time(self, part: str, since: float, until: float) -> None:
+        """Like `elapsed_s`, it counts from the first step."""
+        if self._started_at is not None:
+            self.seconds[part] += until - max(since, self._started_at)
+
+    def add_episode(self, outcome: Outcome, train: bool) -> None:
+        if train:
+            self.episodes += 1
+            self.training.append(outcome)
+        else:
+            self.evaluation_episodes += 1
+            self.evaluation.append(outcome)
+
+    def add_life(self, policy: str, total_reward: float) -> None:
+        """Counts the return of one agent, from its joining to its leaving."""
+        self._lives.setdefault(policy, deque(maxlen=self.window)).append(total_reward)
+
+    def elapsed_s(self) -> float:
+        running = 0.0 if self._started_at is None else time.monotonic() - self._started_at
+        return self._earlier_s + running
+
+    def report(self) -> dict[str, Any]:
+        evaluation = {}
+        if self.evaluation_steps:
+            counts = {"env_steps": self.evaluation_steps, "episodes": self.evaluation_episodes}
+            evaluation = counts | summarize(self.evaluation)
+        return {
+            "env_steps": self.env_steps,
+            "episodes": self.episodes,
+            "episodes_in_window": len(self.training),
+            **summarize(self.training),
+            "elapsed_s": round(self.elapsed_s(), 3),
+            "policies": {name: {"return_mean": fmean(own)} for name, own in self._lives.items()},
+            "evaluation": evaluation,
+            "deadline_misses": self.deadline_misses,
+            "time_s": {part: round(seconds, 3) for part, seconds in self.seconds.items()},
+        }
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "env_steps": self.env_steps,
+            "episodes": self.episodes,
+            "elapsed_s": self.elapsed_s(),
+            "steps": self.step_counts.report(),
+            "deadline_misses": self.deadline_misses,
+            "latest_episodes": [outcome._asdict() for outcome in self.training],
+            "latest_policy_returns": {name: list(own) for name, own in self._lives.items()},
+        }
+
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        self.env_steps, self.episodes = state["env_steps"], state["episodes"]
+        self._earlier_s, self._started_at = state.get("elapsed_s", 0.0), None
+        self.deadline_misses = state.get("deadline_misses", 0)
+        uncounted = StepCounts(received=self.env_steps, trained=self.env_steps).report()
+        self.step_counts.restore(state.get("steps", uncounted))
+        outcomes = (Outcome(**outcome) for outcome in state.get("latest_episodes", []))
+        self.training = deque(outcomes, maxlen=self.window)
+        lives = state.get("latest_policy_returns", {})
+        self._lives = {name: deque(own, maxlen=self.window) for name, own in lives.items()}

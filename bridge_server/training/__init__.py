@@ -1,0 +1,1 @@
+"""The Trainer, and the serving of a trained policy."""

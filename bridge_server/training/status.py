@@ -1,0 +1,66 @@
+"""What a server says of itself, in the metrics and in the status."""
+
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from bridge_server.hub.hub import Hub
+from bridge_server.sampling.metrics import Metrics
+
+_IDLE_S = 5.0
+_STEPS_WITHOUT_AN_END = 2000
+_BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad", "last_target")
+_RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
+
+
+def describe(
+    hub: Hub, metrics: Metrics, elsewhere: Sequence[dict[str, Any]] = ()
+) -> dict[str, Any]:
+    """`elsewhere` are the simulators of other runners."""
+    with hub.lock:
+        simulators, report = [*hub.simulators(), *elsewhere], metrics.report()
+        outside = dict(hub.watch.counts)
+        steps = metrics.step_counts.report(sum(arrival.agent_steps for arrival in hub.unread()))
+    notes = [
+        f"{simulator['name']} has sent nothing for {simulator['idle_s']:.0f} s."
+        for simulator in simulators
+        if simulator["idle_s"] > _IDLE_S
+    ]
+    if not report["episodes"] and report["env_steps"] >= _STEPS_WITHOUT_AN_END:
+        notes.append("No episode has ended yet, so there is no mean return. Training goes on.")
+    return {
+        **report,
+        "steps": steps,
+        "policy_lag": max((simulator["policy_lag"] for simulator in simulators), default=0),
+        "clients": len(simulators),
+        "simulators": simulators,
+        "out_of_bounds": outside,
+        "notes": notes,
+    }
+
+
+def learner_figures(results: Mapping[str, Any]) -> dict[str, Any]:
+    """Each policy's losses and coefficients, from RLlib's learner results."""
+    return {
+        policy.strip("_"): _figures(figures, _BOOKKEEPING)
+        for policy, figures in results.items()
+        if policy != "__all_modules__" and isinstance(figures, Mapping)
+    }
+
+
+def custom_figures(results: Mapping[str, Any]) -> dict[str, Any]:
+    """What a user's callbacks have logged, from RLlib's runner results."""
+    return _figures(results, _RUNNERS_OWN)
+
+
+def _figures(results: Mapping[str, Any], skipped: tuple[str, ...]) -> dict[str, Any]:
+    figures: dict[str, Any] = {}
+    for name, value in results.items():
+        if str(name).startswith(skipped):
+            continue
+        if isinstance(value, numbers.Real) and math.isfinite(value):
+            figures[str(name)] = float(value)
+        elif isinstance(value, Mapping) and (inner := _figures(value, ())):
+            figures[str(name)] = inner
+    return figures

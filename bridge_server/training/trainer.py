@@ -1,0 +1,350 @@
+"""Trains an RLlib algorithm on the simulators that dial in."""
+
+import concurrent.futures
+import dataclasses
+import logging
+import math
+import os
+from collections.abc import Mapping, Sequence
+from types import TracebackType
+from typing import TYPE_CHECKING, Any
+
+from bridge_client.transport.channel import FilePath
+from bridge_client.wire import DEFAULT_ADDRESS
+from bridge_client.wire.declaration import Declaration
+from bridge_server.checkpoints import (
+    Checkpoint,
+    declaration_from_json,
+    read_checkpoint,
+    write_checkpoint,
+)
+from bridge_server.config import settings as schema
+from bridge_server.errors import CheckpointError, ConfigError
+from bridge_server.recording import Recorder
+from bridge_server.sampling.metrics import summarize
+from bridge_server.training.activity import Activity
+from bridge_server.training.progress import Progress
+from bridge_server.training.status import custom_figures, learner_figures
+from bridge_server.transport.listener import Listener
+
+if TYPE_CHECKING:
+    from bridge_server.rllib.engine import Engine
+    from bridge_server.rllib.remote.fleet import Fleet
+    from bridge_server.rllib.setup.config_builder import ConfigBuilder
+
+logger = logging.getLogger(__name__)
+
+_REMINDER_S = 60.0
+# An evaluation between iterations does not wait for longer episodes than this.
+_LONGEST_EPISODE = 10_000
+
+
+class Trainer:
+    """Opens its port at once, and builds the algorithm when the first simulator has said hello.
+
+    Simulators get actions only during `train` and `evaluate`.
+
+    Args:
+        algo: A name such as "PPO", an Algorithm class, "module:callable" that gives a class or
+            a config, or an AlgorithmConfig. A config is taken as it is, with no preset.
+        settings: RLlib's settings and ours, nested or dotted.
+        listen: HOST:PORT; port 0 picks a free one.
+        sim: A command to launch and supervise, in `num_sims` copies.
+        seed: Seeds the learner, and the simulators' episodes.
+        return_window: How many of the latest episodes make the mean return.
+        record: A directory to write every episode to, as Parquet.
+        access: `token`, `tls_cert`, `tls_key`, `tls_ca` and `insecure`; and for Ray actors that
+            serve the simulators, `runners`, `ray_address` and `runner_port`. All are as
+            bridge-server has them.
+    """
+
+    def __init__(
+        self,
+        algo: Any = "PPO",
+        settings: Mapping[str, Any] | None = None,
+        *,
+        listen: str | Listener = DEFAULT_ADDRESS,
+        sim: str | Sequence[str] | None = None,
+        num_sims: int = 1,
+        seed: int | None = None,
+        return_window: int = 100,
+        record: FilePath | None = None,
+        **access: Any,
+    ) -> None:
+        _require_whole("return_window", return_window, 1)
+        if seed is not None:
+            _require_whole("seed", seed, 0)
+        self._owns_listener = not isinstance(listen, Listener)
+        if not isinstance(listen, Listener):
+            listen = Listener(listen, sim=sim, num_sims=num_sims, **access)
+        elif {"runners", "ray_address", "runner_port"} & access.keys():
+            raise ConfigError("With a Listener of your own, give it the arguments for runners.")
+        self._listener, self._hub = listen, listen.hub
+        self._progress, self._activity = Progress(return_window), Activity()
+        self._metrics, self._busy = self._progress.metrics, self._activity.busy
+        self._changes: dict[str, Any] = {}
+        self._builder: ConfigBuilder
+        self._engine: Engine | None = None
+        self._fleet: Fleet | None = None
+        self._recorder: Recorder | None = None
+        self._changer = concurrent.futures.ThreadPoolExecutor(1, "settings")
+        try:
+            self._open(algo, settings, seed, os.path.abspath(record) if record else None)
+        except BaseException:
+            self._close(finished=False)
+            raise
+
+    @classmethod
+    def restore(
+        cls,
+        checkpoint: FilePath,
+        *,
+        config: Any = None,
+        settings: Mapping[str, Any] | None = None,
+        **options: Any,
+    ) -> "Trainer":
+        """Carries on from a checkpoint.
+
+        `config` supplies a user's own classes, as `algo` does. `settings` go on top of the saved
+        ones, and `options` are the constructor's.
+        """
+        saved = read_checkpoint(checkpoint)
+        options.setdefault("return_window", saved.content.get("return_window", 100))
+        if options.get("seed") is None:
+            options["seed"] = saved.content.get("seed")
+        return cls(_Resumption(saved, config), settings, **options)
+
+    @property
+    def address(self) -> str:
+        return self._listener.address
+
+    @property
+    def algorithm(self) -> Any:
+        """RLlib's Algorithm. Reading it waits for the first simulator."""
+        return self._built().algorithm
+
+    @property
+    def algo_name(self) -> str:
+        return self._builder.name
+
+    @property
+    def started(self) -> bool:
+        """Whether the algorithm has been built, so that there is something to save."""
+        return self._engine is not None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that were given or changed, dotted."""
+        return dict(self._builder.settings)
+
+    @property
+    def resolved_settings(self) -> dict[str, Any]:
+        """The same, with the preset beneath them."""
+        return dict(self._builder.values)
+
+    def train(self) -> dict[str, Any]:
+        """Runs one iteration, and returns its line of metrics."""
+        engine, progress, board = self._built(), self._progress, self._metrics
+        with self._busy:
+            steps, seconds = board.env_steps, board.elapsed_s()
+            results = engine.algorithm.train()
+            progress.iteration += 1
+            rate = (board.env_steps - steps) / max(board.elapsed_s() - seconds, 1e-3)
+            evaluated = {}
+            interval = self._builder.value("evaluation_interval")
+            if interval and progress.iteration % interval == 0:
+                episodes = self._builder.value("evaluation_duration")
+                evaluated["evaluation"] = self._evaluate(episodes, None, _LONGEST_EPISODE)
+            with self._hub.lock:
+                options = progress.curriculum.advance(self._builder.value("curriculum"), board)
+            if options:
+                self._change({"options": options})
+            line = self.status() | evaluated
+            for key in ("state", "simulators", "notes", "algo", "settings", "runners"):
+                line.pop(key, None)
+            line["steps_per_s"] = round(rate, 1)
+            line["learner"] = learner_figures(results.get("learners", {}))
+            if custom := custom_figures(results.get("env_runners", {})):
+                line["custom"] = custom
+            if self._changes:
+                line["changes"], self._changes = self._changes, {}
+            return line
+
+    def evaluate(self, episodes: int = 10, *, timeout_s: float | None = None) -> dict[str, Any]:
+        """Plays the next episodes that start greedily, and does not train on them.
+
+        Returns `episodes`, `episode_return_mean`, `episode_len_mean` and `stats`. At the timeout,
+        they cover the episodes that have ended.
+        """
+        _require_whole("episodes", episodes, 1)
+        self._built()
+        with self._busy:
+            return self._evaluate(episodes, timeout_s, math.inf)
+
+    def reset_config(self, settings: Mapping[str, Any]) -> bool:
+        """Changes settings while simulators stay connected: all of them, or with an error none."""
+        self._change(settings)
+        return True
+
+    def save(self, path: FilePath) -> None:
+        """Writes a checkpoint, as the directory `path`."""
+        if self._hub.declaration is None:
+            raise ConfigError("There is nothing to save before the first simulator has connected.")
+        engine = self._built()
+        with self._busy, self._hub.lock:
+            checkpoint = engine.snapshot(self._builder)
+            checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
+        write_checkpoint(path, checkpoint)
+
+    def status(self) -> dict[str, Any]:
+        """The counters as they stand, with each simulator's state. Any thread may ask."""
+        fleet = self._fleet
+        with self._hub.lock:
+            status = self._progress.describe(self._hub, fleet.simulators() if fleet else ())
+            if fleet is not None:
+                status["runners"] = fleet.describe()
+                status["notes"] += fleet.notes()
+        if self._builder.value("curriculum"):
+            status["curriculum_stage"] = self._progress.curriculum.stage
+        return status | {
+            "state": self._activity.state,
+            "algo": self.algo_name,
+            "settings": self.resolved_settings,
+        }
+
+    def close(self) -> None:
+        """Ends the run. Clients are told that it is over, and launched simulators end."""
+        self._close(finished=True)
+
+    def __enter__(self) -> "Trainer":
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        # After an error the run is not over, so clients wait for its server to come back.
+        self._close(finished=error is None)
+
+    def _open(
+        self, algo: Any, settings: Mapping[str, Any] | None, seed: int | None, record: str | None
+    ) -> None:
+        from bridge_server.rllib.state.origin import origin_of
+
+        resumed = None
+        if isinstance(algo, _Resumption):
+            algo, resumed = algo.config, algo.checkpoint
+        self._builder, saved, spaces = origin_of(algo, settings, resumed)
+        self._seed = self._builder.config.seed if seed is None else seed
+        # A resumed run goes on to new episodes instead of replaying its first ones.
+        steps = 0 if saved is None else saved.content["counters"]["env_steps"]
+        seeds = None if self._seed is None else [self._seed, steps]
+        if self._listener.plan.count:
+            from bridge_server.rllib.remote.fleet import Fleet
+
+            self._fleet = Fleet(self._listener, self._builder, seeds, record)
+        if record:
+            self._recorder = Recorder(record, self._hub)
+        with self._hub.lock:
+            self._hub.redirect = self._fleet.redirect if self._fleet else None
+            self._hub.attach(
+                admit=self._admit,
+                seed=seeds,
+                options=schema.group(self._builder.values, "options"),
+            )
+            if spaces is not None:
+                self._adopt_spaces(spaces)
+        if self._fleet is not None:
+            self._fleet.start()
+        if saved is not None:
+            self._load(saved)
+        self._listener.control.status = self.status
+        self._listener.control.change = lambda asked: self._changer.submit(self._change, asked)
+
+    def _admit(self, declaration: Declaration) -> None:
+        from bridge_server.rllib.setup.binding import admit
+
+        admit(self._hub, self._builder, declaration)
+
+    def _built(self) -> "Engine":
+        if self._engine is not None:
+            return self._engine
+        from bridge_server.rllib.engine import Engine
+
+        while not self._hub.wait_for(lambda: self._hub.declaration, _REMINDER_S):
+            logger.info("Still waiting for a simulator at %s.", self.address)
+        with self._busy:
+            self._activity.state = "building"
+            parts = self._listener, self._fleet, self._metrics, self._seed
+            self._engine = self._engine or Engine(self._builder, *parts, self._activity.sampling)
+            self._activity.state = "updating"
+        return self._engine
+
+    def _adopt_spaces(self, declaration: Declaration) -> None:
+        with self._hub.lock:
+            if self._hub.declaration is None:
+                self._admit(declaration)
+                self._hub.declaration = declaration
+            elif found := declaration.difference(self._hub.declaration):
+                raise CheckpointError(f"The checkpoint is for other spaces. {found}.")
+
+    def _load(self, saved: Checkpoint) -> None:
+        """Takes over a checkpoint's weights and counters, and keeps the present settings."""
+        self._adopt_spaces(declaration_from_json(saved.content["spaces"]))
+        engine = self._built()
+        with self._busy, self._hub.lock:
+            self._progress.set_state(saved.content)
+            engine.restore(saved)
+
+    def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:
+        sampler = self._built().sampler
+        with self._activity.sampling():
+            outcomes = sampler.evaluate(episodes, timeout_s, longest)
+        if len(outcomes) < episodes:
+            logger.warning("Only %d of %d evaluation episodes ended.", len(outcomes), episodes)
+        return {"episodes": len(outcomes), **summarize(outcomes)}
+
+    def _change(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the settings whose value changed."""
+        from bridge_server.rllib.setup import live_settings
+
+        with self._busy, self._hub.lock:
+            algorithm = None if self._engine is None else self._engine.algorithm
+            builder, changes = live_settings.plan(self._builder, settings, algorithm)
+            if algorithm is not None:
+                live_settings.apply(algorithm, changes, self._metrics.env_steps)
+            if self._engine is not None:
+                self._engine.follow(builder)
+            if self._fleet is not None and changes:
+                self._fleet.set_builder(builder)
+            self._builder = builder
+            self._hub.set_options(schema.group(builder.values, "options"))
+            self._changes |= changes
+        if changes:
+            logger.info("Changed %s.", ", ".join(f"{k} to {v}" for k, v in changes.items()))
+        return changes
+
+    def _close(self, finished: bool) -> None:
+        self._listener.control.change = None
+        if self._owns_listener:
+            self._listener.close(finished)
+        self._changer.shutdown(wait=False)
+        try:
+            if self._engine is not None:
+                self._engine.close()
+        finally:
+            if self._recorder is not None:
+                self._recorder.close()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Resumption:
+    checkpoint: Checkpoint
+    config: Any
+
+
+def _require_whole(name: str, value: Any, least: int) -> None:
+    if not isinstance(value, int) or value < least:
+        raise ConfigError(f"{name}: expected a whole number from {least}, got {value!r}.")

@@ -1,0 +1,1 @@
+"""The server's gRPC port, and the simulators that it launches."""

@@ -1,0 +1,249 @@
+"""Read the `tune:` section of a config file."""
+
+import math
+import re
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from bridge_server.config import flags, settings_layer
+from bridge_server.config import settings as schema
+from bridge_server.config.config_file import Entry, add_once, missing_space_hint
+from bridge_server.config.run_config import RunConfig
+from bridge_server.errors import ConfigError, suggest
+from bridge_server.tune.search_space import LISTS, RANGES, Dimension, count_trials
+
+MAX_TRIALS = 10_000
+SEARCHABLE_FLAGS = ("algo", "seed")
+EVALUATION = "evaluation.episode_return_mean"
+
+_KINDS = (*LISTS, *RANGES)
+_EXAMPLE = "such as {grid: [1, 2]} or {loguniform: [1e-4, 1e-2]}"
+_METRICS = (
+    "episode_return_mean",
+    "episode_len_mean",
+    EVALUATION,
+    "evaluation.episode_len_mean",
+    "env_steps",
+    "episodes",
+    "elapsed_s",
+    "steps_per_s",
+)
+_OWN_METRIC = re.compile(r"(evaluation\.)?stats\..+|policies\..+\.return_mean")
+_OF_ONE_SCHEDULER = {"grace_steps": "asha", "interval_steps": "pbt", "mutations": "pbt"}
+_ELSEWHERE_CALLED = {
+    "param_space": "search",
+    "parameters": "search",
+    "trials": "samples",
+    "population": "samples",
+    "max_concurrent_trials": "concurrency",
+    "grace_period": "grace_steps",
+    "perturbation_interval": "interval_steps",
+    "hyperparam_mutations": "mutations",
+    "randint": "integer",
+    "int": "integer",
+    "grid_search": "grid",
+}
+
+
+@dataclass
+class TuneSection:
+    search: dict[str, Dimension] = field(default_factory=dict)
+    mutations: dict[str, Dimension] = field(default_factory=dict)
+    samples: int = 1
+    scheduler: str = "none"
+    metric: str = "episode_return_mean"
+    mode: str = "max"
+    concurrency: int | None = None
+    grace_steps: int | None = None
+    interval_steps: int | None = None
+    # Where each searched or mutated setting stands in the file.
+    searched_at: dict[str, Entry] = field(default_factory=dict)
+    mutated_at: dict[str, Entry] = field(default_factory=dict)
+
+
+def read_section(config: RunConfig) -> TuneSection:
+    if "tune" not in config.sections:
+        raise ConfigError(
+            "Give --config a file with a `tune:` section, such as:\n"
+            "  tune:\n    search:\n      lr: {grid: [1e-4, 1e-3]}"
+        )
+    entries: dict[str, Entry] = {}
+    for key, entry in _mapping("tune", config.sections["tune"]).items():
+        name = key.strip().replace("-", "_").lower()
+        if name not in (known := ("search", "mutations", *_SCALARS)):
+            hint = missing_space_hint(key) or _suggest(name, known)
+            hint = hint or " Settings to search, such as lr, go under `search:`."
+            raise ConfigError(f'{entry.origin}: tune: unknown key "{key[:100]}".{hint}')
+        if entry.value is not None:
+            add_once(entries, name, entry)
+    scalars = {n: _scalar(n, _SCALARS[n], entry) for n, entry in entries.items() if n in _SCALARS}
+    section = TuneSection(**scalars)
+    section.search, section.searched_at = _space("search", entries.get("search"))
+    section.mutations, section.mutated_at = _space("mutations", entries.get("mutations"))
+    _complete(section, entries, config)
+    return section
+
+
+def _complete(section: TuneSection, entries: Mapping[str, Entry], config: RunConfig) -> None:
+    """Checks the keys against each other, and fills in the defaults that depend on others."""
+    options = config.options
+
+    def refuse(key: str, problem: str) -> ConfigError:
+        return ConfigError(f"{entries.get(key, config.sections['tune']).origin}: {key}: {problem}")
+
+    for key, scheduler in _OF_ONE_SCHEDULER.items():
+        if key in entries and section.scheduler != scheduler:
+            raise refuse(key, f"it needs `scheduler: {scheduler}`.")
+    if section.scheduler == "pbt" and not section.mutations:
+        raise refuse("scheduler", "pbt needs `mutations:`, the settings that it may change.")
+    if not section.search and not section.mutations:
+        raise refuse(
+            "tune", f"nothing to search. Add `search:`, and a setting with a range {_EXAMPLE}."
+        )
+    if all(options[flag.name] is None for flag in flags.STOPPING):
+        raise refuse("tune", "trials would never end. Add stop_steps, stop_seconds or stop_return.")
+    trials = count_trials(section.search, section.samples)
+    if trials > MAX_TRIALS:
+        raise refuse("tune", f"it makes {trials:,} trials, and the limit is {MAX_TRIALS:,}.")
+    if section.scheduler != "none":
+        if trials < 2:
+            raise refuse("scheduler", "it compares trials, and there is one. Add `samples: 4`.")
+        key, steps = (
+            "grace_steps" if section.scheduler == "asha" else "interval_steps",
+            options["stop_steps"],
+        )
+        if key not in entries and steps is None:
+            raise refuse("scheduler", f"{section.scheduler} needs {key}, or stop_steps.")
+        if key not in entries:
+            setattr(section, key, math.ceil(steps / 10))
+        elif steps is not None and getattr(section, key) >= steps:
+            raise refuse(key, f"expected fewer than stop_steps, {steps:,}.")
+    if options["sim"] is None and (section.concurrency or 1) > 1:
+        raise refuse(
+            "concurrency", "simulators started by hand serve one trial at a time. Add sim."
+        )
+    given = schema.flatten(settings_layer.values(config.settings))
+    evaluates = given.get("evaluation_interval", ("", None))[1]
+    if "metric" not in entries and evaluates:
+        section.metric = EVALUATION
+    elif section.metric.startswith("evaluation.") and not evaluates:
+        raise refuse("metric", "it needs `evaluation_interval: 1`, or more, under `settings:`.")
+
+
+def _space(heading: str, entry: Entry | None) -> tuple[dict[str, Dimension], dict[str, Entry]]:
+    space: dict[str, Dimension] = {}
+    origins: dict[str, Entry] = {}
+    spellings: dict[str, str] = {}
+    for name, child in _mapping(heading, entry).items() if entry else ():
+        for key, leaf in _leaves(name, child):
+            key = spellings.setdefault(settings_layer.identity(key), key)
+            add_once(origins, key, leaf)
+            space[key] = _dimension(key, leaf, heading)
+    return space, origins
+
+
+def _leaves(key: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
+    """Walks down headings such as `model:` to the settings."""
+    is_heading = key.lower() in (*schema.OPEN_GROUPS, "model_config", "settings") or any(
+        name.startswith(f"{key.lower()}.") for name in schema.KINDS
+    )
+    if not is_heading:
+        ((spelling, _),) = schema.flatten({key: 0}).values()
+        yield spelling, entry
+        return
+    for name, child in _mapping(key, entry).items():
+        yield from _leaves(name if key.lower() == "settings" else f"{key}.{name}", child)
+
+
+def _dimension(key: str, entry: Entry, heading: str) -> Dimension:
+    def refuse(problem: str) -> ConfigError:
+        return ConfigError(f"{entry.origin}: {key}: {problem}")
+
+    searchable = SEARCHABLE_FLAGS if heading == "search" else ()
+    if key in {flag.name for flag in flags.TRAIN} and key not in searchable:
+        raise refuse(f"it is not a setting, so it cannot stand under `{heading}:`.")
+    if isinstance(entry.value, list):
+        kind, listed = "grid", entry
+    elif len(entry.children) == 1:
+        ((kind, listed),) = entry.children.items()
+    else:
+        got = "nothing" if entry.value is None else repr(entry.value)[:100]
+        raise refuse(
+            f"expected one range {_EXAMPLE}, got {got}. Fixed values go under `settings:`."
+        )
+    if kind not in _KINDS:
+        hint = missing_space_hint(kind) or _suggest(kind, _KINDS)
+        raise refuse(f'"{kind[:100]}" is none of {", ".join(_KINDS)}.{hint}')
+    if not listed.items:
+        raise refuse(f"{kind}: expected a list with values, got {listed.value!r}.")
+    values = tuple(_value(key, item) for item in listed.items)
+    if kind in RANGES:
+        types = (int,) if kind == "integer" else (int, float)
+        numbers = all(type(value) in types and math.isfinite(value) for value in values)
+        if not (len(values) == 2 and numbers and values[0] < values[1]):
+            what = "whole numbers" if kind == "integer" else "numbers"
+            raise refuse(f"{kind}: expected two {what}, the lower first, got {list(values)}.")
+        if kind == "loguniform" and values[0] <= 0:
+            raise refuse(f"loguniform: expected numbers above 0, got {list(values)}.")
+    return Dimension(kind, values)
+
+
+def _value(key: str, item: Entry) -> Any:
+    """What the item would mean under `settings:`."""
+    layer = settings_layer.from_mapping(Entry({}, item.origin, children={key: item}))
+    return layer[key].value if key in layer else item.value
+
+
+def _mapping(name: str, entry: Entry) -> dict[str, Entry]:
+    if entry.value is not None and not isinstance(entry.value, dict):
+        raise ConfigError(
+            f"{entry.origin}: {name}: expected indented lines of `name: value` below it."
+            + missing_space_hint(entry.text)
+        )
+    return entry.children
+
+
+def _scalar(name: str, convert: Callable[[str], Any], entry: Entry) -> Any:
+    text = repr(entry.value) if entry.text is None else entry.text
+    try:
+        return convert(text)
+    except flags.Expected as kind:
+        expected, *hint = kind.args
+        raise ConfigError(
+            f"{entry.origin}: {name}: expected {expected}, got {text[:100]!r}.{''.join(hint)}"
+        ) from None
+
+
+def _one_of(*choices: str) -> Callable[[str], str]:
+    def convert(word: str) -> str:
+        if word.lower() not in choices:
+            raise flags.Expected(" or ".join(choices), suggest(word, choices))
+        return word.lower()
+
+    return convert
+
+
+def _metric(word: str) -> str:
+    if _OWN_METRIC.fullmatch(word):
+        return word
+    name = word.replace("/", ".")  # As Tune spells it.
+    if name not in _METRICS and not _OWN_METRIC.fullmatch(name):
+        kinds = "a figure of the metrics, such as episode_return_mean or stats.NAME"
+        raise flags.Expected(kinds, suggest(name, _METRICS))
+    return name
+
+
+def _suggest(name: str, known: tuple[str, ...]) -> str:
+    return suggest(ours if (ours := _ELSEWHERE_CALLED.get(name)) in known else name, known)
+
+
+_SCALARS: dict[str, Callable[[str], Any]] = {
+    "samples": flags.whole(1),
+    "scheduler": _one_of("none", "asha", "pbt"),
+    "metric": _metric,
+    "mode": _one_of("max", "min"),
+    "concurrency": flags.whole(1, 1024),
+    "grace_steps": flags.whole(1),
+    "interval_steps": flags.whole(1),
+}

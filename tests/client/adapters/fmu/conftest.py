@@ -1,0 +1,54 @@
+import contextlib
+
+import pytest
+
+from bridge_client.adapters.fmu.env import UnitEnv
+from bridge_client.adapters.fmu.model import Model
+from bridge_client.adapters.fmu.task import Task
+from tests.client.adapters.fmu import units
+
+PLAIN = {
+    "step": "0.5",
+    "horizon": "4",
+    "act": "u",
+    "observe": "x",
+    "reward": "{variable: x}",
+}
+
+
+@pytest.fixture(scope="session")
+def tanks(tmp_path_factory):
+    return units.build_python(units.EXAMPLE / "tanks.py", tmp_path_factory.mktemp("tanks"))
+
+
+@pytest.fixture(scope="session")
+def plant(tmp_path_factory):
+    return units.build_plant(tmp_path_factory.mktemp("plant"))
+
+
+@pytest.fixture
+def task_file(tmp_path):
+    """Writes a task for the plant: PLAIN, with the given keys changed, added or (None) removed."""
+
+    def write(**changes):
+        lines = (f"{key}: {text}\n" for key, text in {**PLAIN, **changes}.items() if text)
+        (tmp_path / "task.yaml").write_text("".join(lines))
+        return tmp_path / "task.yaml"
+
+    return write
+
+
+@pytest.fixture
+def open_env():
+    with contextlib.ExitStack() as stack:
+
+        def opened(unit, task):
+            model = stack.enter_context(contextlib.closing(Model(unit)))
+            return stack.enter_context(contextlib.closing(UnitEnv(model, Task(task, model))))
+
+        yield opened
+
+
+@pytest.fixture
+def plant_env(plant, task_file, open_env):
+    return lambda **changes: open_env(plant, task_file(**changes))

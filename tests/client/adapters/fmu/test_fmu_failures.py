@@ -1,0 +1,169 @@
+"""Units that cannot be reset, started, stepped or loaded."""
+
+import os
+
+import fmpy
+import psutil
+import pytest
+
+from bridge_client import BridgeError
+from tests.client.adapters.fmu import units
+from tests.client.checking.sound import check_command, errors
+
+BRITTLE = """
+from pythonfmu import Fmi2Causality, Fmi2Slave, Real
+
+class Brittle(Fmi2Slave):
+    def __init__(self, **arguments):
+        super().__init__(**arguments)
+        self.u = self.x = 0.0
+        self.register_variable(Real("u", causality=Fmi2Causality.input))
+        self.register_variable(Real("x", causality=Fmi2Causality.output))
+
+    def do_step(self, now, step):
+        self.x += self.u
+        return self.x < 2
+
+    def terminate(self):
+        if self.x < 0:
+            raise RuntimeError("stuck")
+"""
+
+
+def instances(env, episodes):
+    return [env.reset()[0][0] for _ in range(episodes)]
+
+
+def test_one_instance_serves_every_episode_if_it_can_be_reset(plant_env):
+    assert instances(plant_env(observe="instances"), 3) == [1, 1, 1]
+
+
+def test_a_unit_whose_reset_fails_gets_a_new_instance(plant_env, caplog):
+    env = plant_env(observe="instances", reset=f"{{fault: {units.RESET_FAILS}}}")
+    assert instances(env, 4) == [1, 2, 3, 4]
+    assert caplog.text.count("fmi3Reset failed with status 3 (error). It logged: reset is not") == 1
+
+
+def test_an_fmi_2_unit_may_end_its_simulation_and_may_fail_to_reset(
+    tmp_path, open_env, task_file, caplog
+):
+    (tmp_path / "brittle.py").write_text(BRITTLE)
+    unit = units.build_python(tmp_path / "brittle.py", tmp_path)
+    env = open_env(unit, task_file(act="{variable: u, max: 1}"))
+    env.reset()
+    assert [env.step([1])[2] for _ in range(2)] == [False, True]
+    env.reset()
+    assert env.step([-1])[0] == -1
+    assert env.reset()[0] == 0
+    assert "each episode gets a new instance" in caplog.text
+
+
+def test_the_check_sees_a_reset_that_forgets_and_new_instance_cures_it(plant, task_file):
+    task = {"reset": f"{{fault: {units.RESET_FORGETS}, push: [0, 1]}}", "horizon": "30"}
+    status, summary = check_command("fmu", plant, "--task", task_file(**task))
+    assert (status, [each["fault"] for each in errors(summary)]) == (1, ["leftover-state"])
+    assert check_command("fmu", plant, "--task", task_file(**task, new_instance="true"))[0] == 0
+
+
+@pytest.mark.parametrize("kind", ["reset", "new instance", "pythonfmu"])
+def test_descriptors_and_memory_stay_flat_over_2000_episodes(kind, request, plant_env, open_env):
+    if kind == "pythonfmu":
+        env = open_env(request.getfixturevalue("tanks"), units.TANKS_TASK)
+    else:
+        env = plant_env(reset=f"{{fault: {units.RESET_FAILS if kind == 'new instance' else 0}}}")
+    process, action = psutil.Process(), env.action_space.high
+
+    def play(episodes):
+        for _ in range(episodes):
+            env.reset()
+            env.step(action)
+        return process.num_fds(), process.memory_info().rss
+
+    descriptors, memory = play(200)
+    descriptors_after, memory_after = play(2000)
+    assert descriptors_after <= descriptors
+    assert memory_after - memory < 2 * 2**20  # Instances of plant.c would take 128 MiB.
+
+
+def test_a_failed_step_cuts_its_episode_short_until_that_is_the_rule(plant_env, caplog):
+    env = plant_env(reset="{break_at: 0.5}")
+
+    def break_down():
+        env.reset()
+        good = env.step([2, 0])[0]
+        observation, reward, terminated, truncated, info = env.step([2, 0])
+        assert (observation.tolist(), reward) == (good.tolist(), 0)
+        assert (terminated, truncated, info["stats"]["solver_failure"]) == (False, True, True)
+
+    for _ in range(9):
+        break_down()
+    env.reset()
+    assert [env.step([0, 0])[3] for _ in range(4)] == [False, False, False, True]
+    for _ in range(9):
+        break_down()
+    assert caplog.text.count("failed at 0.5 s, with u=2") == 1
+    with pytest.raises(BridgeError, match=r"the solver diverged.* 10 episodes in a row"):
+        break_down()
+
+
+@pytest.mark.parametrize(
+    ("push", "reward"),
+    [(4e38, "{constant: 1}"), (2e19, "{variable: x, target: goal, shape: square}")],
+)
+def test_a_number_too_large_to_send_cuts_its_episode_short(plant_env, push, reward, caplog):
+    env = plant_env(reset=f"{{push: {push}, break_at: 1e99}}", reward=reward, set_point="{goal: 0}")
+    env.reset()
+    good = env.step([0, 0])[0]
+    observation, paid, terminated, truncated, info = env.step([0, 0])
+    assert (observation.tolist(), paid, terminated, truncated) == (good.tolist(), 0, False, True)
+    assert info["stats"]["solver_failure"]
+    assert info["stats"].get("goal_error", push / 2) == push / 2
+    assert "expected a number that fits float32" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        (units.START_FAILS, "could not start, with fault=3: fmi3ExitInitializationMode failed"),
+        (units.STEP_FATAL, "(fatal). It logged: the licence has run out"),
+        (units.STEP_NAN, '"x": expected a finite number, got ['),
+    ],
+)
+def test_the_check_reports_a_failure_in_the_units_own_words(plant, task_file, fault, words):
+    status, summary = check_command("fmu", plant, "--task", task_file(reset=f"{{fault: {fault}}}"))
+    (error,) = errors(summary)
+    assert status == 1
+    assert words in error["message"]
+
+
+def test_a_unit_for_one_instance_only_gets_a_library_for_each(plant, tmp_path, task_file):
+    only_once = '<CoSimulation canBeInstantiatedOnlyOncePerProcess="true"'
+    unit = units.repacked(plant, tmp_path, "<CoSimulation", only_once)
+    task = task_file(observe="[x, instances]", reward="{variable: instances}")
+    words = ("--task", task, "--num-envs", 3, "--episodes", 3)
+    assert check_command("fmu", unit, *words)[1]["return_mean"] == 4
+    assert check_command("fmu", plant, *words)[1]["return_mean"] == 8
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ("<CoSimulation", "<ModelExchange", "Export it for co-simulation"),
+        (fmpy.platform_tuple, "x86_64-windows", f"for {fmpy.platform_tuple}, got x86_64-windows"),
+        ("modelDescription.xml", "inner/modelDescription.xml", "no modelDescription.xml at its"),
+        ("</ModelVariables>", "", "not a valid FMU"),
+        ('modelIdentifier="plant"', 'modelIdentifier="other"', "its library cannot be loaded"),
+    ],
+)
+def test_a_unit_that_cannot_run_is_refused(plant, tmp_path, task_file, open_env, old, new, words):
+    here = os.getcwd()
+    with pytest.raises(BridgeError, match=r"plant\.fmu: ") as refusal:
+        open_env(units.repacked(plant, tmp_path, old, new), task_file())
+    assert words in str(refusal.value)
+    assert os.getcwd() == here
+
+
+@pytest.mark.parametrize(("name", "words"), [("none", "No such file"), ("task.yaml", "not a zip")])
+def test_a_file_that_is_no_unit_is_refused(tmp_path, task_file, open_env, name, words):
+    with pytest.raises(BridgeError, match=words):
+        open_env(tmp_path / name, task_file())

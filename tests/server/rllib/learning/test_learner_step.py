@@ -1,0 +1,292 @@
+"""The lean update is RLlib's, and PPO corrects for steps that it did not choose."""
+
+import copy
+import subprocess
+import sys
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+import tree
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core.learner.learner import Learner
+from ray.rllib.core.learner.torch.torch_learner import TorchLearner
+from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
+
+from bridge_server.policy.actions import NEVER, OFF_POLICY
+from bridge_server.rllib.learning import columnar, lag
+from bridge_server.rllib.learning.adam import FusedAdam
+from tests.support.harness import SIMULATORS, bench, preset_config
+from tests.support.own_parts import Named, gearbox
+from tests.support.processes import ROOT
+
+CARTPOLE, PENDULUM = ("gym", "CartPole-v1"), ("gym", "Pendulum-v1")
+CROWD = ("pettingzoo", "sims.crowd:Crowd")
+MASKED_DICT = ("gym", f"{Named.__module__}:Named")
+LSTM = {"model.use_lstm": True, "model.max_seq_len": 4, "model.lstm_cell_size": 8}
+EPOCHS = {"num_epochs": 3, "minibatch_size": 24, "shuffle_batch_per_epoch": True}
+EVERY_TERM = {"use_kl_loss": True, "entropy_coeff": 0.05, "vf_clip_param": 50, "grad_clip": 0.5}
+
+
+def sample(run, simulator):
+    """Chunks of weights that have moved from their start, and of some that are cut."""
+    run.adapter(*simulator, num_envs=3)
+    run.train_until(lambda line: line["iteration"] == 2)
+    return run.trainer.algorithm.env_runner.sample(num_timesteps=90)
+
+
+def figures(results):
+    """An update's metrics, without those of time, of connectors and of earlier updates."""
+    root = MetricsLogger(root=True)
+    root.aggregate([results])
+    flat = {"/".join(map(str, path)): own for path, own in tree.flatten_with_path(root.compile())}
+    left_out = ("throughput", "connector", "parameters")
+    return {name: own for name, own in flat.items() if not any(w in name for w in left_out)}
+
+
+def both_updates(run, **arguments):
+    """Updates from one state, by the lean path and by RLlib's: weights and metrics for each."""
+    learner, found = run.learner, []
+    assert learner.lean
+    changing = ("curr_kl_coeffs_per_module", "curr_log_alpha")
+    tensors = [own for name in changing for own in getattr(learner, name, {}).values()]
+    values = [own.detach().clone() for own in tensors]
+    state = copy.deepcopy(learner.get_state(not_components="metrics_logger"))
+    for learner.lean in (True, False):
+        learner.set_state(copy.deepcopy(state) | {"weights_seq_no": 0})
+        learner._weights_seq_no, learner.metrics = 7, MetricsLogger()
+        for own, value in zip(tensors, values, strict=True):
+            own.data.copy_(value)
+        np.random.seed(0)
+        torch.manual_seed(0)
+        results = learner.update(**copy.deepcopy(arguments))
+        found.append((run.weights(), figures(results)))
+    return found
+
+
+def assert_same_update(run, **arguments):
+    before = run.weights()
+    (lean, lean_figures), (stock, stock_figures) = both_updates(run, **arguments)
+    assert lean_figures.keys() == stock_figures.keys()
+    for name, value in stock_figures.items():
+        np.testing.assert_allclose(lean_figures[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+    for name, value in stock.items():
+        np.testing.assert_allclose(lean[name], value, atol=2e-5, err_msg=name)
+    assert max(np.abs(value - before[name]).max() for name, value in stock.items()) > 5e-4
+
+
+@pytest.mark.parametrize(
+    ("algo", "simulator", "settings", "options"),
+    [
+        ("PPO", CARTPOLE, {}, EPOCHS),
+        ("PPO", PENDULUM, {**EVERY_TERM, "model.vf_share_layers": True}, EPOCHS),
+        ("PPO", MASKED_DICT, {"normalize_observations": True}, {"num_epochs": 2}),
+        ("PPO", CARTPOLE, {**LSTM, **EVERY_TERM}, EPOCHS),
+        ("PPO", CROWD, {"grad_clip": 0.01, "grad_clip_by": "value"}, EPOCHS),
+        ("PPO", CROWD, {"policies_to_train": ["drone"]}, {"minibatch_size": 200}),
+        ("IMPALA", CARTPOLE, {}, {}),
+        ("APPO", CROWD, {"use_kl_loss": True}, {"num_epochs": 3}),
+    ],
+)
+def test_the_lean_update_of_chunks_is_rllibs(algo, simulator, settings, options):
+    with bench(algo, settings) as run:
+        chunks = sample(run, simulator)
+        learner = run.learner
+        by_columns = columnar.suits(learner._learner_connector, learner.module, chunks)
+        assert by_columns == ("model.use_lstm" not in settings)
+        assert_same_update(run, episodes=chunks, **options)
+
+
+def drawn_batch(run):
+    """The next batch that the replay loop gives its learner."""
+    learner, batches = run.learner, []
+    make = learner._make_batch_if_necessary
+    learner._make_batch_if_necessary = lambda data: batches.append(make(data)) or batches[-1]
+    run.train_until(lambda _: batches)
+    del learner._make_batch_if_necessary
+    return batches[-1]
+
+
+@pytest.mark.parametrize("algo", ["DQN", "SAC", "QMIX"])
+def test_the_lean_update_of_a_replayed_batch_is_rllibs(algo):
+    with bench(algo) as run:
+        run.adapter(*SIMULATORS[algo], num_envs=2)
+        assert_same_update(run, batch=drawn_batch(run))
+
+
+def test_an_update_with_no_report_learns_the_same_and_its_steps_are_counted():
+    with bench("DQN") as run:
+        run.adapter(*CARTPOLE)
+        batch, learner = drawn_batch(run), run.learner
+        state = copy.deepcopy(learner.get_state()) | {"weights_seq_no": 0}
+        assert learner.update(batch=batch, report=False) == {}
+        silent = run.weights()
+        learner.set_state(state | {"metrics_logger": learner.metrics.get_state()})
+        reported = figures(learner.update(batch=batch))
+        tree.map_structure(np.testing.assert_array_equal, silent, run.weights())
+    assert reported["default_policy/num_module_steps_trained"] == 2 * len(batch["default_policy"])
+
+
+def test_a_gradient_of_nan_is_handled_as_rllib_does():
+    with bench("PPO") as run:
+        chunks = sample(run, CARTPOLE)
+        bias = run.learner.module["default_policy"].value_head.output.bias
+        bias.register_hook(lambda gradient: gradient * torch.nan)
+        assert_same_update(run, episodes=chunks, **EPOCHS)
+        assert bias.isfinite().all()
+
+
+def test_the_lean_adam_takes_torchs_steps():
+    found = []
+    for make in (FusedAdam, lambda parameters: torch.optim.Adam(parameters, fused=True)):
+        torch.manual_seed(0)
+        layer, unused = torch.nn.Linear(3, 2), torch.nn.Parameter(torch.ones(1))
+        optimizer = make([*layer.parameters(), unused])
+        for step in range(5):
+            optimizer.param_groups[0]["lr"] = torch.tensor(0.1) if step % 2 else 0.01
+            optimizer.zero_grad(set_to_none=step > 2)
+            layer(torch.randn(4, 3)).square().sum().backward()
+            optimizer.step()
+        found.append([layer.state_dict(), optimizer.state_dict()["state"]])
+    torch.testing.assert_close(*found, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("algo", ["PPO", "SAC"])
+@pytest.mark.parametrize(
+    ("place", "fused"),
+    [
+        (lambda weight: weight, True),
+        (lambda weight: weight.to("meta"), False),  # For a GPU.
+        (lambda weight: weight.t().contiguous().t(), False),
+    ],
+)
+def test_adam_is_fused_only_where_a_restored_state_would_fit(algo, place, fused, monkeypatch):
+    def placed(_, module):
+        return [torch.nn.Parameter(place(own.detach())) for own in module.parameters()]
+
+    monkeypatch.setattr(TorchLearner, "get_parameters", placed)
+    with bench(algo) as run:
+        run.adapter(*SIMULATORS[algo])
+        optimizers = dict(run.learner.get_optimizers_for_module("default_policy"))
+    optimizer = optimizers["policy" if algo == "SAC" else "default_optimizer"]
+    assert bool(optimizer.param_groups[0]["fused"]) == fused
+
+
+SEEDED_RUN = """
+import sys, torch
+from tests.support.harness import bench
+with bench("PPO", seed=0) as run:
+    run.adapter("gym", "CartPole-v1")
+    assert run.trainer.train()["learner"]["default_policy"]["entropy"] > 0
+    run.trainer.save(sys.argv[1])
+assert torch.are_deterministic_algorithms_enabled() or torch.version.cuda
+assert "torch._dynamo" not in sys.modules
+"""
+
+
+def test_ppo_trains_without_torchs_compiler(tmp_path):
+    # In a process of its own, because other tests import the compiler.
+    subprocess.run([sys.executable, "-c", SEEDED_RUN, tmp_path], cwd=ROOT, check=True)
+
+
+class Doubling(ConnectorV2):
+    def __call__(self, *, batch, episodes, **_):
+        for chunk in episodes:
+            chunk.rewards.data *= 2
+        return batch
+
+
+class OwnLearner(PPOTorchLearner):
+    pass
+
+
+def with_connector():
+    return preset_config("PPO").learners(learner_connector=lambda *_: Doubling())
+
+
+def with_learner():
+    return preset_config("PPO").learners(learner_class=OwnLearner)
+
+
+@pytest.mark.parametrize("make", [with_connector, with_learner, gearbox])
+def test_code_of_the_users_own_runs_in_rllibs_update(make, monkeypatch):
+    calls, update = [], Learner.update
+    monkeypatch.setattr(Learner, "update", lambda *a, **k: calls.append(1) or update(*a, **k))
+    with bench(make()) as run:
+        run.adapter(*MASKED_DICT)
+        batches = run.spy()
+        run.trainer.train()
+    assert calls
+    assert batches[0]["default_policy"]["rewards"].max() == (2 if make is with_connector else 1)
+
+
+def first_batch(run, chunks):
+    """The whole batch as the loss gets it, before any weight moves."""
+    batches = run.spy()
+    state = copy.deepcopy(run.learner.get_state(components="rl_module")) | {"weights_seq_no": 0}
+    run.learner.update(episodes=copy.deepcopy(chunks))
+    run.learner.set_state(state)
+    return batches[0]
+
+
+def stale(chunks, change):
+    """Copies that seem to come from other weights, whose log-probabilities `change` gives."""
+    chunks = copy.deepcopy(chunks)
+    chunks[-1].custom_data[OFF_POLICY] = True
+    for chunk in chunks:
+        outputs = chunk.extra_model_outputs
+        outputs["action_logp"].data = change(outputs["action_logp"].data).astype(np.float32)
+        outputs["action_dist_inputs"].data = np.ones_like(outputs["action_dist_inputs"].data)
+    return chunks
+
+
+@pytest.mark.parametrize(
+    ("algo", "simulator", "settings"),
+    [
+        ("PPO", PENDULUM, {}),
+        ("PPO", MASKED_DICT, {**LSTM, "normalize_observations": True}),
+        ("PPO", CROWD, {}),
+        (f"{gearbox.__module__}:gearbox", MASKED_DICT, {}),
+        (f"{__name__}:with_learner", CARTPOLE, {}),
+    ],
+)
+def test_stale_steps_are_weighted_and_clipped_around_the_present_policy(algo, simulator, settings):
+    with bench(algo, {**settings, "lr": 0}) as run:
+        chunks = sample(run, simulator)
+        fresh = first_batch(run, chunks)
+        for shift, weight in [(0.5, np.exp(-0.5)), (-0.3, np.exp(0.3)), (-3, lag.MOST_WEIGHT)]:
+            corrected = first_batch(run, stale(chunks, lambda logp, by=shift: logp + by))
+            for policy, own in fresh.items():
+                real, other = own["loss_mask"], corrected[policy]
+                for name, factor in {"action_logp": 1, "advantages": weight}.items():
+                    expected = own[name][real] * factor
+                    np.testing.assert_allclose(other[name][real], expected, atol=1e-4)
+                chances = [
+                    torch.tensor(batch["action_dist_inputs"][real]).softmax(-1)
+                    for batch in (own, other)
+                ]
+                torch.testing.assert_close(*chances)
+                np.testing.assert_array_equal(other["value_targets"], own["value_targets"])
+
+
+@pytest.mark.parametrize("lean", [True, False])
+@pytest.mark.parametrize("settings", [{}, LSTM])
+def test_a_fallback_step_teaches_the_critic_and_not_the_policy(settings, lean):
+    with bench("PPO", {**settings, "lr": 0.05}) as run:
+        run.adapter("gym", f"{__name__}:short_pendulum")
+        run.learner.lean = lean
+        chunks = run.trainer.algorithm.env_runner.sample(num_timesteps=60)
+        chunks = stale(chunks, lambda logp: np.full_like(logp, NEVER))
+        for chunk in chunks:
+            chunk.actions.data[::2] = 1000  # So unlikely that any ratio would overflow.
+        before = run.weights()
+        run.learner.update(episodes=chunks, **EPOCHS)
+        for name, value in run.weights().items():
+            assert np.isfinite(value).all()
+            assert (value != before[name]).any() == ("value_" in name), name
+
+
+def short_pendulum():
+    return gymnasium.make("Pendulum-v1", max_episode_steps=7)

@@ -1,0 +1,23 @@
+"""Fixtures for the tests of a client against a server with no learner."""
+
+import pytest
+
+from tests.support.wire import PATIENCE_S, Server
+
+
+@pytest.fixture(autouse=True)
+def patient_greeting(monkeypatch):
+    """With a timeout of 0 a client dials once, and a loaded machine must not fail that dial."""
+    monkeypatch.setattr("bridge_client.transport.connection._GREETING_S", PATIENCE_S)
+
+
+@pytest.fixture
+def server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def ends_wait(monkeypatch):
+    """An end never travels alone, however slowly the test runs."""
+    monkeypatch.setattr("bridge_client.sessions.blocking._LINGER_S", 3600.0)
