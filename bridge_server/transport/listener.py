@@ -126,9 +126,9 @@ def _check_port(host: str, port: int, guarded: bool) -> None:
             "(--token-file or BRIDGE_TOKEN), or --insecure to let anybody in."
         )
     failures = []
-    for spec, kind, _, _, address in found:
+    for family, kind, _, _, address in found:
         try:
-            with socket.socket(spec, kind) as probe:
+            with socket.socket(family, kind) as probe:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
                 probe.bind(address)
         except OSError as error:
