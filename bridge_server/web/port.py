@@ -116,9 +116,9 @@ class Port:
         self.access, self.method, self.answer = access, method, answer
         # Any site can point a name of its own at 127.0.0.1, and so pass for this port's origin.
         self.only_name = host.lower() if is_local and not access.guarded else None
-        spec, *_, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        family, *_, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         try:
-            self._server = _Server(self, spec, where, most_connections)
+            self._server = _Server(self, family, where, most_connections)
         except OSError as error:
             raise ListenError(
                 f"Cannot listen on {address}: {error.strerror}. "
@@ -221,9 +221,9 @@ class _Server(socketserver.ThreadingTCPServer):
     request_queue_size = 512
 
     def __init__(
-        self, port: Port, spec: socket.AddressFamily, where: Any, most_connections: int
+        self, port: Port, family: socket.AddressFamily, where: Any, most_connections: int
     ) -> None:
-        self.port, self.address_spec = port, spec
+        self.port, self.address_family = port, family
         self._tls = port.access.tls()
         self._room = threading.Semaphore(most_connections)
         super().__init__(where, Request)

@@ -78,10 +78,10 @@ class _Status(Collector):
 def _spec(
     kind: _AlgorithmSpec, name: str, meaning: str, label: str, values: Mapping[str, float]
 ) -> Metric:
-    spec = kind(f"bridge_{name}", meaning, labels=[label])
+    family = kind(f"bridge_{name}", meaning, labels=[label])
     for key, value in values.items():
-        spec.add_metric([key], value)
-    return spec
+        family.add_metric([key], value)
+    return family
 
 
 def _by_unique_name(simulators: Any) -> dict[str, Mapping[str, Any]]:

@@ -143,11 +143,11 @@ def test_training_outlasts_a_killed_simulator_and_failed_checkpoints(tmp_path):
         server.wait_for_output("Simulator 0 was killed by SIGKILL. Starting it again.")
         seen = len(read_metrics(run_dir))
         server.wait_until(lambda: len(read_metrics(run_dir)) > seen + 3, "training to go on")
-        spec = server.tree()
+        family = server.tree()
         server.popen.terminate()
         assert server.wait() == 0, server.output
     assert "Stopped by SIGTERM" in server.output
-    wait_until(lambda: not alive(spec), "the simulators to end", 30)
+    wait_until(lambda: not alive(family), "the simulators to end", 30)
 
 
 def test_a_simulator_that_always_fails_ends_the_run_and_leaves_nothing(tmp_path):

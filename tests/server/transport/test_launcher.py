@@ -179,16 +179,16 @@ def test_close_sends_term_first(launch, tmp_path):
 
 def test_close_ends_a_stubborn_simulator_and_its_daemon(launch, tmp_path):
     started = launch([sys.executable, "-c", STUBBORN])
-    spec = processes(tmp_path, 2)
+    family = processes(tmp_path, 2)
     started.close(grace_s=0)
-    assert not alive(spec)
+    assert not alive(family)
 
 
 def test_no_orphan_after_the_server_is_killed(tmp_path):
     with Process(sys.executable, "-c", SERVER, STUBBORN, cwd=tmp_path) as server:
-        spec = processes(tmp_path, 2)
+        family = processes(tmp_path, 2)
         # Ctrl-C goes to the server's process group, which must not hold the simulators.
-        assert all(os.getpgid(member.pid) != server.popen.pid for member in spec)
-        spec += server.tree()
+        assert all(os.getpgid(member.pid) != server.popen.pid for member in family)
+        family += server.tree()
         server.popen.send_signal(signal.SIGKILL)
-        wait_until(lambda: not alive(spec), "the simulators to end", 60)
+        wait_until(lambda: not alive(family), "the simulators to end", 60)

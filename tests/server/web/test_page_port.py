@@ -102,8 +102,8 @@ def test_prometheus_reads_the_metrics(server):
         episode = one.start_episode()
         for _ in range(3):
             episode.act(ZEROS)
-        specs = text_string_to_metric_specs(ask(url + "/metrics").text)
-    samples = [sample for spec in specs for sample in spec.samples]
+        families = text_string_to_metric_specs(ask(url + "/metrics").text)
+    samples = [sample for family in families for sample in family.samples]
     found = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
     assert len(found) == len(samples)
     assert found["bridge_episode_return_mean",] == 7.5

@@ -150,12 +150,12 @@ class Chaos(contextlib.ExitStack):
     def _end_server(self, how):
         self._thaw()
         self.await_iterations(2)
-        spec, began = self.server.tree(), time.monotonic()
+        family, began = self.server.tree(), time.monotonic()
         self.server.popen.send_signal(how)
         try:
-            wait_until(lambda: not alive(spec), "the end of the server and all that it started")
+            wait_until(lambda: not alive(family), "the end of the server and all that it started")
         finally:
-            for process in alive(spec):
+            for process in alive(family):
                 process.kill()
         self.deaths.append(Death("server", began, time.monotonic()))
         self.lives[-1].metrics = read_metrics(self.run_dir)

@@ -306,10 +306,10 @@ def test_launched_simulators_tls_connectors_callbacks_and_live_settings(
         line = train_until(trainer, lambda line: line.get("custom", {}).get("epsilon") == 0.25)
         trainer.save(tmp_path / "checkpoint")
         (runner,) = trainer.status()["runners"]
-        spec = psutil.Process(runner["pid"]).children(recursive=True)
+        family = psutil.Process(runner["pid"]).children(recursive=True)
     assert runner["address"] == f"127.0.0.1:{port}"
-    assert spec
-    assert not alive(spec)
+    assert family
+    assert not alive(family)
     assert "runner 0 | simulator 0 | copy 0 has [token]" in caplog.text
     saved = read_checkpoint(tmp_path / "checkpoint")
     (state,) = saved.content["connectors"]["default_policy"].values()
