@@ -16,4 +16,8 @@ for name in ("BRIDGE_ADDRESS", "BRIDGE_TOKEN", "RAY_ADDRESS"):
 
 os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
 
-pytest_plugins = ["tests.support.certificates", "tests.support.fixtures"]
+pytest_plugins = [
+    "tests.support.certificates",
+    "tests.support.fixtures",
+    "tests.support.own_process",
+]

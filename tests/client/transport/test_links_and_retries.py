@@ -324,19 +324,8 @@ def test_a_script_that_never_closes_still_delivers_its_end(server):
     assert [row.kind for row in server.rows] == [messages.TERMINATED]
 
 
-def test_2000_cycles_leave_no_thread_descriptor_or_memory():
-    assert (
-        run(
-            sys.executable,
-            "-c",
-            "from tests.client.transport.test_links_and_retries import cycle; cycle()",
-        )
-        == ""
-    )
-
-
-def cycle():
-    """It needs a process of its own, where nothing else comes and goes."""
+@pytest.mark.own_process
+def test_2000_cycles_leave_no_thread_descriptor_or_memory(capfd, caplog):
     me = psutil.Process()
 
     def play(cycles):
@@ -358,3 +347,4 @@ def cycle():
         assert me.num_threads() < native + 10, me.num_threads() - native
         assert len(gc.get_objects()) < objects + 900, len(gc.get_objects()) - objects
         assert me.memory_info().rss < memory + 10 * 2**20, me.memory_info().rss - memory
+    assert (*capfd.readouterr(), caplog.text) == ("", "", "")

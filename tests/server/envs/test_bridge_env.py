@@ -203,6 +203,7 @@ def test_a_cut_link_truncates_and_the_client_carries_on(env):
     assert env.reset()[0].tolist() == [1, 0]
 
 
+@pytest.mark.own_process
 def test_a_killed_simulator_truncates_and_close_leaves_nothing():
     me = psutil.Process()
     children, threads = set(me.children(recursive=True)), set(threading.enumerate())

@@ -110,6 +110,7 @@ def test_a_fault_of_the_servers_ends_one_call(server, caplog):
     assert "ZeroDivisionError" in caplog.text
 
 
+@pytest.mark.own_process
 def test_idle_calls_that_need_no_token_keep_nobody_out(way):
     silence, idle = queue.SimpleQueue(), []
     with Server(token="sesame") as server, grpc.insecure_channel(server.address) as channel:

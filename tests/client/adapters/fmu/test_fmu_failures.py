@@ -65,6 +65,7 @@ def test_the_check_sees_a_reset_that_forgets_and_new_instance_cures_it(plant, ta
     assert check_command("fmu", plant, "--task", task_file(**task, new_instance="true"))[0] == 0
 
 
+@pytest.mark.own_process
 @pytest.mark.parametrize("kind", ["reset", "new instance", "pythonfmu"])
 def test_descriptors_and_memory_stay_flat_over_2000_episodes(kind, request, plant_env, open_env):
     if kind == "pythonfmu":
