@@ -9,7 +9,7 @@ import pytest
 import requests
 from gymnasium import spaces
 from PIL import Image
-from prometheus_client.parser import text_string_to_metric_specs
+from prometheus_client.parser import text_string_to_metric_families
 
 from bridge_server.errors import ConfigError, ListenError
 from bridge_server.run import plot
@@ -102,7 +102,7 @@ def test_prometheus_reads_the_metrics(server):
         episode = one.start_episode()
         for _ in range(3):
             episode.act(ZEROS)
-        families = text_string_to_metric_specs(ask(url + "/metrics").text)
+        families = text_string_to_metric_families(ask(url + "/metrics").text)
     samples = [sample for family in families for sample in family.samples]
     found = {(sample.name, *sample.labels.values()): sample.value for sample in samples}
     assert len(found) == len(samples)
