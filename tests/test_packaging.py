@@ -19,7 +19,8 @@ PACKAGES = ("bridge_client", "bridge_server")
 CLIENT_ONLY = """
 import sys
 from importlib.metadata import EntryPoint
-for name in "ray torch grpc_health grpc_reflection rich safetensors tensorboardX yaml".split():
+extras = "ray torch grpc_health grpc_reflection rich safetensors tensorboardX pydantic"
+for name in f"{extras} charset_normalizer ruamel yaml".split():
     sys.modules[name] = None
 sys.path.insert(0, sys.argv.pop(1))
 main = EntryPoint("", sys.argv.pop(1), "").load()

@@ -1,6 +1,5 @@
 """An entry of a task file, which checks its own attributes and knows its line."""
 
-import codecs
 import math
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -110,12 +109,3 @@ class Node(ElementTree.Element):
 
 def _label(attribute: str | None) -> str:
     return f"{attribute}: " if attribute else ""
-
-
-def decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("latin-1")

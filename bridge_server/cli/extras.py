@@ -8,6 +8,7 @@ from bridge_client.errors import BridgeError
 SERVER = (
     "ray",
     "torch",
+    "charset_normalizer",
     "grpc_health",
     "grpc_reflection",
     "matplotlib",
@@ -17,9 +18,9 @@ SERVER = (
     "pyarrow",
     "pydantic",
     "rich",
+    "ruamel",
     "safetensors",
     "tensorboardX",
-    "yaml",
 )
 
 

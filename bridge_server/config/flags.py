@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bridge_client.files.scalars import resolve
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.limits import Limits
-from bridge_server.config.scalars import resolve
 from bridge_server.config.space_text import NotASpace, parse_space
 
 _GROUPED_DIGITS = re.compile(r"[-+]?[1-9]\d{0,2}([, '])\d{3}(\1\d{3})*")

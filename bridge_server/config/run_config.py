@@ -8,12 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
+from bridge_client.files.yaml_reader import Entry, missing_space_hint
 from bridge_client.wire.declaration import Role
 from bridge_server.config import flags, settings_layer
-from bridge_server.config.config_file import Entry, add_once, missing_space_hint, read_config_file
-from bridge_server.config.scalars import resolve
+from bridge_server.config.config_file import READER, dump
 from bridge_server.config.settings_layer import Layer
 from bridge_server.errors import ConfigError, suggest
 
@@ -50,8 +48,8 @@ class RunConfig:
             for name, value in self.options.items()
             if value is not None and name not in _OF_THIS_START
         }
-        document = {**options, "settings": dict(settings)}
-        return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=2**20)
+        sections = {name: entry.value for name, entry in self.sections.items()}
+        return dump({**options, "settings": dict(settings), **sections})
 
 
 def load(arguments: argparse.Namespace, sections: Collection[str] = ()) -> RunConfig:
@@ -74,11 +72,11 @@ def max_config_bytes(arguments: argparse.Namespace) -> int:
 
 def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfig:
     entries: dict[str, Entry] = {}
-    for key, entry in read_config_file(path, max_bytes).children.items():
+    for key, entry in READER.read(path, max_bytes).children.items():
         name = _name(key)
         if name not in (*_FLAGS, "roles", "settings", "set", *sections):
             raise ConfigError(f"{entry.origin}: {_unknown_key(key, name, sections)}")
-        add_once(entries, name, entry)
+        READER.add_once(entries, name, entry)
 
     config = RunConfig()
     for name, entry in entries.items():
@@ -86,7 +84,7 @@ def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfi
             config.sections[name] = entry
         elif name in ("settings", "set"):
             for key, setting in _settings(name, entry).items():
-                add_once(config.settings, key, setting)
+                READER.add_once(config.settings, key, setting)
         elif entry.value is not None:
             value = _roles(entry) if name == "roles" else _convert(_FLAGS[name], entry)
             config.given[name] = Entry(value, entry.origin)
@@ -151,22 +149,3 @@ def _unknown_key(key: str, name: str, sections: Collection[str]) -> str:
         + " Settings of the algorithm, such as lr, go under `settings:`."
     )
     return f'unknown key "{key[:100]}".{hint}'
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes the text that our reader, unlike PyYAML's, would take for something else."""
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        style = None if resolve(text) == text else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
-
-    def represent_items(self, items: Any) -> yaml.SequenceNode:
-        return self.represent_sequence("tag:yaml.org,2002:seq", items, flow_style=True)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-_Dumper.add_representer(list, _Dumper.represent_items)
-_Dumper.add_representer(tuple, _Dumper.represent_items)

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+from bridge_client.files.scalars import resolve
+from bridge_client.files.yaml_reader import Entry, missing_space_hint
 from bridge_server.config import settings as schema
-from bridge_server.config.config_file import Entry, add_once, missing_space_hint, parse_value
-from bridge_server.config.scalars import resolve
+from bridge_server.config.config_file import READER
 from bridge_server.errors import ConfigError, SettingError
 
 Layer = dict[str, Entry]
@@ -25,7 +26,7 @@ def from_mapping(section: Entry) -> Layer:
     spellings: dict[str, str] = {}
     for name, child in section.children.items():
         for key, entry in _leaves(name, child):
-            add_once(layer, spellings.setdefault(identity(key), key), entry)
+            READER.add_once(layer, spellings.setdefault(identity(key), key), entry)
     return layer
 
 
@@ -36,7 +37,7 @@ def from_words(words: Iterable[str], origin: str = "--set") -> Layer:
         name, _, text = (part.strip() for part in word.partition("="))
         if not name or not text:
             raise ConfigError(f'{origin}: expected KEY=VALUE, such as lr=3e-4, got "{word}".')
-        entry = replace(parse_value(text, f"{origin} {name}"), origin=origin)
+        entry = replace(READER.parse_value(text, f"{origin} {name}"), origin=origin)
         layer = merge(layer, dict(_leaves(name, entry)))
     return layer
 

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from bridge_client.wire.limits import Limits
 from bridge_server.config import flags
-from bridge_server.config.config_text import decode
 from bridge_server.config.declared_spaces import declaration_of
 from bridge_server.errors import ConfigError, ListenError
 
@@ -19,16 +18,16 @@ MAX_TOKEN_BYTES = 4096
 
 
 def read_token(token_file: str | None) -> str | None:
+    from bridge_client.files.text import decode  # Of the server extra, which -h does without.
+
     if token_file is None:
         return os.environ.get("BRIDGE_TOKEN", "").strip() or None
     try:
         with Path(token_file).open("rb") as file:
             data = file.read(MAX_TOKEN_BYTES + 1)
-        token = decode(data).strip()
     except OSError as error:
         raise ConfigError(f"--token-file: cannot read {token_file}: {error.strerror}.") from None
-    except UnicodeError:
-        token = ""
+    token = (decode(data) or "").strip()
     if not token or len(data) > MAX_TOKEN_BYTES or not (token.isascii() and token.isprintable()):
         raise ConfigError(
             f"--token-file: {token_file} must hold one line of ASCII text, "

@@ -6,9 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from bridge_client.files.yaml_reader import Entry, missing_space_hint
 from bridge_server.config import flags, settings_layer
 from bridge_server.config import settings as schema
-from bridge_server.config.config_file import Entry, add_once, missing_space_hint
+from bridge_server.config.config_file import READER
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.tune.search_space import LISTS, RANGES, Dimension, count_trials
@@ -76,7 +77,7 @@ def read_section(config: RunConfig) -> TuneSection:
             hint = hint or " Settings to search, such as lr, go under `search:`."
             raise ConfigError(f'{entry.origin}: tune: unknown key "{key[:100]}".{hint}')
         if entry.value is not None:
-            add_once(entries, name, entry)
+            READER.add_once(entries, name, entry)
     scalars = {n: _scalar(n, _SCALARS[n], entry) for n, entry in entries.items() if n in _SCALARS}
     section = TuneSection(**scalars)
     section.search, section.searched_at = _space("search", entries.get("search"))
@@ -138,7 +139,7 @@ def _space(heading: str, entry: Entry | None) -> tuple[dict[str, Dimension], dic
     for name, child in _mapping(heading, entry).items() if entry else ():
         for key, leaf in _leaves(name, child):
             key = spellings.setdefault(settings_layer.identity(key), key)
-            add_once(origins, key, leaf)
+            READER.add_once(origins, key, leaf)
             space[key] = _dimension(key, leaf, heading)
     return space, origins
 

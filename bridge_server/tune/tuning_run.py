@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import json
 import os
 import shutil
 import sys
@@ -54,8 +53,7 @@ def _run(
 ) -> None:
     left_out = ("run_dir", "resume", *_ONLY_OF_TRAIN)
     options = {k: v for k, v in config.options.items() if k not in left_out}
-    text = config.to_yaml(settings_layer.values(config.settings))
-    directory.write(CONFIG, f"{text}tune: {json.dumps(config.sections['tune'].value)}\n")
+    directory.write(CONFIG, config.to_yaml(settings_layer.values(config.settings)))
     terminal.say(f"Run directory: {directory.path}")
     if options["sim"] is None:
         options["listen"] = _try_address(options)

@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
-    if not all(map(importlib.util.find_spec, ("fmpy", "yaml"))):
+    if not all(map(importlib.util.find_spec, ("fmpy", "charset_normalizer", "ruamel"))):
         raise BridgeError(
             "This command needs the fmu extra, rllib-bridge[fmu]. "
             'In a clone of the project, run: pip install ".[fmu]"'

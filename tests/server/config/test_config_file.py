@@ -47,7 +47,6 @@ FORMS = {
     "cr": CLEAN.replace("\n", "\r"),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.replace("\n", "\r\n").encode("utf-16"),
-    "utf-16 with no mark": CLEAN.encode("utf-16-be"),
     "utf-32": CLEAN.encode("utf-32"),
     "windows code page": ("# réglé\n" + CLEAN).encode("cp1252"),
     "tabs": CLEAN.replace("  ", "\t"),
@@ -70,7 +69,6 @@ FORMS = {
     "set": "algo: PPO\nstop_steps: 1e5\nset: [lr=3e-4, model.use_lstm=true]",
     "json": json.dumps(JSON, separators=(",", ":")),
     "json with a comment": json.dumps(JSON, indent=2).replace("{\n", "{\n  // note: a\n"),
-    "markdown fence": f"```yaml\n{CLEAN}```\n",
     "json with tabs": json.dumps(JSON, indent="\t"),
 }
 
@@ -111,6 +109,13 @@ def test_every_form_means_the_same(load, form):
 def test_a_value_means_the_same_in_the_file_and_after_set(load, text, value):
     for config in (load(f"settings:\n  x: {text}"), load("", "--set", f"x={text}")):
         assert repr(settings_of(config)) == repr({"x": value})
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("word", ["é", "µs", "20 °C", "ÀÉ", "m²", "€", "§§§ ¿¡ «»"])
+def test_a_short_file_is_not_taken_for_another_encoding(load, word, encoding):
+    for padding in ("", " "):  # Any even number of bytes is also UTF-16.
+        assert load(f"sim: {word}{padding}".encode(encoding)).options["sim"] == word
 
 
 def test_options_stay_as_they_are_written(load):
@@ -178,6 +183,11 @@ MISTAKES = [
     (BOMB, "aliases expand to .* the limit is 1,048,576"),
     ("settings: " + "[" * 600, "levels deep"),
     ("algo: PPO\nsim: \x00\x01", "line 2: a control character"),
+    (CLEAN.encode("utf-16-be"), "line 1: .* save it as UTF-8"),
+    (f"```yaml\n{CLEAN}```\n", "line 1: .* Remove the lines of ```"),
+    ("settings: {options: {a:, b: 1}}", "line 1: put a space after the colon of `a:`"),
+    ("algo: PPO\nsettings:\u2028seed: 1", "line 2: remove the line separator U.2028"),
+    ("%YAML 1.3\n---\nalgo: PPO", "not valid YAML"),
 ]
 
 

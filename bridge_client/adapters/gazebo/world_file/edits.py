@@ -189,5 +189,7 @@ def add_overview(scene: Scene) -> str:
     x, y, z = centre = [(min(axis) + max(axis)) / 2 for axis in zip(*spots, strict=True)]
     reach = 0.9 + max(math.dist(centre, spot) for spot in spots)
     pose = f"{x} {y - 1.2 * reach} {z + reach} 0 {math.atan2(1, 1.2)} {math.pi / 2}"
-    scene.world.append(sdf.parse(_OVERVIEW_MODEL.format(name=OVERVIEW, pose=pose), OVERVIEW))
+    scene.world.append(
+        sdf.parse(_OVERVIEW_MODEL.format(name=OVERVIEW, pose=pose).encode(), OVERVIEW)
+    )
     return f"{OVERVIEW}::mount::overview"

@@ -12,7 +12,9 @@ from bridge_client.errors import suggest
 from bridge_client.tasks import nodes
 
 # Gazebo accepts "--" in a comment and blank lines before the declaration. Strict XML does not.
-_SKIPPED = re.compile(r"(<!\[CDATA\[.*?\]\]>)|<!--.*?-->|<\?.*?\?>", re.DOTALL)
+_COMMENT = re.compile(rb"(<!\[CDATA\[.*?\]\]>)|<!--.*?-->", re.DOTALL)
+_LATE_DECLARATION = re.compile(rb"\A(\xef\xbb\xbf|)(\s+)(<\?xml\s.*?\?>)", re.DOTALL)
+_ENCODING_HINT = " Save it as UTF-8, with plain quotes and spaces, and declare no other encoding."
 
 
 class Node(nodes.Node):
@@ -37,14 +39,15 @@ class Node(nodes.Node):
 
 def read(path: Path) -> Node:
     try:
-        return parse(nodes.decode(path.read_bytes()), str(path))
+        return parse(path.read_bytes(), str(path))
     except OSError as error:
         raise TaskError(f"{path}: {error.strerror}.") from None
 
 
-def parse(text: str, source: str) -> Node:
+def parse(data: bytes, source: str) -> Node:
     """Returns the root. Prefixes stay part of a tag, since SDF files rarely declare them."""
-    text = _SKIPPED.sub(lambda match: match[1] or "\n" * match[0].count("\n"), text)
+    data = _COMMENT.sub(lambda match: match[1] or b"\n" * match[0].count(b"\n"), data)
+    data = _LATE_DECLARATION.sub(rb"\1\3\2", data)
     builder = ElementTree.TreeBuilder(element_factory=Node)
     parser = expat.ParserCreate()
 
@@ -56,10 +59,14 @@ def parse(text: str, source: str) -> Node:
     parser.EndElementHandler = builder.end
     parser.CharacterDataHandler = builder.data
     try:
-        parser.Parse(text, True)
+        parser.Parse(data, True)  # In the encoding that the file declares, or else UTF-8.
     except expat.ExpatError as error:
         reason = expat.ErrorString(error.code)
-        raise TaskError(f"{source}:{error.lineno}: not valid XML: {reason}.") from None
+        wrong_byte = not data[parser.ErrorByteIndex :][:1].isascii()
+        hint = _ENCODING_HINT if wrong_byte or "encoding" in reason else ""
+        raise TaskError(f"{source}:{error.lineno}: not valid XML: {reason}.{hint}") from None
+    except (LookupError, ValueError) as error:  # An encoding that expat lacks.
+        raise TaskError(f"{source}:1: {error}.{_ENCODING_HINT}") from None
     root: Any = builder.close()
     return root
 

@@ -154,7 +154,7 @@ WRONG = [
     ({"observe": "{variable: x, scael: 2}"}, 'unexpected key "scael". Did you mean "scale"?'),
     ({"observe": "{variable: x, from: [1, 2, 3]}"}, "from: expected 1 or 2 numbers, got 3"),
     ({"observe": "{variable: on, from: x}"}, 'from: "x" has 2 numbers; expected 1'),
-    ({"observe": "[x[1]]"}, ":4: not valid YAML: expected"),
+    ({"observe": "[x[1]]"}, ":4: not valid YAML or JSON: expected"),
     ({"observe": None}, 'a task needs "observe", such as'),
     ({"outputs": "x"}, ':6: unexpected key "outputs". Did you mean "observe"?'),
     ({"act": "x"}, ':3: act: "x" (output) cannot be set between steps. What can be set'),
@@ -168,7 +168,7 @@ WRONG = [
     ({"reset": "{steps: 1}"}, '"steps" (output) cannot be set at the start'),
     ({"reset": "{x: [2, 1]}"}, "expected one number, or a low and a high one"),
     ({"reset": "{x: $far}"}, 'no option "far". Give its default: option: {far: [0, 1]}'),
-    ({"reset": "{x: 1, x: 2}"}, '"x" is given already'),
+    ({"reset": "{x: 1, x: 2}"}, '"x" is given a second time'),
     ({"reset": "[x]"}, ":6: reset: expected lines of `name: value`"),
     ({"reward": "{variable: x, target: gaol}", "set_point": "{goal: 1}"}, 'Did you mean "goal"?'),
     ({"reward": "{variable: x, weight: -0,5}"}, ':5: reward: unexpected key "5"'),
@@ -194,6 +194,8 @@ def test_a_wrong_task_is_refused_by_line_and_name(plant_env, changes, words):
         lambda text: text.replace(": ", ":\t").encode("utf-8-sig"),
         lambda text: f"# 20 °C\n---\n{text}".replace(", ", ",\xa0").encode("latin-1"),
         lambda text: text.replace("-2", "\N{MINUS SIGN}2e0").encode(),
+        lambda text: text.replace("\n  ", "\n\t").encode("utf-32"),
+        lambda text: text.replace("shape: abs", "<<: {shape: abs, weight: 1}").encode(),
     ],
 )
 def test_a_task_means_the_same_however_it_was_saved(tanks, open_env, tmp_path, save):

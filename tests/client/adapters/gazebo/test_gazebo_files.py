@@ -110,6 +110,19 @@ def test_files_are_read_as_leniently_as_gazebo_reads_them(tmp_path, respell):
     assert (plan.tick_s, plan.ticks, Rules(plan.task).horizon) == (0.004, 5, 500)
 
 
+@pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16", "ISO-8859-1", "windows-1252"])
+def test_a_file_is_read_in_the_encoding_that_it_declares(encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>\n<model name="vélo"/>'
+    assert sdf.parse(text.encode(encoding), "w.sdf").get("name") == "vélo"
+
+
+@pytest.mark.parametrize("declared", ["UTF-8", "UTF-16", "Shift_JIS", "unheard-of"])
+def test_a_file_in_another_encoding_than_it_declares_is_refused(declared):
+    text = f'<?xml version="1.0" encoding="{declared}"?>\n<model name="vélo"/>'
+    with pytest.raises(TaskError, match=r"w.sdf:\d: .* Save it as UTF-8"):
+        sdf.parse(text.encode("latin-1"), "w.sdf")
+
+
 def test_only_the_needed_systems_and_cameras_are_loaded(tmp_path):
     viewer = '<plugin filename="x" name="gz::sim::systems::SceneBroadcaster"/></world>'
     plain = draw(edited(tmp_path, "pusher.sdf", ("</world>", viewer)))
@@ -158,5 +171,5 @@ def test_the_tasks_in_the_docs_parse(page):
     for block in blocks:
         if "<bridge:task>" not in block:
             block = f"<bridge:task>{PACE}{block}</bridge:task>"
-        (task,) = sdf.parse(f"<page>{block}</page>", page).iter("bridge:task")
+        (task,) = sdf.parse(f"<page>{block}</page>".encode(), page).iter("bridge:task")
         assert Rules(task).horizon > 0

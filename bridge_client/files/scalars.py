@@ -1,6 +1,6 @@
-"""What an unquoted word means, in a config file and after `--set` alike.
+"""What an unquoted word means, in a file and after `--set` alike.
 
-YAML 1.1 takes 3e-4 for text, 010 for eight and 12:30 for 750, so its rules are not used.
+These are YAML 1.2's rules, and what people write besides: yes, off, None, inf, 1e5 for a count.
 """
 
 import re
@@ -23,7 +23,7 @@ def resolve(text: str) -> Any:
     """The number, boolean or None that `text` spells; otherwise `text` itself."""
     word = text.strip().lower().replace("\N{MINUS SIGN}", "-")
     if word in _WORDS:
-        # "none" is also a common name for a choice. The key decides, in `settings_layer`.
+        # "none" is also a common name for a choice. Its key decides.
         return text if text == "none" else _WORDS[word]
     if len(word) > 200:
         return text

@@ -1,0 +1,1 @@
+"""Reads the files that users write, for the client and for the server."""
