@@ -1,11 +1,7 @@
 """Trains RLlib on simulators that dial in. See `Trainer` and `BridgeEnv`."""
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
-
-# Ray starts its processes with fork and exec, which gRPC's fork handlers would stall and log about.
-os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
 
 if TYPE_CHECKING:
     from bridge_server.envs import BridgeEnv, BridgeParallelEnv, BridgeVectorEnv
@@ -16,6 +12,7 @@ if TYPE_CHECKING:
         SimulatorFailed,
         TrainingDiverged,
     )
+    from bridge_server.process import tune_process
     from bridge_server.rllib.state.saved_policy import load_policy
     from bridge_server.training.trainer import Trainer
     from bridge_server.tune.trainable import BridgeTrainable
@@ -32,16 +29,18 @@ __all__ = [
     "Trainer",
     "TrainingDiverged",
     "load_policy",
+    "tune_process",
 ]
 
 # Loaded on first use, so that the port can open before Ray and torch are imported.
 _HOMES = {
     "BridgeEnv": "envs",
     "BridgeParallelEnv": "envs",
-    "BridgeTrainable": "rllib.trainable",
+    "BridgeTrainable": "tune.trainable",
     "BridgeVectorEnv": "envs",
-    "Trainer": "trainer",
-    "load_policy": "rllib.policy",
+    "Trainer": "training.trainer",
+    "load_policy": "rllib.state.saved_policy",
+    "tune_process": "process",
 }
 
 

@@ -10,6 +10,7 @@ from typing import NoReturn
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.plain_text import plain
+from bridge_server.process import tune_process
 
 __all__ = ["main"]
 
@@ -33,6 +34,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    tune_process()
     try:
         return _run(list(sys.argv[1:] if argv is None else argv))
     except BridgeError as error:

@@ -31,7 +31,7 @@ def run(arguments: argparse.Namespace) -> int:
         example = arguments.output / "policy.onnx"
         raise ConfigError(f"-o: expected a file, such as {example}, and got a directory.")
     with Terminal() as terminal:
-        from bridge_server.rllib.export import export_checkpoint
+        from bridge_server.rllib.export.exporter import export_checkpoint
 
         onnx = export_checkpoint(arguments.checkpoint, arguments.algo)
         _write_whole(arguments.output, onnx)

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from bridge_server import process
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.config import flags
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run.listening import open_listener
-from bridge_server.run.loading import loading
 from bridge_server.run.stopping import Stop
 from bridge_server.web.curves import Curves
 
@@ -51,7 +51,7 @@ def run(arguments: argparse.Namespace) -> int:
             if options["http"]:
                 ports.enter_context(_following(listener, curves))
             terminal.say("Loading the checkpoint...")
-            with loading():
+            with process.loading():
                 import bridge_server.rllib.state.saved_policy  # noqa: F401 (the bulk of what serving needs)
                 from bridge_server.training.serving import serve
 

@@ -27,53 +27,53 @@ class Lease:
         self.slots = [Slot() for _ in range(slots)]
         self._closed = False
         with _lock:
-            board = _find(config, multi_agent)
-            if board is None:
-                board = Router(Listener(**config.listener_arguments()), multi_agent)
-                _open[board] = config
-            with board.hub.lock:
-                board.slots += self.slots
-        self._board = board
-        self.address = board.listener.address
+            router = _find(config, multi_agent)
+            if router is None:
+                router = Router(Listener(**config.listener_arguments()), multi_agent)
+                _open[router] = config
+            with router.lock:
+                router.slots += self.slots
+        self._router = router
+        self.address = router.listener.address
 
     @cached_property
     def declaration(self) -> Declaration:
-        with self.board() as board:
-            return board.declaration(self.timeout_s)
+        with self.router() as router:
+            return router.declaration(self.timeout_s)
 
     @contextlib.contextmanager
-    def board(self) -> Iterator[Router]:
+    def router(self) -> Iterator[Router]:
         if self._closed:
             raise BridgeError("The environment is closed.")
-        with self._board.hub.lock:
-            yield self._board
+        with self._router.lock:
+            yield self._router
 
     def close(self) -> None:
         with _lock:
             if self._closed:
                 return
-            with self.board() as board:
+            with self.router() as router:
                 self._closed = True
-                board.slots = [slot for slot in board.slots if slot not in self.slots]
-                if board.slots:
+                router.slots = [slot for slot in router.slots if slot not in self.slots]
+                if router.slots:
                     for slot in self.slots:
-                        board.drop(slot)
-                    board.hub.send()
+                        router.drop(slot)
+                    router.hub.send()
                     return
-            if _open.pop(board, None) is not None:
-                board.listener.close(finished=True)
+            if _open.pop(router, None) is not None:
+                router.listener.close(finished=True)
 
 
 def _find(config: EnvConfig, multi_agent: bool) -> Router | None:
-    for board, first in list(_open.items()):
-        if config.listen == board.listener.address:
-            _check_agrees(config, first, multi_agent != board.multi_agent)
-            return board
+    for router, first in list(_open.items()):
+        if config.listen == router.listener.address:
+            _check_agrees(config, first, multi_agent != router.multi_agent)
+            return router
         # Port 0 names no port, so it takes the same config to mean the same one.
         if (config.listen, config.shared) == (first.listen, first.shared) and (
-            multi_agent == board.multi_agent
+            multi_agent == router.multi_agent
         ):
-            return board
+            return router
     return None
 
 

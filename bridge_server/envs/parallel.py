@@ -78,23 +78,23 @@ class BridgeParallelEnv(ParallelEnv):
 
     def reset(self, seed: int | None = None, options: dict | None = None) -> tuple[dict, dict]:
         reset = Reset.checked(seed, options)
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             self.agents, self._latest, self._due = [], {}, {}
-            board.begin(self._slot, reset)
-            board.wait([self._slot], self._lease.timeout_s)
+            router.begin(self._slot, reset)
+            router.wait([self._slot], self._lease.timeout_s)
             observations, *_, infos = self._read([])
         return observations, infos
 
     def step(self, actions: Mapping[Agent, Any]) -> Results:
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             if not self.agents:
                 if actions or not self._roles:
                     raise gymnasium.error.ResetNeeded("No episode is under way. Call reset().")
                 return {}, {}, {}, {}, {}
             for row, columns in self._pack(actions):
-                board.answer([row.lane], columns)
+                router.answer([row.lane], columns)
             living, self.agents = self.agents, []
-            board.wait([self._slot], self._lease.timeout_s)
+            router.wait([self._slot], self._lease.timeout_s)
             return self._read(living)
 
     def render(self) -> None:

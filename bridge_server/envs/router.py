@@ -1,4 +1,4 @@
-"""Connects environments' slots to simulators' seats, on the hub of one listener."""
+"""Connects environments' slots to simulators' copies, on the hub of one listener."""
 
 import logging
 import threading
@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from bridge_client.errors import BridgeError
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
-from bridge_server.envs.slot import Reset, Row, Seat, Slot
+from bridge_server.envs.slot import Copy, Reset, Row, Slot
 from bridge_server.errors import ConfigError
 from bridge_server.hub.admission import Unsuited
-from bridge_server.hub.client import ConnectedClient
-from bridge_server.hub.lanes import Arrival, Lane, Offer
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import ConnectedClient, Lane, Offer
+from bridge_server.hub.consumer import Consumer
 from bridge_server.transport.listener import Listener
 
 logger = logging.getLogger(__name__)
@@ -25,17 +26,28 @@ class NoAnswer(BridgeError, TimeoutError):
     """No simulator did its part within `timeout_s`."""
 
 
-class Router:
-    """Callers hold `hub.lock`. Arrivals are routed by whichever environment is being called."""
+class Router(Consumer):
+    """Callers hold `lock`. Arrivals are routed by whichever environment is being called."""
+
+    driven = True
 
     def __init__(self, listener: Listener, multi_agent: bool) -> None:
         self.listener = listener
-        self.hub = listener.hub
+        self.hub, self.lock = listener.hub, listener.hub.lock
         self.multi_agent = multi_agent
         self.slots: list[Slot] = []
         self._playing: dict[tuple[ConnectedClient, int], Slot] = {}
         self._remind_at = 0.0
-        self.hub.attach(driven=True, admit=self._admit)
+        self.hub.attach(self)
+
+    def admit(self, declaration: Declaration) -> None:
+        if declaration.multi_agent and not self.multi_agent:
+            raise Unsuited("It has several agents. The trainer needs BridgeParallelEnv for that.")
+        if self.multi_agent and not declaration.multi_agent:
+            raise Unsuited("It has one agent and no roles. The trainer needs BridgeEnv for that.")
+
+    def serve(self) -> None:
+        self.hub.wake()
 
     def declaration(self, timeout_s: float) -> Declaration:
         """Waits for the first hello."""
@@ -52,7 +64,7 @@ class Router:
         # An episode that is not waiting now is aborted when it next asks for an action.
         if slot.episode and any(lane.waiting for lane in slot.episode.lanes.values()):
             self.hub.abort(slot.episode)
-        self._unplug(slot)
+        self._release(slot)
         slot.clear()
 
     def answer(self, lanes: Sequence[Lane], actions: Columns) -> None:
@@ -76,7 +88,7 @@ class Router:
                     self._route(arrival)
             for slot in slots:
                 # A client that leaves before it starts a granted episode has nothing to end.
-                if slot.number is not None and slot.seat is not None and slot.seat.client.gone:
+                if slot.number is not None and slot.copy is not None and slot.copy.client.gone:
                     self._end(slot)
             if on_end is not None:
                 for slot in slots:
@@ -96,15 +108,9 @@ class Router:
                 silent = not slot.ready
                 self.drop(slot)
                 if silent:
-                    slot.seat = None
+                    slot.copy = None
             self.hub.send()
             raise
-
-    def _admit(self, declaration: Declaration) -> None:
-        if declaration.multi_agent and not self.multi_agent:
-            raise Unsuited("It has several agents. The trainer needs BridgeParallelEnv for that.")
-        if self.multi_agent and not declaration.multi_agent:
-            raise Unsuited("It has one agent and no roles. The trainer needs BridgeEnv for that.")
 
     def _route(self, arrival: Arrival) -> None:
         client = arrival.client
@@ -127,66 +133,66 @@ class Router:
                 self._end(slot)
 
     def _end(self, slot: Slot) -> None:
-        self._unplug(slot)
+        self._release(slot)
         slot.ended = True
         if slot.reset is not None:
             # reset() cannot return an episode that is over. If the simulator ended it at once,
             # the same seed would do so again.
-            lost = slot.seat is not None and slot.seat.client.gone
+            lost = slot.copy is not None and slot.copy.client.gone
             self.begin(slot, slot.reset if lost else slot.reset._replace(seed=None))
 
-    def _unplug(self, slot: Slot) -> None:
-        if slot.seat is not None and slot.number is not None:
-            del self._playing[slot.seat.client, slot.number]
+    def _release(self, slot: Slot) -> None:
+        if slot.copy is not None and slot.number is not None:
+            del self._playing[slot.copy.client, slot.number]
         slot.number = None
 
     def _grant(self, slots: list[Slot]) -> None:
-        """Keeps each slot on its seat, so that the simulator's random stream runs on."""
+        """Keeps each slot on its copy, so that the simulator's random stream runs on."""
         if slots:
             offers = {
-                Seat(client, offer.seat): offer
+                Copy(client, offer.copy): offer
                 for client in self.hub.clients.values()
-                for offer in sorted(client.offers.values(), key=lambda offer: offer.seat)
+                for offer in sorted(client.offers.values(), key=lambda offer: offer.copy)
             }
             for slot in slots:
-                if slot.seat in offers:
-                    self._plug(slot, offers.pop(slot.seat))
+                if slot.copy in offers:
+                    self._assign(slot, offers.pop(slot.copy))
             self.hub.send()
-            # A client that waits for us without offering the seat has given that seat up.
-            homeless = [
+            # A client that waits for us without offering the copy has given that copy up.
+            unplaced = [
                 slot
                 for slot in slots
                 if slot.needs_grant
-                and (slot.seat is None or slot.seat.client.gone or slot.seat.client.deliver)
+                and (slot.copy is None or slot.copy.client.gone or slot.copy.client.deliver)
             ]
-            if homeless:
-                taken = {slot.seat for slot in self.slots}
-                free = [offer for seat, offer in offers.items() if seat not in taken]
-                for slot, offer in zip(homeless, free, strict=False):
-                    self._plug(slot, offer)
+            if unplaced:
+                taken = {slot.copy for slot in self.slots}
+                free = [offer for copy, offer in offers.items() if copy not in taken]
+                for slot, offer in zip(unplaced, free, strict=False):
+                    self._assign(slot, offer)
         self.hub.send()
 
-    def _plug(self, slot: Slot, offer: Offer) -> None:
+    def _assign(self, slot: Slot, offer: Offer) -> None:
         assert slot.reset is not None
-        slot.seat, slot.number = Seat(offer.client, offer.seat), offer.episode
+        slot.copy, slot.number = Copy(offer.client, offer.copy), offer.episode
         self._playing[offer.client, offer.episode] = slot
         self.hub.grant(offer, *slot.reset)
 
     def _check_deadlock(self, pending: list[Slot]) -> None:
         """Raises if a slot waits for a client that itself waits for another call of ours."""
         for slot in pending:
-            if slot.seat is None:
+            if slot.copy is None:
                 continue
-            client = slot.seat.client
+            client = slot.copy.client
             if client.gone or client.deliver is None or (client.partial and slot.needs_grant):
                 continue
             if any(other.thread != slot.thread for other in self.slots):
                 return  # Another thread may make that call.
-            seats = {other.seat for other in self.slots}
-            unseated = any(
-                Seat(client, offer.seat) not in seats for offer in client.offers.values()
+            copies = {other.copy for other in self.slots}
+            unassigned = any(
+                Copy(client, offer.copy) not in copies for offer in client.offers.values()
             )
-            if unseated and None not in seats:
+            if unassigned and None not in copies:
                 raise ConfigError(
                     f'Deadlock: the client "{client.name}" waits to start one more episode, and '
                     f"all {len(self.slots)} environments have theirs. Give BridgeVectorEnv a "
@@ -212,7 +218,7 @@ class Router:
 
     def _describe_wait(self, slots: Sequence[Slot]) -> str:
         slot = next(slot for slot in slots if not slot.ready)
-        client = slot.seat and slot.seat.client
+        client = slot.copy and slot.copy.client
         if not client or client.gone or (slot.needs_grant and client.deliver):
             return self._describe_vacancy()
         task = "step" if slot.reset is None else "start an episode"
@@ -221,10 +227,10 @@ class Router:
 
     def _describe_vacancy(self) -> str:
         address = self.listener.address
-        seated = sum(slot.seat is not None and not slot.seat.client.gone for slot in self.slots)
-        if not seated:
+        assigned = sum(slot.copy is not None and not slot.copy.client.gone for slot in self.slots)
+        if not assigned:
             return f"a simulator at {address}. Start one with --address {address}."
         return (
-            f"another simulator at {address}: {len(self.slots)} environments share {seated}. "
+            f"another simulator at {address}: {len(self.slots)} environments share {assigned}. "
             "Start more, or raise num_sims or the client's --num-envs."
         )

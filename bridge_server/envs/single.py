@@ -80,23 +80,23 @@ class BridgeEnv(gymnasium.Env):
         reset = Reset.checked(seed, options)
         super().reset(seed=reset.seed)
         translator, (slot,) = self._translator, self._lease.slots
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             self._latest = None
-            board.begin(slot, reset)
-            board.wait([slot], self._lease.timeout_s)
+            router.begin(slot, reset)
+            router.wait([slot], self._lease.timeout_s)
             self._latest = latest = take_outcome(slot, translator, None)
         return translator.observation(latest.row), latest.info
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         """If the simulator is lost, the episode is truncated with `info["episode_lost"]`."""
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             before = self._latest
             if before is None or before.over:
                 raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
             translator, (slot,) = self._translator, self._lease.slots
-            board.answer([before.row.lane], translator.action(action))
+            router.answer([before.row.lane], translator.action(action))
             self._latest = None
-            board.wait([slot], self._lease.timeout_s)
+            router.wait([slot], self._lease.timeout_s)
             self._latest = latest = take_outcome(slot, translator, before)
         row, reward, terminated, truncated, info = latest
         return translator.observation(row), reward, terminated, truncated, info

@@ -10,11 +10,11 @@ import numpy as np
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.values import encode_json
-from bridge_server.hub.client import ConnectedClient
-from bridge_server.hub.lanes import Block, Episode, Lane
+from bridge_server.hub.arrival import Block
+from bridge_server.hub.client import ConnectedClient, Episode, Lane
 
 
-class Seat(NamedTuple):
+class Copy(NamedTuple):
     """One of a client's simulators."""
 
     client: ConnectedClient
@@ -63,7 +63,7 @@ class Slot:
     """Everything here changes under the hub's lock."""
 
     def __init__(self) -> None:
-        self.seat: Seat | None = None
+        self.copy: Copy | None = None
         # Set from the call for an episode until its first rows have been taken.
         self.reset: Reset | None = None
         # The client's number for the episode, from the grant until its end.

@@ -90,11 +90,11 @@ class BridgeVectorEnv(VectorEnv):
             super().reset(seed=int(seed))
         translator = self._translator
         infos: dict[str, Any] = {}
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             latest, self._latest = self._latest, {}
             for slot, index in chosen.items():
-                board.begin(slot, resets[index])
-            board.wait(list(chosen), self._lease.timeout_s)
+                router.begin(slot, resets[index])
+            router.wait(list(chosen), self._lease.timeout_s)
             for slot, index in chosen.items():
                 latest[slot] = take_outcome(slot, translator, None)
                 self._add_info(infos, latest[slot].info, index)
@@ -104,24 +104,24 @@ class BridgeVectorEnv(VectorEnv):
     def step(self, actions: Any) -> tuple[Any, np.ndarray, np.ndarray, np.ndarray, dict[str, Any]]:
         slots = self._lease.slots
         finals: dict[Slot, Outcome] = {}
-        with self._lease.board() as board:
+        with self._lease.router() as router:
             self._require_reset()
             translator, columns = self._translator, self._pack(actions)
             before, self._latest = self._latest, {}
             acting = [index for index, slot in enumerate(slots) if not before[slot].over]
             lanes = [before[slots[index]].row.lane for index in acting]
-            board.answer(lanes, [column[acting] for column in columns])
+            router.answer(lanes, [column[acting] for column in columns])
             for slot in slots:
                 if before[slot].over:
                     del before[slot]
-                    board.begin(slot, Reset())
+                    router.begin(slot, Reset())
 
             def restart(slot: Slot) -> None:
                 finals[slot] = take_outcome(slot, translator, before.pop(slot))
-                board.begin(slot, Reset())
+                router.begin(slot, Reset())
 
             same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-            board.wait(slots, self._lease.timeout_s, restart if same_step else None)
+            router.wait(slots, self._lease.timeout_s, restart if same_step else None)
             self._latest = {s: take_outcome(s, translator, before.get(s)) for s in slots}
         infos: dict[str, Any] = {}
         for index, slot in enumerate(slots):

@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from operator import attrgetter, le
 from typing import Any
 
@@ -16,7 +16,8 @@ from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.masks import Masks, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
 from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
-from bridge_server.hub.lanes import ENDING, GIVEN, Block, Draws, Lane
+from bridge_server.hub.arrival import ENDING, GIVEN, Block, Draws
+from bridge_server.hub.client import Lane
 
 logger = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ _FEW = 32
 _ALL = slice(None)
 _NUMBER_OF = attrgetter("number")
 # Columns with values beyond their bounds, each with its name.
-Outliers = list[tuple[str, Leaf, np.ndarray]]
+_Outliers = list[tuple[str, Leaf, np.ndarray]]
 
 
 class BoundsWatch:
@@ -68,7 +69,7 @@ class _Observed(_Reordered):
         leaves = layout.leaves
         self._leaves = [(at, leaves[at], _SafeRange(leaves[at]).holds) for at in self.to_run]
 
-    def decode(self, packed: Sequence[bytes], rows: int, outliers: Outliers) -> Columns:
+    def decode(self, packed: Sequence[bytes], rows: int, outliers: _Outliers) -> Columns:
         if len(packed) != len(self._leaves):
             self.layout.unpack(packed, rows)  # It says what is wrong.
         columns = []
@@ -116,7 +117,7 @@ class Codec:
         self.roles = list(declaration.roles)
         self.order = column_order(declaration)
         self._watch = watch
-        self._outliers: Outliers = []
+        self._outliers: _Outliers = []
         self._observations = {}
         self._actions = {}
         for name, role in declaration.roles.items():
@@ -134,13 +135,6 @@ class Codec:
                 f"{where}: role {index} was not declared; there are {len(self.roles)}."
             )
         return self.roles[index]
-
-    def observation_decoder(self, role: str) -> Callable[[Sequence[bytes], int, Outliers], Columns]:
-        return self._observations[role].decode
-
-    def action_order(self, role: str) -> list[int]:
-        """For each of the client's leaves, its place among the run's."""
-        return self._actions[role].to_client
 
     def decode_rows(self, rows: messages.Rows, lanes: list[Lane]) -> Block:
         role, count = self.role(rows.role, "rows"), len(lanes)

@@ -33,6 +33,15 @@ class Monitor:
                     return False
                 self.lock.wait(min(left, _POLL_S))
 
+    def wake(self) -> None:
+        """Has every wait look at its condition."""
+        with self.lock:
+            self.lock.notify_all()
+
+    def check_running(self) -> None:
+        """Raises what `fail` or `interrupt` left."""
+        self.wait_for(lambda: True)
+
     def fail(self, error: BaseException) -> None:
         self._failure = self._failure or error
 

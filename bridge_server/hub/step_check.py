@@ -2,15 +2,14 @@
 
 import reprlib
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
-from bridge_server.hub.decoding import check_numbers, check_ticks
-from bridge_server.hub.lanes import ENDING, GIVEN, Applied, Arrival, Block, Episode, Lane, Offer
-
-if TYPE_CHECKING:
-    from bridge_server.hub.client import ConnectedClient
+from bridge_client.wire.limits import Limits
+from bridge_server.hub.arrival import ENDING, GIVEN, Applied, Arrival, Block
+from bridge_server.hub.client import ConnectedClient, Episode, Lane, Offer
+from bridge_server.hub.decoding import Codec, check_numbers, check_ticks
 
 _Item = TypeVar("_Item")
 _LANES_PER_EPISODE = 64
@@ -21,20 +20,18 @@ class CheckedStep:
 
     def __init__(
         self,
-        client: "ConnectedClient",
         step: messages.Step,
+        client: ConnectedClient,
+        codec: Codec,
+        limits: Limits,
         driven: bool,
-        checked: Block | None = None,
     ) -> None:
-        """`checked` is all that the Step holds, if somebody has made sure of that."""
         self.arrival = Arrival(client)
         self.joined: dict[int, Lane] = {}
         # Rewards for lanes that have no row.
         self.carried: list[tuple[Lane, float]] = []
-        if checked is not None:
-            self.arrival.blocks.append(checked)
-            return
-        self._client, self._step, self._driven = client, step, driven
+        self._step, self._client, self._codec = step, client, codec
+        self._limits, self._driven = limits, driven
         self._started: dict[int, Episode] = {}
         if step.applied:
             self.arrival.applied = self._applied()
@@ -55,7 +52,7 @@ class CheckedStep:
             self._check_offers()
         if added := len(self._started) + len(self.arrival.offers):
             count = len(client.episodes) + len(client.offers) + added - len(self.arrival.ended)
-            _require_within("open episodes", count, client.limits.open_episodes)
+            _require_within("open episodes", count, limits.open_episodes)
 
     def _episode(self, number: int) -> Episode:
         return _find("episode", number, self._client.episodes, self._started)
@@ -64,21 +61,20 @@ class CheckedStep:
         return _find("lane", number, self._client.lanes, self.joined)
 
     def _applied(self) -> list[Applied]:
-        client, replaced = self._client, []
-        unreplaced = dict(client.asked)
+        replaced, unreplaced = [], dict(self._client.asked)
         for actions in self._step.applied:
-            role = client.codec.role(actions.role, "applied")
+            role = self._codec.role(actions.role, "applied")
             lanes = [self._lane(number) for number in actions.lanes]
-            columns = client.codec.decode_actions(role, actions.columns, len(lanes))
+            columns = self._codec.decode_actions(role, actions.columns, len(lanes))
             for row, lane in enumerate(lanes):
                 if lane.role != role or lane.waiting or lane not in unreplaced:
                     raise InvalidData(
                         f"applied: the previous Reply gave lane {lane.number} no action of that "
                         "role, or the Hello declared no action_deadline_s."
                     )
-                block, index = unreplaced.pop(lane)
+                masks, index = unreplaced.pop(lane)
                 own = [column[row : row + 1] for column in columns]
-                client.codec.check_legal(role, own, block.masks, [index])
+                self._codec.check_legal(role, own, masks, [index])
             if lanes:
                 replaced.append(Applied(lanes, columns))
         return replaced
@@ -96,7 +92,7 @@ class CheckedStep:
 
     def _check_joins(self) -> None:
         client, joins = self._client, self._step.joins
-        limit = client.limits.open_episodes * _LANES_PER_EPISODE
+        limit = self._limits.open_episodes * _LANES_PER_EPISODE
         _require_within("open lanes", len(client.lanes) + len(joins), limit)
         occupied = set()
         for join in joins:
@@ -109,7 +105,7 @@ class CheckedStep:
             elif episode in occupied or episode.lanes or episode.steps:
                 raise InvalidData(f"episode {join.episode}: without multi_agent, it has one lane.")
             occupied.add(episode)
-            role = client.codec.role(join.role, "joins")
+            role = self._codec.role(join.role, "joins")
             self.joined[join.lane] = Lane(episode, join.lane, role, agent)
 
     def _check_rewards(self) -> None:
@@ -123,7 +119,7 @@ class CheckedStep:
         known, blocks = self._client.lanes, self.arrival.blocks
         for rows in self._step.rows[:]:
             lanes = [known.get(number) or self._lane(number) for number in rows.lanes[:]]
-            blocks.append(self._client.codec.decode_rows(rows, lanes))
+            blocks.append(self._codec.decode_rows(rows, lanes))
         if not self._is_plain():
             self._check_turns()
         for block in blocks:
@@ -136,7 +132,7 @@ class CheckedStep:
     def _is_plain(self) -> bool:
         """Whether no lane can be out of turn or in the wrong role."""
         client, blocks = self._client, self.arrival.blocks
-        if len(blocks) != 1 or client.unanswered or len(client.codec.roles) > 1:
+        if len(blocks) != 1 or client.unanswered or len(self._codec.roles) > 1:
             return False
         return len(set(blocks[0].lanes)) == len(blocks[0].lanes)
 
@@ -168,7 +164,7 @@ class CheckedStep:
 
     def _check_states(self) -> None:
         states, arrival = self._step.states, self.arrival
-        columns = self._client.codec.decode_states(states)
+        columns = self._codec.decode_states(states)
         ticks = check_ticks(states.ticks, len(states.episodes))
         for row, number in enumerate(states.episodes):
             tick = ticks[row] if ticks else 0

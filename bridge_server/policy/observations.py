@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
+from bridge_client.wire.spaces import walk
 
 # Saved weights depend on these three, so the checkpoint format fixes them.
 CLIP = 10.0
@@ -31,6 +33,11 @@ def is_image(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Box | spaces.MultiBinary) and (
         len(shape) == 3 or (len(shape) == 2 and min(shape) >= 16)
     )
+
+
+def has_images(declaration: Declaration) -> bool:
+    observed = (role.observation_space for role in declaration.roles.values())
+    return any(is_image(leaf) for space in observed for _, leaf in walk(space))
 
 
 def channel_axis(shape: Sequence[int]) -> int:

@@ -12,8 +12,9 @@ from pathlib import Path
 from bridge_client.errors import BridgeError
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.layout import Columns
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import Lane
 from bridge_server.hub.hub import Hub
-from bridge_server.hub.lanes import Arrival, Lane
 from bridge_server.recording.directory import RecordingError, claim, write_whole
 from bridge_server.recording.steps import Step, StepJoiner
 
@@ -53,8 +54,7 @@ class Recorder:
         self._closing = False
         self._writer = threading.Thread(target=self._keep_writing, name="recorder", daemon=True)
         self._writer.start()
-        with hub.lock:
-            hub.taps.append(self)
+        hub.add_tap(self)
 
     def arrived(self, arrival: Arrival) -> None:
         size = sum(
@@ -77,14 +77,11 @@ class Recorder:
 
     def close(self) -> None:
         """Writes the rest, and raises if any step could not be written."""
-        with self._hub.lock:
-            if self not in self._hub.taps:
-                return
-            self._hub.taps.remove(self)
-            rest = [step for each in self._hub.unread() for step in self._joiner.arrived(each)]
-            rest += self._joiner.close()
+        if self._closing:
+            return
+        self._hub.remove_tap(self)
         with self._changed:
-            self._steps += rest
+            self._steps += self._joiner.close()
             self._closing = True
             self._changed.notify_all()
         self._writer.join()

@@ -9,7 +9,8 @@ import numpy as np
 
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
-from bridge_server.hub.lanes import ENDING, GIVEN, Arrival, Block, Episode, Lane
+from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
+from bridge_server.hub.client import Episode, Lane
 
 # Columns, and a row in them. Nothing is copied until a file is written.
 Place = tuple[Columns, int]

@@ -7,18 +7,15 @@ from collections.abc import Callable
 from bridge_server.checkpoints import Checkpoint
 from bridge_server.errors import ConfigError
 from bridge_server.rllib.compat import internals
-from bridge_server.rllib.env_runner import Supply
-from bridge_server.rllib.remote.fleet import Fleet
+from bridge_server.rllib.env_runner import RunnerContext
 from bridge_server.rllib.remote.pool import Pool
 from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.binding import bind, map_policies
-from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray, tune_process
+from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.learner_group import make_room
 from bridge_server.rllib.state import snapshot
-from bridge_server.sampling.metrics import Metrics
 from bridge_server.sampling.sampler import Sampler
-from bridge_server.transport.listener import Listener
 
 logger = logging.getLogger(__name__)
 
@@ -27,16 +24,14 @@ class Engine:
     def __init__(
         self,
         builder: ConfigBuilder,
-        listener: Listener,
-        fleet: Fleet | None,
-        metrics: Metrics,
+        sampler: Sampler,
+        ray_address: str | None,
         seed: int | None,
         waiting: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
-        hub, ray_address = listener.hub, listener.plan.ray_address
-        assert hub.declaration is not None
-        policy_map = map_policies(builder, hub.declaration)
-        tune_process(policy_map.roles.values())
+        self.sampler = sampler
+        # Settings may have changed since the first simulator was admitted.
+        sampler.policy_map = map_policies(builder, sampler.policy_map.declaration)
         builder = _place_learners(builder, ray_address)
         if not builder.spec.preset or builder.base.algo_class is not builder.spec.algorithm:
             # A training step that we do not know may use it.
@@ -44,20 +39,17 @@ class Engine:
                 reach_ray(ray_address)
             else:
                 ensure_ray()
-        elif ray_address and fleet is None and not builder.config.num_learners:
+        elif ray_address and not isinstance(sampler, Pool) and not builder.config.num_learners:
             logger.warning("--ray-address has no effect without --runners or num_learners.")
-        self.sampler = (
-            Sampler(hub, policy_map, metrics) if fleet is None else Pool(fleet, policy_map, metrics)
-        )
-        config = bind(builder, policy_map, seed)
-        supply = Supply(builder, self.sampler, waiting)
-        supply.attach(config)
+        config = bind(builder, sampler.policy_map, seed)
+        context = RunnerContext(builder, sampler, waiting)
+        context.attach(config)
         self.algorithm = config.build_algo()
         self._closed = False
         self.follow(builder)
-        if isinstance(self.sampler, Pool):
+        if isinstance(sampler, Pool):
             try:
-                self.sampler.begin(self.algorithm.env_runner)
+                sampler.begin(self.algorithm.env_runner)
             except ConfigError:
                 self.close()
                 raise

@@ -19,6 +19,7 @@ from ray.rllib.utils import metrics as names
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.export.live_export import LiveExport
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.sampling.sampler import Sampler
@@ -29,7 +30,7 @@ _LONGEST_CHUNK = 100_000
 
 
 @dataclass
-class Supply:
+class RunnerContext:
     """What a runner works with. RLlib copies and pickles its config, so that holds only a key."""
 
     builder: ConfigBuilder
@@ -38,25 +39,25 @@ class Supply:
     waiting: Callable[[], contextlib.AbstractContextManager[None]]
 
     def attach(self, config: AlgorithmConfig) -> None:
-        _SUPPLIES[id(self)] = self
-        config.env_config = {"supply": id(self)}
+        _CONTEXTS[id(self)] = self
+        config.env_config = {"context": id(self)}
         config.env_runner_cls = BridgeEnvRunner
 
 
-_SUPPLIES: weakref.WeakValueDictionary[int, Supply] = weakref.WeakValueDictionary()
+_CONTEXTS: weakref.WeakValueDictionary[int, RunnerContext] = weakref.WeakValueDictionary()
 
 
 class BridgeEnvRunner(EnvRunner, Checkpointable):
     def __init__(self, *, config: AlgorithmConfig, **kwargs: Any) -> None:
         super().__init__(config=config, **kwargs)
-        self._supply = _SUPPLIES[config.env_config["supply"]]
-        self.sampler = self._supply.sampler
+        self._context = _CONTEXTS[config.env_config["context"]]
+        self.sampler = self._context.sampler
         self._callbacks = [kind() for kind in force_list(config.callbacks_class)]
         notify = self._notify if self._watches_episodes() else None
         self.policy_set = PolicySet(
-            self._supply.builder, self.sampler.policy_map, self.config, notify
+            self._context.builder, self.sampler.policy_map, self.config, notify
         )
-        self.sampler.equip(self.policy_set)
+        self.sampler.set_policies(self.policy_set.policies, LiveExport(self.policy_set))
         self.sampler.on_policy = not hasattr(config, "replay_buffer_config")
         modules = self.policy_set.module
         self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
@@ -70,7 +71,9 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             steps = num_timesteps or self.config.get_rollout_fragment_length()
         if self.config.batch_mode == "complete_episodes":
             return self.gather(lambda rollout: rollout.chunk_steps >= steps).chunks
-        return self.gather(lambda h: h.env_steps >= steps, cut_all=True, least_steps=steps).chunks
+        return self.gather(
+            lambda own: own.env_steps >= steps, cut_all=True, least_steps=steps
+        ).chunks
 
     def gather(
         self,
@@ -89,9 +92,9 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         collector.cuts_silent = not whole and chunk_length < math.inf
         collector.chunk_length = chunk_length if collector.cuts_silent else _LONGEST_CHUNK
         self.sampler.batch_steps = self.config.total_train_batch_size
-        with self._supply.waiting():
+        with self._context.waiting():
             self.sampler.run(lambda: enough(self.sampler.rollout), least_steps=least_steps)
-            rollout = self.sampler.reap(cut_all=cut_all)
+            rollout = self.sampler.take_rollout(cut_all=cut_all)
         self._log(rollout)
         self._notify("on_sample_end", samples=rollout.chunks)
         return rollout
@@ -124,7 +127,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         # Unlike RLlib's runners it takes older weights too, which is what a rollback needs.
         if COMPONENT_RL_MODULE in state:
             self._weights_version = state.get(names.WEIGHTS_SEQ_NO, 0)
-            with self.sampler.hub.lock:  # Simulators with a deadline are being served.
+            with self.sampler.paused():  # Simulators with a deadline are being served.
                 self.policy_set.set_weights(state[COMPONENT_RL_MODULE], self._weights_version)
                 self.sampler.note_new_weights()
 
@@ -132,7 +135,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         return (), {"config": self.config}
 
     def assert_healthy(self) -> None:
-        assert self.sampler.hub.attached
+        self.sampler.check_running()
 
     def _watches_episodes(self) -> bool:
         return any(

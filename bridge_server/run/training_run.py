@@ -7,12 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bridge_server import process
 from bridge_server.config import run_config, settings_layer
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run import plot
 from bridge_server.run.listening import open_listener
-from bridge_server.run.loading import loading
 from bridge_server.run.run_directory import (
     ADDRESS,
     CHECKPOINTS,
@@ -93,7 +93,7 @@ def _run(
         settings = settings_layer.values(config.settings)
         keywords = _trainer_keywords(options, listener, directory.path)
         with settings_layer.locating_errors(config.settings):
-            with loading():
+            with process.loading():
                 from bridge_server.run.training_loop import TrainingLoop
 
                 if checkpoint is None:

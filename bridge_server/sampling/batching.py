@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 import numpy as np
 
 from bridge_client.wire import messages
-from bridge_server.hub.lanes import ENDING, GIVEN, Arrival, Block, Lane
+from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
+from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import NEVER, ActionMap
 from bridge_server.sampling.actor import Given, Policy, Rows
 
@@ -21,7 +22,7 @@ _LEAST_LOG_PROBABILITY = -1e4
 _Key = tuple[int, str, bool]
 
 
-def gather(
+def batch_rows(
     arrivals: Iterable[Arrival], policies: Mapping[str, Policy], policy_of: Callable[[Lane], str]
 ) -> list[Rows]:
     """Each batch is all given rows, all ending, or all asking.

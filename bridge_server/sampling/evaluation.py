@@ -1,13 +1,14 @@
 """An evaluation that is under way."""
 
 import math
-import time
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from bridge_server.hub.client import ConnectedClient
-from bridge_server.hub.lanes import Episode
-from bridge_server.sampling.metrics import Outcome
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import ConnectedClient, Episode
+from bridge_server.sampling.metrics import Outcome, outcome_of
+
+# A client that is silent for this long is not waited for, though its episodes may still count.
+STALLED_S = 5.0
 
 
 @dataclass
@@ -17,8 +18,6 @@ class Evaluation:
     wanted: int
     # It gives up when an episode has gone on for this many steps since the evaluation began.
     longest: float
-    # An episode of a client that is silent for this long may still count, but another starts.
-    stalled_s: float
     running: set[Episode] = field(default_factory=set)
     outcomes: list[Outcome] = field(default_factory=list)
     _first_seen_at: dict[Episode, int] = field(default_factory=dict)
@@ -37,21 +36,18 @@ class Evaluation:
             episode.train = False
             self.running.add(episode)
 
-    def watch(self, stepped: Iterable[Episode]) -> None:
-        for episode in stepped if self.longest < math.inf else ():
+    def watch(self, arrival: Arrival) -> None:
+        for episode in arrival.stepped if self.longest < math.inf else ():
             age = episode.steps - self._first_seen_at.setdefault(episode, episode.steps)
             self._gave_up |= age > self.longest
-
-    def finish(self, episode: Episode, outcome: Outcome | None) -> None:
-        self._first_seen_at.pop(episode, None)
-        if episode in self.running:
-            self.running.remove(episode)
-            if outcome is not None:
-                self.outcomes.append(outcome)
+        self.running.difference_update(arrival.suspended)
+        for episode in arrival.ended:
+            self._first_seen_at.pop(episode, None)
+            if episode in self.running:
+                self.running.remove(episode)
+                if (outcome := outcome_of(episode)) is not None:
+                    self.outcomes.append(outcome)
 
     def _vacancies(self) -> int:
-        heard_since = time.monotonic() - self.stalled_s
-        lively = sum(
-            bool(e.client.deliver) or e.client.heard_at > heard_since for e in self.running
-        )
-        return self.wanted - lively - len(self.outcomes)
+        active = sum(episode.client.idle_s() < STALLED_S for episode in self.running)
+        return self.wanted - active - len(self.outcomes)

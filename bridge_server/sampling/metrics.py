@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from bridge_server.hub.client import Episode
 from bridge_server.sampling.step_counts import StepCounts
 
 # A client that invents a name for each episode must not grow the metrics without end.
@@ -16,6 +17,13 @@ class Outcome(NamedTuple):
     total_reward: float
     steps: int
     stats: dict[str, float]
+
+
+def outcome_of(episode: Episode) -> Outcome | None:
+    """None for an episode whose return says nothing."""
+    if episode.whole and episode.steps > 0:
+        return Outcome(episode.total_reward, episode.steps, episode.stats)
+    return None
 
 
 def summarize(outcomes: Iterable[Outcome]) -> dict[str, Any]:
@@ -49,7 +57,7 @@ class Metrics:
         self.seconds = dict.fromkeys(("simulator", "inference", "learner"), 0.0)
         self.training: deque[Outcome] = deque(maxlen=window)
         self.evaluation: deque[Outcome] = deque(maxlen=window)
-        self._lives: dict[str, deque[float]] = {}
+        self._agent_returns: dict[str, deque[float]] = {}
         self._earlier_s = 0.0
         self._started_at: float | None = None
 
@@ -70,9 +78,9 @@ class Metrics:
             self.evaluation_episodes += 1
             self.evaluation.append(outcome)
 
-    def add_life(self, policy: str, total_reward: float) -> None:
+    def add_agent_return(self, policy: str, total_reward: float) -> None:
         """Counts the return of one agent, from its joining to its leaving."""
-        self._lives.setdefault(policy, deque(maxlen=self.window)).append(total_reward)
+        self._agent_returns.setdefault(policy, deque(maxlen=self.window)).append(total_reward)
 
     def elapsed_s(self) -> float:
         running = 0.0 if self._started_at is None else time.monotonic() - self._started_at
@@ -89,7 +97,9 @@ class Metrics:
             "episodes_in_window": len(self.training),
             **summarize(self.training),
             "elapsed_s": round(self.elapsed_s(), 3),
-            "policies": {name: {"return_mean": fmean(own)} for name, own in self._lives.items()},
+            "policies": {
+                name: {"return_mean": fmean(own)} for name, own in self._agent_returns.items()
+            },
             "evaluation": evaluation,
             "deadline_misses": self.deadline_misses,
             "time_s": {part: round(seconds, 3) for part, seconds in self.seconds.items()},
@@ -103,7 +113,7 @@ class Metrics:
             "steps": self.step_counts.report(),
             "deadline_misses": self.deadline_misses,
             "latest_episodes": [outcome._asdict() for outcome in self.training],
-            "latest_policy_returns": {name: list(own) for name, own in self._lives.items()},
+            "latest_policy_returns": {name: list(own) for name, own in self._agent_returns.items()},
         }
 
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -114,5 +124,7 @@ class Metrics:
         self.step_counts.restore(state.get("steps", uncounted))
         outcomes = (Outcome(**outcome) for outcome in state.get("latest_episodes", []))
         self.training = deque(outcomes, maxlen=self.window)
-        lives = state.get("latest_policy_returns", {})
-        self._lives = {name: deque(own, maxlen=self.window) for name, own in lives.items()}
+        returns = state.get("latest_policy_returns", {})
+        self._agent_returns = {
+            name: deque(own, maxlen=self.window) for name, own in returns.items()
+        }

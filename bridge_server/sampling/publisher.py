@@ -13,23 +13,24 @@ _UPLOADS_PER_BATCH = 4
 
 
 class Publisher:
-    def __init__(self, export: Callable[[], bytes]) -> None:
+    export: Callable[[], bytes]
+
+    def __init__(self) -> None:
         self.version = 1
-        self._export = export
         self._onnx: bytes | None = None
 
     def note_new_weights(self) -> None:
         self.version += 1
         self._onnx = None
 
-    def brief(
+    def add_policy(
         self, client: ConnectedClient, reply: messages.Reply, steps_per_client: float
     ) -> None:
         """Adds the policy to a Reply, unless the client has it."""
         if client.held_version == client.policy_version == self.version:
             return
         try:
-            self._onnx = self._onnx or self._export()
+            self._onnx = self._onnx or self.export()
         except BridgeError as error:
             raise Unsuited(f"{error} Use --inference-mode remote.") from None
         least, most = _UPLOAD_ROWS

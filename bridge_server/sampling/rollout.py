@@ -6,17 +6,18 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge_server.hub.lanes import Episode, Lane
+from bridge_client.wire import messages
+from bridge_server.hub.arrival import ENDING, Arrival, Block
+from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import OFF_POLICY
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
-from bridge_server.sampling.metrics import Outcome
-from bridge_server.sampling.step_counts import StepCounts
+from bridge_server.sampling.metrics import Metrics, Outcome, outcome_of
 
 
 @dataclass
 class Rollout:
-    """What has been gathered for training."""
+    """What has been collected for training."""
 
     chunks: list[Any] = field(default_factory=list)
     chunk_steps: int = 0
@@ -26,7 +27,7 @@ class Rollout:
 
 
 @dataclass(slots=True)
-class _Track:
+class _Progress:
     policy: str
     # Complete steps since the last cut; -1 before its first row.
     steps: int = -1
@@ -37,7 +38,9 @@ class _Track:
 
 
 class RolloutCollector:
-    def __init__(self, policy_map: PolicyMap, step_counts: StepCounts) -> None:
+    policy_map: PolicyMap
+
+    def __init__(self, metrics: Metrics) -> None:
         self.policies: Mapping[str, Policy] = {}
         self.rollout = Rollout()
         self.chunk_length = math.inf
@@ -45,26 +48,25 @@ class RolloutCollector:
         self.cuts_silent = False
         # Lanes whose steps may not be trained on at present, with the reason.
         self.unfit: dict[Lane, str] = {}
-        self._policy_map = policy_map
-        self._step_counts = step_counts
-        self._collector: dict[Lane, _Track] = {}
+        self._metrics, self._step_counts = metrics, metrics.step_counts
+        self._lanes: dict[Lane, _Progress] = {}
         self._has_dropped = False
 
     def policy_of(self, lane: Lane) -> str:
-        return (self._collector.get(lane) or self._begin(lane)).policy
+        return (self._lanes.get(lane) or self._begin(lane)).policy
 
     def count(self, rows: Rows) -> list[Lane]:
         """Counts the steps that rows complete, and returns the lanes that are due for a cut."""
         now, steps, due, given = time.monotonic(), 0, [], rows.given is not None
         longest = self.chunk_length if rows.train else math.inf
         for lane in rows.lanes:
-            track = self._collector.get(lane) or self._begin(lane)
-            steps += track.steps >= 0
-            track.steps = track.steps + 1 if rows.train else 0
-            track.heard_at = now
-            track.off_policy |= track.acting_off_policy
-            track.acting_off_policy = given
-            if track.steps >= longest:
+            progress = self._lanes.get(lane) or self._begin(lane)
+            steps += progress.steps >= 0
+            progress.steps = progress.steps + 1 if rows.train else 0
+            progress.heard_at = now
+            progress.off_policy |= progress.acting_off_policy
+            progress.acting_off_policy = given
+            if progress.steps >= longest:
                 due.append(lane)
         if not rows.train:
             self._step_counts.evaluation += steps
@@ -74,62 +76,82 @@ class RolloutCollector:
             counts[rows.policy] = counts.get(rows.policy, 0) + steps
         return due
 
-    def add_env_steps(self, steps: int) -> None:
-        self.rollout.env_steps += steps
-        if self._has_dropped:  # Steps that are gone must not make a batch look full.
-            self.rollout.env_steps = min(self.rollout.env_steps, self._step_counts.queued)
+    def end_lanes(self, rows: Rows) -> None:
+        for lane in rows.lanes:
+            if rows.train and lane.agent is not None and lane.episode.whole:
+                self._metrics.add_agent_return(rows.policy, lane.total_reward)
+            self._close(lane, truncate=False)
 
-    def judge(self, lane: Lane, fault: str | None) -> None:
-        """Notes why the step that a lane has just begun may not be trained on, if it may not."""
-        if fault or lane in self.unfit:
-            self.cut(lane, truncate=True)
-            if fault is None:
-                del self.unfit[lane]
-            else:
-                self.unfit[lane] = fault
+    def mark_unfit(self, block: Block, oldest_version: float) -> None:
+        """Notes why the steps that these rows begin may not be trained on, where they may not."""
+        for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
+            sampled = block.draws if kind == messages.SAMPLED else None
+            stale = sampled and sampled.versions[index] < oldest_version
+            fault = "logged" if kind == messages.LOGGED else "stale" if stale else None
+            if kind not in ENDING and (fault or lane in self.unfit):
+                self.cut(lane, truncate=True)
+                if fault is None:
+                    del self.unfit[lane]
+                else:
+                    self.unfit[lane] = fault
+
+    def settle(self, arrival: Arrival) -> None:
+        """Counts an arrival whose rows have been taken in, and ends what it ends."""
+        metrics, rollout, training = self._metrics, self.rollout, 0
+        for episode in arrival.stepped:
+            training += episode.train
+        metrics.env_steps += training
+        metrics.evaluation_steps += len(arrival.stepped) - training
+        metrics.deadline_misses += arrival.misses
+        self._step_counts.received += arrival.agent_steps
+        rollout.env_steps += training
+        if self._has_dropped:  # Steps that are gone must not make a batch look full.
+            rollout.env_steps = min(rollout.env_steps, self._step_counts.queued)
+        for lane in arrival.dropped:
+            self._close(lane, truncate=True)
+        for episode in arrival.ended:
+            if (outcome := outcome_of(episode)) is not None:
+                metrics.add_episode(outcome, episode.train)
+                if episode.train:
+                    rollout.outcomes.append(outcome)
+        if arrival.suspended:
+            # Their client may be dead, so their steps train now. If it comes back, they go on.
+            episodes = set(arrival.suspended)
+            self.cut_each((lane for lane in self._lanes if lane.episode in episodes), truncate=True)
 
     def note_amended(self, lane: Lane) -> None:
-        self._collector[lane].acting_off_policy = True
+        self._lanes[lane].acting_off_policy = True
 
     def note_new_weights(self, unanswered: set[Lane]) -> None:
         for chunk in self.rollout.chunks:
             chunk.custom_data[OFF_POLICY] = True
-        for lane, track in self._collector.items():
-            track.off_policy |= track.steps > 0
-            track.acting_off_policy |= lane not in unanswered
+        for lane, progress in self._lanes.items():
+            progress.off_policy |= progress.steps > 0
+            progress.acting_off_policy |= lane not in unanswered
 
     def cut(self, lane: Lane, truncate: bool = False) -> None:
-        track = self._collector[lane]
-        if track.steps <= 0:
+        progress = self._lanes[lane]
+        if progress.steps <= 0:
             return
-        chunk = self.policies[track.policy].actor.cut(lane, truncate)
+        chunk = self.policies[progress.policy].actor.cut(lane, truncate)
         if fault := self.unfit.get(lane):
-            self._drop(track.steps, fault)
+            self._drop(progress.steps, fault)
         else:
-            if track.off_policy:
+            if progress.off_policy:
                 chunk.custom_data[OFF_POLICY] = True
             self.rollout.chunks.append(chunk)
-            self.rollout.chunk_steps += track.steps
-        track.steps, track.off_policy = 0, False
+            self.rollout.chunk_steps += progress.steps
+        progress.steps, progress.off_policy = 0, False
 
     def cut_each(self, lanes: Iterable[Lane] | None = None, truncate: bool = False) -> None:
-        for lane in self._collector if lanes is None else lanes:
-            if lane in self._collector:
+        for lane in self._lanes if lanes is None else lanes:
+            if lane in self._lanes:
                 self.cut(lane, truncate)
 
-    def cut_episodes(self, episodes: set[Episode]) -> None:
-        self.cut_each((lane for lane in self._collector if lane.episode in episodes), truncate=True)
-
     def cut_silent(self, since: float) -> None:
-        self.cut_each(lane for lane, track in self._collector.items() if track.heard_at < since)
+        self.cut_each(lane for lane, progress in self._lanes.items() if progress.heard_at < since)
 
-    def close(self, lane: Lane, truncate: bool) -> None:
-        if lane in self._collector:
-            self.cut(lane, truncate)
-            self.unfit.pop(lane, None)
-            self.policies[self._collector.pop(lane).policy].forget(lane)
-
-    def shed(self, keep: int) -> None:
+    def drop_oldest(self, keep: int) -> None:
         """Drops the oldest steps, down to `keep` of the simulators', however many agents act."""
         self.cut_each()
         rollout = self.rollout
@@ -141,15 +163,21 @@ class RolloutCollector:
         del rollout.outcomes[:-keep]
         rollout.env_steps = rollout.env_steps * rollout.chunk_steps // agent_steps
 
-    def reap(self) -> Rollout:
+    def take_rollout(self) -> Rollout:
         rollout, self.rollout = self.rollout, Rollout()
         self._step_counts.train(rollout.chunk_steps)
         self._has_dropped = False
         return rollout
 
-    def _begin(self, lane: Lane) -> _Track:
-        track = self._collector[lane] = _Track(self._policy_map.policy_for(lane.role, lane.agent))
-        return track
+    def _begin(self, lane: Lane) -> _Progress:
+        progress = self._lanes[lane] = _Progress(self.policy_map.policy_for(lane.role, lane.agent))
+        return progress
+
+    def _close(self, lane: Lane, truncate: bool) -> None:
+        if lane in self._lanes:
+            self.cut(lane, truncate)
+            self.unfit.pop(lane, None)
+            self.policies[self._lanes.pop(lane).policy].forget(lane)
 
     def _drop(self, steps: int, reason: str) -> None:
         self._step_counts.drop(steps, reason)

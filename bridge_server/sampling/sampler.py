@@ -1,35 +1,37 @@
-"""Answers whichever lanes wait for an action, in batches, and gathers their steps as chunks.
+"""The hub's consumer in training: it answers whichever lanes wait for an action, in batches.
 
 It serves only inside `run`, so simulators wait while the learner updates; those with a deadline
 are always served. The work itself is done on the gateway's thread, as each message arrives.
 """
 
+import contextlib
+import functools
 import math
-import sys
 import time
-from collections.abc import Callable, Sequence
-from typing import Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire import messages
+from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
-from bridge_server.hub.client import ConnectedClient
+from bridge_server import process
+from bridge_server.errors import SettingError
+from bridge_server.hub.admission import Unsuited
+from bridge_server.hub.arrival import ENDING, Applied, Arrival, Block
+from bridge_server.hub.client import ConnectedClient, Lane
+from bridge_server.hub.consumer import Consumer, EarlyAnswer
 from bridge_server.hub.hub import Hub
-from bridge_server.hub.lanes import ENDING, Applied, Arrival, Block, Episode, Lane
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
-from bridge_server.sampling.batching import gather
-from bridge_server.sampling.evaluation import Evaluation
-from bridge_server.sampling.expectation import Expectation
+from bridge_server.sampling.batching import batch_rows
+from bridge_server.sampling.evaluation import STALLED_S, Evaluation
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
 from bridge_server.sampling.rollout import Rollout, RolloutCollector
 
-# A lane that has been silent for this long gives up the steps that it has.
-_STALLED_S = 5.0
 # Simulators with a deadline cannot be held back, so their oldest steps go when this many wait.
 _BACKLOG_BATCHES, _LEAST_BACKLOG = 4, 10_000
-# By default the learner's Python code keeps the gateway's thread waiting for 5 ms at each turn.
-_SWITCH_INTERVAL_S = 0.0002
 
 
 class Watcher(Protocol):
@@ -40,19 +42,22 @@ class Watcher(Protocol):
     def acted(self, rows: Rows, actions: Columns) -> None: ...
 
 
-class Models(Protocol):
-    policies: dict[str, Policy]
+class Sampler(Consumer):
+    """It admits clients from the start, and can `run` once it has been given policies."""
 
-    def export(self, env_steps: int) -> bytes: ...
+    policy_map: PolicyMap
 
-
-class Sampler:
-    def __init__(self, hub: Hub, policy_map: PolicyMap, metrics: Metrics) -> None:
+    def __init__(
+        self,
+        hub: Hub,
+        metrics: Metrics,
+        map_policies: Callable[[Declaration], PolicyMap],
+        trains_team: bool = False,
+    ) -> None:
         self.hub = hub
-        self.policy_map = policy_map
         self.metrics = metrics
-        self.collector = RolloutCollector(policy_map, metrics.step_counts)
-        self.policies: dict[str, Policy] = {}
+        self.collector = RolloutCollector(metrics)
+        self.policies: Mapping[str, Policy] = {}
         self.watcher: Watcher | None = None
         # With False, every episode is an evaluation.
         self.trains = True
@@ -61,15 +66,15 @@ class Sampler:
         self.max_policy_lag = math.inf
         # How many steps the learner takes at a time.
         self.batch_steps = math.inf
-        self._publisher = Publisher(lambda: self._models.export(metrics.env_steps))
+        self._map_policies, self._trains_team = map_policies, trains_team
+        self._publisher = Publisher()
         # Rows that have been observed, and get their actions when their clients are next served.
         self._held: list[Rows] = []
-        # The batches of an arrival that has been answered ahead, until it is taken in.
-        self._foreseen: list[Rows] = []
-        self._expectation: Expectation | None = None
-        self._least_steps = 0.0
+        # A Step is answered early only while the rollout stays below this many steps.
+        self._early_below = 0.0
         self._evaluation: Evaluation | None = None
-        self._enough: Callable[[], bool] = _always
+        # None until the first `run`, before which the weights may not be the run's.
+        self._enough: Callable[[], bool] | None = None
         self._failure: Exception | None = None
         self._swept_at = 0.0
         self._clocked_at = time.monotonic()
@@ -78,40 +83,69 @@ class Sampler:
     def rollout(self) -> Rollout:
         return self.collector.rollout
 
-    def equip(self, models: Models) -> None:
-        self._models = models
-        self.policies = self.collector.policies = models.policies
+    def set_policies(self, policies: Mapping[str, Policy], export: Callable[[int], bytes]) -> None:
+        """`export` takes the step count, and gives the file for clients that act by themselves."""
+        self.policies = self.collector.policies = policies
+        self.collector.policy_map = self.policy_map
+        self._publisher.export = lambda: export(self.metrics.env_steps)
+
+    def paused(self) -> contextlib.AbstractContextManager[Any]:
+        """Within it no Step is taken in, so that what the sampler uses can be read or changed."""
+        return self.hub.lock
 
     def note_new_weights(self) -> None:
-        """To be called under the same hold of the hub's lock in which the weights changed."""
+        """To be called within the same pause in which the weights changed."""
         self._publisher.note_new_weights()
         self.collector.note_new_weights({lane for rows in self._held for lane in rows.lanes})
+
+    def set_task(self, options: Mapping[str, Any]) -> None:
+        """Lays an algorithm's own episode options over the run's."""
+        self.hub.set_task(options)
+
+    def check_running(self) -> None:
+        """Raises if the run has been stopped, or has failed."""
+        self.hub.check_running()
+
+    def expects_steps(self, patience_s: float) -> bool:
+        """Whether steps wait, or some client has been heard from within `patience_s`."""
+        idle = (client["idle_s"] for client in self.hub.describe_clients())
+        return min(idle, default=math.inf) < patience_s or bool(self.hub.unread())
+
+    def status(self) -> dict[str, Any]:
+        with self.paused():
+            unread = sum(arrival.agent_steps for arrival in self.hub.unread())
+            return {
+                **self.metrics.report(),
+                "steps": self.metrics.step_counts.report(unread),
+                "simulators": self.hub.describe_clients(),
+                "out_of_bounds": dict(self.hub.watch.counts),
+            }
 
     def run(
         self, enough: Callable[[], bool], timeout_s: float | None = None, least_steps: float = 0
     ) -> bool:
         """Serves simulators until there is `enough`. Returns False at the timeout.
 
-        While the rollout stays below `least_steps`, a Step may be answered before it is counted.
+        A rollout of fewer than `least_steps` is never enough.
         """
-        with self.hub.lock:
-            self._enough, self.hub.on_arrivals, self.hub.brief = enough, self._serve, self._brief
+        with self.paused():
+            self._enough = enough
             if all(policy.actor.decides_early for policy in self.policies.values()):
-                self._least_steps, self.hub.foresee = least_steps, self._foresee
+                self._early_below = least_steps
             self._clock("learner")
             try:
-                self._serve()
+                self.serve()
                 return self.hub.wait_for(self._is_over, timeout_s)
             finally:
-                self._enough, self.hub.foresee, self.hub.expect = _always, None, None
+                self._enough, self._early_below = _always, 0
                 self._clock("simulator")
 
-    def reap(self, *, cut_all: bool) -> Rollout:
-        """Hands over what has been gathered, with `cut_all` down to each lane's latest step."""
-        with self.hub.lock:
+    def take_rollout(self, *, cut_all: bool) -> Rollout:
+        """Hands over what has been collected, with `cut_all` down to each lane's latest step."""
+        with self.paused():
             if cut_all:
                 self.collector.cut_each()
-            return self.collector.reap()
+            return self.collector.take_rollout()
 
     def evaluate(
         self,
@@ -124,49 +158,48 @@ class Sampler:
 
         It gives up when an episode has gone on for `longest` steps since the call, or at `stop`.
         """
-        with self.hub.lock:
-            evaluation = self._evaluation = Evaluation(episodes, longest, _STALLED_S)
+        with self.paused():
+            evaluation = self._evaluation = Evaluation(episodes, longest)
             try:
                 self.run(lambda: evaluation.is_over() or stop(), timeout_s)
             finally:
                 self._evaluation = None
         return evaluation.outcomes[:episodes]
 
-    def _clock(self, part: str) -> None:
-        """Books the time since the previous call."""
-        now = time.monotonic()
-        self.metrics.add_time(part, self._clocked_at, now)
-        self._clocked_at = now
+    def admit(self, declaration: Declaration) -> None:
+        try:
+            self.policy_map = self._map_policies(declaration)
+        except BridgeError as error:
+            if isinstance(error, SettingError):  # No other simulator would fare better.
+                self.hub.fail(error)
+            raise Unsuited(str(error)) from None
 
-    def _brief(self, client: ConnectedClient, reply: messages.Reply) -> None:
-        self._publisher.brief(client, reply, self.batch_steps / len(self.hub.clients))
+    def check_step(self, arrival: Arrival, joined: list[Lane]) -> None:
+        for lane in joined:
+            try:
+                self.policy_map.policy_for(lane.role, lane.agent, remember=False)
+            except Exception as error:  # A user's mapping function may raise anything.
+                raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
+        if self._trains_team and self.policy_map.declaration.state_space is not None:
+            _require_states(arrival)
+
+    def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
+        self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
         reply.evaluate = self._evaluation is not None or not self.trains
 
-    def _is_over(self) -> bool:
-        if self._failure is not None:
-            raise self._failure
-        if self._evaluation is not None:
-            self._serve()  # Those held back may be needed now, with no new arrival to say so.
-        if (now := time.monotonic()) > self._swept_at + 1:
-            self._swept_at = now
-            self._clock("simulator")
-            if self.collector.cuts_silent:
-                self.collector.cut_silent(now - _STALLED_S)
-        return self._enough()
-
-    def _foresee(self, arrival: Arrival) -> list[tuple[list[Lane], Columns]]:
+    def answer_early(self, arrival: Arrival) -> EarlyAnswer | None:
         steps, asks = self.collector.rollout.env_steps, False
         for block in arrival.blocks:
             if block.actions is not None or block.ticks:
-                return []
+                return None
             steps += len(block.lanes)
             asks = asks or messages.ACT in block.kinds
-        busy = self._held or self._failure or self._evaluation or arrival.later_states
-        if steps >= self._least_steps or busy or not asks:
-            return []
+        busy = self._held or self._failure or arrival.later_states
+        if steps >= self._early_below or busy or not asks:
+            return None
         self._clock("simulator")
         try:
-            batches, answers = self._gather([arrival]), []
+            batches, answers = self._batch([arrival]), []
             for rows in batches:
                 if rows.kinds[0] == messages.ACT:
                     policy = self.policies[rows.policy]
@@ -174,37 +207,15 @@ class Sampler:
                     answers.append((rows.lanes, actions))
         except Exception as error:
             self._failure = error
-            return []
-        self._foreseen += batches
-        return answers
+            return None
+        return EarlyAnswer(answers, functools.partial(self._take_in_answered, arrival, batches))
 
-    def _catch_up(self) -> None:
-        """Takes in the arrival that has been answered, and prepares for its like."""
-        batches = self._foreseen.copy()
-        self._foreseen.clear()  # In place: an Expectation adds to this list.
-        (arrival,) = self.hub.take()
-        self._take_in([arrival], batches)
-        asked = self._held[0] if len(self._held) == 1 else None
-        self._answer(everyone=True)
-        # A Step with no state might be refused, if this one had some.
-        if asked is None or asked.masked or arrival.states:
+    def serve(self) -> None:
+        if self._enough is None:
             return
-        if self.rollout.env_steps + len(asked.lanes) < self._least_steps:
-            if self._expectation is None or self._expectation.lanes is not asked.lanes:
-                self._expectation = Expectation(asked, self.policies[asked.policy], self._foreseen)
-            self._expectation.prepare()
-            self.hub.expect = self._expectation.answer
-
-    def _serve(self) -> None:
         hub, sampling, everyone = self.hub, self._enough is not _always, False
-        if not self._foreseen:
-            self._clock("simulator" if sampling else "learner")
+        self._clock("simulator" if sampling else "learner")
         try:
-            if self._foreseen:
-                self._catch_up()
-                if hub.expect is not None:  # Nobody else waits, and there is not yet enough.
-                    hub.send()
-                    return self._clock("inference")
             while self._failure is None:
                 everyone = not self._enough()
                 self._answer(everyone)
@@ -219,7 +230,34 @@ class Sampler:
             self._failure = error
         self._clock("inference")
         if sampling and (self._failure is not None or not everyone):
-            hub.lock.notify_all()
+            hub.wake()
+
+    def _clock(self, part: str) -> None:
+        """Books the time since the previous call."""
+        now = time.monotonic()
+        self.metrics.add_time(part, self._clocked_at, now)
+        self._clocked_at = now
+
+    def _is_over(self) -> bool:
+        if self._failure is not None:
+            raise self._failure
+        if self._evaluation is not None:
+            self.serve()  # Those held back may be needed now, with no new arrival to say so.
+        if (now := time.monotonic()) > self._swept_at + 1:
+            self._swept_at = now
+            self._clock("simulator")
+            if self.collector.cuts_silent:
+                self.collector.cut_silent(now - STALLED_S)
+        return self._enough is None or self._enough()
+
+    def _take_in_answered(self, arrival: Arrival, batches: list[Rows]) -> None:
+        try:
+            for rows in self._take_in([arrival], batches):
+                self._act(rows)
+                self.policies[rows.policy].actor.anticipate(rows)
+        except Exception as error:
+            self._failure = error
+        self._clock("inference")
 
     def _answer(self, everyone: bool) -> None:
         held, self._held = self._held, []
@@ -246,14 +284,14 @@ class Sampler:
                 apart += arrival.by_tick()
             else:
                 together.append(arrival)
-        self._take_in(together, self._gather(together))
+        self._held += self._take_in(together, self._batch(together))
         for arrival in apart:
-            self._take_in([arrival], self._gather([arrival]))
+            self._held += self._take_in([arrival], self._batch([arrival]))
         if any(arrival.client.real_time for arrival in arrivals):
-            sys.setswitchinterval(min(sys.getswitchinterval(), _SWITCH_INTERVAL_S))
+            process.switch_threads_quickly()
             backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
             if self.rollout.env_steps > backlog:
-                self.collector.shed(keep=int(backlog) // 2)
+                self.collector.drop_oldest(keep=int(backlog) // 2)
 
     def _needs_ticks(self, arrival: Arrival) -> bool:
         """Whether it must be taken tick by tick. A local client's plain steps need not be."""
@@ -275,7 +313,7 @@ class Sampler:
         versions = block.draws.versions
         return self._publisher.version - int(versions[versions > 0].min())
 
-    def _gather(self, arrivals: list[Arrival]) -> list[Rows]:
+    def _batch(self, arrivals: list[Arrival]) -> list[Rows]:
         for arrival in arrivals:
             for applied in arrival.applied:
                 self._amend(applied)
@@ -283,30 +321,36 @@ class Sampler:
                 episode.train &= self.trains
                 if self._evaluation is not None:
                     self._evaluation.consider(episode)
-        return gather(arrivals, self.policies, self.collector.policy_of)
+        return batch_rows(arrivals, self.policies, self.collector.policy_of)
 
-    def _take_in(self, arrivals: list[Arrival], batches: list[Rows]) -> None:
-        collector = self.collector
+    def _take_in(self, arrivals: list[Arrival], batches: list[Rows]) -> list[Rows]:
+        """Returns the batches that ask for actions."""
+        collector, asking, due = self.collector, [], []
         if batches:
             self.metrics.start_clock()
         for rows in batches:
             self.policies[rows.policy].actor.observe(rows)
         if self.watcher is not None:
             self.watcher.observe(arrivals, [rows for rows in batches if rows.train])
-        due = []
         for rows in batches:
             due += collector.count(rows)
             if rows.given is not None:
                 self._act(rows)
             elif rows.kinds[0] == messages.ACT:
-                self._held.append(rows)
+                asking.append(rows)
         for rows in batches:
             if rows.kinds[0] != messages.ACT:
-                self._end_lanes(rows)
+                collector.end_lanes(rows)
         if due:
             collector.cut_each(due)
         for arrival in arrivals:
-            self._settle(arrival)
+            for block in arrival.blocks if self.on_policy else ():
+                if block.ticks is None and (block.actions is not None or collector.unfit):
+                    collector.mark_unfit(block, self._publisher.version - self.max_policy_lag)
+            collector.settle(arrival)
+            if self._evaluation is not None:
+                self._evaluation.watch(arrival)
+        return asking
 
     def _amend(self, applied: Applied) -> None:
         for index, lane in enumerate(applied.lanes):
@@ -318,55 +362,17 @@ class Sampler:
                 if self.watcher is not None:
                     self.watcher.acted(Rows(name, [lane], True, [], [], [], None, []), actions)
 
-    def _end_lanes(self, rows: Rows) -> None:
-        for lane in rows.lanes:
-            if rows.train and lane.agent is not None and lane.episode.whole:
-                self.metrics.add_life(rows.policy, lane.total_reward)
-            self.collector.close(lane, truncate=False)
 
-    def _settle(self, arrival: Arrival) -> None:
-        board, collector = self.metrics, self.collector
-        for block in arrival.blocks if self.on_policy else ():
-            if block.ticks is None and (block.actions is not None or collector.unfit):
-                self._judge(block)
-        training = 0
-        for episode in arrival.stepped:
-            training += episode.train
-        board.env_steps += training
-        board.evaluation_steps += len(arrival.stepped) - training
-        board.step_counts.received += arrival.agent_steps
-        board.deadline_misses += arrival.misses
-        collector.add_env_steps(training)
-        if self._evaluation is not None:
-            self._evaluation.watch(arrival.stepped)
-            self._evaluation.running.difference_update(arrival.suspended)
-        for lane in arrival.dropped:
-            collector.close(lane, truncate=True)
-        for episode in arrival.ended:
-            self._finish(episode)
-        if arrival.suspended:
-            # Their client may be dead, so their steps train now. If it comes back, they go on.
-            collector.cut_episodes(set(arrival.suspended))
-
-    def _judge(self, block: Block) -> None:
-        oldest = self._publisher.version - self.max_policy_lag
-        for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
-            stale = (
-                block.draws and kind == messages.SAMPLED and block.draws.versions[index] < oldest
-            )
-            if kind not in ENDING:
-                fault = "logged" if kind == messages.LOGGED else "stale" if stale else None
-                self.collector.judge(lane, fault)
-
-    def _finish(self, episode: Episode) -> None:
-        outcome = None
-        if episode.whole and episode.steps > 0:
-            outcome = Outcome(episode.total_reward, episode.steps, episode.stats)
-            self.metrics.add_episode(outcome, episode.train)
-            if episode.train:
-                self.rollout.outcomes.append(outcome)
-        if self._evaluation is not None:
-            self._evaluation.finish(episode, outcome)
+def _require_states(arrival: Arrival) -> None:
+    """Refuses a step of training that comes without the global state."""
+    for tick in arrival.by_tick():
+        for block in tick.blocks:
+            for lane, kind in zip(block.lanes, block.kinds, strict=True):
+                if kind not in ENDING and lane.episode.train and lane.episode not in tick.states:
+                    raise InvalidData(
+                        "state: missing, and the team trains on it. Pass state= with each act(), "
+                        "or declare no state_space."
+                    )
 
 
 def _always() -> bool:

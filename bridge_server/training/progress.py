@@ -1,30 +1,28 @@
 """How far a run has got: what its status shows, and its checkpoints keep."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from bridge_server.hub.hub import Hub
 from bridge_server.sampling.metrics import Metrics
+from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.curriculum import Curriculum
 from bridge_server.training.status import describe
 
 
 class Progress:
-    """Callers hold the hub's lock."""
+    """Callers pause the sampler, which counts into the metrics."""
 
     def __init__(self, return_window: int) -> None:
         self.iteration = 0
         self.metrics = Metrics(return_window)
         self.curriculum = Curriculum()
 
-    def describe(self, hub: Hub, elsewhere: Sequence[dict[str, Any]]) -> dict[str, Any]:
-        """`elsewhere` are the simulators that runners serve."""
-        board = self.metrics
+    def describe(self, sampler: Sampler) -> dict[str, Any]:
         status = {
             "iteration": self.iteration,
-            **describe(hub, board, elsewhere),
-            "episodes_in_window": self.curriculum.episodes_in_window(board),
+            **describe(sampler),
+            "episodes_in_window": self.curriculum.episodes_in_window(self.metrics),
         }
         rate = status["env_steps"] / status["elapsed_s"] if status["elapsed_s"] else 0.0
         return status | {"steps_per_s": round(rate, 1)}

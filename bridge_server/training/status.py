@@ -2,11 +2,10 @@
 
 import math
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
-from bridge_server.hub.hub import Hub
-from bridge_server.sampling.metrics import Metrics
+from bridge_server.sampling.sampler import Sampler
 
 _IDLE_S = 5.0
 _STEPS_WITHOUT_AN_END = 2000
@@ -14,29 +13,20 @@ _BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad",
 _RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
 
 
-def describe(
-    hub: Hub, metrics: Metrics, elsewhere: Sequence[dict[str, Any]] = ()
-) -> dict[str, Any]:
-    """`elsewhere` are the simulators of other runners."""
-    with hub.lock:
-        simulators, report = [*hub.simulators(), *elsewhere], metrics.report()
-        outside = dict(hub.watch.counts)
-        steps = metrics.step_counts.report(sum(arrival.agent_steps for arrival in hub.unread()))
+def describe(sampler: Sampler) -> dict[str, Any]:
+    status = sampler.status()
+    simulators = status["simulators"]
     notes = [
         f"{simulator['name']} has sent nothing for {simulator['idle_s']:.0f} s."
         for simulator in simulators
         if simulator["idle_s"] > _IDLE_S
     ]
-    if not report["episodes"] and report["env_steps"] >= _STEPS_WITHOUT_AN_END:
+    if not status["episodes"] and status["env_steps"] >= _STEPS_WITHOUT_AN_END:
         notes.append("No episode has ended yet, so there is no mean return. Training goes on.")
-    return {
-        **report,
-        "steps": steps,
+    return status | {
         "policy_lag": max((simulator["policy_lag"] for simulator in simulators), default=0),
         "clients": len(simulators),
-        "simulators": simulators,
-        "out_of_bounds": outside,
-        "notes": notes,
+        "notes": notes + status.get("notes", []),
     }
 
 

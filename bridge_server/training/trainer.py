@@ -1,17 +1,19 @@
 """Trains an RLlib algorithm on the simulators that dial in."""
 
 import concurrent.futures
+import contextlib
 import dataclasses
 import logging
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.declaration import Declaration
+from bridge_server import process
 from bridge_server.checkpoints import (
     Checkpoint,
     declaration_from_json,
@@ -20,8 +22,11 @@ from bridge_server.checkpoints import (
 )
 from bridge_server.config import settings as schema
 from bridge_server.errors import CheckpointError, ConfigError
+from bridge_server.policy.observations import has_images
+from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.recording import Recorder
 from bridge_server.sampling.metrics import summarize
+from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.activity import Activity
 from bridge_server.training.progress import Progress
 from bridge_server.training.status import custom_figures, learner_figures
@@ -29,7 +34,7 @@ from bridge_server.transport.listener import Listener
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
-    from bridge_server.rllib.remote.fleet import Fleet
+    from bridge_server.rllib.remote.pool import Pool
     from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
 logger = logging.getLogger(__name__)
@@ -85,7 +90,8 @@ class Trainer:
         self._changes: dict[str, Any] = {}
         self._builder: ConfigBuilder
         self._engine: Engine | None = None
-        self._fleet: Fleet | None = None
+        self._sampler: Sampler
+        self._pool: Pool | None = None
         self._recorder: Recorder | None = None
         self._changer = concurrent.futures.ThreadPoolExecutor(1, "settings")
         try:
@@ -144,19 +150,19 @@ class Trainer:
 
     def train(self) -> dict[str, Any]:
         """Runs one iteration, and returns its line of metrics."""
-        engine, progress, board = self._built(), self._progress, self._metrics
-        with self._busy:
-            steps, seconds = board.env_steps, board.elapsed_s()
+        engine, progress, metrics = self._built(), self._progress, self._metrics
+        with self._working():
+            steps, seconds = metrics.env_steps, metrics.elapsed_s()
             results = engine.algorithm.train()
             progress.iteration += 1
-            rate = (board.env_steps - steps) / max(board.elapsed_s() - seconds, 1e-3)
+            rate = (metrics.env_steps - steps) / max(metrics.elapsed_s() - seconds, 1e-3)
             evaluated = {}
             interval = self._builder.value("evaluation_interval")
             if interval and progress.iteration % interval == 0:
                 episodes = self._builder.value("evaluation_duration")
                 evaluated["evaluation"] = self._evaluate(episodes, None, _LONGEST_EPISODE)
-            with self._hub.lock:
-                options = progress.curriculum.advance(self._builder.value("curriculum"), board)
+            with self._sampler.paused():
+                options = progress.curriculum.advance(self._builder.value("curriculum"), metrics)
             if options:
                 self._change({"options": options})
             line = self.status() | evaluated
@@ -178,7 +184,7 @@ class Trainer:
         """
         _require_whole("episodes", episodes, 1)
         self._built()
-        with self._busy:
+        with self._working():
             return self._evaluate(episodes, timeout_s, math.inf)
 
     def reset_config(self, settings: Mapping[str, Any]) -> bool:
@@ -191,19 +197,26 @@ class Trainer:
         if self._hub.declaration is None:
             raise ConfigError("There is nothing to save before the first simulator has connected.")
         engine = self._built()
-        with self._busy, self._hub.lock:
+        with self._working(), self._sampler.paused():
             checkpoint = engine.snapshot(self._builder)
             checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
         write_checkpoint(path, checkpoint)
 
+    def load_state(self, saved: Checkpoint) -> None:
+        """Takes over a checkpoint's weights and counters, and keeps the present settings."""
+        spaces = declaration_from_json(saved.content["spaces"])
+        if (ours := self._hub.declaration) and (found := spaces.difference(ours)):
+            raise CheckpointError(f"The checkpoint is for other spaces. {found}.")
+        self._hub.declare(spaces)
+        engine = self._built()
+        with self._working(), self._sampler.paused():
+            self._progress.set_state(saved.content)
+            engine.restore(saved)
+
     def status(self) -> dict[str, Any]:
         """The counters as they stand, with each simulator's state. Any thread may ask."""
-        fleet = self._fleet
-        with self._hub.lock:
-            status = self._progress.describe(self._hub, fleet.simulators() if fleet else ())
-            if fleet is not None:
-                status["runners"] = fleet.describe()
-                status["notes"] += fleet.notes()
+        with self._sampler.paused():
+            status = self._progress.describe(self._sampler)
         if self._builder.value("curriculum"):
             status["curriculum_stage"] = self._progress.curriculum.stage
         return status | {
@@ -228,6 +241,7 @@ class Trainer:
         # After an error the run is not over, so clients wait for its server to come back.
         self._close(finished=error is None)
 
+    @process.quiet()
     def _open(
         self, algo: Any, settings: Mapping[str, Any] | None, seed: int | None, record: str | None
     ) -> None:
@@ -242,31 +256,28 @@ class Trainer:
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
         seeds = None if self._seed is None else [self._seed, steps]
         if self._listener.plan.count:
-            from bridge_server.rllib.remote.fleet import Fleet
+            from bridge_server.rllib.remote.pool import Pool
 
-            self._fleet = Fleet(self._listener, self._builder, seeds, record)
+            parts = self._metrics, self._map_policies, self._builder, seeds, record
+            self._sampler = self._pool = Pool(self._listener, *parts)
+        else:
+            team = self._builder.spec.needs_team
+            self._sampler = Sampler(self._hub, self._metrics, self._map_policies, team)
         if record:
             self._recorder = Recorder(record, self._hub)
-        with self._hub.lock:
-            self._hub.redirect = self._fleet.redirect if self._fleet else None
-            self._hub.attach(
-                admit=self._admit,
-                seed=seeds,
-                options=schema.group(self._builder.values, "options"),
-            )
-            if spaces is not None:
-                self._adopt_spaces(spaces)
-        if self._fleet is not None:
-            self._fleet.start()
+        options = schema.group(self._builder.values, "options")
+        self._hub.attach(self._sampler, declaration=spaces, seed=seeds, options=options)
+        if self._pool is not None:
+            self._pool.fleet.start()
         if saved is not None:
-            self._load(saved)
+            self.load_state(saved)
         self._listener.control.status = self.status
         self._listener.control.change = lambda asked: self._changer.submit(self._change, asked)
 
-    def _admit(self, declaration: Declaration) -> None:
-        from bridge_server.rllib.setup.binding import admit
+    def _map_policies(self, declaration: Declaration) -> PolicyMap:
+        from bridge_server.rllib.setup.binding import map_policies
 
-        admit(self._hub, self._builder, declaration)
+        return map_policies(self._builder, declaration)
 
     def _built(self) -> "Engine":
         if self._engine is not None:
@@ -275,50 +286,40 @@ class Trainer:
 
         while not self._hub.wait_for(lambda: self._hub.declaration, _REMINDER_S):
             logger.info("Still waiting for a simulator at %s.", self.address)
-        with self._busy:
+        with self._working():
             self._activity.state = "building"
-            parts = self._listener, self._fleet, self._metrics, self._seed
+            parts = self._sampler, self._listener.plan.ray_address, self._seed
             self._engine = self._engine or Engine(self._builder, *parts, self._activity.sampling)
             self._activity.state = "updating"
         return self._engine
 
-    def _adopt_spaces(self, declaration: Declaration) -> None:
-        with self._hub.lock:
-            if self._hub.declaration is None:
-                self._admit(declaration)
-                self._hub.declaration = declaration
-            elif found := declaration.difference(self._hub.declaration):
-                raise CheckpointError(f"The checkpoint is for other spaces. {found}.")
-
-    def _load(self, saved: Checkpoint) -> None:
-        """Takes over a checkpoint's weights and counters, and keeps the present settings."""
-        self._adopt_spaces(declaration_from_json(saved.content["spaces"]))
-        engine = self._built()
-        with self._busy, self._hub.lock:
-            self._progress.set_state(saved.content)
-            engine.restore(saved)
+    @contextlib.contextmanager
+    def _working(self) -> Iterator[None]:
+        """Keeps other threads off the algorithm, and tunes the process for it meanwhile."""
+        with self._busy, process.tuned(has_images(self._sampler.policy_map.declaration)):
+            yield
 
     def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:
-        sampler = self._built().sampler
         with self._activity.sampling():
-            outcomes = sampler.evaluate(episodes, timeout_s, longest)
+            outcomes = self._sampler.evaluate(episodes, timeout_s, longest)
         if len(outcomes) < episodes:
             logger.warning("Only %d of %d evaluation episodes ended.", len(outcomes), episodes)
         return {"episodes": len(outcomes), **summarize(outcomes)}
 
+    @process.quiet()
     def _change(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the settings whose value changed."""
         from bridge_server.rllib.setup import live_settings
 
-        with self._busy, self._hub.lock:
+        with self._busy, self._sampler.paused():
             algorithm = None if self._engine is None else self._engine.algorithm
             builder, changes = live_settings.plan(self._builder, settings, algorithm)
             if algorithm is not None:
                 live_settings.apply(algorithm, changes, self._metrics.env_steps)
             if self._engine is not None:
                 self._engine.follow(builder)
-            if self._fleet is not None and changes:
-                self._fleet.set_builder(builder)
+            if self._pool is not None and changes:
+                self._pool.fleet.set_builder(builder)
             self._builder = builder
             self._hub.set_options(schema.group(builder.values, "options"))
             self._changes |= changes

@@ -1,5 +1,6 @@
 """What is said on one client's call: a Hello and its Welcome, then Steps and their Replies."""
 
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -25,7 +26,7 @@ _CODES = {
 
 
 class ClientStream:
-    """To the hub it is the client's stream. It calls `on_step` when the hub has taken one."""
+    """To the hub it is the client's stream. It calls `on_step` when a Step waits there."""
 
     def __init__(
         self,
@@ -42,6 +43,8 @@ class ClientStream:
         self.client: ConnectedClient | None = None
         self._hub, self._on_step, self._on_refusal = hub, on_step, on_refusal
         self._last = False
+        # Otherwise a call that ends during its greeting would leave its client in the hub.
+        self._greeting = threading.RLock()
 
     def hear(self, data: bytes | None) -> None:
         if data is None:
@@ -55,12 +58,12 @@ class ClientStream:
             self.greet()
         else:
             self._last = message.last
-            self._hub.receive(self.client, self, message, self._deliver)
-            self._on_step(self.call)
+            if self._hub.receive(self.client, self, message, self._deliver):
+                self._on_step(self.call)
 
     def greet(self) -> None:
         """Answers the Hello, if there is one and the hub has a consumer."""
-        with self._hub.lock:
+        with self._greeting:
             if self.hello is None or not self._hub.attached or self.call.ended:
                 return
             hello, self.hello = self.hello, None
@@ -75,6 +78,13 @@ class ClientStream:
             self.call.say_last(answer, _REDIRECTED)
         else:
             self.call.say(answer)
+
+    def hang_up(self) -> None:
+        self.call.forget()
+        with self._greeting:
+            if self.client is not None:
+                self._hub.suspend(self.client, self)
+                self._hub.pump()
 
     def _deliver(self, reply: Answer) -> None:
         if reply is None:

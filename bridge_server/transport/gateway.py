@@ -10,8 +10,9 @@ import grpc
 
 from bridge_client.wire import PACKAGE
 from bridge_client.wire.limits import INT32_MAX
+from bridge_server import process
 from bridge_server.errors import ListenError
-from bridge_server.hub.client import ConnectedClient, plain_text
+from bridge_server.hub.client import plain_text
 from bridge_server.hub.hub import Hub
 from bridge_server.transport.calls import Call, Respond, Status, take_call
 from bridge_server.transport.client_stream import FINISHED, RECONNECT, ClientStream
@@ -37,14 +38,12 @@ class Gateway:
         self._security = security
         self._pump_due = False
         self._last_refusal = ""
-        # It guards the next four, and nobody waits for the hub while holding it.
+        # It guards the next two, and nobody waits for the hub while holding it.
         self._mutex = threading.Lock()
         self._farewell: Status | None = None
         self._streams: set[ClientStream] = set()
-        self._ungreeted: set[ClientStream] = set()
-        # Since when each client's link has been cut.
-        self._absent: dict[ConnectedClient, float] = {}
-        self._server = grpc.server(HandlerThreads(), options=_options(hub))
+        with process.starting_grpc():
+            self._server = grpc.server(HandlerThreads(), options=_options(hub))
         self._add_services()
         try:
             if security.credentials is None:
@@ -117,7 +116,6 @@ class Gateway:
             if not context.add_callback(lambda: self._hang_up(stream)):
                 return  # Its client is gone already.
             self._streams.add(stream)
-            self._ungreeted.add(stream)
         call.listen(stream.hear)
 
     def _note_refusal(self, reason: str) -> None:
@@ -126,22 +124,13 @@ class Gateway:
             logger.warning("Refused a client. %s", plain_text(reason, 500))
 
     def _hang_up(self, stream: ClientStream) -> None:
-        stream.call.forget()
-        with self._hub.lock:
-            client = stream.client
-            may_return = client is not None and self._hub.suspend(client, stream)
-            with self._mutex:
-                self._streams.discard(stream)
-                self._ungreeted.discard(stream)
-                if client is not None and may_return:
-                    self._absent[client] = time.monotonic()
-        if client is not None:
-            self._hub.pump()
+        with self._mutex:
+            self._streams.discard(stream)
+        stream.hang_up()
 
     def _pump_soon(self, call: Call) -> None:
         if len(self._hub.clients) == 1:
-            if self._hub.expect is None:  # Otherwise the Step has been taken in.
-                self._hub.pump()  # There is nobody to share a forward pass with.
+            self._hub.pump()  # There is nobody to share a forward pass with.
         elif not self._pump_due:
             self._pump_due = True
             call.soon(self._pump)
@@ -154,34 +143,20 @@ class Gateway:
         while self._farewell is None:
             time.sleep(_SWEEP_S)
             try:
-                if self._ungreeted:
-                    self._sweep_hellos()
-                if self._absent:
-                    self._sweep_absent()
+                self._sweep_hellos()
+                if self._hub.absent:
+                    self._hub.dismiss_absent(RESUME_S)
             except Exception:
                 logger.exception("A client that is gone could not be dismissed.")
 
     def _sweep_hellos(self) -> None:
         with self._mutex:
-            waiting = [each for each in self._ungreeted if each.client is None]
-            self._ungreeted = set(waiting)
+            waiting = [each for each in self._streams if each.client is None]
         for stream in waiting:
             if stream.hello is not None:
                 stream.call.run(stream.greet)
             elif not stream.spoke and time.monotonic() > stream.began_at + _HELLO_S:
                 stream.call.end(RECONNECT)
-
-    def _sweep_absent(self) -> None:
-        limit = time.monotonic() - RESUME_S
-        with self._mutex:
-            due = [client for client, since in self._absent.items() if since < limit or client.gone]
-            for client in due:
-                del self._absent[client]
-        for client in due:
-            with self._hub.lock:
-                if client.stream is None and client not in self._absent:
-                    self._hub.dismiss(client)
-                    self._hub.pump()
 
 
 def _options(hub: Hub) -> list[tuple[str, int]]:

@@ -96,7 +96,7 @@ class Listener:
         """Ends every wait on the hub with Interrupted. It is safe in a signal handler."""
         self.hub.interrupt()
 
-    def entrust(self, close_runners: Callable[[bool], None]) -> None:
+    def close_with(self, close_runners: Callable[[bool], None]) -> None:
         """Has runners close with the port. Those of an earlier trainer close now."""
         self._close_runners(False)
         self._close_runners = close_runners

@@ -12,6 +12,7 @@ from ray import tune
 
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ListenError
+from bridge_server.hub.consumer import Consumer
 from bridge_server.run.listening import open_listener
 from bridge_server.transport.listener import Listener
 from bridge_server.tune.trial_config import options_of
@@ -92,7 +93,7 @@ def _dismiss(options: Mapping[str, Any], clients: int) -> None:
         return
     hub = listener.hub
     try:
-        hub.attach()
+        hub.attach(Consumer())
         hub.wait_for(lambda: len(hub.clients) >= clients, _RECONNECT_S)
     finally:
         listener.close(finished=True)

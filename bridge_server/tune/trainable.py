@@ -18,6 +18,7 @@ from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import Checkpoint, read_checkpoint
 from bridge_server.config import flags
 from bridge_server.errors import CheckpointError, ConfigError, NeedsRebuild
+from bridge_server.process import tune_process
 from bridge_server.run.stopping import condition_met
 from bridge_server.training.trainer import Trainer
 from bridge_server.transport.listener import Listener
@@ -41,6 +42,7 @@ class BridgeTrainable(tune.Trainable):
     """
 
     def setup(self, config: dict[str, Any]) -> None:
+        tune_process()  # Tune gives each trial a process of its own.
         self._config: dict[str, Any] = {}
         self._options: dict[str, Any] = {}
         self._listener: Listener | None = None
@@ -172,11 +174,8 @@ class BridgeTrainable(tune.Trainable):
         ours, theirs = self._builder.spec.name, saved.content["algorithm"]
         if ours != theirs:
             raise CheckpointError(f"The checkpoint was trained with {theirs}, not {ours}.")
-        self.trainer._load(saved)
-        with self._listener.hub.lock:
-            for client in self._listener.hub.clients.values():
-                for episode in client.episodes.values():
-                    episode.whole = False  # Other weights began it, so its return is not ours.
+        self.trainer.load_state(saved)
+        self._listener.hub.discount_episodes()  # Other weights began them.
         self._begin()
         self._apply_curriculum()
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bridge_client.wire.spaces import label, walk
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import Lane
 from bridge_server.hub.hub import Hub
-from bridge_server.hub.lanes import Arrival, Lane
 from bridge_server.policy.observations import channel_axis, is_image
 
 MOST_CAMERAS = 4

@@ -39,8 +39,7 @@ class Page:
             most_connections=_MOST_CONNECTIONS,
         )
         self.url = self._port.url
-        with listener.hub.lock:
-            listener.hub.taps.append(self._camera)
+        listener.hub.add_tap(self._camera)
 
     def close(self) -> None:
         self._port.close()

@@ -18,8 +18,9 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
 from bridge_server.hub.admission import Full, Unsuited
+from bridge_server.hub.arrival import GIVEN
+from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
-from bridge_server.hub.lanes import GIVEN
 
 SEPARATOR = b"\xff\xfe\xfd"
 LIMITS = Limits(message_bytes=2**16, open_episodes=4, clients=2)
@@ -28,8 +29,10 @@ LIMITS = Limits(message_bytes=2**16, open_episodes=4, clients=2)
 def check(data):
     """Returns the refusals."""
     hub, connected, stream, refusals = Hub(LIMITS), None, None, []
-    hub.attach(driven=data[:1] == b"d")
-    hub.brief = lambda connected, reply: setattr(connected, "policy_version", 2)
+    consumer = Consumer()
+    consumer.driven = data[:1] == b"d"
+    consumer.add_policy = lambda connected, reply: setattr(connected, "policy_version", 2)
+    hub.attach(consumer)
     for raw in data[1:].split(SEPARATOR):
         try:
             message = messages.ClientMessage.FromString(raw)

@@ -19,7 +19,8 @@ import bridge_client
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
-from bridge_server.hub.lanes import GIVEN
+from bridge_server.hub.arrival import GIVEN
+from bridge_server.hub.consumer import Consumer
 from bridge_server.transport.listener import Listener
 from sims import counter
 from tests.support.space_strategies import random_value
@@ -43,7 +44,7 @@ class Seen(NamedTuple):
     draw: Any = None
 
 
-class Server:
+class Server(Consumer):
     """A real port and hub. Its consumer acts at random, and keeps all that it sees."""
 
     def __init__(self, listen="127.0.0.1:0", *, attach=True, keep=True, limits=None, **security):
@@ -56,6 +57,7 @@ class Server:
         self._keep = keep
         self._rng = np.random.default_rng(0)
         self._faults = []
+        self._paused = True
         if attach:
             self.attach()
 
@@ -66,10 +68,10 @@ class Server:
         self.listener.close(finished=False)
         assert not self._faults
 
-    def attach(self, **arguments):
+    def attach(self, driven=False, **arguments):
         with self.hub.lock:
-            self.hub.attach(**arguments)
-            self.hub.brief = self._brief
+            self.driven = driven
+            self.hub.attach(self, **arguments)
             self.resume()
 
     def publish(self, onnx, upload_rows=16):
@@ -81,12 +83,12 @@ class Server:
     def pause(self):
         """Answers nobody, as during an update."""
         with self.hub.lock:
-            self.hub.on_arrivals = None
+            self._paused = True
 
     def resume(self):
         with self.hub.lock:
-            self.hub.on_arrivals = self._serve
-            self._serve()
+            self._paused = False
+            self.serve()
 
     def wait_for(self, condition):
         assert self.hub.wait_for(condition, PATIENCE_S)
@@ -105,13 +107,15 @@ class Server:
         with self.hub.lock:
             return [row for life in self.lives.values() for row in life]
 
-    def _brief(self, connected, reply):
+    def add_policy(self, connected, reply):
         reply.evaluate = self.evaluate
         if connected.held_version != self.policy.version:
             reply.policy.CopyFrom(self.policy)
             connected.policy_version = self.policy.version
 
-    def _serve(self):
+    def serve(self):
+        if self._paused:
+            return self.hub.wake()
         try:
             while arrivals := self.hub.take():
                 for arrival in arrivals:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 
-from bridge_server.errors import ConfigError, TrainingDiverged
+from bridge_server.errors import TrainingDiverged
 from bridge_server.policy.actions import ActionMap
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.policy.policy_map import PolicyMap
@@ -28,8 +28,7 @@ class PolicySet:
         self.policy_map = policy_map
         self.pipelines: dict[str, Pipelines] = {}
         self.spaces = {}
-        self._spec = builder.spec
-        self._exporter: Any = None
+        self.spec = builder.spec
         maps = {}
         for name, role in policy_map.roles.items():
             observations, actions = maps[name] = (
@@ -71,17 +70,6 @@ class PolicySet:
         self.module.set_state(weights)
         for actor in self.actors.values():
             actor.weights_version = version
-
-    def export(self, env_steps: int) -> bytes:
-        """The policy for clients that act by themselves."""
-        from bridge_server.rllib.export import Exporter  # It imports onnx, which takes a while.
-
-        if not self._spec.local_inference:
-            raise ConfigError(f"{self._spec.name} must choose each action on the server.")
-        self._exporter = self._exporter or Exporter(self)
-        if not self._exporter.knows_all_agents:
-            raise ConfigError("Only the server can ask your policy_mapping_fn about a new agent.")
-        return self._exporter.serialize(env_steps)
 
 
 def _has_own_connectors(config: AlgorithmConfig) -> bool:

@@ -16,7 +16,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
-from bridge_server.hub.lanes import Lane
+from bridge_server.hub.client import Lane
 from bridge_server.rllib.algorithms.spec import (
     NO_CRITIC,
     ONE_STEP,
@@ -140,7 +140,7 @@ class ES(BridgeAlgorithm):
                 lambda h: bool(ready()) or h.env_steps >= _MOST_STEPS, chunk_length=_MOST_STEPS // 8
             ).env_steps
         batches = {}
-        with self.env_runner.sampler.hub.lock:
+        with self.env_runner.sampler.paused():
             for name, population in ready().items():
                 pairs, population.finished = population.finished, []
                 batches[name] = {

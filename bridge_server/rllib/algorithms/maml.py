@@ -22,7 +22,7 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.config.settings import COUNT, POSITIVE, Kind
-from bridge_server.hub.lanes import Lane
+from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import MASK
 from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
 from bridge_server.rllib.algorithms.spec import (
@@ -175,7 +175,7 @@ class MAML(BridgeAlgorithm):
 
     def setup(self, config: Any) -> None:
         super().setup(config)
-        self._hub = self.env_runner.sampler.hub
+        self._sampler = self.env_runner.sampler
         (found,) = self.learner_group.foreach_learner(lambda learner: learner)
         self._learner: MAMLLearner = found.get()
         self._tasks_drawn = 0
@@ -205,12 +205,12 @@ class MAML(BridgeAlgorithm):
     def play_tasks(self, count: int) -> list[Task]:
         """Plays at least this many tasks, before and after the step on each. No weights change."""
         played: list[Task] = []
-        with self._hub.lock:
+        with self._sampler.paused():
             if not self._open:
                 self._draw_task()
         while len(played) < count:
             self._gather(lambda _: any(self._is_due(t) or self._is_over(t) for t in self._open))
-            with self._hub.lock:
+            with self._sampler.paused():
                 due, over = ([*filter(test, self._open)] for test in (self._is_due, self._is_over))
                 self._open = [task for task in self._open if task not in over]
             for task in due:
@@ -221,11 +221,11 @@ class MAML(BridgeAlgorithm):
     def adapt(self) -> float:
         """Takes one step for good, on whatever is being played. Returns the return before it."""
         task = Task({})
-        with self._hub.lock:
-            self._hub.set_task({})
+        with self._sampler.paused():
+            self._sampler.set_task({})
             self._open = [task]
         self._gather(lambda _: self._is_due(task))
-        with self._hub.lock:
+        with self._sampler.paused():
             self._open = []
         self._learner.policy.load_state_dict(self._learner.policy.named(self._step_on(task)))
         self.send_weights()
@@ -242,7 +242,7 @@ class MAML(BridgeAlgorithm):
         self._tasks_drawn += 1
         number = int(random.integers(len(tasks) if tasks else 2**31))
         self._open.append(Task(tasks[number] if tasks else {"task": number}))
-        self._hub.set_task(self._open[-1].options)
+        self._sampler.set_task(self._open[-1].options)
 
     def _deal(self, lane: Lane) -> Play:
         options = json.loads(lane.episode.options or "{}").items()

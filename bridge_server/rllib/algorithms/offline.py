@@ -96,7 +96,7 @@ class MARWIL(BridgeAlgorithm):
         for lessons in self._lessons.values():
             lessons.estimate_returns(config.gamma)
         for left in reversed(range(config.dataset_num_iters_per_learner)):
-            self._sampler.hub.wait_for(lambda: True)  # It raises if the run has been stopped.
+            self._sampler.check_running()
             batch = as_batch({n: own.draw(size, random) for n, own in self._lessons.items()}, size)
             board.env_steps += size
             if left:
@@ -126,7 +126,7 @@ class MARWIL(BridgeAlgorithm):
             if name not in by_policy:
                 logger.warning('%s holds no steps of "%s", which stays untrained.', path, name)
                 continue
-            with self._sampler.hub.lock:  # Simulators with a deadline use the normaliser too.
+            with self._sampler.paused():  # Simulators with a deadline use the normaliser too.
                 lessons[name] = OfflineDataset(
                     by_policy.pop(name), policy, modules[name].unwrapped()
                 )
@@ -135,23 +135,18 @@ class MARWIL(BridgeAlgorithm):
         return lessons
 
     def _evaluate_on_simulators(self) -> None:
-        hub, board = self._sampler.hub, self._sampler.metrics
+        board = self._sampler.metrics
         before, began = board.evaluation_episodes, time.monotonic()
 
         def is_over(_: Any) -> bool:
-            now = time.monotonic()
-            lively = any(
-                client.stream is not None and (client.deliver or client.heard_at > now - _SILENCE_S)
-                for client in hub.clients.values()
-            )
             return (
                 board.evaluation_episodes - before >= self.config.evaluation_episodes_per_iteration
-                or now > began + _EVALUATION_S
-                or not (lively or hub.unread())
+                or time.monotonic() > began + _EVALUATION_S
+                or not self._sampler.expects_steps(_SILENCE_S)
             )
 
         self._gather(is_over)
-        with hub.lock:
+        with self._sampler.paused():
             ended = board.evaluation_episodes - before
             for outcome in list(board.evaluation)[-ended:] if ended else ():
                 board.add_episode(outcome, train=True)

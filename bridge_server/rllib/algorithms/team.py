@@ -37,7 +37,7 @@ class TeamLoop(ReplayLoop):
 
     def draw(self) -> dict[str, Batch]:
         # Simulators with a deadline are answered, and so recorded, during updates too.
-        with self.env_runner.sampler.hub.lock:
+        with self.env_runner.sampler.paused():
             rows, weights = self.draw_rows(TEAM)
             return self._sequences(rows, weights) if len(rows) else {}
 

@@ -9,7 +9,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import nn
 
-from bridge_server.hub.lanes import Lane
+from bridge_server.hub.client import Lane
 from bridge_server.rllib.models.modules import Batch, PolicyModule
 from bridge_server.sampling.actor import Rows
 
@@ -48,7 +48,7 @@ class VariantModule(PolicyModule):
 
 
 class Play:
-    """One lane's life under one variant. The hub's lock is held while its methods run."""
+    """One lane's life under one variant. The sampler calls its methods."""
 
     def __init__(self, weights: torch.Tensor) -> None:
         self.weights = weights

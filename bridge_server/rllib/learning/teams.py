@@ -12,10 +12,10 @@ from typing import Any
 
 import numpy as np
 
-from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
-from bridge_server.hub.lanes import ENDING, Arrival, Episode, Lane
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import Episode, Lane
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.sampling.actor import Policy, Rows
@@ -32,17 +32,6 @@ class _Team:
     state: Columns | None = None
     # The last rows of those that have left since then.
     leavers: list[tuple[Rows, int]] = field(default_factory=list)
-
-
-def require_states(arrival: Arrival) -> None:
-    """Refuses a step of training that comes without the global state."""
-    for block in arrival.blocks:
-        for lane, kind in zip(block.lanes, block.kinds, strict=True):
-            if kind not in ENDING and lane.episode.train and lane.episode not in arrival.states:
-                raise InvalidData(
-                    "state: missing, and the team trains on it. Pass state= with each act(), or "
-                    "declare no state_space."
-                )
 
 
 class TeamRecorder:

@@ -1,42 +1,41 @@
 """A server's runners: what they have been told, how they are, and which of them takes a client."""
 
 import atexit
+import itertools
 import logging
 import math
 import threading
 import time
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import ray
 
 from bridge_client.transport.channel import FilePath
 from bridge_server.errors import ConfigError
 from bridge_server.hub.admission import Unready
-from bridge_server.rllib.remote.link import Link
-from bridge_server.rllib.remote.orders import Briefing, Orders, Report, seal
+from bridge_server.rllib.remote.link import Closing, Link, Lost, RunnerFailed
+from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, dumps
 from bridge_server.rllib.setup import cluster
-from bridge_server.rllib.setup.binding import admit
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.learner_group import learner_cpus
 from bridge_server.transport.listener import Listener
-
-if TYPE_CHECKING:
-    from bridge_server.rllib.remote.pool import Pool
 
 logger = logging.getLogger(__name__)
 
 # A runner with no work reports this often.
 _HEARTBEAT_S = 0.5
 # Otherwise the first runner to start would get every simulator that has been waiting.
-_MUSTER_S = 30.0
+_ALL_UP_S = 30.0
 # A client counts toward its runner's load for this long before it shows up there.
 _ON_THE_WAY_S = 5.0
 _OVERDUE_S = 10.0
+_MOST_FAILED_STARTS = 4
 
 
 @dataclass
-class _Post:
+class _RunnerState:
     """What is known of one runner, for as long as it lives."""
 
     builder: bytes | None = None
@@ -67,10 +66,24 @@ class _Post:
         }
 
 
+class Work(Protocol):
+    """What the runners are to do, and what becomes of their reports."""
+
+    def has_work(self, link: Link) -> bool: ...
+
+    def instruct(self, link: Link, orders: Orders) -> None: ...
+
+    def absorb(self, link: Link, orders: Orders, report: Report) -> None: ...
+
+    def write_off(self, link: Link) -> str:
+        """Forgets a runner, and returns a sentence on the steps that went with it."""
+
+
 class Fleet:
     """Starts the runners at once: theirs may be the simulator whose hello brings the spaces.
 
-    Except for the constructor, `start` and `close`, callers hold the hub's lock.
+    A thread for each runner talks to it, and replaces it when it dies. These threads are part of
+    the hub's consumer and take its lock, which callers hold except for `start` and `close`.
     """
 
     def __init__(
@@ -85,22 +98,25 @@ class Fleet:
                 f"--runners: {builder.name} must sample and learn in one process. Leave it out, "
                 "and add simulators with --num-sims."
             )
-        self.hub = listener.hub
-        self.pool: Pool | None = None
+        # None until the algorithm is built.
+        self.work: Work | None = None
         self.size = listener.plan.count
-        self.links = [Link(self, index) for index in range(self.size)]
-        self.actor_options: dict[str, Any] = {}
-        self._listener, self._seed, self._record = listener, seed, record
-        self._posts: dict[Link, _Post] = {}
-        self._mustered_at = math.inf
+        self._links = {
+            link: threading.Thread(target=self._keep, args=[link], name="runner", daemon=True)
+            for link in map(Link, range(self.size))
+        }
+        self._listener, self._hub, self._seed, self._record = listener, listener.hub, seed, record
+        self._states: dict[Link, _RunnerState] = {}
+        self._all_up_at = math.inf
         self._node = ""
+        self._actor_options: dict[str, Any] = {}
         self.set_builder(builder)
-        listener.entrust(self.close)
+        listener.close_with(self.close)
 
     def start(self) -> None:
         cluster.reach_ray(self._listener.plan.ray_address, learner_cpus(self._builder.config))
         self._node = ray.get_runtime_context().get_node_id()
-        self.actor_options = {
+        self._actor_options = {
             # A Ray of our own has one machine to offer, however many runners are asked for.
             "num_cpus": 0 if cluster.is_own() else 1,
             "scheduling_strategy": "SPREAD",
@@ -109,19 +125,21 @@ class Fleet:
         }
         # After Ray's own hook, so that it runs first.
         atexit.register(self.close, False)
-        for link in self.links:
-            link.start()
+        for thread in self._links.values():
+            thread.start()
 
     def close(self, finished: bool) -> None:
         atexit.unregister(self.close)
-        with self.hub.lock:
-            links, self.links = self.links, []
-        for link, closed in [(link, link.begin_closing(finished)) for link in links]:
-            link.finish_closing(closed)
+        with self._hub.lock:
+            links, self._links = self._links, {}
+            closing = {link: link.begin_closing(finished) for link in links}
+            self._hub.wake()
+        for link, thread in links.items():
+            link.finish_closing(closing[link], thread)
 
     def set_builder(self, builder: ConfigBuilder) -> None:
         try:
-            self._builder, self._sealed_builder = builder, seal(builder)
+            self._builder, self._pickled_builder = builder, dumps(builder)
         except Exception as error:  # Whatever the user's own objects raise.
             raise ConfigError(
                 f"--runners: the config is sent to each runner, and cannot be pickled: {error}."
@@ -129,26 +147,26 @@ class Fleet:
 
     def redirect(self, client_id: str) -> str:
         """The least loaded runner, unless one may still hold this client's episodes."""
-        addresses = {link: link.whereabouts and link.whereabouts.redirect for link in self.links}
-        ready = [link for link in self.links if addresses[link]]
-        home = next((link for link in ready if self._posts[link].holds(client_id)), None)
+        addresses = {link: link.location and link.location.redirect for link in self._links}
+        ready = [link for link in self._links if addresses[link]]
+        home = next((link for link in ready if self._states[link].holds(client_id)), None)
         if home is None:
-            if not ready or time.monotonic() < self._mustered_at:
+            if not ready or time.monotonic() < self._all_up_at:
                 raise Unready(self._why_unready())
-            home = min(ready, key=lambda k: (k.silent_s() > _OVERDUE_S, self._posts[k].load()))
-        self._posts[home].expect(client_id)
+            home = min(ready, key=lambda k: (k.silent_s() > _OVERDUE_S, self._states[k].load()))
+        self._states[home].expect(client_id)
         return addresses[home] or ""
 
     def up(self) -> list[Link]:
-        return list(self._posts)
+        return list(self._states)
 
     def status_of(self, link: Link) -> dict[str, Any]:
-        return self._posts[link].status if link in self._posts else {}
+        return self._states[link].status if link in self._states else {}
 
     def simulators(self) -> list[dict[str, Any]]:
         return [
             simulator | {"runner": link.index}
-            for link in self.links
+            for link in self._links
             for simulator in self.status_of(link).get("simulators", ())
         ]
 
@@ -156,82 +174,117 @@ class Fleet:
         return [
             {
                 "index": link.index,
-                **{
-                    name: getattr(link.whereabouts, name, None)
-                    for name in ("address", "node", "pid")
-                },
+                **{name: getattr(link.location, name, None) for name in ("address", "node", "pid")},
                 "clients": len(self.status_of(link).get("simulators", ())),
                 "restarts": link.restarts,
                 "time_s": self.status_of(link).get("time_s", {}),
             }
-            for link in self.links
+            for link in self._links
         ]
 
     def notes(self) -> list[str]:
         return [
             f"Runner {link.index} has not answered for {link.silent_s():.0f} s."
-            if link.whereabouts
+            if link.location
             else f"Runner {link.index} is starting."
-            for link in self.links
-            if link.whereabouts is None or link.silent_s() > _OVERDUE_S
+            for link in self._links
+            if link.location is None or link.silent_s() > _OVERDUE_S
         ]
 
-    def briefing(self, link: Link) -> Briefing:
+    def _keep(self, link: Link) -> None:
+        failed_starts = 0
+        try:
+            while True:
+                worked = False
+                try:
+                    for serial, report in enumerate(self._reports(link), 1):
+                        worked |= bool(report.rollout.env_steps) or serial > 100
+                except Lost as loss:
+                    failed_starts = 0 if worked else failed_starts + 1
+                    self._note_loss(link, str(loss), failed_starts)
+                if link.closing.wait(2**failed_starts - 1):
+                    return
+        except Closing:
+            pass
+        except Exception as error:
+            self._hub.fail(error)
+
+    def _reports(self, link: Link) -> Iterator[Report]:
+        """Starts a runner, and gives it orders until it is lost."""
         seed = self._seed and [*self._seed, link.index + 1, link.restarts]
         plan = self._listener.plan
-        return Briefing(link.index, plan, self._node, self._sealed_builder, seed, self._record)
+        setup = RunnerSetup(link.index, plan, self._node, self._pickled_builder, seed, self._record)
+        location = link.open(self._actor_options, setup)
+        with self._hub.lock:
+            self._welcome(link, location)
+        for serial in itertools.count(1):
+            with self._hub.lock:
+                orders = link.pending = self._await_orders(link)
+                orders.serial, link.pending_since = serial, time.monotonic()
+            report = link.exchange(orders)
+            with self._hub.lock:
+                link.pending = None
+                self._absorb(link, orders, report)
+            yield report
 
-    def welcome(self, link: Link) -> None:
-        assert link.whereabouts is not None
-        self._posts[link] = _Post()
-        self._mustered_at = min(self._mustered_at, time.monotonic() + _MUSTER_S)
-        if len(self._posts) == len(self.links):
-            self._mustered_at = 0.0
-        _, address, node, pid = link.whereabouts
+    def _welcome(self, link: Link, location: Location) -> None:
+        link.location = location
+        self._states[link] = _RunnerState()
+        self._all_up_at = min(self._all_up_at, time.monotonic() + _ALL_UP_S)
+        if len(self._states) == len(self._links):
+            self._all_up_at = 0.0
+        _, address, node, pid = location
         logger.info("Runner %d is at %s, as process %d on %s.", link.index, address, pid, node)
 
-    def await_orders(self, link: Link, closing: threading.Event) -> Orders:
-        post = self._posts[link]
+    def _await_orders(self, link: Link) -> Orders:
+        state = self._states[link]
 
         def is_due() -> bool:
             return (
-                closing.is_set()
-                or post.builder is not self._sealed_builder
-                or (self.hub.declaration is not None and not post.has_spaces)
-                or (self.pool is not None and self.pool.has_work(link))
+                link.closing.is_set()
+                or state.builder is not self._pickled_builder
+                or (self._hub.declaration is not None and not state.has_spaces)
+                or (self.work is not None and self.work.has_work(link))
             )
 
-        self.hub.lock.wait_for(is_due, _HEARTBEAT_S)
+        self._hub.lock.wait_for(is_due, _HEARTBEAT_S)
         orders = Orders()
-        if post.builder is not self._sealed_builder:
-            orders.builder = post.builder = self._sealed_builder
-        if self.hub.declaration is not None and not post.has_spaces:
-            orders.declaration, post.has_spaces = self.hub.declaration, True
-        if self.pool is not None:
-            self.pool.instruct(link, orders)
+        if state.builder is not self._pickled_builder:
+            orders.builder = state.builder = self._pickled_builder
+        if self._hub.declaration is not None and not state.has_spaces:
+            orders.declaration, state.has_spaces = self._hub.declaration, True
+        if self.work is not None:
+            self.work.instruct(link, orders)
         return orders
 
-    def absorb(self, link: Link, orders: Orders, report: Report) -> None:
+    def _absorb(self, link: Link, orders: Orders, report: Report) -> None:
         for name, level, text in report.log:
             logging.getLogger(name).log(level, "runner %d | %s", link.index, text)
-        if report.declaration is not None and self.hub.declaration is None:
-            admit(self.hub, self._builder, report.declaration)
-            self.hub.declaration = report.declaration
+        if report.declaration is not None and self._hub.declaration is None:
+            self._hub.declare(report.declaration)
         if report.status is not None:
-            self._posts[link].update(report.status, report.clients)
-        if self.pool is not None:
-            self.pool.absorb(link, orders, report)
-        self.hub.lock.notify_all()
+            self._states[link].update(report.status, report.clients)
+        if self.work is not None:
+            self.work.absorb(link, orders, report)
+        self._hub.wake()
 
-    def bury(self, link: Link) -> str:
-        """Forgets a runner, and returns a sentence on the steps that went with it."""
-        losses = "" if self.pool is None else self.pool.bury(link)
-        self._posts.pop(link, None)
-        self.hub.lock.notify_all()
-        return losses
+    def _note_loss(self, link: Link, reason: str, failed_starts: int) -> None:
+        link.kill()
+        with self._hub.lock:
+            losses = "" if self.work is None else self.work.write_off(link)
+            self._states.pop(link, None)
+            link.location = link.pending = None
+            link.restarts += 1
+            self._hub.wake()
+        if failed_starts >= _MOST_FAILED_STARTS:
+            raise RunnerFailed(
+                f"Runner {link.index} was lost {failed_starts} times in a row before it had "
+                f"served a step. The last time: {reason}."
+            )
+        logger.warning("Runner %d was lost (%s). %sStarting another.", link.index, reason, losses)
 
     def _why_unready(self) -> str:
-        if self._posts and len(self._posts) == len(self.links):
+        if self._states and len(self._states) == len(self._links):
             return (
                 "every runner is on another node, and listens on loopback there. Give the server "
                 "a --listen address that other machines can reach"

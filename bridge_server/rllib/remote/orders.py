@@ -11,24 +11,24 @@ from ray import cloudpickle
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
-from bridge_server.rllib.remote.runner_metrics import News
+from bridge_server.rllib.remote.runner_metrics import Counts
 from bridge_server.rllib.remote.running_stats import RunningStats
 from bridge_server.sampling.metrics import Outcome
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.transport.runner_plan import RunnerPlan
 
 
-def seal(value: Any) -> bytes:
+def dumps(value: Any) -> bytes:
     """Ray would hand arrays over read-only, and keep them pinned in its object store."""
     return cloudpickle.dumps(value)
 
 
-def unseal(sealed: bytes) -> Any:
-    return pickle.loads(sealed)
+def loads(pickled: bytes) -> Any:
+    return pickle.loads(pickled)
 
 
 @dataclass
-class Briefing:
+class RunnerSetup:
     """It holds the token, so it is a call's argument: Ray logs an actor's environment."""
 
     index: int
@@ -43,7 +43,7 @@ class Briefing:
     log_level: int = field(default_factory=logging.getLogger("bridge_server").getEffectiveLevel)
 
 
-class Whereabouts(NamedTuple):
+class Location(NamedTuple):
     # For clients of the public address; None if they cannot reach it.
     redirect: str | None
     address: str
@@ -66,13 +66,13 @@ class Orders:
     """With no work in them, they only ask for a report."""
 
     serial: int = 0
-    # None until the trainer keeps books. So long, the runner keeps its news.
+    # None until the trainer keeps books. So long, the runner keeps its new_counts.
     env_steps: int | None = None
     # Each of these three is None unless it is new to the runner.
     builder: bytes | None = None
     declaration: Declaration | None = None
     weights: bytes | None = None
-    moments: list[RunningStats] | None = None
+    stats: list[RunningStats] | None = None
     # Work: to serve for this many steps, to cut every lane, or to evaluate.
     quota: int = 0
     cut: bool = False
@@ -86,14 +86,14 @@ class Orders:
 
 @dataclass
 class Report:
-    news: News
+    new_counts: Counts
     # The runner's log: each record's logger, level and text.
     log: list[tuple[str, int, str]]
     rollout: Rollout = field(default_factory=Rollout)
     # Those of its first client, until it has been told the run's.
     declaration: Declaration | None = None
     # Before and after its own steps.
-    moments: tuple[list[RunningStats], list[RunningStats]] | None = None
+    stats: tuple[list[RunningStats], list[RunningStats]] | None = None
     callback_metrics: dict[str, Any] | None = None
     # Those of its share, once that is over.
     outcomes: list[Outcome] | None = None

@@ -1,4 +1,4 @@
-"""A sampler that also gathers from runners, so that every training loop works with them."""
+"""A sampler that collects from runners, so that every training loop works with them."""
 
 import itertools
 import math
@@ -7,6 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from bridge_client.transport.channel import FilePath
+from bridge_client.wire.declaration import Declaration
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import OFF_POLICY
 from bridge_server.policy.policy_map import PolicyMap
@@ -14,21 +16,22 @@ from bridge_server.rllib.env_runner import BridgeEnvRunner
 from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.fleet import Fleet
 from bridge_server.rllib.remote.link import Link
-from bridge_server.rllib.remote.orders import Orders, Report, Share, seal
+from bridge_server.rllib.remote.orders import Orders, Report, Share, dumps
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.sampling.evaluation import STALLED_S
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.sampling.sampler import Sampler
+from bridge_server.transport.listener import Listener
 
 # All runners' quotas together are this part of a batch, which bounds how far it can overshoot.
 _QUOTAS_PER_BATCH, _LEAST_QUOTA = 4, 8
 # A batch goes ahead without a runner that takes longer than this to hand over its steps.
 _HANDOVER_S = 2.0
-# An evaluation moves away from simulators that are silent for this long, and then waits longer.
-_STALLED_S = 5.0
 
 
 @dataclass
-class _Account:
+class _Progress:
     """How things stand with one runner."""
 
     weights: bytes | None = None
@@ -42,12 +45,20 @@ class _Account:
 
 
 class Pool(Sampler):
-    """It serves the clients that stay at the public address itself: those of protocol 1.0."""
+    """It sends every client on to a runner, and so answers none itself."""
 
-    def __init__(self, fleet: Fleet, policy_map: PolicyMap, metrics: Metrics) -> None:
-        super().__init__(fleet.hub, policy_map, metrics)
-        self._fleet = fleet
-        self._accounts: dict[Link, _Account] = {}
+    def __init__(
+        self,
+        listener: Listener,
+        metrics: Metrics,
+        map_policies: Callable[[Declaration], PolicyMap],
+        builder: ConfigBuilder,
+        seed: list[int] | None,
+        record: FilePath | None,
+    ) -> None:
+        super().__init__(listener.hub, metrics, map_policies)
+        self.fleet = Fleet(listener, builder, seed, record)
+        self._progress_of: dict[Link, _Progress] = {}
         self._weights: bytes | None = None
         self._goal: Callable[[], bool] | None = None
         self._gathering = self._evaluating = False
@@ -59,8 +70,19 @@ class Pool(Sampler):
         if self.watcher is not None:
             raise ConfigError("--runners: this algorithm must see each step in its own process.")
         running_stats.require_shareable(env_runner.policy_set)
-        with self.hub.lock:
-            self._env_runner, self._fleet.pool = env_runner, self
+        with self.paused():
+            self._env_runner, self.fleet.work = env_runner, self
+
+    def redirect(self, client_id: str) -> str:
+        return self.fleet.redirect(client_id)
+
+    def status(self) -> dict[str, Any]:
+        with self.paused():
+            return super().status() | {
+                "simulators": self.fleet.simulators(),
+                "runners": self.fleet.describe(),
+                "notes": self.fleet.notes(),
+            }
 
     def note_new_weights(self) -> None:
         super().note_new_weights()
@@ -69,11 +91,9 @@ class Pool(Sampler):
     def run(
         self, enough: Callable[[], bool], timeout_s: float | None = None, least_steps: float = 0
     ) -> bool:
-        if self._evaluating:
-            return super().run(enough, timeout_s)
-        with self.hub.lock:
+        with self.paused():
             self._goal, self._gathering = enough, True
-            self.hub.lock.notify_all()
+            self.hub.wake()
             try:
                 return super().run(enough, timeout_s)
             finally:
@@ -81,19 +101,19 @@ class Pool(Sampler):
                 if not self.collector.cuts_silent:
                     self._recall()
 
-    def reap(self, *, cut_all: bool) -> Rollout:
-        with self.hub.lock:
+    def take_rollout(self, *, cut_all: bool) -> Rollout:
+        with self.paused():
             while cut_all:
                 self._collect_cuts()
                 if self._goal is None or self._goal():
                     break
                 self.run(self._goal)  # A runner has failed to deliver its part of the batch.
-            for account in self._accounts.values():
-                account.promised = 0
+            for progress in self._progress_of.values():
+                progress.promised = 0
             while self._callback_metrics:
                 self._env_runner.metrics.aggregate([self._callback_metrics.pop(0)])
-            self.hub.lock.notify_all()
-            return super().reap(cut_all=cut_all)
+            self.hub.wake()
+            return super().take_rollout(cut_all=cut_all)
 
     def evaluate(
         self,
@@ -105,12 +125,12 @@ class Pool(Sampler):
         """Shares the episodes out by the number of simulators, and again if some fall silent."""
         deadline = time.monotonic() + (math.inf if timeout_s is None else timeout_s)
         outcomes: list[Outcome] = []
-        patience_s, gave_up = _STALLED_S, False
+        patience_s, gave_up = STALLED_S, False
 
         def is_over() -> bool:
             return stop() or time.monotonic() >= deadline
 
-        with self.hub.lock:
+        with self.paused():
             self._evaluating = True
             self._recall()
             try:
@@ -122,41 +142,41 @@ class Pool(Sampler):
                     patience_s *= 2
             finally:
                 self._evaluating = False
-                for account in self._accounts.values():
-                    account.share = account.outcomes = None
+                for progress in self._progress_of.values():
+                    progress.share = progress.outcomes = None
         return outcomes
 
     def has_work(self, link: Link) -> bool:
-        account = self._account(link)
-        return account.owes_cut or account.share is not None or self._wants_steps()
+        progress = self._progress(link)
+        return progress.owes_cut or progress.share is not None or self._wants_steps()
 
     def instruct(self, link: Link, orders: Orders) -> None:
         orders.env_steps = self.metrics.env_steps
         if not self.has_work(link):
             return
-        account = self._account(link)
-        self._weights = self._weights or seal(self._env_runner.get_state())
-        if account.weights is not self._weights:
-            orders.weights = account.weights = self._weights
-        orders.moments = running_stats.read(self._env_runner.policy_set)
+        progress = self._progress(link)
+        self._weights = self._weights or dumps(self._env_runner.get_state())
+        if progress.weights is not self._weights:
+            orders.weights = progress.weights = self._weights
+        orders.stats = running_stats.read(self._env_runner.policy_set)
         orders.chunk_length, orders.cuts_silent = (
             self.collector.chunk_length,
             self.collector.cuts_silent,
         )
-        orders.batch_steps = self.batch_steps / self._fleet.size
-        if account.share is not None:
-            orders.share = account.share
-        elif account.owes_cut:
+        orders.batch_steps = self.batch_steps / self.fleet.size
+        if progress.share is not None:
+            orders.share = progress.share
+        elif progress.owes_cut:
             orders.cut = True
         else:
             orders.quota = self._quota()
 
     def absorb(self, link: Link, orders: Orders, report: Report) -> None:
-        account, ours, theirs = self._account(link), self.rollout, report.rollout
-        report.news.book(self.metrics, self.hub)
-        account.queued = report.news.queued
-        account.promised = min(account.promised + theirs.env_steps, account.queued)
-        for chunk in theirs.chunks if account.weights is not self._weights else ():
+        progress, ours, theirs = self._progress(link), self.rollout, report.rollout
+        report.new_counts.book(self.metrics, self.hub)
+        progress.queued = report.new_counts.queued
+        progress.promised = min(progress.promised + theirs.env_steps, progress.queued)
+        for chunk in theirs.chunks if progress.weights is not self._weights else ():
             chunk.custom_data[OFF_POLICY] = True
         ours.chunks += theirs.chunks
         ours.outcomes += theirs.outcomes
@@ -165,13 +185,13 @@ class Pool(Sampler):
         for policy, steps in theirs.agent_steps.items():
             ours.agent_steps[policy] = ours.agent_steps.get(policy, 0) + steps
         if orders.cut:
-            ours.env_steps += account.overdue
-            account.owes_cut, account.promised, account.overdue = False, 0, 0
-        if report.outcomes is not None and account.share and orders.share is account.share:
-            account.outcomes, account.share = report.outcomes, None
-        if report.moments is not None:
+            ours.env_steps += progress.overdue
+            progress.owes_cut, progress.promised, progress.overdue = False, 0, 0
+        if report.outcomes is not None and progress.share and orders.share is progress.share:
+            progress.outcomes, progress.share = report.outcomes, None
+        if report.stats is not None:
             policy_set = self._env_runner.policy_set
-            triples = zip(running_stats.read(policy_set), *report.moments, strict=True)
+            triples = zip(running_stats.read(policy_set), *report.stats, strict=True)
             running_stats.write(
                 policy_set, [own.plus(before, after) for own, before, after in triples]
             )
@@ -179,22 +199,22 @@ class Pool(Sampler):
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)
 
-    def bury(self, link: Link) -> str:
-        account = self._accounts.pop(link, _Account())
-        if account.weights is None and not account.queued:
+    def write_off(self, link: Link) -> str:
+        progress = self._progress_of.pop(link, _Progress())
+        if progress.weights is None and not progress.queued:
             return ""
-        self._write_off(account)
-        self.metrics.step_counts.drop(account.queued, "runner_lost")
+        self._stop_counting(progress)
+        self.metrics.step_counts.drop(progress.queued, "runner_lost")
         return (
-            f"The {account.queued:,} steps that it held are dropped. Those since its last report, "
+            f"The {progress.queued:,} steps that it held are dropped. Those since its last report, "
             f"normally up to {self._quota():,} more, were not yet counted. "
         )
 
-    def _account(self, link: Link) -> _Account:
-        return self._accounts.setdefault(link, _Account())
+    def _progress(self, link: Link) -> _Progress:
+        return self._progress_of.setdefault(link, _Progress())
 
     def _quota(self) -> int:
-        share = min(self.batch_steps, 2**20) / _QUOTAS_PER_BATCH / self._fleet.size
+        share = min(self.batch_steps, 2**20) / _QUOTAS_PER_BATCH / self.fleet.size
         return max(math.ceil(share), _LEAST_QUOTA)
 
     def _wants_steps(self) -> bool:
@@ -204,73 +224,72 @@ class Pool(Sampler):
         return wanted and self._goal is not None and not self._goal()
 
     def _recall(self) -> None:
-        for link in self._fleet.up():
+        for link in self.fleet.up():
             link.recall()
 
     def _collect_cuts(self) -> None:
-        for link, account in self._accounts.items():
+        for link, progress in self._progress_of.items():
             serving = link.pending is not None and link.pending.quota
-            account.owes_cut |= bool(account.queued or serving)
-        self.hub.lock.notify_all()
+            progress.owes_cut |= bool(progress.queued or serving)
+        self.hub.wake()
         self.hub.wait_for(
             lambda: all(
-                not account.owes_cut or link.silent_s() > _HANDOVER_S
-                for link, account in self._accounts.items()
+                not progress.owes_cut or link.silent_s() > _HANDOVER_S
+                for link, progress in self._progress_of.items()
             )
         )
-        for account in self._accounts.values():
-            self._write_off(account)
+        for progress in self._progress_of.values():
+            self._stop_counting(progress)
 
-    def _write_off(self, account: _Account) -> None:
-        steps = min(account.promised, self.rollout.env_steps)
+    def _stop_counting(self, progress: _Progress) -> None:
+        steps = min(progress.promised, self.rollout.env_steps)
         self.rollout.env_steps -= steps
-        account.promised, account.overdue = 0, account.overdue + steps
+        progress.promised, progress.overdue = 0, progress.overdue + steps
 
-    def _lively(self, patience_s: float) -> dict[Link | None, int]:
-        """How many simulators are at work on each runner, or with None at the public address."""
-        places: dict[Link | None, Any] = {
-            link: self._fleet.status_of(link).get("simulators", ())
-            for link in self._fleet.up()
+    def _active(self, patience_s: float) -> list[Link]:
+        """Each runner that answers, once for each of its simulators that is at work."""
+        return [
+            link
+            for link in self.fleet.up()
             if link.silent_s() < patience_s
-        }
-        places[None] = self.hub.simulators()
-        counts = {at: sum(own["idle_s"] < patience_s for own in of) for at, of in places.items()}
-        return {place: count for place, count in counts.items() if count}
+            for simulator in self.fleet.status_of(link).get("simulators", ())
+            if simulator["idle_s"] < patience_s
+        ]
 
     def _evaluate_round(
         self, episodes: int, longest: float, patience_s: float, is_over: Callable[[], bool]
     ) -> tuple[list[Outcome], bool]:
         """Returns the outcomes, and whether it met an episode that was too long."""
 
-        def has_stalled(place: Link | None) -> bool:
-            lively = self._lively(patience_s)
-            return is_over() or (bool(lively) and place not in lively)
+        def has_stalled(link: Link) -> bool:
+            active = self._active(patience_s)
+            return is_over() or (bool(active) and link not in active)
 
-        self.hub.wait_for(lambda: self._lively(patience_s) or is_over())
-        seats = [link for link, n in self._lively(patience_s).items() for _ in range(n) if link]
-        if not seats:
-            found = super().evaluate(episodes, None, longest, lambda: has_stalled(None))
-            return found, len(found) < episodes and not has_stalled(None)
-        takers = [seats[number * len(seats) // episodes] for number in range(episodes)]
+        self.hub.wait_for(lambda: self._active(patience_s) or is_over())
+        if not (active := self._active(patience_s)):
+            return [], False
+        takers = [active[number * len(active) // episodes] for number in range(episodes)]
         shares = {
             k: Share(next(self._share_numbers), takers.count(k), longest) for k in set(takers)
         }
-        accounts = {link: self._account(link) for link in shares}
+        progress_of = {link: self._progress(link) for link in shares}
         for link, share in shares.items():
-            accounts[link].share, accounts[link].outcomes = share, None
-        self.hub.lock.notify_all()
+            progress_of[link].share, progress_of[link].outcomes = share, None
+        self.hub.wake()
 
         def are_settled() -> bool:
-            busy = [k for k, own in accounts.items() if own.share and self._accounts.get(k) is own]
+            busy = [
+                k for k, own in progress_of.items() if own.share and self._progress_of.get(k) is own
+            ]
             for link in busy:
                 shares[link].cancelled |= has_stalled(link)
             return all(shares[link].cancelled and link.silent_s() > _HANDOVER_S for link in busy)
 
         self.hub.wait_for(are_settled)
         found, gave_up = [], False
-        for link, account in accounts.items():
-            if (own := account.outcomes) is not None:
+        for link, progress in progress_of.items():
+            if (own := progress.outcomes) is not None:
                 found += own
                 gave_up |= len(own) < shares[link].episodes and not shares[link].cancelled
-            account.share = None
+            progress.share = None
         return found, gave_up

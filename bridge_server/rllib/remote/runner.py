@@ -12,31 +12,32 @@ import numpy as np
 import ray
 
 from bridge_client.wire.declaration import Declaration
+from bridge_server import process
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, ListenError
+from bridge_server.policy.observations import has_images
 from bridge_server.recording import Recorder
-from bridge_server.rllib.env_runner import BridgeEnvRunner, Supply
+from bridge_server.rllib.env_runner import BridgeEnvRunner, RunnerContext
 from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.orders import (
-    Briefing,
+    Location,
     Orders,
     Report,
+    RunnerSetup,
     Share,
-    Whereabouts,
-    seal,
-    unseal,
+    dumps,
+    loads,
 )
-from bridge_server.rllib.remote.runner_metrics import News, RunnerMetrics
+from bridge_server.rllib.remote.runner_metrics import Counts, RunnerMetrics
 from bridge_server.rllib.setup import live_settings
-from bridge_server.rllib.setup.binding import admit, bind, map_policies
-from bridge_server.rllib.setup.cluster import silence_rllib, tune_process
+from bridge_server.rllib.setup.binding import bind, map_policies
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.metrics import Outcome
 from bridge_server.sampling.sampler import Sampler
 from bridge_server.transport.listener import Listener
 
 # Slow simulators' steps are reported this often, however few they are.
-_SHIFT_S = 0.25
+_REPORT_S = 0.25
 _STATUS_S = 0.25
 _MOST_LOG_RECORDS = 1000
 
@@ -47,12 +48,12 @@ class Runner:
     def __init__(self) -> None:
         self._listener: Listener | None = None
         self._env_runner: BridgeEnvRunner | None = None
-        self._tally, self._log = RunnerMetrics(), _Logbook()
+        self._metrics, self._log = RunnerMetrics(), _LogBuffer()
         self._recalled = 0
         self._status_at = 0.0
         # As the trainer last sent them, and as they were last reported.
-        self._given_moments: list[running_stats.RunningStats] = []
-        self._reported_moments: list[running_stats.RunningStats] = []
+        self._given_stats: list[running_stats.RunningStats] = []
+        self._reported_stats: list[running_stats.RunningStats] = []
         self._share: Share | None = None
         self._outcomes: concurrent.futures.Future[list[Outcome]] = concurrent.futures.Future()
         self._evaluator = concurrent.futures.ThreadPoolExecutor(1, "evaluation")
@@ -61,63 +62,64 @@ class Runner:
     def ping(self) -> None:
         """Answers once Ray has found the actor a place."""
 
-    def open(self, briefing: Briefing) -> Whereabouts:
-        silence_rllib()
-        logging.getLogger("bridge_server").setLevel(briefing.log_level)
-        plan, node = briefing.plan, ray.util.get_node_ip_address()
+    def open(self, setup: RunnerSetup) -> Location:
+        process.tune_process()
+        logging.getLogger("bridge_server").setLevel(setup.log_level)
+        plan, node = setup.plan, ray.util.get_node_ip_address()
         with contextlib.suppress(OSError):  # Another node may lack it.
-            os.chdir(briefing.directory)
-        sys.path += [
-            path for path in (*briefing.import_path, briefing.directory) if path not in sys.path
-        ]
-        self._briefing = briefing
+            os.chdir(setup.directory)
+        sys.path += [path for path in (*setup.import_path, setup.directory) if path not in sys.path]
+        self._setup = setup
         try:
-            self._builder: ConfigBuilder = unseal(briefing.builder)
+            self._builder: ConfigBuilder = loads(setup.builder)
         except Exception as error:  # Whatever importing the user's code raises.
             raise ConfigError(
                 f"--runners: the node {node} cannot load the config ({error!r}). Install your "
-                f"own code on every node, or put it in {briefing.directory} there."
+                f"own code on every node, or put it in {setup.directory} there."
             ) from None
         host: str | None = f"[{node}]" if ":" in node else node
-        at_home = ray.get_runtime_context().get_node_id() == briefing.server_node
+        at_home = ray.get_runtime_context().get_node_id() == setup.server_node
         host = None if at_home else host
         try:
             listener = self._listener = Listener(
-                plan.listen_address(briefing.index, host),
-                first_sim_index=briefing.index * plan.options["num_sims"],
+                plan.listen_address(setup.index, host),
+                first_sim_index=setup.index * plan.options["num_sims"],
                 **plan.options,
             )
         except (ConfigError, ListenError) as error:
             text = str(error).replace("--listen; port 0 picks a free one", "--runner-port")
-            raise type(error)(f"Runner {briefing.index}, on {node}: {text}") from None
+            raise type(error)(f"Runner {setup.index}, on {node}: {text}") from None
         self._hub = listener.hub
+        self._sampler = Sampler(
+            self._hub, self._metrics, lambda spaces: map_policies(self._builder, spaces)
+        )
         listener.control.status = lambda: {"state": "a runner; the status is at --listen"}
-        if briefing.record:
-            self._recorder = Recorder(briefing.record, self._hub)
+        if setup.record:
+            self._recorder = Recorder(setup.record, self._hub)
         self._attach(None)
         port = int(listener.address.rpartition(":")[2])
-        return Whereabouts(plan.redirect_address(port, host), listener.address, node, os.getpid())
+        return Location(plan.redirect_address(port, host), listener.address, node, os.getpid())
 
-    def serve(self, sealed: bytes) -> bytes:
-        orders: Orders = unseal(sealed)
-        self._hub.wait_for(lambda: True)  # It raises if the launched simulators keep failing.
+    def serve(self, pickled: bytes) -> bytes:
+        orders: Orders = loads(pickled)
+        self._sampler.check_running()  # It raises if the launched simulators keep failing.
         if self._share is not None and orders.share != self._share:
             self._share.cancelled = True
             concurrent.futures.wait([self._outcomes])
-        with self._hub.lock:
-            self._take_news(orders)
+        with self._sampler.paused():
+            self._take_new_counts(orders)
         outcomes = None if orders.share is None else self._evaluate(orders.share)
-        with self._hub.lock:
+        with self._sampler.paused():
             if orders.quota:
                 self._sample(orders)
             report = self._report(orders)
         report.outcomes = outcomes
-        return seal(report)
+        return dumps(report)
 
     def recall(self, serial: int) -> None:
-        with self._hub.lock:
+        with self._sampler.paused():
             self._recalled = max(self._recalled, serial)
-            self._hub.lock.notify_all()
+            self._hub.wake()
 
     def close(self, finished: bool) -> None:
         if self._listener is not None:
@@ -126,20 +128,16 @@ class Runner:
             self._recorder.close()
 
     def _attach(self, declaration: Declaration | None) -> None:
-        hub = self._hub
-        with hub.lock:
-            hub.attach(
-                declaration=declaration,
-                admit=lambda declared: admit(hub, self._builder, declared),
-                seed=self._briefing.seed,
-                options=schema.group(self._builder.values, "options"),
-            )
+        options = schema.group(self._builder.values, "options")
+        self._hub.attach(
+            self._sampler, declaration=declaration, seed=self._setup.seed, options=options
+        )
 
-    def _take_news(self, orders: Orders) -> None:
+    def _take_new_counts(self, orders: Orders) -> None:
         if orders.env_steps is not None:
-            self._tally.catch_up(orders.env_steps)
+            self._metrics.catch_up(orders.env_steps)
         if orders.builder is not None:
-            former, self._builder = self._builder.values, unseal(orders.builder)
+            former, self._builder = self._builder.values, loads(orders.builder)
             self._hub.set_options(schema.group(self._builder.values, "options"))
             if self._env_runner is not None:
                 values = self._builder.values.items()
@@ -149,43 +147,40 @@ class Runner:
             self._build(orders.declaration)
         if self._env_runner is None:
             return
-        self._env_runner.sampler.max_policy_lag = self._builder.value("max_policy_lag")
-        if orders.moments:
-            self._share_moments(orders.moments)
+        self._sampler.max_policy_lag = self._builder.value("max_policy_lag")
+        if orders.stats:
+            self._share_stats(orders.stats)
         if orders.weights is not None:
-            self._env_runner.set_state(unseal(orders.weights))
+            self._env_runner.set_state(loads(orders.weights))
 
     def _build(self, declaration: Declaration) -> None:
-        hub, builder, seed = self._hub, self._builder, self._briefing.seed
+        hub, builder, seed = self._hub, self._builder, self._setup.seed
         if hub.declaration is None or hub.declaration.difference(declaration):
             self._attach(declaration)  # Clients with other spaces dial again, and are refused.
-        admit(hub, builder, declaration)
-        policy_map = map_policies(builder, declaration)
-        tune_process(policy_map.roles.values())
+        self._sampler.policy_map = map_policies(builder, declaration)
         own_seed = int(np.random.default_rng(seed).integers(2**31)) if seed else None
-        config = bind(builder, policy_map, own_seed)
-        self._supply = Supply(
-            builder, Sampler(hub, policy_map, self._tally), contextlib.nullcontext
-        )
-        self._supply.attach(config)
-        self._env_runner = BridgeEnvRunner(config=config)
-        self._reported_moments = running_stats.read(self._env_runner.policy_set)
+        config = bind(builder, self._sampler.policy_map, own_seed)
+        self._context = RunnerContext(builder, self._sampler, contextlib.nullcontext)
+        self._context.attach(config)
+        with process.tuned(has_images(declaration)):  # In a process of our own, it lasts.
+            self._env_runner = BridgeEnvRunner(config=config)
+        self._reported_stats = running_stats.read(self._env_runner.policy_set)
 
-    def _share_moments(self, given: list[running_stats.RunningStats]) -> None:
+    def _share_stats(self, given: list[running_stats.RunningStats]) -> None:
         """Simulators with a deadline have added to them since the last report."""
         assert self._env_runner is not None
-        policy_set, self._given_moments = self._env_runner.policy_set, given
-        triples = zip(given, self._reported_moments, running_stats.read(policy_set), strict=True)
+        policy_set, self._given_stats = self._env_runner.policy_set, given
+        triples = zip(given, self._reported_stats, running_stats.read(policy_set), strict=True)
         running_stats.write(policy_set, [shared.plus(then, now) for shared, then, now in triples])
 
     def _sample(self, orders: Orders) -> None:
-        sampler = self._supply.sampler
+        sampler = self._sampler
         sampler.batch_steps = orders.batch_steps
         sampler.collector.chunk_length = orders.chunk_length
         sampler.collector.cuts_silent = orders.cuts_silent
         sampler.run(
             lambda: sampler.rollout.env_steps >= orders.quota or self._recalled >= orders.serial,
-            _SHIFT_S,
+            _REPORT_S,
             least_steps=orders.quota,
         )
 
@@ -194,42 +189,42 @@ class Runner:
         if self._share is None or self._share.number != share.number:
             self._share = share
             self._outcomes = self._evaluator.submit(
-                self._supply.sampler.evaluate,
+                self._sampler.evaluate,
                 share.episodes,
                 None,
                 share.longest,
                 lambda: share.cancelled,
             )
-        done, _ = concurrent.futures.wait([self._outcomes], _SHIFT_S)
+        done, _ = concurrent.futures.wait([self._outcomes], _REPORT_S)
         return self._outcomes.result() if done else None
 
     def _report(self, orders: Orders) -> Report:
         hub, env_runner = self._hub, self._env_runner
         # Steps stay here until they are asked for, so that the sampler's bound on them holds.
         wanted = env_runner is not None and (orders.quota or orders.cut)
-        rollout = self._supply.sampler.reap(cut_all=orders.cut) if wanted else None
-        news = News() if orders.env_steps is None else self._tally.drain(hub)
-        report = Report(news, self._log.drain())
+        rollout = self._sampler.take_rollout(cut_all=orders.cut) if wanted else None
+        new_counts = Counts() if orders.env_steps is None else self._metrics.drain(hub)
+        report = Report(new_counts, self._log.drain())
         report.rollout = rollout or report.rollout
         if env_runner is None:
             report.declaration = hub.declaration
         else:
-            if orders.moments:
-                self._reported_moments = running_stats.read(env_runner.policy_set)
-                report.moments = self._given_moments, self._reported_moments
+            if orders.stats:
+                self._reported_stats = running_stats.read(env_runner.policy_set)
+                report.stats = self._given_stats, self._reported_stats
             if wanted and env_runner.policy_set.pipelines:
                 report.callback_metrics = env_runner.metrics.reduce()
         if orders.cut or time.monotonic() > self._status_at + _STATUS_S:
             self._status_at = time.monotonic()
-            seconds = {part: round(own, 3) for part, own in self._tally.seconds.items()}
-            report.status = {"simulators": hub.simulators(), "time_s": seconds}
+            seconds = {part: round(own, 3) for part, own in self._metrics.seconds.items()}
+            report.status = {"simulators": hub.describe_clients(), "time_s": seconds}
             report.clients = {id_: client.stream is not None for id_, client in hub.clients.items()}
             if env_runner is not None:
-                report.agents = dict(env_runner.sampler.policy_map.agents)
+                report.agents = dict(self._sampler.policy_map.agents)
         return report
 
 
-class _Logbook(logging.Handler):
+class _LogBuffer(logging.Handler):
     """Keeps the log for the trainer to show, simulators' output among it."""
 
     def __init__(self) -> None:

@@ -46,8 +46,8 @@ def read(policy_set: PolicySet) -> list[RunningStats]:
     return found
 
 
-def write(policy_set: PolicySet, moments: list[RunningStats]) -> None:
-    remaining = iter(moments)
+def write(policy_set: PolicySet, stats: list[RunningStats]) -> None:
+    remaining = iter(stats)
     for policy in policy_set.policies.values():
         state = policy.observations.get_state()
         for leaf in _leaves(state):

@@ -1,26 +1,23 @@
-"""Fits a builder to a simulator's spaces."""
+"""Fits a config to a simulator's spaces."""
 
 from typing import Any
 
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 
-from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
-from bridge_server.errors import SettingError, suggest
-from bridge_server.hub.admission import Unsuited
-from bridge_server.hub.client import Vet
-from bridge_server.hub.hub import Hub
-from bridge_server.hub.lanes import Arrival, Lane
+from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, ReplayLoop
-from bridge_server.rllib.learning.teams import require_states
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
 
 def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
+    """Raises if the algorithm or its settings do not suit these spaces."""
+    if objection := builder.spec.objection(declaration):
+        raise ConfigError(objection)
     config = builder.config
     chosen = schema.group(builder.values, "policy_of")
     if config.is_multi_agent and not chosen:
@@ -36,34 +33,6 @@ def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
                 "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
             )
     return policy_map
-
-
-def admit(hub: Hub, builder: ConfigBuilder, declaration: Declaration) -> None:
-    """Readies a hub for the spaces of the run's first simulator, or raises Unsuited."""
-    if objection := builder.spec.objection(declaration):
-        raise Unsuited(objection)
-    try:
-        hub.vet = step_checks(map_policies(builder, declaration), builder.spec.needs_team)
-    except BridgeError as error:
-        if isinstance(error, SettingError):  # No other simulator would fare better.
-            hub.fail(error)
-        raise Unsuited(str(error)) from None
-
-
-def step_checks(policy_map: PolicyMap, trains_team: bool) -> Vet:
-    """What the gateway must refuse for this run, so that it ends one call and not the training."""
-    needs_states = trains_team and policy_map.declaration.state_space is not None
-
-    def vet(arrival: Arrival, joined: list[Lane]) -> None:
-        for lane in joined:
-            try:
-                policy_map.policy_for(lane.role, lane.agent, remember=False)
-            except Exception as error:  # A user's mapping function may raise anything.
-                raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
-        for tick in arrival.by_tick() if needs_states else ():
-            require_states(tick)
-
-    return vet
 
 
 def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None) -> AlgorithmConfig:

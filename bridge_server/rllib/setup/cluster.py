@@ -1,8 +1,6 @@
-"""Starts a local Ray or joins a cluster, for those who need one, and keeps RLlib quiet."""
+"""Starts a local Ray or joins a cluster, for those who need one."""
 
 import contextlib
-import functools
-import gc
 import logging
 import math
 import os
@@ -10,52 +8,26 @@ import secrets
 import signal
 import socket
 import threading
-import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import ray
-import torch
 
-from bridge_client.allocator import keep_freed_memory
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.transport.channel import split_address
-from bridge_client.wire.declaration import Role
-from bridge_client.wire.spaces import walk
 from bridge_server.errors import ConfigError
-from bridge_server.policy.observations import is_image
 from bridge_server.rllib.compat import internals
 
 logger = logging.getLogger(__name__)
 
-# RLlib says these of every run on its new API stack, whatever the user does.
-_NOISE = ("DeprecationWarning", "on the new API stack", "Install gputil", "Trainable.setup took")
-_NOISY_LOGGERS = (
-    "ray._common.deprecation",
-    "ray.rllib.algorithms.algorithm_config",
-    "ray.rllib.algorithms.sac.sac",
-    "ray.tune.trainable.trainable",
-)
 _DIAL_S = 10.0
 _START_TRIES = 3
 # The address that each Ray was started or joined with here, by its node; "local" for our own.
 _ADDRESSES: dict[str, str] = {}
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    return not any(phrase in record.getMessage() for phrase in _NOISE)
-
-
-def silence_rllib() -> None:
-    for name in _NOISY_LOGGERS:
-        logging.getLogger(name).addFilter(_is_news)
-    for category in (DeprecationWarning, FutureWarning):
-        warnings.filterwarnings("ignore", category=category, module=r"ray\b")
-
-
 def ensure_ray(**options: Any) -> None:
     """Starts Ray on loopback, unless this process has a Ray already. `options` go to ray.init."""
-    silence_rllib()
     if ray.is_initialized():
         return
     defaults: dict[str, Any] = {"logging_level": logging.ERROR}
@@ -86,26 +58,6 @@ def reach_ray(address: str | None, cpus: float = 0) -> None:
 def is_own() -> bool:
     """Whether this process's Ray is one that it started for itself."""
     return _ADDRESSES.get(_node()) == "local"
-
-
-def tune_process(roles: Iterable[Role]) -> None:
-    """Sets up a process that is about to answer simulators with these spaces."""
-    _calm_collector()
-    images = any(is_image(leaf) for role in roles for _, leaf in walk(role.observation_space))
-    if images:
-        keep_freed_memory()
-    if "OMP_NUM_THREADS" not in os.environ:
-        # Small networks run faster on one thread, and the simulators need cores too.
-        torch.set_num_threads(max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1)
-
-
-@functools.cache
-def _calm_collector() -> None:
-    # Each full collection would walk all of Ray's and torch's objects, and stall every step.
-    gc.freeze()
-    # A batch's rows live until it is cut, so frequent collections walk them for nothing.
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, 20_000), *older)
 
 
 def _node() -> str:

@@ -18,7 +18,6 @@ from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
 from bridge_server.rllib.compat import internals
-from bridge_server.rllib.setup.cluster import silence_rllib
 from bridge_server.rllib.setup.learner_group import SETTINGS as LEARNER_SETTINGS
 from bridge_server.rllib.setup.learner_group import check_learners
 
@@ -72,7 +71,6 @@ class ConfigBuilder:
     """`algo` is a name, "module:callable", an Algorithm class or an AlgorithmConfig."""
 
     def __init__(self, algo: Any, settings: Mapping[str, Any] | None = None) -> None:
-        silence_rllib()
         self.base, self.is_own_config = _resolve(algo)
         self.spec = spec_of(self.base.algo_class)
         self.name = self.base.algo_class.__name__

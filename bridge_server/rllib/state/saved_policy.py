@@ -8,6 +8,7 @@ from bridge_client.transport.channel import FilePath
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
+from bridge_server import process
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.state.snapshot import policy_set_of
@@ -16,6 +17,7 @@ from bridge_server.sampling.actor import Rows
 ACTING_PARTS = ("weights", "normalizers", "connectors")
 
 
+@process.quiet()
 def load_policy(checkpoint: FilePath, *, config: Any = None) -> "GreedyPolicy":
     """Loads a checkpoint's policy. `config` supplies a user's own classes, as in training."""
     return GreedyPolicy(policy_set_of(read_checkpoint(checkpoint, ACTING_PARTS), config))

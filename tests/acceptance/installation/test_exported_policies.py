@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from bridge_server.rllib.export import Exporter
+from bridge_server.rllib.export.exporter import Exporter
 from sims.gazebo import demo
 from tests.client.adapters.gazebo.support import require_gazebo
 from tests.server.rllib.export import models, plain

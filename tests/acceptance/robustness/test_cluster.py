@@ -119,7 +119,7 @@ def test_two_learners_stay_equal_through_a_live_change_and_a_restore(algo, tmp_p
             line = trainer.train()
             assert on_each_learner(trainer.algorithm, rate_of) == [0.01] * 2
             assert differ(equal_weights(), saved)
-            trainer._load(read_checkpoint(tmp_path / "checkpoint"))
+            trainer.load_state(read_checkpoint(tmp_path / "checkpoint"))
             np.testing.assert_equal(equal_weights(), saved)
             trainer.train()
             assert differ(equal_weights(), saved)

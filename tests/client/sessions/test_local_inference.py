@@ -256,7 +256,7 @@ def test_a_refusal_by_the_server_reaches_the_simulator(server, full_uploads, cap
         if lanes:
             raise InvalidData("No policy plays this agent.")
 
-    server.hub.vet = refuse
+    server.check_step = refuse
     with connect_local(server) as client, pytest.raises(InvalidData, match="No policy plays"):
         play_counter(client, 10**9)
     with connect_local(server) as client:

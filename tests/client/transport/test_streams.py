@@ -62,11 +62,11 @@ def test_a_wait_ends_when_either_side_closes(server, way, closing):
 
 def test_after_a_failure_a_redirected_client_asks_the_first_address_again(server):
     with Server() as first, Server() as second:
-        server.hub.redirect = lambda _: first.address
+        server.redirect = lambda _: first.address
         with server.connect() as client:
             episode = client.start_episode()
             assert episode.act(ZEROS) == first.rows[0].action
-            server.hub.redirect = lambda _: ":" + second.address.rpartition(":")[2]
+            server.redirect = lambda _: ":" + second.address.rpartition(":")[2]
             first.listener.close(finished=False)
             assert episode.act(ZEROS) == second.rows[0].action
     assert not server.rows
@@ -82,9 +82,9 @@ def test_a_redirect_keeps_the_token_and_by_default_the_host(redirect, expected):
 
 def test_redirects_that_lead_nowhere_are_named(server):
     nowhere = free_address()
-    server.hub.redirect = lambda _: nowhere
+    server.redirect = lambda _: nowhere
     with pytest.raises(ServerUnavailable, match=f"redirects to {nowhere}: nothing listens"):
         server.connect(timeout_s=0)
-    server.hub.redirect = lambda _: server.address
+    server.redirect = lambda _: server.address
     with pytest.raises(BridgeError, match="redirected this client more than 4 times"):
         server.connect(action_space=CHOICE)

@@ -199,7 +199,7 @@ def test_a_cut_link_truncates_and_the_client_carries_on(env):
     on_thread(simulate)
     env.reset()
     assert env.step(0)[1:] == (0.0, False, True, {"episode_lost": True})
-    wait_until(lambda: env._lease._board.hub.clients, "the client's return")
+    wait_until(lambda: env._lease._router.hub.clients, "the client's return")
     assert env.reset()[0].tolist() == [1, 0]
 
 

@@ -181,7 +181,7 @@ def test_a_lost_simulator_is_replaced_and_the_others_go_on(mode):
         assert observations[1 - lost].tolist() == [50, 2 if mode is NEXT_STEP else 1]
 
 
-def test_a_seat_that_is_given_up_is_exchanged_for_another(port):
+def test_a_copy_that_is_given_up_is_exchanged_for_another(port):
     with BridgeEnv(ANY_PORT) as other:
         command(port, "gym", "CartPole-v1", "--num-envs", 2, "--episodes", 2)
         port.reset(), other.reset()

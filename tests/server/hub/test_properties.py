@@ -17,6 +17,7 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.limits import Limits
 from bridge_server.hub.admission import Unsuited
+from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
 from tests.support.space_strategies import seeded, spaces_of, values_of
 from tests.support.wire import CHOICE, VECTOR, Server, raw_rows
@@ -184,7 +185,7 @@ def state_of(hub, connected):
     counts = (
         connected.sequence,
         connected.steps,
-        len(connected.arrivals),
+        connected.unread,
         connected.unanswered,
         hub.steps_received,
     )
@@ -231,7 +232,9 @@ def test_a_refused_step_changes_nothing_and_a_right_one_arrives_whole(seed, mult
 
     def replay():
         hub = Hub()
-        hub.attach(driven=driven)
+        consumer = Consumer()
+        consumer.driven = driven
+        hub.attach(consumer)
         session = hub, hub.greet(hello, "stream")[0], []
         assert all(send(session, step) for step in history)
         return session

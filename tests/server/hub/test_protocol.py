@@ -93,7 +93,7 @@ def test_a_bad_step_is_refused_and_disturbs_nobody(server, raw):
             assert message in reply.refusal
             assert not reply.actions
             assert episode.act(ZEROS) in CHOICE
-    status = server.hub.simulators()[0]
+    status = server.hub.describe_clients()[0]
     assert (status["name"], status["last_error"]) == ("sloppy?[2J", reply.refusal)
     assert raw.step(**rows()).actions
     assert [len(life) for life in server.lives.values()] == [2, len(BAD_STEPS)]
@@ -193,7 +193,7 @@ def test_silent_clients_hold_nobody_up_and_the_status_names_them(server, raw):
         episode = client.start_episode()
         for _ in range(20):
             episode.act(ZEROS)
-        dozing, busy = server.hub.simulators()
+        dozing, busy = server.hub.describe_clients()
         assert (dozing["name"], dozing["steps"], busy["steps"]) == ("dozing", 0, 19)
         assert dozing["idle_s"] > busy["idle_s"]
 

@@ -12,6 +12,7 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.limits import Limits
 from bridge_server import Trainer
 from bridge_server.hub.admission import Unready, Unsuited
+from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
 from bridge_server.policy.actions import NEVER, OFF_POLICY, ActionMap
 from bridge_server.rllib.algorithms.team import TEAM
@@ -42,7 +43,7 @@ def settle(run):
 
 
 def rollout(run):
-    return settle(run).reap(cut_all=True).chunks
+    return settle(run).take_rollout(cut_all=True).chunks
 
 
 def steps_of(run):
@@ -204,7 +205,7 @@ def test_a_local_client_that_died_waiting_for_its_policy_does_not_end_the_run():
 
 def test_what_departed_clients_left_does_not_pile_up():
     hub = Hub(Limits(clients=2))
-    hub.attach()
+    hub.attach(Consumer())
     for _ in range(4):
         wire = Wire(hub)
         reply = wire.send(**OPENING, rows=wire.rows([LOGGED, END]), ends=[{}], last=True)
@@ -247,7 +248,7 @@ def test_each_step_is_accounted_for_through_training_and_a_restart(tmp_path):
 
 def test_several_agents_rows_at_one_tick_are_one_step():
     hub = Hub()
-    hub.attach()
+    hub.attach(Consumer())
     wire = Wire(hub, Declaration({"a": Role(SEEN, CHOICE), "b": Role(SEEN, CHOICE)}, True, None))
     joins = [messages.Join(lane=role, role=role, number=role) for role in (0, 1)]
     rows = [*wire.rows([LOGGED] * 3), *wire.rows([LOGGED] * 3, role=1, lanes=[1] * 3)]
@@ -275,7 +276,7 @@ def test_several_agents_rows_at_one_tick_are_one_step():
 )
 def test_a_wrong_given_row_is_refused(kinds, damage, complaint):
     hub = Hub()
-    hub.attach()
+    hub.attach(Consumer())
     wire = Wire(hub)
     assert re.search(complaint, wire.send(**OPENING, rows=wire.rows(kinds, **damage)).refusal)
     assert not hub.take()
@@ -284,7 +285,7 @@ def test_a_wrong_given_row_is_refused(kinds, damage, complaint):
 @pytest.mark.parametrize(("late", "complaint"), [(2, ""), (1, "action.*z.*the mask forbids 1")])
 def test_a_late_action_is_held_to_its_own_leafs_mask(late, complaint):
     hub = Hub()
-    hub.attach()
+    hub.attach(Consumer())
     unsorted = spaces.Dict([("z", CHOICE), ("a", spaces.Discrete(2))])
     wire = Wire(hub, Declaration.single(SEEN, unsorted), action_deadline_s=0.02)
     wire.send(**OPENING, rows=wire.rows([ACT], masks=[bytes([0, 1, 1]), bytes([1, 0])]))
@@ -297,7 +298,9 @@ def test_a_late_action_is_held_to_its_own_leafs_mask(late, complaint):
 
 def test_an_env_adapter_takes_no_action_of_the_clients():
     hub = Hub()
-    hub.attach(driven=True)
+    consumer = Consumer()
+    consumer.driven = True
+    hub.attach(consumer)
     with pytest.raises(Unsuited, match="env adapter"):
         Wire(hub, local_inference=True)
     wire = Wire(hub)

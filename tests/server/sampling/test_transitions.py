@@ -442,7 +442,7 @@ def test_the_steps_of_a_killed_client_train_as_a_truncated_episode():
 
 
 def test_a_silent_client_does_not_hold_up_an_evaluation(monkeypatch):
-    monkeypatch.setattr(sampler, "_STALLED_S", 0.2)
+    monkeypatch.setattr(sampler, "STALLED_S", 0.2)
     answered, woken = threading.Event(), threading.Event()
 
     def stall(client):

@@ -102,10 +102,10 @@ def test_a_fault_of_the_servers_ends_one_call(server, caplog):
         first.greet()
         second.greet()
         second.step(**opening(0))
-        server.hub.vet = lambda *_: 1 / 0
+        server.check_step = lambda *_: 1 / 0
         with pytest.raises(grpc.RpcError, match="ZeroDivisionError"):
             first.step(**opening(0))
-        server.hub.vet = None
+        del server.check_step
         assert second.step(rows=[raw_rows(0)]).actions
     assert "ZeroDivisionError" in caplog.text
 

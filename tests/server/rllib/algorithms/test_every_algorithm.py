@@ -12,7 +12,7 @@ from bridge_server import load_policy
 from bridge_server.config.settings import SWITCH
 from bridge_server.rllib.algorithms import SPECS, register
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
-from bridge_server.rllib.export import Exporter
+from bridge_server.rllib.export.exporter import Exporter
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from tests.support.harness import SIMULATORS, TINY, bench
 from tests.support.processes import ROOT

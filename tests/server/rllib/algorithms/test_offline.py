@@ -15,7 +15,7 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_server import ConfigError, Trainer, load_policy
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.recording.directory import DESCRIPTION, describe
-from bridge_server.rllib.export import export_checkpoint
+from bridge_server.rllib.export.exporter import export_checkpoint
 from sims.demonstrator import control
 from tests.support.harness import LOCAL, bench
 from tests.support.processes import ROOT, read_metrics, run

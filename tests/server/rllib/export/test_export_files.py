@@ -14,7 +14,7 @@ from bridge_client import BridgeError, InvalidData, Policy
 from bridge_client.inference.graph import Graph
 from bridge_server.cli import main
 from bridge_server.importing import import_checkpoint
-from bridge_server.rllib.export import export_checkpoint
+from bridge_server.rllib.export.exporter import export_checkpoint
 from tests.support.processes import ROOT, run
 from tests.support.recorded_actions import assert_same_actions, unpack
 

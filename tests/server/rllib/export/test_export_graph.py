@@ -26,7 +26,8 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.compat import internals
-from bridge_server.rllib.export import Exporter, ExportError
+from bridge_server.rllib.export.exporter import Exporter
+from bridge_server.rllib.export.graph_builder import ExportError
 from bridge_server.rllib.setup.binding import bind
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from tests.server.rllib.export import models

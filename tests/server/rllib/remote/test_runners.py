@@ -22,7 +22,6 @@ from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 import bridge_client
-from bridge_client.wire import messages
 from bridge_server import BridgeTrainable, ConfigError, Trainer
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.rllib.remote import link, running_stats
@@ -167,7 +166,7 @@ def test_runners_follow_the_weights_and_share_a_normaliser(trainer, sims, folder
     assert saved["default_policy/0/count"] == pytest.approx(rows, rel=0.05)
 
     trainer.train()
-    trainer._load(read_checkpoint(folder / "checkpoint"))
+    trainer.load_state(read_checkpoint(folder / "checkpoint"))
     assert_acts_as_the_learner(trainer)
 
 
@@ -179,15 +178,6 @@ def test_an_evaluation_is_shared_out_and_not_trained_on(trainer, sims):
     steps = trainer.status()["steps"]
     assert steps["evaluation"] - before >= 5 * LENGTH
     assert_balanced(steps)
-
-
-def test_a_client_of_protocol_1_0_trains_at_the_public_address(trainer, sims, monkeypatch):
-    monkeypatch.setattr("bridge_client.transport.connection.VERSION", messages.Version(major=1))
-    sims.start(3)
-    train_until(trainer, lambda _: sims.steps[3] > 128)
-    (simulator,) = trainer.status()["simulators"]
-    assert "runner" not in simulator
-    assert trainer.evaluate(2)["episodes"] == 2
 
 
 @pytest.mark.parametrize("mode", [{"inference_mode": "local"}, {"action_deadline_s": 1.0}])

@@ -97,7 +97,7 @@ def test_an_older_checkpoint_loads_into_a_live_trainer(tmp_path):
         run.trainer.save(tmp_path)
         older = copy.deepcopy(run.trainer.algorithm.env_runner.module.state_dict())
         run.train_until(lambda line: line["iteration"] == 3)
-        run.trainer._load(read_checkpoint(tmp_path))
+        run.trainer.load_state(read_checkpoint(tmp_path))
         assert_equal(run.trainer.algorithm.env_runner.module.state_dict(), older)
         assert run.trainer.train()["iteration"] == 2
 

@@ -1,55 +1,20 @@
-"""What the hub knows of episodes and their lanes, and hands to whoever acts on them."""
+"""What a Step brings, once it is checked, and the inbox in which it waits for the consumer."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import defaultdict, deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
-
-if TYPE_CHECKING:
-    from bridge_server.hub.client import ConnectedClient
+from bridge_server.hub.client import ConnectedClient, Episode, Lane, Offer
 
 # Rows that bring their action, and rows that end their lane.
 GIVEN = frozenset({messages.SAMPLED, messages.LOGGED, messages.FALLBACK})
 ENDING = frozenset({messages.TERMINATED, messages.TRUNCATED})
-
-
-@dataclass(eq=False)
-class Episode:
-    client: "ConnectedClient" = field(repr=False)
-    number: int
-    train: bool
-    # False if only a part of it was seen or played by the policy, so that its return says nothing.
-    whole: bool
-    # The JSON that its client had been sent when it started.
-    options: str = "{}"
-    lanes: dict[int, "Lane"] = field(default_factory=dict, repr=False)
-    total_reward: float = 0.0
-    steps: int = 0
-    stats: dict[str, float] = field(default_factory=dict)
-    acted: bool = False
-    # True if it broke off, so that its last rows are no end.
-    abandoned: bool = False
-
-
-@dataclass(eq=False)
-class Lane:
-    """One agent's life in an episode."""
-
-    episode: Episode
-    number: int
-    role: str
-    agent: str | int | None
-    total_reward: float = 0.0
-    # Rewards that came between its turns.
-    carried_reward: float = 0.0
-    seen: bool = False
-    waiting: bool = False
 
 
 @dataclass
@@ -109,20 +74,11 @@ class Applied:
     actions: Columns
 
 
-@dataclass(frozen=True)
-class Offer:
-    """A simulator's readiness to start an episode, for an env adapter to grant."""
-
-    client: "ConnectedClient"
-    episode: int
-    seat: int
-
-
 @dataclass(slots=True)
 class Arrival:
     """What happened at one client, in the order of the fields."""
 
-    client: "ConnectedClient"
+    client: ConnectedClient
     applied: Sequence[Applied] = ()
     started: list[Episode] = field(default_factory=list)
     blocks: list[Block] = field(default_factory=list)
@@ -167,9 +123,25 @@ class Arrival:
         return parts
 
 
-class Tap(Protocol):
-    """Sees all that passes through a hub, under its lock. It changes nothing, and is quick."""
+class Inbox:
+    """Each client's arrivals stay in order. It gets no Reply while more than one is here."""
 
-    def arrived(self, arrival: Arrival) -> None: ...
+    def __init__(self) -> None:
+        self.queues: dict[ConnectedClient, deque[Arrival]] = {}
 
-    def answered(self, lanes: Sequence[Lane], actions: Columns) -> None: ...
+    def put(self, arrival: Arrival) -> None:
+        self.queues.setdefault(arrival.client, deque()).append(arrival)
+        arrival.client.unread += 1
+
+    def take(self, wanted: Callable[[ConnectedClient], bool] | None = None) -> list[Arrival]:
+        """Returns the oldest arrival of each client that is wanted."""
+        taken = []
+        for client in list(filter(wanted, self.queues)):
+            taken.append(self.queues[client].popleft())
+            client.unread -= 1
+            if not client.unread:
+                del self.queues[client]
+        return taken
+
+    def peek(self) -> list[Arrival]:
+        return [arrival for queue in self.queues.values() for arrival in queue]

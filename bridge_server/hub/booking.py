@@ -1,0 +1,99 @@
+"""Books a checked Step: opens and closes episodes and lanes, and counts rewards and steps."""
+
+from bridge_client.wire import messages
+from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
+from bridge_server.hub.client import Episode, plain_text
+from bridge_server.hub.step_check import CheckedStep
+
+
+def book(step: messages.Step, checked: CheckedStep) -> None:
+    arrival, client = checked.arrival, checked.arrival.client
+    client.sequence, client.partial = step.sequence, step.partial
+    for episode in arrival.started:
+        client.episodes[episode.number] = episode
+    for number, lane in checked.joined.items():
+        lane.episode.lanes[number] = client.lanes[number] = lane
+    for lane, reward in checked.carried:
+        lane.carried_reward += reward
+    _count_steps(arrival)
+    for block in arrival.blocks:
+        _advance(block, arrival)
+    for end, episode in zip(step.ends, arrival.ended, strict=True) if arrival.ended else ():
+        episode.stats = {plain_text(name): value for name, value in end.stats.items()}
+        arrival.dropped += client.close_episode(episode, end.abandoned)
+    for offer in arrival.offers:
+        client.offers[offer.episode] = offer
+        client.unanswered += 1
+    if client.local:
+        client.held_version = step.policy_version
+    if client.real_time:
+        _note_real_time(arrival)
+    client.steps += len(arrival.stepped)
+
+
+def _advance(block: Block, arrival: Arrival) -> None:
+    client, rewards, multi_agent = arrival.client, block.rewards, arrival.client.multi_agent
+    for index, lane in enumerate(block.lanes):
+        kind = block.kinds[index]
+        if lane.carried_reward:
+            rewards[index] += lane.carried_reward
+            lane.carried_reward = 0.0
+        arrival.agent_steps += lane.seen
+        if lane.seen or multi_agent:
+            lane.total_reward += rewards[index]
+            lane.episode.total_reward += rewards[index]
+        lane.seen = True
+        if kind == messages.ACT:
+            lane.waiting = True
+            client.unanswered += 1
+        elif kind in ENDING:
+            del lane.episode.lanes[lane.number], client.lanes[lane.number]
+        elif kind == messages.LOGGED:
+            lane.episode.whole = False
+
+
+def _note_real_time(arrival: Arrival) -> None:
+    arrival.client.asked = {
+        lane: (block.masks, index)
+        for block in arrival.blocks
+        for index, lane in enumerate(block.lanes)
+        if block.kinds[index] == messages.ACT
+    }
+    arrival.misses = sum(len(applied.lanes) for applied in arrival.applied)
+    arrival.misses += sum(block.kinds.count(messages.FALLBACK) for block in arrival.blocks)
+    arrival.client.misses += arrival.misses
+
+
+def _count_steps(arrival: Arrival) -> None:
+    """However many of its agents report on a tick's actions, that was one step of an episode."""
+    if (
+        len(arrival.blocks) == 1
+        and (block := arrival.blocks[0]).actions is None
+        and not block.ticks
+    ):
+        for lane in block.lanes:
+            if (episode := lane.episode).acted:
+                episode.acted = False
+                episode.steps += 1
+                arrival.stepped.append(episode)
+        return
+    rows = [
+        (block.ticks[index] if block.ticks else 0, lane.episode, block.kinds[index])
+        for block in arrival.blocks
+        for index, lane in enumerate(block.lanes)
+    ]
+    if len(arrival.blocks) > 1:
+        rows.sort(key=lambda row: row[0])
+    now, acting = 0, list[Episode]()
+    for tick, episode, kind in rows:
+        while tick != now and acting:
+            acting.pop().acted = True
+        now = tick
+        if episode.acted:
+            episode.acted = False
+            episode.steps += 1
+            arrival.stepped.append(episode)
+        if kind in GIVEN:
+            acting.append(episode)
+    for episode in acting:
+        episode.acted = True

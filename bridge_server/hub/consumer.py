@@ -1,0 +1,59 @@
+"""The interface between a hub and whoever answers its clients."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, Protocol
+
+from bridge_client.wire import messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.layout import Columns
+from bridge_server.hub.arrival import Arrival
+from bridge_server.hub.client import ConnectedClient, Lane
+
+
+class EarlyAnswer(NamedTuple):
+    """The actions for a Step that has only been checked, so that its client need not wait.
+
+    The hub sends them, books the Step and calls `take_in`, all under one hold of its lock. Nobody
+    sees the state in between, and the arrival never enters the inbox.
+    """
+
+    actions: list[tuple[list[Lane], Columns]]
+    take_in: Callable[[], None]
+
+
+class Consumer:
+    """A hub has one at a time, and calls it under its lock, mostly on the gateway's thread.
+
+    These defaults accept every client and answer none.
+    """
+
+    # Whether it grants each episode and chooses every action, as the env adapters do.
+    driven = False
+
+    def admit(self, declaration: Declaration) -> None:
+        """Sees the spaces that are to be the run's, and raises Unsuited to refuse them."""
+
+    def redirect(self, client_id: str) -> str | None:
+        """Gives another address for a new client to dial, or None to keep it."""
+        return None
+
+    def check_step(self, arrival: Arrival, joined: list[Lane]) -> None:
+        """Sees a Step and its new lanes before it is booked, and raises InvalidData to refuse."""
+
+    def answer_early(self, arrival: Arrival) -> EarlyAnswer | None:
+        """Asked only while one client has the hub to itself, and waits for each Reply."""
+        return None
+
+    def serve(self) -> None:
+        """Arrivals wait. It may `take`, `answer` and `send` now, or later on its own thread."""
+
+    def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
+        """Completes the Reply to a client that acts by itself, or raises Unsuited."""
+
+
+class Tap(Protocol):
+    """Sees all that passes through a hub, under its lock. It changes nothing, and is quick."""
+
+    def arrived(self, arrival: Arrival) -> None: ...
+
+    def answered(self, lanes: Sequence[Lane], actions: Columns) -> None: ...
