@@ -25,11 +25,13 @@ from bridge_server.hub.hub import Hub
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
 from bridge_server.sampling.batching import batch_rows
-from bridge_server.sampling.evaluation import STALLED_S, Evaluation
+from bridge_server.sampling.evaluation import Evaluation
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
 from bridge_server.sampling.rollout import Rollout, RolloutCollector
 
+# A lane that has been silent for this long gives up the steps that it has.
+_SILENCE_S = 5.0
 # Simulators with a deadline cannot be held back, so their oldest steps go when this many wait.
 _BACKLOG_BATCHES, _LEAST_BACKLOG = 4, 10_000
 
@@ -247,7 +249,7 @@ class Sampler(Consumer):
             self._swept_at = now
             self._clock("simulator")
             if self.collector.cuts_silent:
-                self.collector.cut_silent(now - STALLED_S)
+                self.collector.cut_silent(now - _SILENCE_S)
         return self._enough is None or self._enough()
 
     def _take_in_answered(self, arrival: Arrival, batches: list[Rows]) -> None:

@@ -21,7 +21,6 @@ from bridge_server import TrainingDiverged, load_policy
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.rllib.acting.direct_actor import DirectActor
 from bridge_server.rllib.acting.pipeline_actor import PipelineActor
-from bridge_server.sampling import sampler
 from bridge_server.training import status, trainer
 from bridge_server.training.serving import serve
 from bridge_server.transport.listener import Listener
@@ -442,7 +441,7 @@ def test_the_steps_of_a_killed_client_train_as_a_truncated_episode():
 
 
 def test_a_silent_client_does_not_hold_up_an_evaluation(monkeypatch):
-    monkeypatch.setattr(sampler, "STALLED_S", 0.2)
+    monkeypatch.setattr("bridge_server.sampling.evaluation.STALLED_S", 0.2)
     answered, woken = threading.Event(), threading.Event()
 
     def stall(client):

@@ -62,14 +62,14 @@ def test_steps_of_several_clients_count_once_over_a_link_that_is_cut(server, way
     server.wait_for(lambda: len(server.ended) == 18)
     assert len(counter_episodes(server)) == 18
     gateway = server.listener._gateway
-    server.wait_for(lambda: not gateway._conversations and not gateway._absent)
+    server.wait_for(lambda: not gateway._streams and not gateway._absent)
 
 
 def test_a_hello_waits_for_the_consumer_and_a_refusal_comes_back():
     with Server(attach=False) as server:
         connecting = in_thread(server.connect)
         gateway = server.listener._gateway
-        server.wait_for(lambda: any(own.hello for own in list(gateway._conversations)))
+        server.wait_for(lambda: any(own.hello for own in list(gateway._streams)))
         server.attach()
         with connecting.result(PATIENCE_S), pytest.raises(InvalidData, match="Its spaces differ"):
             server.connect(action_space=VECTOR)

@@ -14,6 +14,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from bridge_server.errors import ConfigError, ListenError
 from bridge_server.run import plot
 from bridge_server.sampling.metrics import Metrics, Outcome
+from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.status import describe
 from bridge_server.web.curves import Curve, Curves
 from bridge_server.web.page import Page
@@ -94,10 +95,10 @@ def test_it_shares_the_tls_of_the_main_port(server, pem):
 
 
 def test_prometheus_reads_the_metrics(server):
-    board = Metrics(10)
-    board.add_episode(Outcome(7.5, 3, {ODD: 0.25}), train=True)
-    board.step_counts.drop(4, "restart")
-    server.listener.control.status = lambda: describe(server.hub, board)
+    metrics = Metrics(10)
+    metrics.add_episode(Outcome(7.5, 3, {ODD: 0.25}), train=True)
+    metrics.step_counts.drop(4, "restart")
+    server.listener.control.status = lambda: describe(Sampler(server.hub, metrics, None))
     with page_of(server) as url, server.connect(name=ODD) as one, server.connect(name=ODD):
         episode = one.start_episode()
         for _ in range(3):

@@ -104,7 +104,7 @@ def outcome(algo, change, folder):
 
 @pytest.mark.parametrize("algo", ALGORITHMS)
 def test_each_live_setting_takes_hold(algo, tmp_path, monkeypatch):
-    monkeypatch.setattr(sampler, "STALLED_S", math.inf)
+    monkeypatch.setattr(sampler, "_SILENCE_S", math.inf)
     unchanged = outcome(algo, {}, tmp_path)
     assert outcome(algo, {}, tmp_path) == unchanged
     without_effect = [
