@@ -4,14 +4,15 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.config import flags
+from bridge_server.config.option_types import whole
+from bridge_server.config.options import LISTENING, LISTENING_GROUPS, Option
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run.listening import open_listener
 from bridge_server.run.stopping import Stop
 
-_STEPS = flags.Flag("steps", "N", flags.whole(1), "gradient steps, each on new episodes", 1)
-_FLAGS = [_STEPS, *(flag for group in flags.LISTENING.values() for flag in group)]
+_STEPS = Option("steps", whole(1), "gradient steps, each on new episodes", 1)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,10 +27,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         nargs="+",
         help="a setting, such as episodes_per_task=10 or options.goal=[0.3,0.1]; repeatable",
     )
-    for flag in (_STEPS, flags.OWN_CLASSES):
-        flags.add_flag(parser, flag)
-    for title, group in flags.LISTENING.items():
-        flags.add_flags(parser, title, group)
+    for option in (_STEPS, flags.OWN_CLASSES):
+        flags.add_flag(parser, option)
+    flags.add_groups(parser, LISTENING_GROUPS)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -38,7 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
     from bridge_server.run.terminal import Terminal
     from bridge_server.training.trainer import Trainer
 
-    options = {**flags.defaults(_FLAGS), **flags.given(arguments, _FLAGS)}
+    options = flags.values(arguments, [_STEPS, *LISTENING])
     settings = settings_layer.from_words(arguments.set or ())
     _check_paths(arguments.checkpoint, arguments.output)
     with Stop() as stop, Terminal() as terminal:

@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from bridge_client.errors import BridgeError
+from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.config import flags
 from bridge_server.errors import ConfigError
 
 

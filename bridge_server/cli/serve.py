@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bridge_server import process
+from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.config import flags
+from bridge_server.config.options import LISTENING, LISTENING_GROUPS, WEB
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run.listening import open_listener
 from bridge_server.run.stopping import Stop
@@ -18,8 +19,6 @@ from bridge_server.web.curves import Curves
 if TYPE_CHECKING:
     from bridge_server.transport.listener import Listener
 
-_GROUPS = flags.LISTENING | {"other ports": flags.WEB}
-_LISTENING = [flag for group in _GROUPS.values() for flag in group]
 _POINT_EVERY_S = 1.0
 
 
@@ -28,8 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "checkpoint", metavar="CHECKPOINT", type=Path, help="such as RUN_DIR/checkpoints/best"
     )
     flags.add_flag(parser, flags.OWN_CLASSES)
-    for title, group in _GROUPS.items():
-        flags.add_flags(parser, title, group)
+    flags.add_groups(parser, {**LISTENING_GROUPS, "other ports": WEB})
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not arguments.checkpoint.exists():
         raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")
-    options = {**flags.defaults(_LISTENING), **flags.given(arguments, _LISTENING)}
+    options = flags.values(arguments, [*LISTENING, *WEB])
     with Stop() as stop, Terminal() as terminal:
         listener = open_listener(options)
         curves, ports = Curves(), contextlib.ExitStack()

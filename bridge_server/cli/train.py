@@ -2,19 +2,22 @@
 
 import argparse
 
+from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
-from bridge_server.config import flags
+from bridge_server.config import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_flags(parser, "the run", [*flags.RUN, flags.RECORD])
+    flags.add_groups(parser, {"the run": [*options.RUN, options.RECORD]})
     add_config_arguments(parser)
-    flags.add_flags(parser, "stop at whichever comes first", flags.STOPPING)
-    for title, group in flags.LISTENING.items():
-        flags.add_flags(parser, title, group)
-    flags.add_flags(parser, "other ports", flags.WEB)
-    flags.add_flags(parser, "spaces, for a PolicyClient that declares none", flags.SPACES)
-    flags.add_flags(parser, "more processes and machines", flags.SCALING)
+    groups = {
+        "stop at whichever comes first": options.STOPPING,
+        **options.LISTENING_GROUPS,
+        "other ports": options.WEB,
+        "spaces, for a PolicyClient that declares none": options.SPACES,
+        "more processes and machines": options.SCALING,
+    }
+    flags.add_groups(parser, groups)
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,7 +33,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--config", metavar="FILE", help="YAML or JSON: long flags as keys, and `settings:`"
     )
-    flags.add_flag(group, flags.MAX_CONFIG_BYTES)
+    flags.add_flag(group, options.MAX_CONFIG_BYTES)
 
 
 def run(arguments: argparse.Namespace) -> int:

@@ -3,23 +3,23 @@
 import argparse
 import dataclasses
 
+from bridge_server.cli import flags
 from bridge_server.cli.extras import require_server_extra
 from bridge_server.cli.train import add_config_arguments
-from bridge_server.config import flags
+from bridge_server.config import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
-    reworded = {"run_dir": "for the trials and the best checkpoint (default: a new one in runs/)"}
-    about_the_run = [
-        dataclasses.replace(flag, help=reworded.get(flag.name, flag.help))
-        for flag in flags.RUN
-        if flag.name != "resume"
-    ]
-    flags.add_flags(parser, "the search, which the config file's `tune:` describes", about_the_run)
-    flags.add_flags(parser, "each trial stops at whichever comes first", flags.STOPPING)
-    for title, group in flags.LISTENING.items():
-        flags.add_flags(parser, title, group)
+    about = "for the trials and the best checkpoint (default: a new one in runs/)"
+    run_dir = dataclasses.replace(options.RUN_DIR, help=about)
+    of_the_run = [option for option in options.RUN if option not in options.OF_ONE_START]
+    groups = {
+        "the search, which the config file's `tune:` describes": [run_dir, *of_the_run],
+        "each trial stops at whichever comes first": options.STOPPING,
+        **options.LISTENING_GROUPS,
+    }
+    flags.add_groups(parser, groups)
 
 
 def run(arguments: argparse.Namespace) -> int:

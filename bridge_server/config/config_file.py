@@ -1,14 +1,17 @@
-"""Reads a config file with the shared reader, and writes one that reads back the same."""
+"""The config file's syntax: reads its entries as options, and writes what reads back alike."""
 
 import io
+import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from ruamel import yaml
 
 from bridge_client.files.scalars import resolve
-from bridge_client.files.yaml_reader import Reader
-from bridge_server.errors import ConfigError
+from bridge_client.files.yaml_reader import Entry, Reader, missing_space_hint
+from bridge_server.config.option_types import COMMAND, SPACE
+from bridge_server.config.options import Option
+from bridge_server.errors import ConfigError, SettingError
 
 READER = Reader(
     ConfigError,
@@ -17,6 +20,40 @@ READER = Reader(
     place="{name}, line {line}",
     limit_advice=" Raise the limit with --max-config-bytes.",
 )
+
+
+def option_name(key: str) -> str:
+    """One name for `stop_steps`, `Stop-Steps` and `--stop-steps`."""
+    return key.strip().lstrip("-").replace("-", "_").lower()
+
+
+def option_value(option: Option, entry: Entry) -> Any:
+    text = entry.text
+    words = [item.text for item in entry.items if item.text is not None]
+    if option.type is COMMAND and words and len(words) == len(entry.items):
+        return shlex.join(words)
+    if option.type is SPACE and entry.children:
+        parts = (f"{key!r}: {option_value(option, part)}" for key, part in entry.children.items())
+        text = f"Dict({', '.join(parts)})"
+    if text is None:
+        kind = "a list" if isinstance(entry.value, list) else "a mapping"
+        raise ConfigError(f"{entry.origin}: {option.name}: expected one value, got {kind}.")
+    if entry.value == "none" and option.default is None:
+        return None
+    try:
+        return option.parse(text)
+    except SettingError as error:
+        raise ConfigError(f"{entry.origin}: {error}") from None
+
+
+def children(heading: str, entry: Entry) -> dict[str, Entry]:
+    """The entries under a heading, which may be left empty."""
+    if entry.value is not None and not isinstance(entry.value, dict):
+        raise ConfigError(
+            f"{entry.origin}: {heading}: expected indented lines of `name: value` below it."
+            + missing_space_hint(entry.text)
+        )
+    return entry.children
 
 
 def dump(document: Mapping[str, Any]) -> str:

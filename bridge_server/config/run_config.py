@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,29 +9,27 @@ from typing import Any
 
 from bridge_client.files.yaml_reader import Entry, missing_space_hint
 from bridge_client.wire.declaration import Role
-from bridge_server.config import flags, settings_layer
-from bridge_server.config.config_file import READER, dump
+from bridge_server.config import settings_layer
+from bridge_server.config.config_file import READER, dump, option_name, option_value
+from bridge_server.config.option_types import FILE
+from bridge_server.config.options import MAX_CONFIG_BYTES, OF_ONE_START, TRAIN, defaults, given
 from bridge_server.config.settings_layer import Layer
 from bridge_server.errors import ConfigError, suggest
 
-_FLAGS = {flag.name: flag for flag in flags.TRAIN}
-_PATHS = [flag.name for flag in flags.TRAIN if flag.convert is flags.path]
-_COMMAND_LINE_ONLY = ("config", "max_config_bytes")
-# Left out of config.yaml, so that the file can start another run.
-_OF_THIS_START = ("run_dir", "resume")
+_COMMAND_LINE_ONLY = ("config", MAX_CONFIG_BYTES.name)
 
 
 @dataclass(frozen=True)
 class RunConfig:
-    given: dict[str, Entry] = field(default_factory=dict)  # By flag name.
+    given: dict[str, Entry] = field(default_factory=dict)  # By the option's name.
     settings: Layer = field(default_factory=dict)
     sections: dict[str, Entry] = field(default_factory=dict)
 
     @property
     def options(self) -> dict[str, Any]:
-        """The value of every flag, defaults included."""
-        given = {name: entry.value for name, entry in self.given.items()}
-        return {**flags.defaults(flags.TRAIN), "roles": None, **given}
+        """The value of every option, defaults included."""
+        values = {name: entry.value for name, entry in self.given.items()}
+        return {**defaults(TRAIN.values()), "roles": None, **values}
 
     def over(self, lower: "RunConfig") -> "RunConfig":
         return RunConfig(
@@ -43,23 +40,23 @@ class RunConfig:
 
     def to_yaml(self, settings: Mapping[str, Any]) -> str:
         """Text that `--config` accepts, from any working directory."""
-        options = {
-            name: os.path.abspath(value) if name in _PATHS else value
-            for name, value in self.options.items()
-            if value is not None and name not in _OF_THIS_START
-        }
+        options = {name: value for name, value in self.options.items() if value is not None}
+        for option in OF_ONE_START:
+            options.pop(option.name, None)
+        for name in options.keys() & TRAIN.keys():
+            if TRAIN[name].type is FILE:
+                options[name] = os.path.abspath(options[name])
         sections = {name: entry.value for name, entry in self.sections.items()}
         return dump({**options, "settings": dict(settings), **sections})
 
 
 def load(arguments: argparse.Namespace, sections: Collection[str] = ()) -> RunConfig:
     """Read `--config`, `--set` and the flags. The file may also have the top-level `sections`."""
-    present = [flag for flag in flags.TRAIN if hasattr(arguments, flag.name)]
-    given = {
-        name: Entry(value, _FLAGS[name].spelling)
-        for name, value in flags.given(arguments, present).items()
-    }
-    config = RunConfig(given, settings_layer.from_words(arguments.set or ()))
+    flags = given(vars(arguments), TRAIN.values())
+    config = RunConfig(
+        {name: Entry(value, TRAIN[name].flag) for name, value in flags.items()},
+        settings_layer.from_words(arguments.set or ()),
+    )
     if arguments.config is None:
         return config
     path = Path(os.path.expanduser(arguments.config))
@@ -67,14 +64,14 @@ def load(arguments: argparse.Namespace, sections: Collection[str] = ()) -> RunCo
 
 
 def max_config_bytes(arguments: argparse.Namespace) -> int:
-    return arguments.max_config_bytes or flags.MAX_CONFIG_BYTES.default
+    return arguments.max_config_bytes or MAX_CONFIG_BYTES.default
 
 
 def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfig:
     entries: dict[str, Entry] = {}
     for key, entry in READER.read(path, max_bytes).children.items():
-        name = _name(key)
-        if name not in (*_FLAGS, "roles", "settings", "set", *sections):
+        name = option_name(key)
+        if name not in (*TRAIN, "roles", "settings", "set", *sections):
             raise ConfigError(f"{entry.origin}: {_unknown_key(key, name, sections)}")
         READER.add_once(entries, name, entry)
 
@@ -86,25 +83,23 @@ def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfi
             for key, setting in _settings(name, entry).items():
                 READER.add_once(config.settings, key, setting)
         elif entry.value is not None:
-            value = _roles(entry) if name == "roles" else _convert(_FLAGS[name], entry)
+            value = _roles(entry) if name == "roles" else option_value(TRAIN[name], entry)
             config.given[name] = Entry(value, entry.origin)
     return config
-
-
-def _name(key: str) -> str:
-    return key.strip().lstrip("-").replace("-", "_").lower()
 
 
 def _roles(entry: Entry) -> dict[str, dict[str, str]]:
     roles = {}
     for role, about in (entry.children or {"NAME": entry}).items():
-        spaces = {_name(key): own for key, own in about.children.items() if own.value != "none"}
+        spaces = {
+            option_name(key): own for key, own in about.children.items() if own.value != "none"
+        }
         if len(about.children) != 2 or spaces.keys() != set(Role._fields):
             raise ConfigError(
                 f"{about.origin}: roles: expected each role's name, and indented under it a line "
                 "for observation_space and one for action_space."
             )
-        roles[role] = {key: _convert(_FLAGS[key], spaces[key]) for key in Role._fields}
+        roles[role] = {key: option_value(TRAIN[key], spaces[key]) for key in Role._fields}
     return roles
 
 
@@ -114,38 +109,18 @@ def _settings(name: str, entry: Entry) -> Layer:
         return settings_layer.from_words(map(str, words), entry.origin)
     layer = settings_layer.from_mapping(entry)
     for key, setting in layer.items():
-        if key in _FLAGS and key != "seed":
+        if key in TRAIN and key != "seed":
             raise ConfigError(
                 f'{setting.origin}: "{key}" is not a setting. Move it to the top level, unindented.'
             )
     return layer
 
 
-def _convert(flag: flags.Flag, entry: Entry) -> Any:
-    words = [item.text for item in entry.items if item.text is not None]
-    if flag.name == "sim" and words and len(words) == len(entry.items):
-        return shlex.join(words)
-    if flag.convert is flags.space and entry.children:
-        parts = (f"{key!r}: {_convert(flag, part)}" for key, part in entry.children.items())
-        entry = Entry(None, entry.origin, f"Dict({', '.join(parts)})")
-    if entry.text is None:
-        kind = "a list" if isinstance(entry.value, list) else "a mapping"
-        raise ConfigError(f"{entry.origin}: {flag.name}: expected one value, got {kind}.")
-    if entry.value == "none" and flag.default is None:
-        return None
-    try:
-        return flag.convert(entry.text)
-    except flags.Expected as kind:
-        raise ConfigError(
-            f"{entry.origin}: {flag.name}: expected {kind}, got {entry.text[:100]!r}."
-        ) from None
-
-
 def _unknown_key(key: str, name: str, sections: Collection[str]) -> str:
     if name in _COMMAND_LINE_ONLY:
         return f'"{key}" can be given on the command line only.'
     hint = missing_space_hint(key) or (
-        suggest(name, [*_FLAGS, "roles", "settings", *sections])
+        suggest(name, [*TRAIN, "roles", "settings", *sections])
         + " Settings of the algorithm, such as lr, go under `settings:`."
     )
     return f'unknown key "{key[:100]}".{hint}'

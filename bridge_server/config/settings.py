@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
+import numpy as np
 from pydantic import (
     AfterValidator,
     BaseModel,
@@ -180,7 +181,7 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
             return decode_json(encode_json({"value": value}, "value"), name)["value"]
         except InvalidData as error:
             raise SettingError(name, str(error).removeprefix("value: ")) from None
-    if hasattr(value, "tolist"):
+    if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     annotation: Any
     if name.startswith("policy_of."):

@@ -6,25 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from bridge_client.files.scalars import resolve
-from bridge_client.files.yaml_reader import Entry, missing_space_hint
+from bridge_client.files.yaml_reader import Entry
 from bridge_server.config import settings as schema
-from bridge_server.config.config_file import READER
+from bridge_server.config.config_file import READER, children
 from bridge_server.errors import ConfigError, SettingError
 
 Layer = dict[str, Entry]
 
 
 def from_mapping(section: Entry) -> Layer:
-    if section.value is None:
-        return {}
-    if not isinstance(section.value, dict):
-        raise ConfigError(
-            f"{section.origin}: settings: expected indented lines of `name: value` below it."
-            + missing_space_hint(section.text)
-        )
     layer: Layer = {}
     spellings: dict[str, str] = {}
-    for name, child in section.children.items():
+    for name, child in children("settings", section).items():
         for key, entry in _leaves(name, child):
             READER.add_once(layer, spellings.setdefault(identity(key), key), entry)
     return layer

@@ -3,30 +3,34 @@
 import dataclasses
 import inspect
 import math
-import numbers
-import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
-from bridge_client.errors import InvalidData
-from bridge_client.transport.channel import split_address
 from bridge_client.wire import DEFAULT_ADDRESS
-from bridge_client.wire.limits import Limits
+from bridge_server.config.option_types import OptionType, real, whole
+from bridge_server.config.options import (
+    LIMITS,
+    LISTEN,
+    SECURITY,
+    SIMULATORS,
+    Option,
+    given,
+    listener_keywords,
+)
 from bridge_server.errors import ConfigError, suggest
 
-DEFAULT_TIMEOUT_S = 300.0
+_SECONDS = real("S", "seconds above 0, or None", lambda value: value > 0)
+TIMEOUT = Option("timeout_s", _SECONDS, "the longest wait for a simulator", 300.0)
+TOKEN = Option("token", OptionType("TEXT", "text", str), "the shared token itself", secret=True)
+NUM_ENVS = Option("num_envs", whole(1), "simulators of a BridgeVectorEnv", 1)
+_OF_THE_PORT = (*SIMULATORS, TOKEN, *SECURITY, *LIMITS)
 
-_FILE = ((str, os.PathLike), "the name of a file")
-_PORT_KEYS: dict[str, tuple[Any, str]] = {
-    "sim": ((str, list, tuple), "a command, as text or as a list of words"),
-    "token": (str, "text"),
-    "tls_cert": _FILE,
-    "tls_key": _FILE,
-    "tls_ca": _FILE,
-    "insecure": (bool, "True or False"),
-}
-_LIMIT_KEYS = {f"max_{field.name}": field.name for field in dataclasses.fields(Limits)}
-_KEYS = ["listen", "num_sims", "timeout_s", *_PORT_KEYS, *_LIMIT_KEYS]
+
+@runtime_checkable
+class _EnvContext(Protocol):
+    """What we need of RLlib's class, which cannot be imported without Ray."""
+
+    worker_index: int | None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,9 +44,11 @@ class EnvConfig:
     under_rllib: bool
 
     def listener_arguments(self) -> dict[str, Any]:
-        limits = {_LIMIT_KEYS[key]: self.shared[key] for key in self.shared.keys() & _LIMIT_KEYS}
-        others = {key: value for key, value in self.shared.items() if key not in _LIMIT_KEYS}
-        return {"listen": self.listen, "limits": Limits(**limits), **others}
+        return {
+            "listen": self.listen,
+            **given(self.shared, [TOKEN]),
+            **listener_keywords(self.shared),
+        }
 
 
 def read_config(
@@ -53,36 +59,25 @@ def read_config(
             f'config: expected a mapping such as {{"listen": "{DEFAULT_ADDRESS}"}}, got {config!r}.'
         )
     values = {**(config or {}), **keywords}
+    known = [option.name for option in (LISTEN, TIMEOUT, *_OF_THE_PORT)]
     for key in values:
-        _check_known(key, [*_KEYS, *own_keys])
-    timeout_s = _timeout(values.get("timeout_s", DEFAULT_TIMEOUT_S))
-    given = {key: value for key, value in values.items() if value is not None}
-    shared = {}
-    for key, value in given.items():
-        if key in _PORT_KEYS:
-            kinds, expected = _PORT_KEYS[key]
-            if not isinstance(value, kinds):
-                shown = f"a {type(value).__name__}" if key == "token" else repr(value)
-                raise ConfigError(f"{key}: expected {expected}, got {shown}.")
-            shared[key] = value
-        elif key == "num_sims" or key in _LIMIT_KEYS:
-            shared[key] = count(key, value)
+        _check_known(key, [*known, *own_keys])
+    timeout_s = values.get(TIMEOUT.name, TIMEOUT.default)
+    values = {key: value for key, value in values.items() if value is not None}
+    shared = {
+        each.name: each.check(values[each.name]) for each in _OF_THE_PORT if each.name in values
+    }
     if shared.get("num_sims", 1) > 1 and "sim" not in shared:
         raise ConfigError('num_sims: there is nothing to launch. Give "sim" a command.')
     runner = _runner_number(config)
+    host, _, port = LISTEN.check(values.get(LISTEN.name, LISTEN.default)).rpartition(":")
     return EnvConfig(
-        _runner_address(given.get("listen", DEFAULT_ADDRESS), runner or 0),
-        timeout_s,
+        f"{host}:{int(port) + (runner or 0) if int(port) else 0}",
+        math.inf if timeout_s is None else float(TIMEOUT.check(timeout_s)),
         shared,
-        {key: given[key] for key in own_keys if key in given},
+        {key: values[key] for key in own_keys if key in values},
         under_rllib=runner is not None,
     )
-
-
-def count(key: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or value < 1:
-        raise ConfigError(f"{key}: expected a whole number from 1, got {value!r}.")
-    return int(value)
 
 
 def _check_known(key: str, known: list[str]) -> None:
@@ -97,27 +92,9 @@ def _check_known(key: str, known: list[str]) -> None:
     raise ConfigError(f'The env config has no key "{key}".{advice}')
 
 
-def _timeout(value: Any) -> float:
-    if value is None:
-        return math.inf
-    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not float(value) > 0:
-        raise ConfigError(f"timeout_s: expected seconds above 0, or None, got {value!r}.")
-    return float(value)
-
-
-def _runner_address(listen: Any, runner: int) -> str:
-    if not isinstance(listen, str):
-        raise ConfigError(f'listen: expected HOST:PORT, as in "{DEFAULT_ADDRESS}", got {listen!r}.')
-    try:
-        host, port = split_address(listen, "listen")
-    except InvalidData as error:
-        raise ConfigError(str(error)) from None
-    return f"{host}:{port + runner if port else 0}"
-
-
 def _runner_number(config: Any) -> int | None:
     """Which of RLlib's runners is building the environment, if one is."""
-    if hasattr(config, "worker_index"):
+    if isinstance(config, _EnvContext):
         return config.worker_index or 0
     if config is None or "num_envs" not in config:
         return None
@@ -125,9 +102,9 @@ def _runner_number(config: Any) -> int | None:
     # runner's number. Only the caller's frame still has it.
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith("ray.rllib.") and hasattr(
-            context := frame.f_locals.get("env_ctx"), "worker_index"
-        ):
+        code = frame.f_code
+        has_it = "env_ctx" in (*code.co_varnames, *code.co_cellvars, *code.co_freevars)
+        if has_it and isinstance(context := frame.f_locals.get("env_ctx"), _EnvContext):
             return _runner_number(context)
         frame = frame.f_back
     return None

@@ -15,7 +15,7 @@ from gymnasium.vector.utils import batch_space
 from bridge_client.errors import InvalidData
 from bridge_client.wire.declaration import SOLE_ROLE
 from bridge_client.wire.layout import Columns
-from bridge_server.envs.config import count, read_config
+from bridge_server.envs.config import NUM_ENVS, read_config
 from bridge_server.envs.lease import Lease
 from bridge_server.envs.single import Outcome, take_outcome
 from bridge_server.envs.slot import Reset, Slot
@@ -35,7 +35,7 @@ class BridgeVectorEnv(VectorEnv):
     def __init__(self, config: Mapping[str, Any] | None = None, **keywords: Any) -> None:
         self.closed = True  # Until there is something for `__del__` to close.
         settings = read_config(config, keywords, ("num_envs", "autoreset_mode"))
-        self.num_envs = count("num_envs", settings.own.get("num_envs", 1))
+        self.num_envs = NUM_ENVS.check(settings.own.get("num_envs", NUM_ENVS.default))
         self.autoreset_mode = _mode(settings.own.get("autoreset_mode", "NextStep"))
         if settings.under_rllib and "num_envs" not in settings.own:
             raise ConfigError(

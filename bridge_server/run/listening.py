@@ -1,4 +1,4 @@
-"""Open the port as the flags say."""
+"""Open the port as the options say."""
 
 import contextlib
 import os
@@ -6,10 +6,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from bridge_client.wire.limits import Limits
-from bridge_server.config import flags
 from bridge_server.config.declared_spaces import declaration_of
-from bridge_server.errors import ConfigError, ListenError
+from bridge_server.config.options import LISTEN, listener_keywords
+from bridge_server.errors import ConfigError, ListenError, SettingError
 
 if TYPE_CHECKING:
     from bridge_server.transport.listener import Listener
@@ -42,19 +41,12 @@ def open_listener(options: Mapping[str, Any], former_address: str | None = None)
 
     if options["num_sims"] != 1 and options["sim"] is None:
         raise ConfigError("--num-sims counts copies of --sim, which is not given.")
-    keywords = {
-        name: options[name]
-        for name in ("sim", "num_sims", "tls_cert", "tls_key", "tls_ca", "insecure")
-    }
+    keywords = listener_keywords(options)
     keywords["token"] = read_token(options["token_file"])
-    keywords["limits"] = Limits(
-        **{flag.name.removeprefix("max_"): options[flag.name] for flag in flags.LIMITS}
-    )
     keywords["spaces"] = declaration_of(options, keywords["limits"])
-    keywords |= {flag.name: options[flag.name] for flag in flags.SCALING if flag.name in options}
     host, _, port = options["listen"].rpartition(":")
     if former_address and int(port) == 0:
-        with contextlib.suppress(ListenError, flags.Expected):
-            former_port = flags.address(former_address).rpartition(":")[2]
+        with contextlib.suppress(ListenError, SettingError):
+            former_port = LISTEN.parse(former_address).rpartition(":")[2]
             return Listener(f"{host}:{former_port}", **keywords)
     return Listener(options["listen"], **keywords)

@@ -1,4 +1,4 @@
-"""Open the HTTP ports as the flags say."""
+"""Open the HTTP ports as the options say."""
 
 import contextlib
 from collections.abc import Iterator, Mapping

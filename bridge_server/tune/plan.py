@@ -13,7 +13,7 @@ from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.tune import trial_config
 from bridge_server.tune.search_space import Dimension, draw_trials
-from bridge_server.tune.section import SEARCHABLE_FLAGS, TuneSection
+from bridge_server.tune.section import SEARCHABLE_OPTIONS, TuneSection
 
 _SIZES = {"train_batch_size_per_learner", "minibatch_size"}
 
@@ -68,7 +68,7 @@ class Plan:
     def _try(self, trial: Mapping[str, Any], origins: Layer) -> None:
         with settings_layer.locating_errors(origins):
             trial_config.options_of({"seed": trial.get("seed")})
-            settings = {k: v for k, v in self._fitted(trial).items() if k not in SEARCHABLE_FLAGS}
+            settings = {k: v for k, v in self._fitted(trial).items() if k not in SEARCHABLE_OPTIONS}
             try:
                 self._base(trial).changed(settings)
             except SettingError as error:

@@ -2,20 +2,22 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from bridge_client.files.yaml_reader import Entry, missing_space_hint
-from bridge_server.config import flags, settings_layer
 from bridge_server.config import settings as schema
-from bridge_server.config.config_file import READER
+from bridge_server.config import settings_layer
+from bridge_server.config.config_file import READER, children, option_name, option_value
+from bridge_server.config.option_types import OptionType, Refused, one_of, whole
+from bridge_server.config.options import STOPPING, TRAIN, Option, defaults, given
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.tune.search_space import LISTS, RANGES, Dimension, count_trials
 
 MAX_TRIALS = 10_000
-SEARCHABLE_FLAGS = ("algo", "seed")
+SEARCHABLE_OPTIONS = ("algo", "seed")
 EVALUATION = "evaluation.episode_return_mean"
 
 _KINDS = (*LISTS, *RANGES)
@@ -47,17 +49,40 @@ _ELSEWHERE_CALLED = {
 }
 
 
+def _metric(word: str) -> str:
+    if _OWN_METRIC.fullmatch(word):
+        return word
+    name = word.replace("/", ".")  # As Tune spells it.
+    if name not in _METRICS and not _OWN_METRIC.fullmatch(name):
+        raise Refused(hint=suggest(name, _METRICS))
+    return name
+
+
+_METRIC = OptionType(
+    "NAME", "a figure of the metrics, such as episode_return_mean or stats.NAME", _metric
+)
+OPTIONS = (
+    Option("samples", whole(1), "trials for each point of the grid", 1),
+    Option("scheduler", one_of("none", "asha", "pbt"), "what stops or mutates trials", "none"),
+    Option("metric", _METRIC, "what ranks the trials", "episode_return_mean"),
+    Option("mode", one_of("max", "min"), "which end of the metric is best", "max"),
+    Option("concurrency", whole(1, 1024), "trials at a time"),
+    Option("grace_steps", whole(1), "before ASHA may stop a trial"),
+    Option("interval_steps", whole(1), "between the comparisons of PBT"),
+)
+
+
 @dataclass
 class TuneSection:
+    samples: int
+    scheduler: str
+    metric: str
+    mode: str
+    concurrency: int | None
+    grace_steps: int | None
+    interval_steps: int | None
     search: dict[str, Dimension] = field(default_factory=dict)
     mutations: dict[str, Dimension] = field(default_factory=dict)
-    samples: int = 1
-    scheduler: str = "none"
-    metric: str = "episode_return_mean"
-    mode: str = "max"
-    concurrency: int | None = None
-    grace_steps: int | None = None
-    interval_steps: int | None = None
     # Where each searched or mutated setting stands in the file.
     searched_at: dict[str, Entry] = field(default_factory=dict)
     mutated_at: dict[str, Entry] = field(default_factory=dict)
@@ -70,16 +95,21 @@ def read_section(config: RunConfig) -> TuneSection:
             "  tune:\n    search:\n      lr: {grid: [1e-4, 1e-3]}"
         )
     entries: dict[str, Entry] = {}
-    for key, entry in _mapping("tune", config.sections["tune"]).items():
-        name = key.strip().replace("-", "_").lower()
-        if name not in (known := ("search", "mutations", *_SCALARS)):
+    for key, entry in children("tune", config.sections["tune"]).items():
+        name = option_name(key)
+        if name not in (known := ("search", "mutations", *defaults(OPTIONS))):
             hint = missing_space_hint(key) or _suggest(name, known)
             hint = hint or " Settings to search, such as lr, go under `search:`."
             raise ConfigError(f'{entry.origin}: tune: unknown key "{key[:100]}".{hint}')
         if entry.value is not None:
             READER.add_once(entries, name, entry)
-    scalars = {n: _scalar(n, _SCALARS[n], entry) for n, entry in entries.items() if n in _SCALARS}
-    section = TuneSection(**scalars)
+    values = defaults(OPTIONS)
+    for option in OPTIONS:
+        if option.name in entries:
+            values[option.name] = option_value(option, entries[option.name])
+            if values[option.name] is None:
+                del entries[option.name]
+    section = TuneSection(**values)
     section.search, section.searched_at = _space("search", entries.get("search"))
     section.mutations, section.mutated_at = _space("mutations", entries.get("mutations"))
     _complete(section, entries, config)
@@ -102,7 +132,7 @@ def _complete(section: TuneSection, entries: Mapping[str, Entry], config: RunCon
         raise refuse(
             "tune", f"nothing to search. Add `search:`, and a setting with a range {_EXAMPLE}."
         )
-    if all(options[flag.name] is None for flag in flags.STOPPING):
+    if not given(options, STOPPING):
         raise refuse("tune", "trials would never end. Add stop_steps, stop_seconds or stop_return.")
     trials = count_trials(section.search, section.samples)
     if trials > MAX_TRIALS:
@@ -124,8 +154,8 @@ def _complete(section: TuneSection, entries: Mapping[str, Entry], config: RunCon
         raise refuse(
             "concurrency", "simulators started by hand serve one trial at a time. Add sim."
         )
-    given = schema.flatten(settings_layer.values(config.settings))
-    evaluates = given.get("evaluation_interval", ("", None))[1]
+    fixed = schema.flatten(settings_layer.values(config.settings))
+    evaluates = fixed.get("evaluation_interval", ("", None))[1]
     if "metric" not in entries and evaluates:
         section.metric = EVALUATION
     elif section.metric.startswith("evaluation.") and not evaluates:
@@ -136,7 +166,7 @@ def _space(heading: str, entry: Entry | None) -> tuple[dict[str, Dimension], dic
     space: dict[str, Dimension] = {}
     origins: dict[str, Entry] = {}
     spellings: dict[str, str] = {}
-    for name, child in _mapping(heading, entry).items() if entry else ():
+    for name, child in children(heading, entry).items() if entry else ():
         for key, leaf in _leaves(name, child):
             key = spellings.setdefault(settings_layer.identity(key), key)
             READER.add_once(origins, key, leaf)
@@ -153,7 +183,7 @@ def _leaves(key: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
         ((spelling, _),) = schema.flatten({key: 0}).values()
         yield spelling, entry
         return
-    for name, child in _mapping(key, entry).items():
+    for name, child in children(key, entry).items():
         yield from _leaves(name if key.lower() == "settings" else f"{key}.{name}", child)
 
 
@@ -161,8 +191,8 @@ def _dimension(key: str, entry: Entry, heading: str) -> Dimension:
     def refuse(problem: str) -> ConfigError:
         return ConfigError(f"{entry.origin}: {key}: {problem}")
 
-    searchable = SEARCHABLE_FLAGS if heading == "search" else ()
-    if key in {flag.name for flag in flags.TRAIN} and key not in searchable:
+    searchable = SEARCHABLE_OPTIONS if heading == "search" else ()
+    if key in TRAIN and key not in searchable:
         raise refuse(f"it is not a setting, so it cannot stand under `{heading}:`.")
     if isinstance(entry.value, list):
         kind, listed = "grid", entry
@@ -196,55 +226,5 @@ def _value(key: str, item: Entry) -> Any:
     return layer[key].value if key in layer else item.value
 
 
-def _mapping(name: str, entry: Entry) -> dict[str, Entry]:
-    if entry.value is not None and not isinstance(entry.value, dict):
-        raise ConfigError(
-            f"{entry.origin}: {name}: expected indented lines of `name: value` below it."
-            + missing_space_hint(entry.text)
-        )
-    return entry.children
-
-
-def _scalar(name: str, convert: Callable[[str], Any], entry: Entry) -> Any:
-    text = repr(entry.value) if entry.text is None else entry.text
-    try:
-        return convert(text)
-    except flags.Expected as kind:
-        expected, *hint = kind.args
-        raise ConfigError(
-            f"{entry.origin}: {name}: expected {expected}, got {text[:100]!r}.{''.join(hint)}"
-        ) from None
-
-
-def _one_of(*choices: str) -> Callable[[str], str]:
-    def convert(word: str) -> str:
-        if word.lower() not in choices:
-            raise flags.Expected(" or ".join(choices), suggest(word, choices))
-        return word.lower()
-
-    return convert
-
-
-def _metric(word: str) -> str:
-    if _OWN_METRIC.fullmatch(word):
-        return word
-    name = word.replace("/", ".")  # As Tune spells it.
-    if name not in _METRICS and not _OWN_METRIC.fullmatch(name):
-        kinds = "a figure of the metrics, such as episode_return_mean or stats.NAME"
-        raise flags.Expected(kinds, suggest(name, _METRICS))
-    return name
-
-
 def _suggest(name: str, known: tuple[str, ...]) -> str:
     return suggest(ours if (ours := _ELSEWHERE_CALLED.get(name)) in known else name, known)
-
-
-_SCALARS: dict[str, Callable[[str], Any]] = {
-    "samples": flags.whole(1),
-    "scheduler": _one_of("none", "asha", "pbt"),
-    "metric": _metric,
-    "mode": _one_of("max", "min"),
-    "concurrency": flags.whole(1, 1024),
-    "grace_steps": flags.whole(1),
-    "interval_steps": flags.whole(1),
-}

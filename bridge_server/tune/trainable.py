@@ -16,7 +16,7 @@ from ray import tune
 
 from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import Checkpoint, read_checkpoint
-from bridge_server.config import flags
+from bridge_server.config.options import LISTENING, NOT_OF_A_SEARCH
 from bridge_server.errors import CheckpointError, ConfigError, NeedsRebuild
 from bridge_server.process import tune_process
 from bridge_server.run.stopping import condition_met
@@ -27,7 +27,7 @@ from bridge_server.tune.shared_address import Farewell, take_turn
 
 logger = logging.getLogger(__name__)
 
-_OF_THE_LISTENER = [flag.name for group in flags.LISTENING.values() for flag in group]
+_OF_THE_LISTENER = [option.name for option in LISTENING]
 _OF_THE_TRAINER = ("algo", "seed", "return_window")
 _MEANS = ("episode_return_mean", "episode_len_mean")
 
@@ -116,9 +116,9 @@ class BridgeTrainable(tune.Trainable):
             os.chdir(os.environ["TUNE_ORIG_WORKING_DIR"])
         config = trial_config.merge(self._config, config)
         options = trial_config.options_of(config)
-        for flag in flags.NOT_OF_A_SEARCH:
-            if options[flag.name]:
-                raise ConfigError(f"{flag.name}: it is for training. A search does not take it.")
+        for option in NOT_OF_A_SEARCH:
+            if options[option.name]:
+                raise ConfigError(f"{option.name}: it is for training. A search does not take it.")
         builder, repairs = trial_config.builder_for(config)
         if builder.config.num_learners:
             logger.warning("num_learners is ignored: a trial learns in its own process.")

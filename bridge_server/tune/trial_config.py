@@ -5,14 +5,13 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from bridge_server.config import flags
 from bridge_server.config import settings as schema
+from bridge_server.config.options import OF_ONE_START, TRAIN, defaults, given
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
-# Tune has its own say on where results go, and on resuming.
-_FLAGS = {flag.name: flag for flag in flags.TRAIN if flag.name not in ("run_dir", "resume")}
-RUN_KEYS = frozenset(_FLAGS)
+_OPTIONS = [option for option in TRAIN.values() if option not in OF_ONE_START]
+RUN_KEYS = frozenset(option.name for option in _OPTIONS)
 _BATCH, _MINIBATCH = "train_batch_size_per_learner", "minibatch_size"
 
 
@@ -22,24 +21,21 @@ def merge(lower: Mapping[str, Any], upper: Mapping[str, Any]) -> dict[str, Any]:
     for config in (lower, upper):
         top = {key: value for key, value in config.items() if key != "settings"}
         merged |= schema.flatten(config.get("settings")) | schema.flatten(top)
-    return {name if name in RUN_KEYS else given: value for name, (given, value) in merged.items()}
+    return {name if name in RUN_KEYS else key: value for name, (key, value) in merged.items()}
 
 
 def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
-    """The value of each of the config file's flags, checked."""
+    """The value of each option, checked."""
     config = merge({}, config)
     if "token" in config:
         raise ConfigError(
             "token: Tune writes each trial's config to files. Use token_file, or set BRIDGE_TOKEN."
         )
-    options = flags.defaults(_FLAGS.values())
+    options = defaults(_OPTIONS)
     options.update(algo="PPO", checkpoint_seconds=None)
-    for name, flag in _FLAGS.items():
-        if (value := config.get(name)) is not None:
-            try:
-                options[name] = value if name in ("algo", "sim") else flag.convert(str(value))
-            except flags.Expected as kind:
-                raise SettingError(name, f"expected {kind}, got {value!r}.") from None
+    for name, value in given(config, _OPTIONS).items():
+        option = TRAIN[name]
+        options[name] = option.parse(value) if isinstance(value, str) else option.check(value)
     if options["sim"] is not None:  # Trials run side by side, so each needs a port of its own.
         options["listen"] = options["listen"].rpartition(":")[0] + ":0"
     return options
@@ -49,7 +45,7 @@ def builder_for(config: Mapping[str, Any]) -> tuple[ConfigBuilder, list[str]]:
     """Returns a trial's checked builder, and a sentence for each repair that it took."""
     base = ConfigBuilder(options_of(config)["algo"])
     asked = {key: value for key, value in merge({}, config).items() if key not in RUN_KEYS}
-    repaired = {given: _nearest(name, v) for name, (given, v) in schema.flatten(asked).items()}
+    repaired = {key: _nearest(name, v) for name, (key, v) in schema.flatten(asked).items()}
     repaired = fit_minibatch(base, repaired)
     try:
         builder = base.changed(repaired)

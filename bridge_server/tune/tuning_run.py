@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.errors import BridgeError
-from bridge_server.config import flags, run_config, settings_layer
+from bridge_server.config import run_config, settings_layer
+from bridge_server.config.options import NOT_OF_A_SEARCH, OF_ONE_START, defaults
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError
 from bridge_server.run import status_text
@@ -22,7 +23,7 @@ from bridge_server.transport import launcher
 from bridge_server.tune.ranking import SUMMARY, TRIALS, Ranking
 from bridge_server.tune.section import TuneSection, read_section
 
-_ONLY_OF_TRAIN = ("roles", *(flag.name for flag in flags.NOT_OF_A_SEARCH))
+_ONLY_OF_TRAIN = ("roles", *defaults(NOT_OF_A_SEARCH))
 
 
 def tune(arguments: argparse.Namespace) -> int:
@@ -51,7 +52,7 @@ def tune(arguments: argparse.Namespace) -> int:
 def _run(
     config: RunConfig, section: TuneSection, directory: RunDirectory, stop: Stop, terminal: Terminal
 ) -> None:
-    left_out = ("run_dir", "resume", *_ONLY_OF_TRAIN)
+    left_out = (*defaults(OF_ONE_START), *_ONLY_OF_TRAIN)
     options = {k: v for k, v in config.options.items() if k not in left_out}
     directory.write(CONFIG, config.to_yaml(settings_layer.values(config.settings)))
     terminal.say(f"Run directory: {directory.path}")

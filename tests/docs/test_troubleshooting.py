@@ -4,7 +4,7 @@ import ast
 import re
 
 from bridge_server.cli import COMMANDS
-from bridge_server.config import flags
+from bridge_server.config.options import TRAIN
 from bridge_server.web import prometheus
 from tests.support.processes import ROOT
 
@@ -37,7 +37,7 @@ def test_each_quoted_message_is_in_the_source():
 
 def test_the_server_page_lists_every_command_and_flag():
     text = (ROOT / "docs/server.md").read_text()
-    names = [f"bridge-server {name}" for name in COMMANDS] + [f.spelling for f in flags.TRAIN]
+    names = [f"bridge-server {name}" for name in COMMANDS] + [each.flag for each in TRAIN.values()]
     assert [name for name in names if not re.search(rf"`{name}[ `]", text)] == []
 
 

@@ -18,7 +18,7 @@ from tensorboardX.proto.event_pb2 import Event
 
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.cli import main
-from bridge_server.config import flags
+from bridge_server.config.options import TRAIN, defaults
 from bridge_server.run.listening import open_listener
 from bridge_server.run.web_ports import web_ports
 from bridge_server.web.curves import Curves
@@ -205,7 +205,7 @@ def test_a_token_from_a_pipe_is_read_once_and_guards_the_page_too():
     os.write(writing, b"s3cret\n")
     os.close(writing)
     given = {"listen": "127.0.0.1:0", "http": "127.0.0.1:0", "token_file": f"/dev/fd/{reading}"}
-    options, said = flags.defaults(flags.TRAIN) | given, []
+    options, said = defaults(TRAIN.values()) | given, []
     terminal = SimpleNamespace(say=lambda text, _: said.append(text))
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, reading)

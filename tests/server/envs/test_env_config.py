@@ -20,11 +20,11 @@ from tests.support.processes import free_address, run
         (BridgeEnv, {"timeout_s": float("nan")}, "timeout_s: expected seconds above 0"),
         (BridgeEnv, {"sim": print}, "sim: expected a command"),
         (BridgeEnv, {"num_sims": 2}, "nothing to launch"),
-        (BridgeEnv, {"insecure": "no"}, "insecure: expected True or False"),
+        (BridgeEnv, {"insecure": "no"}, "insecure: expected true or false"),
         (BridgeEnv, {"token": b"secret"}, "token: expected text, got a bytes"),
         (BridgeEnv, {"tls_cert": "server.pem"}, "TLS needs both"),
         (BridgeEnv, {"num_envs": 2}, "num_envs is for BridgeVectorEnv"),
-        (BridgeVectorEnv, {"num_envs": 0}, "num_envs: expected a whole number from 1"),
+        (BridgeVectorEnv, {"num_envs": 0}, "num_envs: expected a whole number of 1 or more"),
         (BridgeVectorEnv, {"autoreset_mode": "Disabled"}, 'expected "NextStep" or "SameStep"'),
     ],
 )

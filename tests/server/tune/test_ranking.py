@@ -7,11 +7,12 @@ import math
 import pytest
 
 from bridge_client.errors import BridgeError
+from bridge_server.config.options import defaults
 from bridge_server.config.run_config import RunConfig
 from bridge_server.run.run_directory import RunDirectory
 from bridge_server.run.terminal import Terminal
 from bridge_server.tune.ranking import Ranking
-from bridge_server.tune.section import TuneSection
+from bridge_server.tune.section import OPTIONS, TuneSection
 
 
 @pytest.fixture
@@ -23,7 +24,8 @@ def make_board(tmp_path):
             stack.callback(directory.close)
             terminal, options = stack.enter_context(Terminal()), RunConfig().options
             trials = [{"lr": number} for number in range(count)]
-            board = Ranking(trials, ["lr"], TuneSection(**section), options, directory, terminal)
+            tune_section = TuneSection(**defaults(OPTIONS) | section)
+            board = Ranking(trials, ["lr"], tune_section, options, directory, terminal)
             stack.callback(board.close)
             for number, settings in enumerate(trials):
                 board.started(number, settings, None)

@@ -1,0 +1,40 @@
+"""Options as flags of a command."""
+
+import argparse
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from bridge_server.config.option_types import SIZE, text
+from bridge_server.config.options import Option, defaults, given
+from bridge_server.errors import SettingError
+
+OWN_CLASSES = Option("algo", text("module:callable"), "supplies the checkpoint's own classes")
+
+
+def add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Iterable[Option]]) -> None:
+    for title, options in groups.items():
+        group = parser.add_argument_group(title)
+        for option in options:
+            add_flag(group, option)
+
+
+def add_flag(group: "argparse._ActionsContainer", option: Option) -> None:
+    """A flag that the user leaves out parses as None, not as its default: a file may set it."""
+
+    def parse(word: str) -> Any:
+        try:
+            return option.parse(word)
+        except SettingError as error:
+            raise argparse.ArgumentTypeError(error.args[1]) from None
+
+    if option.type.metavar is None:
+        group.add_argument(option.flag, action="store_true", default=None, help=option.help)
+        return
+    default = f"{option.default / 2**20:g}MiB" if option.type is SIZE else option.default
+    about = option.help + ("" if default is None else f" (default: {default})")
+    group.add_argument(option.flag, metavar=option.type.metavar, type=parse, help=about)
+
+
+def values(arguments: argparse.Namespace, options: Sequence[Option]) -> dict[str, Any]:
+    """Of a command that reads no config file."""
+    return defaults(options) | given(vars(arguments), options)
