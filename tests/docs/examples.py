@@ -23,11 +23,14 @@ _PROGRAMS = {
     "source": "setup",
 }
 _PLACEHOLDER = re.compile(r"\.\.\.|(?<!--algo )(?<![\w-])[A-Z][A-Z_]*(?![\w-])")
+# A block of Python whose first line is such a comment is a file for the reader to save.
+_FILE_NAME = re.compile(r"# (\w+\.py)\n")
+_CONNECTS = re.compile(r"\bconnect\(|PolicyClient\(")
 _DEFAULT_PORT = re.compile(r"(127\.0\.0\.1|localhost):9900")
 
 
 class Example(NamedTuple):
-    kind: str  # "python", "bridge" or "setup"
+    kind: str  # "python", "file", "bridge" or "setup"
     text: str
 
 
@@ -39,7 +42,7 @@ def examples_in(markdown: str) -> list[Example]:
         if inline is not None:
             found += _inline(" ".join(inline.split()))
         elif language == "python":
-            found.append(Example("python", block))
+            found.append(Example("file" if _FILE_NAME.match(block) else "python", block))
         elif language in _SHELLS:
             found += [_command(line) for line in block.replace("\\\n", " ").splitlines()]
         else:
@@ -85,14 +88,17 @@ _CARTPOLE = ["bridge-client", "gym", "CartPole-v1", "--num-envs", "16"]
 
 
 class Reader(contextlib.ExitStack):
-    """Types examples in one folder. Training is cut short after an iteration, and ports are free.
+    """Types examples in one folder, with free ports. `output` has what the commands printed.
 
+    Training is cut short after an iteration, unless `in_full` is set.
     A server that waits for simulators stays up for the next example. Where an example needs a
     server and the page has started none, it gets one with PPO.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, *, in_full: bool = False) -> None:
         super().__init__()
+        self.output = ""
+        self._stop = [] if in_full else ["--stop-steps", "1"]
         self._folder, self._address = folder, free_address()
         self._server: Process | None = None
         self._is_serving = False
@@ -104,15 +110,18 @@ class Reader(contextlib.ExitStack):
         for kind, text in examples:
             text = _DEFAULT_PORT.sub(self._address, text)
             if kind == "python":
-                needs_server = bool(re.search(r"\bconnect\(|PolicyClient\(", text))
-                self._run([sys.executable, "-c", _PRELUDE + text], needs_server)
+                self._run([sys.executable, "-c", _PRELUDE + text], bool(_CONNECTS.search(text)))
+            elif kind == "file":
+                (self._folder / _FILE_NAME.match(text)[1]).write_text(text)
             elif kind == "bridge":
                 self._type(shlex.split(text))
         self._end_server()
 
     def _type(self, words) -> None:
         command = words[1] if words[1:] and not words[1].startswith("-") else "train"
-        if words[0] != "bridge-server":
+        if words[0] == "python" and command.endswith(".py"):
+            self._run(words, bool(_CONNECTS.search((self._folder / command).read_text())))
+        elif words[0] != "bridge-server":
             is_alone = bool({"--check", "--policy", "--help", "-h"} & set(words))
             if words[0] == "bridge-client" and (self._is_serving or "--policy" in words):
                 words = [*words, "--episodes", "2"]
@@ -132,7 +141,7 @@ class Reader(contextlib.ExitStack):
             self._need_server()
         else:
             self._end_server()
-        run(*words, **self._where)
+        self.output += run(*words, **self._where)
         if needs_server and not self._is_serving:
             self._stop_server()
 
@@ -142,7 +151,7 @@ class Reader(contextlib.ExitStack):
 
     def _start_server(self, words, is_serving) -> None:
         self._end_server()
-        words = [*words, "--listen", self._address, *([] if is_serving else ["--stop-steps", "1"])]
+        words = [*words, "--listen", self._address, *([] if is_serving else self._stop)]
         for flag in {"--http", "--policy-server"} & set(words):
             words += [flag, "127.0.0.1:0"]
         server = self.enter_context(Process(*words, **self._where))

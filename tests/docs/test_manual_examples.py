@@ -38,6 +38,13 @@ def test_commands_count_in_running_text_too_and_mere_names_do_not():
     ]
 
 
+def test_a_block_that_names_its_file_is_saved_for_a_later_command(tmp_path):
+    page = "```python\n# answer.py\nprint(6 * 7)\n```\n```\npython answer.py\n```"
+    with Reader(tmp_path) as reader:
+        reader.follow(examples_in(page))
+    assert reader.output == "42\n"
+
+
 def test_a_wrong_example_is_a_failure(tmp_path):
     with Reader(tmp_path) as reader, pytest.raises(AssertionError, match="Unknown flag"):
         reader.follow([Example("bridge", "bridge-server --algo PPO --no-such-flag")])

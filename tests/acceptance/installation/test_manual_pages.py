@@ -1,6 +1,7 @@
 """The tutorials' examples run, and so do the manual's pip and make commands."""
 
 import os
+import re
 import shlex
 import sys
 
@@ -29,6 +30,15 @@ def test_the_examples_of_a_tutorial_run(page, tmp_path, report):
     with Reader(tmp_path) as reader:
         reader.follow(examples)
     report(f"Examples of {page.name}", f"{len(examples)} ran", "all")
+
+
+def test_the_first_tutorial_ends_with_a_policy_that_parks_the_cart(tmp_path, report):
+    with Reader(tmp_path, in_full=True) as reader:
+        reader.follow(examples_in((ROOT / "docs/tutorial.md").read_text()))
+    parked = int(re.search(r"Parked (\d+) of 100", reader.output)[1])
+    report("The tutorial's deployed policy", f"parked {parked} of 100 carts", "95")
+    assert "0 errors and 0 warnings" in reader.output
+    assert parked >= 95
 
 
 @pytest.mark.parametrize("command", [each for each in SETUP if not each.startswith("pip")])
