@@ -91,9 +91,8 @@ def runner(about: Mapping[str, Any]) -> str:
 
 def simulator(about: Mapping[str, Any]) -> str:
     parts = [count(about["steps"], "step"), count(about["open_episodes"], "open episode")]
-    if "steps_per_s" in about:  # An older server does not say.
-        parts += [f"{about['steps_per_s']:,.0f} steps/s", f"{figure(about['latency_ms'])} ms"]
-    if about.get("inference_mode") == "local":
+    parts += [f"{about['steps_per_s']:,.0f} steps/s", f"{figure(about['latency_ms'])} ms"]
+    if about["inference_mode"] == "local":
         parts.append("local inference")
     parts += _lateness(about)
     if about["idle_s"] >= IDLE_S:

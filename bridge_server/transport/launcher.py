@@ -56,10 +56,7 @@ class Launcher:
         if isinstance(copies, bool) or not isinstance(copies, int) or copies < 1:
             raise ConfigError(f"num_sims: expected a whole number of 1 or more, got {copies!r}.")
         self._environment = {"PYTHONUNBUFFERED": "1", **os.environ, **environment}
-        # Last, so that a name means what it means in the user's shell.
-        self._environment["PATH"] = os.pathsep.join(
-            [self._environment.get("PATH") or os.defpath, os.path.dirname(sys.executable)]
-        )
+        self._environment["PATH"] = _search_path(self._environment)
         self._arguments = _arguments(command, self._environment["PATH"])
         self._title = command if isinstance(command, str) else shlex.join(self._arguments)
         self._on_failure = on_failure
@@ -214,6 +211,16 @@ class _Output:
         if self._hidden:
             self._show(f"({self._hidden:,} lines not shown; redirect them with `> FILE`)")
             self._hidden = 0
+
+
+def check_command(command: str | Sequence[str]) -> None:
+    """Looks the program up as a Launcher will, without starting it."""
+    _arguments(command, _search_path(os.environ))
+
+
+def _search_path(environment: Mapping[str, str]) -> str:
+    # Ours last, so that a name means what it means in the user's shell.
+    return os.pathsep.join([environment.get("PATH") or os.defpath, os.path.dirname(sys.executable)])
 
 
 def _arguments(command: str | Sequence[str], path: str) -> list[str]:

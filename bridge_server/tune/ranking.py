@@ -31,7 +31,7 @@ _WARNING = re.compile(r"^\S+ \S+ (?:WARNING|ERROR) (.*)", re.MULTILINE)
 _LINE_EVERY_S = 15.0
 _ROWS_SHOWN = 20
 # With this many failures before any result, the fault is not in the settings.
-_HOPELESS = 3
+_MAX_EARLY_FAILURES = 3
 
 
 def trial_name(number: int) -> str:
@@ -50,7 +50,7 @@ def figures(result: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
 
 
 @dataclass
-class _Standing:
+class _TrialRecord:
     settings: Mapping[str, Any]
     state: str = "not started"
     result: Mapping[str, Any] = field(default_factory=dict)
@@ -59,7 +59,7 @@ class _Standing:
     saved: Mapping[str, Any] = field(default_factory=dict)
     saved_settings: Mapping[str, Any] | None = None
     exploits: int = 0
-    episodes_before_turn: int = 0
+    episodes_before_interval: int = 0
     log_position: int = 0
     shown_at: float = 0.0
 
@@ -75,7 +75,7 @@ class Ranking:
         terminal: Terminal,
     ) -> None:
         self.trials_directory = directory.path / TRIALS
-        self._trials = [_Standing(settings) for settings in trials]
+        self._trials = [_TrialRecord(settings) for settings in trials]
         self._varied = varied
         self._section = section
         self._options = options
@@ -83,7 +83,7 @@ class Ranking:
         self._say = terminal.say
         self._metrics: dict[int, MetricsLog] = {}
         self._best_link = directory.path / CHECKPOINTS / "best"
-        self._misses_metric = self._turns_are_short = False
+        self._warned_of_metric = self._warned_of_interval = False
 
     @property
     def has_results(self) -> bool:
@@ -96,8 +96,8 @@ class Ranking:
             trial.state, trial.shown_at = "running", time.monotonic()
             self._tell(number, f"starts with {self._describe(settings)}")
         elif donor is not None:
-            self._check_turn(trial)
-            trial.episodes_before_turn = self._trials[donor].saved["episodes"]
+            self._check_interval(trial)
+            trial.episodes_before_interval = self._trials[donor].saved["episodes"]
         if donor not in (None, number):
             trial.exploits += 1
             self._tell(number, f"copies {trial_name(donor)}, with {self._describe(settings)}")
@@ -108,8 +108,8 @@ class Ranking:
         if number not in self._metrics:
             self._metrics[number] = MetricsLog(self.trials_directory / trial_name(number))
         self._metrics[number].append(trial.result)
-        if trial.result["score"] is None and result["episodes"] and not self._misses_metric:
-            self._misses_metric = True
+        if trial.result["score"] is None and result["episodes"] and not self._warned_of_metric:
+            self._warned_of_metric = True
             metric = self._section.metric
             logger.warning("No result has %s yet.%s", metric, suggest(metric, figures(result)))
         if time.monotonic() - trial.shown_at >= _LINE_EVERY_S:
@@ -138,9 +138,9 @@ class Ranking:
     def stopping(self) -> None:
         self._say("Stopping after this iteration. Ctrl-C again quits at once.")
 
-    def give_up_if_hopeless(self) -> None:
+    def check_early_failures(self) -> None:
         failures = sum(trial.state == "failed" for trial in self._trials)
-        if failures >= _HOPELESS and not self.has_results:
+        if failures >= _MAX_EARLY_FAILURES and not self.has_results:
             raise BridgeError(f"The first {failures} trials failed at their start.")
 
     def relay_warnings(self) -> None:
@@ -186,12 +186,14 @@ class Ranking:
             self._say(f"  also at     {self._best_link}")
         return True
 
-    def _check_turn(self, trial: _Standing) -> None:
-        """An episode that spans two turns is nobody's, so short turns hide the long episodes."""
-        ended = trial.result["episodes"] - trial.episodes_before_turn
+    def _check_interval(self, trial: _TrialRecord) -> None:
+        """An episode that spans two of PBT's intervals is nobody's, so short ones hide it."""
+        ended = trial.result["episodes"] - trial.episodes_before_interval
         is_greedy = self._section.metric.startswith("evaluation.")
-        if 2 * ended < self._options["return_window"] and not (is_greedy or self._turns_are_short):
-            self._turns_are_short = True
+        if 2 * ended < self._options["return_window"] and not (
+            is_greedy or self._warned_of_interval
+        ):
+            self._warned_of_interval = True
             logger.warning(
                 "A trial ended only %s in its turn, so its mean return is mostly old. Raise "
                 "interval_steps, lower return_window, or rank by evaluation_interval.",

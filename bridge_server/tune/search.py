@@ -22,8 +22,7 @@ from bridge_server.errors import Interrupted
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.setup.cluster import ensure_ray
 from bridge_server.run.stopping import Stop
-from bridge_server.tune import ranking
-from bridge_server.tune.ranking import Ranking
+from bridge_server.tune.ranking import LOG, LOG_FORMAT, Ranking, figures, trial_name
 from bridge_server.tune.section import TuneSection
 from bridge_server.tune.trainable import BridgeTrainable
 
@@ -53,7 +52,7 @@ def search(
     mutate: Mutate,
     section: TuneSection,
     concurrency: int,
-    board: Ranking,
+    ranking: Ranking,
     stop: Stop,
 ) -> None:
     config = {name: value for name, value in options.items() if not any(name in t for t in trials)}
@@ -61,7 +60,10 @@ def search(
         # It saves at its own interval, and counts on each trial's latest checkpoint being its own.
         config["checkpoint_seconds"] = None
     config["settings"] = tune.grid_search(trials)
-    config["board"] = {"directory": str(board.trials_directory.resolve()), "metric": section.metric}
+    config["ranking"] = {
+        "directory": str(ranking.trials_directory.resolve()),
+        "metric": section.metric,
+    }
     random.seed(options["seed"])  # PBT picks its donors with it.
     with _local_ray(concurrency), contextlib.suppress(Interrupted):
         tune.run(
@@ -69,12 +71,12 @@ def search(
             config=config,
             scheduler=_scheduler(section, mutate),
             stop=lambda _trial, _result: stop.reason is not None,
-            callbacks=[_Reporter(board, stop)],
+            callbacks=[_Reporter(ranking, stop)],
             reuse_actors=True,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
-            storage_path=str(board.trials_directory.resolve().parent),
-            name=board.trials_directory.name,
-            trial_dirname_creator=lambda trial: ranking.trial_name(_number(trial)),
+            storage_path=str(ranking.trials_directory.resolve().parent),
+            name=ranking.trials_directory.name,
+            trial_dirname_creator=lambda trial: trial_name(_number(trial)),
             raise_on_failed_trial=False,
             verbose=0,
         )
@@ -92,7 +94,7 @@ def _local_ray(concurrency: int) -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 log_to_driver=False,
             )
-        # The board reports failures, in fewer words.
+        # The ranking reports failures, in fewer words.
         for name in ("ray", "ray.tune", "ray.train"):
             logging.getLogger(name).setLevel(logging.CRITICAL)
         with warnings.catch_warnings():
@@ -130,72 +132,74 @@ class _Trial(BridgeTrainable):
     def setup(self, config: dict[str, Any]) -> None:
         self._failure: BridgeError | None = None
         try:
-            super().setup(self._without_board(config))
+            super().setup(self._without_ranking(config))
         except BridgeError as error:
             self._failure = error  # From here, it would arrive only as the death of an actor.
 
     def reset_config(self, new_config: dict[str, Any]) -> bool:
-        return super().reset_config(self._without_board(new_config))
+        return super().reset_config(self._without_ranking(new_config))
 
     def step(self) -> dict[str, Any]:
         if self._failure is not None:
             raise self._failure
         result = super().step()
-        return result | {"score": ranking.figures(result).get(self._metric, math.nan)}
+        return result | {"score": figures(result).get(self._metric, math.nan)}
 
-    def _without_board(self, config: dict[str, Any]) -> dict[str, Any]:
+    def _without_ranking(self, config: dict[str, Any]) -> dict[str, Any]:
         config = dict(config)
-        board = config.pop("board")
-        self._metric = board["metric"]
-        directory = Path(board["directory"], ranking.trial_name(_number(self)))
+        about = config.pop("ranking")
+        self._metric = about["metric"]
+        directory = Path(about["directory"], trial_name(_number(self)))
         directory.mkdir(parents=True, exist_ok=True)
         logger = logging.getLogger("bridge_server")
         if self._log is not None:
             logger.removeHandler(self._log)
             self._log.close()
-        self._log = logging.FileHandler(directory / ranking.LOG, encoding="utf-8")
-        self._log.setFormatter(logging.Formatter(ranking.LOG_FORMAT))
+        self._log = logging.FileHandler(directory / LOG, encoding="utf-8")
+        self._log.setFormatter(logging.Formatter(LOG_FORMAT))
         logger.addHandler(self._log)
         logger.setLevel(logging.INFO)
         return config
 
 
 class _Reporter(tune.Callback):
-    def __init__(self, board: Ranking, stop: Stop) -> None:
-        self._board = board
+    def __init__(self, ranking: Ranking, stop: Stop) -> None:
+        self._ranking = ranking
         self._stop = stop
         self._checkpoints: dict[int, list[str]] = {}
         self._last_trials: list[Any] = []
         self._deadline: float | None = None
 
     def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
-        self._board.relay_warnings()
+        self._ranking.relay_warnings()
         if self._stop.reason is not None and self._deadline is None:
             self._deadline = time.monotonic() + _LAST_ITERATION_S
             self._last_trials = [t for t in trials if "env_steps" in t.last_result]
-            self._board.stopping()
+            self._ranking.stopping()
         if self._deadline is not None:
             running = any(trial.status == "RUNNING" for trial in self._last_trials)
             if not running or time.monotonic() > self._deadline:
                 # Unlike a Stopper's `stop_all`, this leaves clients waiting for the next server.
                 raise Interrupted
-        self._board.give_up_if_hopeless()
+        self._ranking.check_early_failures()
 
     def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
         source = trial.checkpoint and trial.checkpoint.path
         donor = next((n for n, paths in self._checkpoints.items() if source in paths), None)
         if self._stop.reason is None:
-            self._board.started(_number(trial), trial.config["settings"], donor)
+            self._ranking.started(_number(trial), trial.config["settings"], donor)
 
     def on_trial_result(
         self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any
     ) -> None:
-        self._board.result(_number(trial), {k: v for k, v in result.items() if k not in _TUNES_OWN})
+        self._ranking.result(
+            _number(trial), {k: v for k, v in result.items() if k not in _TUNES_OWN}
+        )
 
     def on_checkpoint(
         self, iteration: int, trials: list[Any], trial: Any, checkpoint: Any, **_: Any
     ) -> None:
-        self._board.saved(_number(trial), Path(checkpoint.path))
+        self._ranking.saved(_number(trial), Path(checkpoint.path))
         paths = self._checkpoints.setdefault(_number(trial), [])
         if checkpoint.path not in paths:
             paths.append(checkpoint.path)
@@ -206,10 +210,10 @@ class _Reporter(tune.Callback):
             paths.remove(path)
 
     def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self._board.ended(_number(trial), interrupted=self._stop.reason is not None)
+        self._ranking.ended(_number(trial), interrupted=self._stop.reason is not None)
 
     def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
-        self._board.failed(_number(trial), _failure(trial))
+        self._ranking.failed(_number(trial), _failure(trial))
 
 
 def _failure(trial: Any) -> str:

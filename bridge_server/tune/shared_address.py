@@ -23,17 +23,23 @@ _PORT_RELEASE_S = 3.0
 _RECONNECT_S = 30.0
 
 
-def take_turn(options: Mapping[str, Any], directory: Path) -> tuple[Listener, IO[bytes] | None]:
-    """Opens the port, once no other trial has it. Closing the file gives the next its turn."""
+class SharesAddress:
+    """Marks a trainable whose clients `EndOfSearch` looks after."""
+
+
+def open_shared_port(
+    options: Mapping[str, Any], directory: Path
+) -> tuple[Listener, IO[bytes] | None]:
+    """Opens the port, once no other trial has it. Closing the file lets the next have it."""
     if not (port := _port(options)):
         return open_listener(options), None
     # A lock tells another trial, which is worth waiting for, from another program.
-    turn = (directory / f"port-{port}.lock").open("ab")
+    lock = (directory / f"port-{port}.lock").open("ab")
     try:
-        fcntl.flock(turn, fcntl.LOCK_EX)
-        return _reopen(options), turn
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _reopen(options), lock
     except BaseException:
-        turn.close()
+        lock.close()
         raise
 
 
@@ -53,7 +59,7 @@ def _reopen(options: Mapping[str, Any]) -> Listener:
             time.sleep(0.1)
 
 
-class Farewell(tune.Callback):
+class EndOfSearch(tune.Callback):
     """Tells the clients that the search is over. No trial knows whether it is the last."""
 
     def __init__(self) -> None:
@@ -71,21 +77,22 @@ class Farewell(tune.Callback):
         self._finished = all(trial.is_finished() for trial in trials)
 
     def on_experiment_end(self, trials: list[Any], **_: Any) -> None:
-        ours = [trial for trial in trials if self._finished and "address" in trial.last_result]
+        ours = [
+            trial
+            for trial in trials
+            if self._finished
+            and "address" in trial.last_result
+            and issubclass(trial.get_trainable_cls(), SharesAddress)
+        ]
         ours.sort(key=lambda trial: trial.last_result["timestamp"])
-        latest = {trial.last_result["address"]: trial for trial in ours if _is_bridged(trial)}
+        latest = {trial.last_result["address"]: trial for trial in ours}
         for trial in latest.values():
             options = options_of(trial.config)
             if _port(options):
-                _dismiss(options, trial.last_result["clients"])
+                _stop_clients(options, trial.last_result["clients"])
 
 
-def _is_bridged(trial: Any) -> bool:
-    # By name, because a class that Tune has pickled by value is no longer a subclass of ours.
-    return any(kind.__name__ == "BridgeTrainable" for kind in trial.get_trainable_cls().__mro__)
-
-
-def _dismiss(options: Mapping[str, Any], clients: int) -> None:
+def _stop_clients(options: Mapping[str, Any], clients: int) -> None:
     try:
         listener = _reopen(options)
     except BridgeError as error:

@@ -23,7 +23,7 @@ from bridge_server.run.stopping import condition_met
 from bridge_server.training.trainer import Trainer
 from bridge_server.transport.listener import Listener
 from bridge_server.tune import trial_config
-from bridge_server.tune.shared_address import Farewell, take_turn
+from bridge_server.tune.shared_address import EndOfSearch, SharesAddress, open_shared_port
 
 logger = logging.getLogger(__name__)
 
@@ -31,10 +31,10 @@ _OF_THE_LISTENER = [option.name for option in LISTENING]
 _OF_THE_TRAINER = ("algo", "seed", "return_window")
 _MEANS = ("episode_return_mean", "episode_len_mean")
 
-Farewell.install()
+EndOfSearch.install()
 
 
-class BridgeTrainable(tune.Trainable):
+class BridgeTrainable(SharesAddress, tune.Trainable):
     """Trains on simulators that dial in, as one trial.
 
     The config has the keys of bridge-server's config file, such as `algo`, `sim`, `stop_steps` and
@@ -46,7 +46,7 @@ class BridgeTrainable(tune.Trainable):
         self._config: dict[str, Any] = {}
         self._options: dict[str, Any] = {}
         self._listener: Listener | None = None
-        self._turn: IO[bytes] | None = None
+        self._port_lock: IO[bytes] | None = None
         self._trainer: Trainer | None = None
         self._is_inherited = False  # Whether the weights and counters are another trial's.
         try:
@@ -133,7 +133,7 @@ class BridgeTrainable(tune.Trainable):
         saved = self._own_state()
         if moves:
             self.cleanup()
-            self._listener, self._turn = take_turn(options, Path(self.logdir).parent)
+            self._listener, self._port_lock = open_shared_port(options, Path(self.logdir).parent)
         self._rebuild()
         if saved is not None:
             try:
@@ -218,8 +218,8 @@ class BridgeTrainable(tune.Trainable):
     def _close_listener(self) -> None:
         listener, self._listener = self._listener, None
         if listener is not None:
-            # On a shared address, clients wait for the next trial, or for the Farewell.
-            listener.close(finished=self._turn is None or self.trial_id == "default")
-        if self._turn is not None:
-            self._turn.close()
-            self._turn = None
+            # On a shared address, clients wait for the next trial, or for the end of the search.
+            listener.close(finished=self._port_lock is None or self.trial_id == "default")
+        if self._port_lock is not None:
+            self._port_lock.close()
+            self._port_lock = None

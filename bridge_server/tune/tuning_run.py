@@ -4,7 +4,6 @@ import argparse
 import contextlib
 import os
 import shutil
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,7 +18,7 @@ from bridge_server.run.listening import open_listener
 from bridge_server.run.run_directory import ADDRESS, CONFIG, RunDirectory
 from bridge_server.run.stopping import Stop
 from bridge_server.run.terminal import Terminal
-from bridge_server.transport import launcher
+from bridge_server.transport.launcher import check_command
 from bridge_server.tune.ranking import SUMMARY, TRIALS, Ranking
 from bridge_server.tune.section import TuneSection, read_section
 
@@ -62,7 +61,7 @@ def _run(
         terminal.say(f"The trials take turns on {options['listen']}", "bold")
         terminal.say(f"Start simulators with: bridge-client ... --address {options['listen']}")
     else:
-        _check_command(options["sim"])
+        check_command(options["sim"])
         any_port = options["listen"].rpartition(":")[0] + ":0"
         _try_address(options | {"listen": any_port, "sim": None, "num_sims": 1})
     terminal.say("Loading RLlib...")
@@ -72,21 +71,21 @@ def _run(
     from bridge_server.tune.plan import Plan
 
     plan = Plan(config, section)
-    concurrency = min(section.concurrency or _room_for(options), len(plan.trials))
-    board = Ranking(plan.trials, plan.varied, section, options, directory, terminal)
+    concurrency = min(section.concurrency or _default_concurrency(options), len(plan.trials))
+    ranking = Ranking(plan.trials, plan.varied, section, options, directory, terminal)
     if stop.reason is None:
         goal = f"{'highest' if section.mode == 'max' else 'lowest'} {section.metric}"
         trials = status_text.count(len(plan.trials), "trial")
         terminal.say(f"Starting Ray for {trials}, {concurrency} at a time, to find the {goal}.")
-        with contextlib.closing(board):
-            search.search(options, plan.trials, plan.mutate, section, concurrency, board, stop)
+        with contextlib.closing(ranking):
+            search.search(options, plan.trials, plan.mutate, section, concurrency, ranking, stop)
     if stop.reason is not None:
         terminal.say(f"Stopped by {stop.reason}.", "bold")
-    if not board.has_results:
+    if not ranking.has_results:
         if stop.reason is None:
             raise BridgeError("No trial finished an iteration.")
         _discard_if_untrained(directory)
-    elif not board.summarize() and stop.reason is None:
+    elif not ranking.summarize() and stop.reason is None:
         raise BridgeError(f"No trial left a checkpoint with {section.metric}, so none is the best.")
 
 
@@ -116,13 +115,7 @@ def _try_address(options: Mapping[str, Any]) -> str:
     return listener.address
 
 
-def _check_command(command: str) -> None:
-    """Looks the program up as the launcher will, without starting it."""
-    path = os.environ.get("PATH") or os.defpath
-    launcher._arguments(command, os.pathsep.join([path, os.path.dirname(sys.executable)]))
-
-
-def _room_for(options: Mapping[str, Any]) -> int:
+def _default_concurrency(options: Mapping[str, Any]) -> int:
     if options["sim"] is None:
         return 1
     return max(1, len(os.sched_getaffinity(0)) // (1 + options["num_sims"]))

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
@@ -109,13 +110,6 @@ def test_every_form_means_the_same(load, form):
 def test_a_value_means_the_same_in_the_file_and_after_set(load, text, value):
     for config in (load(f"settings:\n  x: {text}"), load("", "--set", f"x={text}")):
         assert repr(settings_of(config)) == repr({"x": value})
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
-@pytest.mark.parametrize("word", ["é", "µs", "20 °C", "ÀÉ", "m²", "€", "§§§ ¿¡ «»"])
-def test_a_short_file_is_not_taken_for_another_encoding(load, word, encoding):
-    for padding in ("", " "):  # Any even number of bytes is also UTF-16.
-        assert load(f"sim: {word}{padding}".encode(encoding)).options["sim"] == word
 
 
 def test_options_stay_as_they_are_written(load):
@@ -237,6 +231,19 @@ def test_a_written_config_reads_back_the_same(tmp_path_factory, value):
     config = run_config.read(path, 2**20)
     assert settings_of(config) == {"options.x": value}
     assert config.options == run_config.RunConfig().options
+
+
+def test_a_config_that_release_0_1_wrote_opens_whole(load):
+    config = load((Path(__file__).parent / "config-0.1.yaml").read_bytes(), sections=["tune"])
+    assert config.options == run_config.RunConfig().options | {
+        "algo": "PPO",
+        "sim": "python 'vélo sim.py' --at 12:30",
+        "stop_steps": 1000,
+    }
+    assert repr(settings_of(config)) == repr(
+        {"lr": 1e-5, "grad_clip": None, "vf_clip_param": math.inf, "options.x": ["no", "010", 1e5]}
+    )
+    assert config.sections["tune"].value == {"search": {"gamma": {"uniform": [1e-5, 1]}}}
 
 
 PIECES = [

@@ -18,7 +18,18 @@ STATUS = {
     "elapsed_s": 75.0,
     "steps_per_s": 160.0,
     "stats": {TEXT: 1.0},
-    "simulators": [{"name": TEXT, "steps": 9, "open_episodes": 1, "idle_s": 8, "last_error": TEXT}],
+    "simulators": [
+        {
+            "name": TEXT,
+            "steps": 9,
+            "open_episodes": 1,
+            "steps_per_s": 0.0,
+            "latency_ms": 0.0,
+            "inference_mode": "remote",
+            "idle_s": 8,
+            "last_error": TEXT,
+        }
+    ],
     "notes": [TEXT],
 }
 

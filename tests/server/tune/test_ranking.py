@@ -16,7 +16,7 @@ from bridge_server.tune.section import OPTIONS, TuneSection
 
 
 @pytest.fixture
-def make_board(tmp_path):
+def make_ranking(tmp_path):
     with contextlib.ExitStack() as stack:
 
         def make(count, **section):
@@ -25,65 +25,65 @@ def make_board(tmp_path):
             terminal, options = stack.enter_context(Terminal()), RunConfig().options
             trials = [{"lr": number} for number in range(count)]
             tune_section = TuneSection(**defaults(OPTIONS) | section)
-            board = Ranking(trials, ["lr"], tune_section, options, directory, terminal)
-            stack.callback(board.close)
+            ranking = Ranking(trials, ["lr"], tune_section, options, directory, terminal)
+            stack.callback(ranking.close)
             for number, settings in enumerate(trials):
-                board.started(number, settings, None)
-            return board
+                ranking.started(number, settings, None)
+            return ranking
 
         yield make
 
 
-def advance(board, number, score, steps=100, episodes=100, save=True):
-    checkpoint = board.trials_directory / f"trial-{number}" / f"checkpoint_{steps}"
+def advance(ranking, number, score, steps=100, episodes=100, save=True):
+    checkpoint = ranking.trials_directory / f"trial-{number}" / f"checkpoint_{steps}"
     checkpoint.mkdir(parents=True)
-    board.result(number, {"score": score, "env_steps": steps, "episodes": episodes})
+    ranking.result(number, {"score": score, "env_steps": steps, "episodes": episodes})
     if save:
-        board.saved(number, checkpoint)
+        ranking.saved(number, checkpoint)
     return checkpoint
 
 
 @pytest.mark.parametrize(("mode", "order"), [("max", [2, 1, 0, 3, 4]), ("min", [0, 2, 1, 3, 4])])
-def test_trials_rank_by_their_saved_score_then_by_fewer_steps(make_board, tmp_path, mode, order):
-    board = make_board(5, mode=mode)
+def test_trials_rank_by_their_saved_score_then_by_fewer_steps(make_ranking, tmp_path, mode, order):
+    ranking = make_ranking(5, mode=mode)
     checkpoints = [
-        advance(board, 0, 1.0),
-        advance(board, 1, 5.0, steps=200),
-        advance(board, 2, 5.0),
-        advance(board, 3, 99.0),
-        advance(board, 4, math.nan),
+        advance(ranking, 0, 1.0),
+        advance(ranking, 1, 5.0, steps=200),
+        advance(ranking, 2, 5.0),
+        advance(ranking, 3, 99.0),
+        advance(ranking, 4, math.nan),
     ]
-    advance(board, 0, 50.0, steps=300, save=False)
-    board.failed(3, "It diverged.")
+    advance(ranking, 0, 50.0, steps=300, save=False)
+    ranking.failed(3, "It diverged.")
     rows = json.loads((tmp_path / "trials.json").read_text())
     assert [row["trial"] for row in rows] == [f"trial-{number}" for number in order]
     assert (tmp_path / "checkpoints" / "best").resolve() == checkpoints[order[0]]
 
 
-def test_no_trial_is_best_by_a_metric_that_none_has(make_board, tmp_path, capsys):
-    board = make_board(1, metric="stats.episode")
-    advance(board, 0, math.nan)
-    assert not board.summarize()
+def test_no_trial_is_best_by_a_metric_that_none_has(make_ranking, tmp_path, capsys):
+    ranking = make_ranking(1, metric="stats.episode")
+    advance(ranking, 0, math.nan)
+    assert not ranking.summarize()
     assert "No result has stats.episode yet." in capsys.readouterr().out
     assert not (tmp_path / "checkpoints").exists()
 
 
-def test_a_turn_with_few_episodes_is_pointed_out(make_board, capsys):
-    board = make_board(2, scheduler="pbt")
-    advance(board, 0, 1.0, episodes=60)
-    advance(board, 1, 2.0, episodes=300)
-    board.started(0, {"lr": 7}, donor=1)
+def test_a_turn_with_few_episodes_is_pointed_out(make_ranking, capsys):
+    ranking = make_ranking(2, scheduler="pbt")
+    advance(ranking, 0, 1.0, episodes=60)
+    advance(ranking, 1, 2.0, episodes=300)
+    ranking.started(0, {"lr": 7}, donor=1)
     assert "trial-0 copies trial-1, with lr=7\n" in (printed := capsys.readouterr().out)
     assert "ended only" not in printed
-    advance(board, 0, 2.0, steps=200, episodes=303)
-    board.started(0, {"lr": 7}, donor=0)
+    advance(ranking, 0, 2.0, steps=200, episodes=303)
+    ranking.started(0, {"lr": 7}, donor=0)
     assert "ended only 3 episodes in its turn" in capsys.readouterr().out
 
 
-def test_a_search_gives_up_when_its_first_trials_all_fail(make_board):
-    board = make_board(9)
+def test_a_search_gives_up_when_its_first_trials_all_fail(make_ranking):
+    ranking = make_ranking(9)
     for number in range(3):
-        board.give_up_if_hopeless()
-        board.failed(number, "The simulator crashed.")
+        ranking.check_early_failures()
+        ranking.failed(number, "The simulator crashed.")
     with pytest.raises(BridgeError, match="first 3 trials failed"):
-        board.give_up_if_hopeless()
+        ranking.check_early_failures()
