@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from benchmarks.processes import launched, module
-from bridge_server import Trainer
+from bridge_server import Trainer, tune_process
 
 _PACED = 8
 
@@ -27,6 +27,7 @@ def rate(sample: Callable[[], Sequence[Any]], seconds: float) -> float:
 
 @contextlib.contextmanager
 def _trainer() -> Iterator[Trainer]:
+    tune_process()  # As bridge-server does.
     with Trainer("PPO", listen="127.0.0.1:0", seed=0) as trainer:
         os.environ["BRIDGE_ADDRESS"] = trainer.address
         yield trainer

@@ -33,7 +33,7 @@ _OF_AGENTS = {"agent": object, "role": object, "life": np.int64}
 
 @dataclass
 class Stretch:
-    """Consecutive steps of one life."""
+    """Consecutive steps of one lane."""
 
     role: str
     agent: str | None
@@ -145,9 +145,9 @@ def _cut(columns: dict[str, np.ndarray], declaration: Declaration, role: str) ->
     spaces = declaration.roles[role]
     seen, done = (range(len(Layout(space, "").leaves)) for space in spaces)
     episodes = np.unique(columns["episode"], return_inverse=True)[1]
-    lives = columns.get("life", np.zeros_like(episodes))
-    order = np.lexsort([columns["step"], lives, episodes])
-    follows = (np.diff(episodes[order]) == 0) & (np.diff(lives[order]) == 0)
+    lanes = columns.get("life", np.zeros_like(episodes))
+    order = np.lexsort([columns["step"], lanes, episodes])
+    follows = (np.diff(episodes[order]) == 0) & (np.diff(lanes[order]) == 0)
     follows &= np.diff(columns["step"][order]) == 1
     follows &= ~(columns["terminated"] | columns["truncated"])[order[:-1]]
     for rows in np.split(order, np.flatnonzero(~follows) + 1):

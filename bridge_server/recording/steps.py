@@ -20,7 +20,7 @@ _SOURCES: dict[int, str] = {messages.LOGGED: LOGGED, messages.FALLBACK: FALLBACK
 
 
 @dataclass(slots=True)
-class Sight:
+class Row:
     """What came with one row."""
 
     block: Block
@@ -30,41 +30,41 @@ class Sight:
 
 
 @dataclass(slots=True)
-class Life:
+class RecordedLane:
     lane: Lane
     episode: str
-    number: int
+    number: int  # The column `life`: which of its episode's lanes it is.
     # Whether its client asked to train on it. The server may turn it into an evaluation later.
     for_training: bool
-    # A step is handed on only after the next, when it is sure not to be the life's last.
+    # A step is handed on only after the next, when it is sure not to be the lane's last.
     latest: "Step | None" = None
     before: "Step | None" = None
 
 
 @dataclass(slots=True)
 class Step:
-    life: Life
+    recorded: RecordedLane
     number: int
-    seen: Sight
+    seen: Row
     source: str
     action: Place | None
     reward: float = 0.0
-    # Only on a life's last step.
-    last_seen: Sight | None = None
+    # Only on a lane's last step.
+    last_seen: Row | None = None
     terminated: bool = False
     stats: str | None = None
 
     @property
     def is_evaluation(self) -> bool:
-        life = self.life
-        return not (life.for_training if self.source == LOGGED else life.lane.episode.train)
+        recorded = self.recorded
+        return not (recorded.for_training if self.source == LOGGED else recorded.lane.episode.train)
 
 
 @dataclass
-class _Entry:
+class _RecordedEpisode:
     name: str
     for_training: bool
-    lives: "itertools.count[int]" = field(default_factory=itertools.count)
+    lanes: "itertools.count[int]" = field(default_factory=itertools.count)
 
 
 class StepJoiner:
@@ -72,8 +72,8 @@ class StepJoiner:
 
     def __init__(self, prefix: str) -> None:
         self._names = (f"{prefix}-{number:06}" for number in itertools.count())
-        self._episodes: dict[Episode, _Entry] = {}
-        self._lives: dict[Lane, Life] = {}
+        self._episodes: dict[Episode, _RecordedEpisode] = {}
+        self._lanes: dict[Lane, RecordedLane] = {}
 
     def arrived(self, arrival: Arrival) -> list[Step]:
         """Returns the steps that are now complete."""
@@ -85,59 +85,64 @@ class StepJoiner:
                 tick = block.ticks[index] if block.ticks else 0
                 states = arrival.later_states.get(tick, {}) if tick else arrival.states
                 info = _json(block.infos[index]) if block.infos else None
-                self._add(lane, Sight(block, index, info, states.get(lane.episode)), done)
+                self._add(lane, Row(block, index, info, states.get(lane.episode)), done)
         for lane in arrival.dropped:
-            done += self._break_off(lane)
+            done += self._truncate(lane)
         for episode in arrival.ended:
             self._episodes.pop(episode, None)
         return done
 
     def answered(self, lanes: Sequence[Lane], actions: Columns, source: str = POLICY) -> None:
         for index, lane in enumerate(lanes):
-            if (life := self._lives.get(lane)) is not None and life.latest is not None:
-                life.latest.action, life.latest.source = (actions, index), source
+            if (recorded := self._lanes.get(lane)) is not None and recorded.latest is not None:
+                recorded.latest.action, recorded.latest.source = (actions, index), source
 
     def close(self) -> list[Step]:
-        """Ends the lives that go on, as truncated."""
-        return [step for lane in list(self._lives) for step in self._break_off(lane)]
+        """Ends the lanes that go on, as truncated."""
+        return [step for lane in list(self._lanes) for step in self._truncate(lane)]
 
-    def _add(self, lane: Lane, seen: Sight, done: list[Step]) -> None:
+    def _add(self, lane: Lane, seen: Row, done: list[Step]) -> None:
         block, index = seen.block, seen.index
-        life, kind = self._lives.get(lane) or self._begin(lane), block.kinds[index]
-        if life.latest is not None and life.latest.action is None:
+        recorded, kind = self._lanes.get(lane) or self._begin(lane), block.kinds[index]
+        if recorded.latest is not None and recorded.latest.action is None:
             # The run ended before it was answered, so what follows has no cause.
-            done += self._break_off(lane)
-            life = self._begin(lane)
-        if life.before is not None:
-            done.append(life.before)
-        step = life.before = life.latest
+            done += self._truncate(lane)
+            recorded = self._begin(lane)
+        if recorded.before is not None:
+            done.append(recorded.before)
+        step = recorded.before = recorded.latest
         if step is not None:
             step.reward = block.rewards[index]
         if kind not in ENDING:
             action = (block.actions, index) if kind in GIVEN and block.actions else None
             number = 0 if step is None else step.number + 1
-            life.latest = Step(life, number, seen, _SOURCES.get(kind, POLICY), action)
+            recorded.latest = Step(recorded, number, seen, _SOURCES.get(kind, POLICY), action)
             return
-        del self._lives[lane]
-        life.latest = life.before = None
+        del self._lanes[lane]
+        recorded.latest = recorded.before = None
         if step is not None:
             step.last_seen, step.terminated = seen, kind == messages.TERMINATED
             step.stats = _json(lane.episode.stats)
             done.append(step)
 
-    def _begin(self, lane: Lane) -> Life:
+    def _begin(self, lane: Lane) -> RecordedLane:
         episode = lane.episode
         if episode not in self._episodes:
-            self._episodes[episode] = _Entry(next(self._names), episode.train)
+            self._episodes[episode] = _RecordedEpisode(next(self._names), episode.train)
         entry = self._episodes[episode]
-        self._lives[lane] = Life(lane, entry.name, next(entry.lives), entry.for_training)
-        return self._lives[lane]
+        self._lanes[lane] = RecordedLane(lane, entry.name, next(entry.lanes), entry.for_training)
+        return self._lanes[lane]
 
-    def _break_off(self, lane: Lane) -> list[Step]:
+    def _truncate(self, lane: Lane) -> list[Step]:
         """An action whose result never came is left out."""
-        if (life := self._lives.pop(lane, None)) is None:
+        if (recorded := self._lanes.pop(lane, None)) is None:
             return []
-        step, unfinished, life.before, life.latest = life.before, life.latest, None, None
+        step, unfinished, recorded.before, recorded.latest = (
+            recorded.before,
+            recorded.latest,
+            None,
+            None,
+        )
         if step is None or unfinished is None:
             return []
         step.last_seen = unfinished.seen

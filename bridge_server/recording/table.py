@@ -11,7 +11,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
 from bridge_server.recording.directory import METADATA_KEY, describe
-from bridge_server.recording.steps import Sight, Step
+from bridge_server.recording.steps import Row, Step
 
 
 def role_prefix(declaration: Declaration, role: str) -> str:
@@ -26,16 +26,16 @@ def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
         return pa.array(list(values), kind)
 
     text, whole, flag = pa.string(), pa.int64(), pa.bool_()
-    lanes = [step.life.lane for step in steps]
-    sights: dict[str, list[Sight | None]] = {
+    lanes = [step.recorded.lane for step in steps]
+    rows: dict[str, list[Row | None]] = {
         "": [step.seen for step in steps],
         "last_": [step.last_seen for step in steps],
     }
-    columns = {"episode": column(text, (step.life.episode for step in steps))}
+    columns = {"episode": column(text, (step.recorded.episode for step in steps))}
     if declaration.multi_agent:
         columns["agent"] = column(text, (str(lane.agent) for lane in lanes))
         columns["role"] = column(text, (lane.role for lane in lanes))
-        columns["life"] = column(whole, (step.life.number for step in steps))
+        columns["life"] = column(whole, (step.recorded.number for step in steps))
     columns["step"] = column(whole, (step.number for step in steps))
     for role in declaration.roles:
         columns |= _role_columns(steps, declaration, role)
@@ -50,28 +50,28 @@ def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
         "stats": column(text, (step.stats for step in steps)),
     }
     state = declaration.state_space
-    for when, seen in sights.items():
-        columns[f"{when}info"] = column(text, (sight and sight.info for sight in seen))
+    for when, seen in rows.items():
+        columns[f"{when}info"] = column(text, (row and row.info for row in seen))
         for number, leaf in enumerate([] if state is None else Layout(state, "state").leaves):
-            values = [sight.state[number] if sight and sight.state else None for sight in seen]
+            values = [row.state[number] if row and row.state else None for row in seen]
             columns[tensor_name(when, "state", leaf.path)] = _leaf_array(leaf, values)
     return pa.table(columns, metadata={METADATA_KEY: describe(declaration)})
 
 
 def _role_columns(steps: Sequence[Step], declaration: Declaration, role: str) -> dict[str, Any]:
-    def observation(sight: Sight | None, number: int) -> Any:
-        return sight and sight.block.observations[number][sight.index]
+    def observation(row: Row | None, number: int) -> Any:
+        return row and row.block.observations[number][row.index]
 
-    def mask(sight: Sight, number: int) -> Any:
-        flags = sight.block.masks[number] if sight.block.masks else None
-        return None if flags is None else flags[sight.index]
+    def mask(row: Row, number: int) -> Any:
+        flags = row.block.masks[number] if row.block.masks else None
+        return None if flags is None else flags[row.index]
 
     spaces, prefix = declaration.roles[role], role_prefix(declaration, role)
-    own = [step if step.life.lane.role == role else None for step in steps]
+    own = [step if step.recorded.lane.role == role else None for step in steps]
     columns = {}
     for number, leaf in enumerate(Layout(spaces.observation_space, "observation").leaves):
-        for kind, sight in [("observation", "seen"), ("last_observation", "last_seen")]:
-            values = [step and observation(getattr(step, sight), number) for step in own]
+        for kind, field in [("observation", "seen"), ("last_observation", "last_seen")]:
+            values = [step and observation(getattr(step, field), number) for step in own]
             columns[tensor_name(prefix, kind, leaf.path)] = _leaf_array(leaf, values)
     for number, leaf in enumerate(Layout(spaces.action_space, "action").leaves):
         places = [step and step.action for step in own]

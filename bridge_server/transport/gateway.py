@@ -40,7 +40,7 @@ class Gateway:
         self._last_refusal = ""
         # It guards the next two, and nobody waits for the hub while holding it.
         self._mutex = threading.Lock()
-        self._farewell: Status | None = None
+        self._final_status: Status | None = None
         self._streams: set[ClientStream] = set()
         with process.starting_grpc():
             self._server = grpc.server(HandlerThreads(), options=_options(hub))
@@ -58,12 +58,12 @@ class Gateway:
     def close(self, finished: bool) -> None:
         """Ends every stream. Clients leave if the run is `finished`, and otherwise reconnect."""
         with self._mutex:
-            if self._farewell is not None:
+            if self._final_status is not None:
                 return
-            self._farewell = FINISHED if finished else RECONNECT
+            self._final_status = FINISHED if finished else RECONNECT
             streams, anybody = list(self._streams), bool(self._hub.clients)
         for stream in streams:
-            stream.call.end(self._farewell)
+            stream.call.end(self._final_status)
         if finished and anybody:
             # A client that writes to a closed socket loses the status, and would wait for a
             # new server. So the sockets stay for a moment, and whoever dials is told again.
@@ -111,8 +111,8 @@ class Gateway:
         call = take_call(requests, context, respond)
         stream = ClientStream(self._hub, call, self._pump_soon, self._note_refusal)
         with self._mutex:
-            if self._farewell is not None:
-                return call.end(self._farewell)
+            if self._final_status is not None:
+                return call.end(self._final_status)
             if not context.add_callback(lambda: self._hang_up(stream)):
                 return  # Its client is gone already.
             self._streams.add(stream)
@@ -140,7 +140,7 @@ class Gateway:
         self._hub.pump()
 
     def _keep_sweeping(self) -> None:
-        while self._farewell is None:
+        while self._final_status is None:
             time.sleep(_SWEEP_S)
             try:
                 self._sweep_hellos()

@@ -152,7 +152,7 @@ class Launcher:
         with self._lock:
             del self._running[index]
             _dismiss(process)
-            _kill_group(process)  # In case the guardian itself was killed.
+            _kill_group(process)  # In case the supervisor itself was killed.
         reader.join(supervisor.TERM_GRACE_S)
         return status
 
@@ -258,7 +258,7 @@ def _describe(status: int) -> str:
 
 
 def _dismiss(process: subprocess.Popen[bytes]) -> None:
-    """Tell a guardian to end its simulator."""
+    """Tell a supervisor to end its simulator."""
     assert process.stdin is not None
     # A byte as well as the close, because a forked child of ours may hold the pipe open.
     with contextlib.suppress(OSError, ValueError), process.stdin as pipe:

@@ -66,7 +66,7 @@ class Orders:
     """With no work in them, they only ask for a report."""
 
     serial: int = 0
-    # None until the trainer keeps books. So long, the runner keeps its new_counts.
+    # None until the algorithm is built. Until then, the runner keeps its counts.
     env_steps: int | None = None
     # Each of these three is None unless it is new to the runner.
     builder: bytes | None = None

@@ -173,7 +173,7 @@ class Pool(Sampler):
 
     def absorb(self, link: Link, orders: Orders, report: Report) -> None:
         progress, ours, theirs = self._progress(link), self.rollout, report.rollout
-        report.new_counts.book(self.metrics, self.hub)
+        report.new_counts.add_to(self.metrics, self.hub)
         progress.queued = report.new_counts.queued
         progress.promised = min(progress.promised + theirs.env_steps, progress.queued)
         for chunk in theirs.chunks if progress.weights is not self._weights else ():

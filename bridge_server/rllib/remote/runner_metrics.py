@@ -20,7 +20,7 @@ class Counts:
     # All the steps that the runner holds now, and that would be lost with it.
     queued: int = 0
 
-    def book(self, metrics: Metrics, hub: Hub) -> None:
+    def add_to(self, metrics: Metrics, hub: Hub) -> None:
         counts, step_counts = self.counts, metrics.step_counts
         if counts["received"]:
             metrics.start_clock()

@@ -150,7 +150,7 @@ def test_the_fast_path_gives_the_same_chunks_as_rllibs_connectors(lstm):
         config = preset_config("PPO", on_sample_end=collect, **callbacks)
         settings = {"model": {"use_lstm": lstm, "max_seq_len": 4}, "frame_stack": 2}
         with bench(config, {**settings, "normalize_observations": True}) as run:
-            run.adapter("gym", f"{__name__}:Mixed", num_envs=3)
+            run.adapter("gym", "tests.server.sampling.simulators:Mixed", num_envs=3)
             run.train_until(lambda line: line["iteration"] == 3)
         return [{**chunk, "id": None} for chunk in chunks]
 

@@ -62,7 +62,7 @@ def test_steps_of_several_clients_count_once_over_a_link_that_is_cut(server, way
     server.wait_for(lambda: len(server.ended) == 18)
     assert len(counter_episodes(server)) == 18
     gateway = server.listener._gateway
-    server.wait_for(lambda: not gateway._streams and not gateway._absent)
+    server.wait_for(lambda: not gateway._streams and not server.hub.absent)
 
 
 def test_a_hello_waits_for_the_consumer_and_a_refusal_comes_back():

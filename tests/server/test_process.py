@@ -1,0 +1,85 @@
+"""A user's process is left as it was, unless they ask for the command's tuning."""
+
+import gc
+import logging
+import os
+import sys
+import warnings
+
+import pytest
+
+from tests.support.processes import run
+
+SIM = "bridge-client gym CartPole-v1 --action-deadline 5"
+SMALL = {"train_batch_size": 64, "minibatch_size": 64, "num_epochs": 1}
+IMPORTS = """
+import gc, os, sys, warnings
+import grpc, gymnasium
+os.environ.pop("GRPC_ENABLE_FORK_SUPPORT", None)
+
+def state():
+    return dict(os.environ), gc.get_threshold(), sys.getswitchinterval(), list(warnings.filters)
+
+before = state()
+import bridge_client, bridge_server
+bridge_server.Trainer, bridge_server.BridgeEnv
+assert state() == before
+"""
+
+
+def state():
+    import torch
+
+    return {
+        "environment": dict(os.environ),
+        "threshold": gc.get_threshold(),
+        "frozen": gc.get_freeze_count() > 0,
+        "switch interval": sys.getswitchinterval(),
+        "threads": torch.get_num_threads(),
+        "warnings": list(warnings.filters),
+        "log": list(logging.getLogger("ray._common.deprecation").filters),
+    }
+
+
+def changed(before, after):
+    return {name for name in before if before[name] != after[name]}
+
+
+def train(folder):
+    """Returns what differs from the start: between calls, during `train`, and at the end."""
+    import torch
+
+    from bridge_server import Trainer, load_policy
+    from tests.support.harness import preset_config
+
+    del os.environ["OMP_NUM_THREADS"]
+    torch.set_num_threads(2)
+    before, during = state(), []
+    config = preset_config("PPO", on_sample_end=lambda **_: during.append(state()))
+    with Trainer(config, SMALL, listen="127.0.0.1:0", sim=SIM) as trainer:
+        between = changed(before, state())
+        for call in (trainer.train, lambda: trainer.evaluate(1), lambda: trainer.save(folder)):
+            call()
+            between |= changed(before, state())
+    load_policy(folder)
+    return between, changed(before, during[0]), changed(before, state())
+
+
+def test_importing_changes_nothing():
+    assert run(sys.executable, "-c", IMPORTS) == ""
+
+
+@pytest.mark.own_process
+def test_a_trainer_tunes_the_process_only_while_it_works(tmp_path):
+    between, during, after = train(tmp_path)
+    assert between == after == set()
+    assert during == {"threshold", "switch interval", "threads", "warnings", "log"}
+
+
+@pytest.mark.own_process
+def test_a_process_that_asks_stays_tuned(tmp_path):
+    from bridge_server import tune_process
+
+    tune_process()
+    _, _, after = train(tmp_path)
+    assert after == {"threshold", "frozen", "switch interval", "threads"}
