@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 
 # The serial number orders them: after a fallback, iterations repeat.
 _NUMBERED = re.compile(r"(\d{6,})-(?:iteration-\d+|copy-of-latest|copy-of-best)")
-_LITTER = ".unfinished-"
+_UNFINISHED = ".unfinished-"
 _SCORE = "score.json"
 
 
@@ -34,10 +34,10 @@ class CheckpointStore:
 
     def save(self, write: Callable[[Path], None], *, iteration: int, score: float | None) -> Path:
         """Has `write` make a checkpoint, which becomes `latest`, and `best` if it earns that."""
-        draft = self._path / f"{_LITTER}checkpoint"
+        draft = self._path / f"{_UNFINISHED}checkpoint"
         try:
             with disk.made_directory(self._path), disk.locked(self._path):
-                self._sweep()
+                self._remove_unfinished()
                 try:
                     write(draft)
                     if score is not None and math.isfinite(score):
@@ -48,7 +48,7 @@ class CheckpointStore:
                     self._problems[saved] = None
                     self._link_and_prune(saved)
                 finally:
-                    self._sweep()
+                    self._remove_unfinished()
         except OSError as error:
             raise CheckpointError(
                 f"Cannot write a checkpoint in {self._path}: {error.strerror or error}."
@@ -117,21 +117,21 @@ class CheckpointStore:
         scores = {each: score for each in reversed(sound) if (score := _score(each)) is not None}
         best = max(scores, key=scores.__getitem__, default=latest)
         for name, target in (("latest", latest), ("best", best)):
-            link = self._path / f"{_LITTER}{name}"
+            link = self._path / f"{_UNFINISHED}{name}"
             link.symlink_to(target.name)
             link.replace(self._path / name)
         disk.sync(self._path)
         for each in set(numbered) - {best, *sound[:2]}:
             if not isinstance(self._problems.pop(each), NewerFormat | Unreadable):
-                each.rename(self._path / f"{_LITTER}{each.name}")
+                each.rename(self._path / f"{_UNFINISHED}{each.name}")
 
-    def _sweep(self) -> None:
-        for litter in self._path.glob(f"{_LITTER}*"):
-            if litter.is_dir() and not litter.is_symlink():
-                shutil.rmtree(litter, ignore_errors=True)
+    def _remove_unfinished(self) -> None:
+        for leftover in self._path.glob(f"{_UNFINISHED}*"):
+            if leftover.is_dir() and not leftover.is_symlink():
+                shutil.rmtree(leftover, ignore_errors=True)
             else:
                 with contextlib.suppress(OSError):
-                    litter.unlink()
+                    leftover.unlink()
 
 
 def _serial(checkpoint: Path) -> int:

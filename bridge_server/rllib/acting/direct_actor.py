@@ -21,16 +21,16 @@ from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabilities
 from bridge_server.rllib.acting.rollout_storage import RolloutStorage, as_index
-from bridge_server.rllib.compat.internals import EpisodeMold
+from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.modules import ActorCritic, PolicyModule
 from bridge_server.sampling.actor import Rows
 
 
 @dataclass(slots=True)
-class _Trail:
+class _LaneBuffer:
     id: str
     state: Any
-    # From the oldest kept as lookback, each row's slot on the storage, its reward and its info.
+    # From the oldest kept as lookback, each row's slot in the storage, its reward and its info.
     rows: list[tuple[int, float, dict[str, Any]]]
     kind: int = messages.ACT
     lookback: int = 0
@@ -40,11 +40,11 @@ class _Trail:
 class DirectActor(ModuleActor):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._trails: dict[Hashable, _Trail] = {}
+        self._buffers: dict[Hashable, _LaneBuffer] = {}
         self._storage = RolloutStorage()
         # The outputs that the module has given for every row so far.
         self._outputs: list[str] | None = None
-        self._mold = EpisodeMold(self.observations.space, self.actions.layout.space)
+        self._episodes = EpisodeFactory(self.observations.space, self.actions.layout.space)
         self._latest_id = uuid.uuid4().int >> 1
         self.takes_runs = self.initial_state is None
         plain = type(self) is DirectActor and type(self.module) in (ActorCritic, PolicyModule)
@@ -54,20 +54,20 @@ class DirectActor(ModuleActor):
         )
 
     def observe(self, rows: Rows) -> None:
-        trails = [self._trails.get(lane) or self._begin(lane) for lane in rows.lanes]
+        buffers = [self._buffers.get(lane) or self._begin(lane) for lane in rows.lanes]
         if not rows.train:
             return
-        slots = self._storage.claim(len(trails))
-        seen: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
+        slots = self._storage.claim(len(buffers))
+        columns: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
         if rows.mask is not None:
-            seen[MASK] = rows.mask
+            columns[MASK] = rows.mask
         rows.prepared = as_index(slots)
-        self._storage.put(rows.prepared, seen)
-        for trail, row in zip(trails, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
-            trail.rows.append(row)
+        self._storage.put(rows.prepared, columns)
+        for buffer, row in zip(buffers, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
+            buffer.rows.append(row)
         if rows.kinds[0] != messages.ACT:
-            for trail, kind in zip(trails, rows.kinds, strict=True):
-                trail.kind = kind
+            for buffer, kind in zip(buffers, rows.kinds, strict=True):
+                buffer.kind = kind
 
     def decide(self, rows: Rows, env_steps: int = 0) -> Columns:
         if self._numpy_policy is not None and len(rows.lanes) <= self._numpy_policy.most_rows:
@@ -75,7 +75,7 @@ class DirectActor(ModuleActor):
             if (
                 results := self._numpy_policy(rows.observations[0], mask, self.explores(rows))
             ) is None:
-                raise self._diverged()
+                raise self.diverged()
             actions = [results[Column.ACTIONS]]
         else:
             results = self._run_module(rows, env_steps)
@@ -105,50 +105,50 @@ class DirectActor(ModuleActor):
         amended = {Column.ACTIONS: self.actions.layout.join(actions)}
         if Column.ACTION_LOGP in (self._outputs or ()):
             amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
-        self._storage.put(as_index([self._trails[lane].rows[-1][0]]), amended)
+        self._storage.put(as_index([self._buffers[lane].rows[-1][0]]), amended)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
-        trail, take = self._trails[lane], self._storage.take
-        slots, rewards, infos = zip(*trail.rows, strict=True)
-        seen, count = np.array(slots), len(slots) - 1
-        done = seen[:-1]
-        observations = [take(seen, leaf) for leaf in range(len(self.observations.leaves))]
-        outputs = {name: take(done, name) for name in self._outputs or ()}
+        buffer, take = self._buffers[lane], self._storage.take
+        slots, rewards, infos = zip(*buffer.rows, strict=True)
+        observed, count = np.array(slots), len(slots) - 1
+        acted = observed[:-1]
+        observations = [take(observed, leaf) for leaf in range(len(self.observations.leaves))]
+        outputs = {name: take(acted, name) for name in self._outputs or ()}
         if self.actions.takes_masks:
-            masks = take(seen, MASK)
+            masks = take(observed, MASK)
             outputs[MASK] = masks[:-1]
             if self.keeps_next_masks:
                 outputs[NEXT_MASK] = masks[1:]
-        chunk = self._mold.cast(
-            trail.id,
+        chunk = self._episodes.make(
+            buffer.id,
             observations=self.observations.join(observations),
             infos=list(infos),
             actions=outputs.pop(Column.ACTIONS),
             rewards=np.array(rewards[1:]),
             outputs=outputs,
-            lookback=trail.lookback,
-            t_started=trail.steps_cut,
+            lookback=buffer.lookback,
+            t_started=buffer.steps_cut,
         )
-        chunk.is_terminated = trail.kind == messages.TERMINATED
-        chunk.is_truncated = trail.kind == messages.TRUNCATED or truncate
-        trail.steps_cut += count - trail.lookback
-        trail.lookback = min(self.lookback, count)
-        self._storage.release(slots[: count - trail.lookback])
-        del trail.rows[: count - trail.lookback]
+        chunk.is_terminated = buffer.kind == messages.TERMINATED
+        chunk.is_truncated = buffer.kind == messages.TRUNCATED or truncate
+        buffer.steps_cut += count - buffer.lookback
+        buffer.lookback = min(self.lookback, count)
+        self._storage.release(slots[: count - buffer.lookback])
+        del buffer.rows[: count - buffer.lookback]
         if truncate:
-            trail.id = self._new_id()
+            buffer.id = self._new_id()
         return self.labelled(chunk, lane)
 
     def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
-        return (self._trails[lane].state if lane in self._trails else self.initial_state) or {}
+        return (self._buffers[lane].state if lane in self._buffers else self.initial_state) or {}
 
     def forget(self, lane: Hashable) -> None:
-        if (trail := self._trails.pop(lane, None)) is not None:
-            self._storage.release([slot for slot, _, _ in trail.rows])
+        if (buffer := self._buffers.pop(lane, None)) is not None:
+            self._storage.release([slot for slot, _, _ in buffer.rows])
 
-    def _begin(self, lane: Hashable) -> _Trail:
-        trail = self._trails[lane] = _Trail(self._new_id(), self.initial_state, [])
-        return trail
+    def _begin(self, lane: Hashable) -> _LaneBuffer:
+        buffer = self._buffers[lane] = _LaneBuffer(self._new_id(), self.initial_state, [])
+        return buffer
 
     def _new_id(self) -> str:
         self._latest_id += 1
@@ -172,9 +172,9 @@ class DirectActor(ModuleActor):
             [column[:, None] for column in rows.observations] if recurrent else rows.observations
         )
         batch = {Column.OBS: self.observations.join([_tensor(column) for column in columns])}
-        trails = [self._trails[lane] for lane in rows.lanes] if recurrent else []
+        buffers = [self._buffers[lane] for lane in rows.lanes] if recurrent else []
         if recurrent:
-            states = [trail.state for trail in trails]
+            states = [buffer.state for buffer in buffers]
             batch[Column.STATE_IN] = tree.map_structure(lambda *s: _tensor(np.stack(s)), *states)
         outputs = self.forward(batch, rows, env_steps)
         if Column.ACTIONS not in outputs:
@@ -183,8 +183,8 @@ class DirectActor(ModuleActor):
             name: _arrays(value, timed=recurrent and name != Column.STATE_OUT)
             for name, value in outputs.items()
         }
-        for index, trail in enumerate(trails):
-            trail.state = tree.map_structure(lambda s, i=index: s[i], results[Column.STATE_OUT])
+        for index, buffer in enumerate(buffers):
+            buffer.state = tree.map_structure(lambda s, i=index: s[i], results[Column.STATE_OUT])
         return results
 
     def _sample(self, outputs: dict[str, Any], rows: Rows) -> None:

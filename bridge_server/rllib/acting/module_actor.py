@@ -66,7 +66,7 @@ class ModuleActor:
                 outputs = self.module.forward_inference(batch)
         numbers = outputs.pop(CHOSEN_VALUE, outputs.get(Column.ACTION_DIST_INPUTS))
         if isinstance(numbers, torch.Tensor) and not (numbers.detach().numpy() < np.inf).all():
-            raise self._diverged()
+            raise self.diverged()
         if rows.restricts():
             mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
         return outputs
@@ -75,7 +75,7 @@ class ModuleActor:
         """Returns actions as columns, unless they are not fit to leave the server."""
         columns = [np.asarray(column) for column in self.actions.layout.split(actions)]
         if any(column.dtype.kind == "f" and not np.isfinite(column).all() for column in columns):
-            raise self._diverged()
+            raise self.diverged()
         if (
             rows.mask is not None
             and rows.restricts()
@@ -98,5 +98,5 @@ class ModuleActor:
             chunk.multi_agent_episode_id = uuid.uuid4().hex
         return chunk
 
-    def _diverged(self) -> TrainingDiverged:
+    def diverged(self) -> TrainingDiverged:
         return TrainingDiverged(f'The policy "{self.name}" gave NaN or infinity for an action.')

@@ -38,12 +38,14 @@ class NumpyPolicy:
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        head, seen = module.policy_head, module.observation_space
+        head, observed = module.policy_head, module.observation_space
         self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
         self._continuous = isinstance(module.action_space, spaces.Box)
         space = module.action_space
         self._ahead = np.empty((0, space.shape[0] if self._continuous else space.n), np.float32)
-        self._fast_cnn = FastCnn(module.encoder, seen.shape) if FastCnn.suits(seen) else None
+        self._fast_cnn = (
+            FastCnn(module.encoder, observed.shape) if FastCnn.suits(observed) else None
+        )
         self.most_rows = _MOST_IMAGES
         if self._fast_cnn is None:
             self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
@@ -63,13 +65,13 @@ class NumpyPolicy:
     def suits(module: Any) -> bool:
         if type(module) not in (ActorCritic, PolicyModule):
             return False
-        settings, seen = module.settings, module.observation_space
-        if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(seen, spaces.Box):
+        settings, observed = module.settings, module.observation_space
+        if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(observed, spaces.Box):
             return False
         return isinstance(module.action_space, spaces.Box | spaces.Discrete) and (
-            FastCnn.suits(seen)
+            FastCnn.suits(observed)
             or (
-                (len(seen.shape), seen.dtype) == (1, np.float32)
+                (len(observed.shape), observed.dtype) == (1, np.float32)
                 and settings.fcnet_activation in _ACTIVATIONS
                 and not settings.fcnet_use_layernorm
             )

@@ -25,7 +25,7 @@ from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.compat import internals
 from bridge_server.sampling.actor import Rows
 
-# Nobody cuts an evaluation episode, so it sheds its past at this length.
+# Nobody cuts an evaluation episode, so its steps are dropped at this length.
 _LONGEST_EVALUATION_CHUNK = 1000
 
 
@@ -61,9 +61,10 @@ def _for_one_agent(make: Callable[..., Any], *arguments: Any) -> Any:
 
 
 @dataclass
-class _Trail:
+class _LaneBuffer:
     episode: SingleAgentEpisode
-    slot: int
+    # For callbacks. No two open lanes have the same.
+    env_index: int
     action: Any = None
     outputs: dict[str, Any] = field(default_factory=dict)
     earlier_chunks: list[SingleAgentEpisode] = field(default_factory=list)
@@ -78,12 +79,12 @@ class PipelineActor(ModuleActor):
         super().__init__(*args, **kwargs)
         self.pipelines = pipelines
         self._notify = notify
-        self._trails: dict[Hashable, _Trail] = {}
-        self._free_slots: list[int] = []
+        self._buffers: dict[Hashable, _LaneBuffer] = {}
+        self._free_indices: list[int] = []
 
     def observe(self, rows: Rows) -> None:
         pipeline = self.pipelines.to_module if rows.train else self.pipelines.to_module_greedy
-        fresh = [lane not in self._trails for lane in rows.lanes]
+        fresh = [lane not in self._buffers for lane in rows.lanes]
         if any(fresh) and not rows.train:
             pipeline.set_state(self.pipelines.to_module.get_state())
         observations = unbatch(self.observations.join(rows.observations))
@@ -91,28 +92,30 @@ class PipelineActor(ModuleActor):
             if fresh[index]:
                 self._open(lane, rows).add_env_reset(observations[index], rows.infos[index])
             else:
-                self._step(self._trails[lane], rows, index, observations[index])
-        trails = [self._trails[lane] for lane in rows.lanes]
+                self._step(self._buffers[lane], rows, index, observations[index])
+        buffers = [self._buffers[lane] for lane in rows.lanes]
         shared: dict[str, Any] = {}
         batch = pipeline(
             rl_module=self.module,
-            episodes=[trail.episode for trail in trails],
+            episodes=[buffer.episode for buffer in buffers],
             explore=self.explores(rows),
             shared_data=shared,
         )
         rows.prepared = batch, shared
-        for trail, is_fresh in zip(trails, fresh, strict=True):
-            self._call("on_episode_start" if is_fresh else "on_episode_step", trail, rows)
-            if trail.episode.is_done:
-                self._call("on_episode_end", trail, rows, prev_episode_chunks=trail.earlier_chunks)
+        for buffer, is_fresh in zip(buffers, fresh, strict=True):
+            self._call("on_episode_start" if is_fresh else "on_episode_step", buffer, rows)
+            if buffer.episode.is_done:
+                self._call(
+                    "on_episode_end", buffer, rows, prev_episode_chunks=buffer.earlier_chunks
+                )
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
         (batch, shared), rows.prepared = rows.prepared, None
-        trails = [self._trails[lane] for lane in rows.lanes]
+        buffers = [self._buffers[lane] for lane in rows.lanes]
         outputs = self.pipelines.to_env(
             rl_module=self.module,
             batch=self.forward(batch, rows, env_steps),
-            episodes=[trail.episode for trail in trails],
+            episodes=[buffer.episode for buffer in buffers],
             explore=self.explores(rows),
             shared_data=shared,
         )
@@ -124,37 +127,37 @@ class PipelineActor(ModuleActor):
             actions = for_simulator = self.actions.layout.join(rows.given.actions)
             if Column.ACTION_LOGP in outputs:
                 outputs[Column.ACTION_LOGP] = rows.given.log_probabilities
-        for index, (trail, action) in enumerate(zip(trails, unbatch(actions), strict=True)):
-            trail.action = action
-            trail.outputs = {name: column[index] for name, column in outputs.items()}
-            trail.outputs[WEIGHTS_SEQ_NO] = self.weights_version
+        for index, (buffer, action) in enumerate(zip(buffers, unbatch(actions), strict=True)):
+            buffer.action = action
+            buffer.outputs = {name: column[index] for name, column in outputs.items()}
+            buffer.outputs[WEIGHTS_SEQ_NO] = self.weights_version
         return self.checked(for_simulator, rows)
 
     def amend(self, lane: Hashable, actions: Columns) -> None:
-        trail = self._trails[lane]
-        trail.action = self.actions.layout.join([column[0] for column in actions])
-        if Column.ACTION_LOGP in trail.outputs:
-            trail.outputs[Column.ACTION_LOGP] = np.float32(NEVER)
+        buffer = self._buffers[lane]
+        buffer.action = self.actions.layout.join([column[0] for column in actions])
+        if Column.ACTION_LOGP in buffer.outputs:
+            buffer.outputs[Column.ACTION_LOGP] = np.float32(NEVER)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
-        trail = self._trails[lane]
-        chunk = trail.episode
+        buffer = self._buffers[lane]
+        chunk = buffer.episode
         if not chunk.is_done:
-            trail.episode = chunk.cut(len_lookback_buffer=self.lookback)
+            buffer.episode = chunk.cut(len_lookback_buffer=self.lookback)
             if self._notify is not None:
                 # The learner changes the chunk that it is given.
-                trail.earlier_chunks.append(chunk.slice(slice(None)))
+                buffer.earlier_chunks.append(chunk.slice(slice(None)))
             if truncate:
-                chunk.is_truncated, trail.episode.id_ = True, uuid.uuid4().hex
+                chunk.is_truncated, buffer.episode.id_ = True, uuid.uuid4().hex
         return self.labelled(chunk.to_numpy(), lane)
 
     def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
-        outputs = self._trails[lane].outputs if lane in self._trails else {}
+        outputs = self._buffers[lane].outputs if lane in self._buffers else {}
         return outputs.get(Column.STATE_OUT, self.initial_state) or {}
 
     def forget(self, lane: Hashable) -> None:
-        if (trail := self._trails.pop(lane, None)) is not None:
-            self._free_slots.append(trail.slot)
+        if (buffer := self._buffers.pop(lane, None)) is not None:
+            self._free_indices.append(buffer.env_index)
 
     def _open(self, lane: Hashable, rows: Rows) -> SingleAgentEpisode:
         episode = SingleAgentEpisode(
@@ -162,32 +165,32 @@ class PipelineActor(ModuleActor):
         )
         if (agent := getattr(lane, "agent", None)) is not None:
             episode.custom_data["agent"] = agent
-        slot = self._free_slots.pop() if self._free_slots else len(self._trails)
-        self._trails[lane] = _Trail(episode, slot)
-        self._call("on_episode_created", self._trails[lane], rows)
+        env_index = self._free_indices.pop() if self._free_indices else len(self._buffers)
+        self._buffers[lane] = _LaneBuffer(episode, env_index)
+        self._call("on_episode_created", self._buffers[lane], rows)
         return episode
 
-    def _step(self, trail: _Trail, rows: Rows, index: int, observation: Any) -> None:
-        if not rows.train and len(trail.episode) >= _LONGEST_EVALUATION_CHUNK:
-            trail.episode = trail.episode.cut(len_lookback_buffer=self.lookback)
+    def _step(self, buffer: _LaneBuffer, rows: Rows, index: int, observation: Any) -> None:
+        if not rows.train and len(buffer.episode) >= _LONGEST_EVALUATION_CHUNK:
+            buffer.episode = buffer.episode.cut(len_lookback_buffer=self.lookback)
         if rows.mask is not None and self.keeps_next_masks:
-            trail.outputs[NEXT_MASK] = rows.mask[index]
-        trail.episode.add_env_step(
+            buffer.outputs[NEXT_MASK] = rows.mask[index]
+        buffer.episode.add_env_step(
             observation,
-            trail.action,
+            buffer.action,
             rows.rewards[index],
             rows.infos[index],
             terminated=rows.kinds[index] == messages.TERMINATED,
             truncated=rows.kinds[index] == messages.TRUNCATED,
-            extra_model_outputs=trail.outputs,
+            extra_model_outputs=buffer.outputs,
         )
 
-    def _call(self, name: str, trail: _Trail, rows: Rows, **arguments: Any) -> None:
+    def _call(self, name: str, buffer: _LaneBuffer, rows: Rows, **arguments: Any) -> None:
         if self._notify is not None and rows.train:
             self._notify(
                 name,
-                episode=trail.episode,
-                env_index=trail.slot,
+                episode=buffer.episode,
+                env_index=buffer.env_index,
                 rl_module=self.module,
                 **arguments,
             )

@@ -24,7 +24,7 @@ from bridge_server.rllib.algorithms.spec import (
     Setting,
     require_default_module,
 )
-from bridge_server.rllib.algorithms.variants import Play, VariantActor, VariantModule
+from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
 from bridge_server.rllib.models.modules import Batch
@@ -50,7 +50,7 @@ class Population:
         self.finished: list[Pair] = []
         self._module, self._config, self._seed = module, config, seed
 
-    def deal(self, _: Lane) -> Play:
+    def draw_variant(self, _: Lane) -> Variant:
         if not self.waiting:
             centre = self._module.weights().detach()
             random = np.random.default_rng([*self._seed, self.pairs_drawn])
@@ -64,18 +64,20 @@ class Population:
         return 2 * len(self.finished) >= self._config.episodes_per_batch
 
 
-class Member(Play):
-    def __init__(self, weights: torch.Tensor, sign: int, pair: Pair, home: Population) -> None:
+class Member(Variant):
+    def __init__(
+        self, weights: torch.Tensor, sign: int, pair: Pair, population: Population
+    ) -> None:
         super().__init__(weights)
-        self._sign, self._pair, self._home = sign, pair, home
+        self._sign, self._pair, self._population = sign, pair, population
 
     def end(self, total_reward: float | None) -> None:
         if total_reward is None:
-            self._home.waiting.append(self)  # Another episode takes its place.
+            self._population.waiting.append(self)  # Another episode takes its place.
             return
         self._pair.returns[self._sign] = total_reward
         if len(self._pair.returns) == 2:
-            self._home.finished.append(self._pair)
+            self._population.finished.append(self._pair)
 
 
 class ESActor(VariantActor):
@@ -128,7 +130,7 @@ class ES(BridgeAlgorithm):
         for number, (name, actor) in enumerate(self.env_runner.policy_set.actors.items()):
             if trained is None or callable(trained) or name in trained:
                 own = Population(actor.module, self.config, [self.own_seed, number])
-                self.populations[name], actor.deal = own, own.deal
+                self.populations[name], actor.draw_variant = own, own.draw_variant
 
     def training_step(self) -> None:
         def ready() -> dict[str, Population]:
@@ -136,8 +138,9 @@ class ES(BridgeAlgorithm):
 
         steps = 0
         while not ready():
-            steps += self._gather(
-                lambda h: bool(ready()) or h.env_steps >= _MOST_STEPS, chunk_length=_MOST_STEPS // 8
+            steps += self.collect_rollout(
+                lambda rollout: bool(ready()) or rollout.env_steps >= _MOST_STEPS,
+                chunk_length=_MOST_STEPS // 8,
             ).env_steps
         batches = {}
         with self.env_runner.sampler.paused():

@@ -63,7 +63,7 @@ class AgentModule(td3.NoisyActor):
         return scores.tanh()
 
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
-        """Returns tensors of [step, seat, ...]."""
+        """Returns tensors of [step, slot, ...]."""
         seen, next_seen = (tree.map_structure(at, batch["observation"]) for at in (_now, _next))
         taken = _now(batch["action"])
         taken = (

@@ -32,7 +32,7 @@ from bridge_server.rllib.algorithms.spec import (
     Setting,
     require_default_module,
 )
-from bridge_server.rllib.algorithms.variants import Play, VariantActor, VariantModule
+from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
 from bridge_server.rllib.models.distributions import mask_logits
@@ -46,8 +46,8 @@ _RIDGE = 1e-5
 @dataclass(eq=False)
 class Task:
     options: dict[str, Any]
-    support: list["Rollout"] = field(default_factory=list)
-    query: list["Rollout"] = field(default_factory=list)
+    support: list["Trajectory"] = field(default_factory=list)
+    query: list["Trajectory"] = field(default_factory=list)
     # Once the support is complete: its steps, and the weights after the step on them.
     steps: Batch = field(default_factory=dict)
     adapted: torch.Tensor | None = None
@@ -55,7 +55,7 @@ class Task:
     queries: int = 0
 
 
-class Rollout(Play):
+class Trajectory(Variant):
     def __init__(self, weights: torch.Tensor, task: Task) -> None:
         super().__init__(weights)
         self.chunks: list[Any] = []
@@ -81,9 +81,9 @@ class MAMLLearner(MaskingLearner):
         return self.module[DEFAULT_MODULE_ID]
 
     @torch.no_grad()
-    def steps_of(self, rollouts: list[Rollout]) -> Batch:
+    def steps_of(self, trajectories: list[Trajectory]) -> Batch:
         """Their steps, with advantages over a baseline that is linear in simple features."""
-        episodes = [_columns(rollout.chunks, self.config.gamma) for rollout in rollouts]
+        episodes = [_columns(trajectory.chunks, self.config.gamma) for trajectory in trajectories]
         steps = convert_to_torch_tensor(_joined(episodes, np.concatenate), self.device)
         returns, time = steps.pop(RETURNS).double(), steps.pop("time")[:, None]
         seen, time = self.policy.encoder.features(steps[Columns.OBS]), time / (time.max() + 1)
@@ -157,7 +157,7 @@ class MAMLConfig(AlgorithmConfig):
         self.inner_lr = 0.1
         self.clip_param = 0.2
         self.batch_mode = "complete_episodes"
-        self.rollout_fragment_length = "auto"
+        self.trajectory_fragment_length = "auto"
 
     def get_default_learner_class(self) -> type:
         return MAMLLearner
@@ -182,7 +182,7 @@ class MAML(BridgeAlgorithm):
         # The tasks that are being played, the present one last.
         self._open: list[Task] = []
         self.send_weights()
-        self.env_runner.policy_set.actors[DEFAULT_MODULE_ID].deal = self._deal
+        self.env_runner.policy_set.actors[DEFAULT_MODULE_ID].draw_variant = self._draw_variant
 
     def send_weights(self) -> None:
         super().send_weights()
@@ -209,7 +209,9 @@ class MAML(BridgeAlgorithm):
             if not self._open:
                 self._draw_task()
         while len(played) < count:
-            self._gather(lambda _: any(self._is_due(t) or self._is_over(t) for t in self._open))
+            self.collect_rollout(
+                lambda _: any(self._is_due(t) or self._is_over(t) for t in self._open)
+            )
             with self._sampler.paused():
                 due, over = ([*filter(test, self._open)] for test in (self._is_due, self._is_over))
                 self._open = [task for task in self._open if task not in over]
@@ -224,12 +226,12 @@ class MAML(BridgeAlgorithm):
         with self._sampler.paused():
             self._sampler.set_task({})
             self._open = [task]
-        self._gather(lambda _: self._is_due(task))
+        self.collect_rollout(lambda _: self._is_due(task))
         with self._sampler.paused():
             self._open = []
         self._learner.policy.load_state_dict(self._learner.policy.named(self._step_on(task)))
         self.send_weights()
-        return fmean(rollout.total_reward for rollout in task.support)
+        return fmean(trajectory.total_reward for trajectory in task.support)
 
     def own_state(self) -> dict[str, np.ndarray]:
         return {"tasks_drawn": np.array(self._tasks_drawn)}
@@ -244,15 +246,15 @@ class MAML(BridgeAlgorithm):
         self._open.append(Task(tasks[number] if tasks else {"task": number}))
         self._sampler.set_task(self._open[-1].options)
 
-    def _deal(self, lane: Lane) -> Play:
+    def _draw_variant(self, lane: Lane) -> Variant:
         options = json.loads(lane.episode.options or "{}").items()
         task = next((task for task in self._open[::-1] if task.options.items() <= options), None)
         if task is None:  # It started before its simulator had heard of the task.
-            return Play(self._weights)
-        rollout = Rollout(self._weights if task.adapted is None else task.adapted, task)
+            return Variant(self._weights)
+        trajectory = Trajectory(self._weights if task.adapted is None else task.adapted, task)
         if task is self._open[-1] and task.queries >= self.config.episodes_per_task:
             self._draw_task()
-        return rollout
+        return trajectory
 
     def _is_due(self, task: Task) -> bool:
         return not task.steps and len(task.support) >= self.config.episodes_per_task

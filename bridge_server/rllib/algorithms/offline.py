@@ -31,7 +31,7 @@ from bridge_server.rllib.models.modules import ActorCritic, Batch
 logger = logging.getLogger(__name__)
 
 # One lucky step must not outweigh its whole batch.
-_HEAVIEST = 20.0
+_MOST_WEIGHT = 20.0
 # Between iterations, simulators are served for no longer than this, nor waited for longer.
 _EVALUATION_S, _SILENCE_S = 30.0, 2.0
 
@@ -41,15 +41,15 @@ class ImitationLearner(MaskingLearner):
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:
         module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
-        chances = module.get_train_action_dist_cls().from_logits(
+        distribution = module.get_train_action_dist_cls().from_logits(
             fwd_out[Columns.ACTION_DIST_INPUTS]
         )
         values = module.compute_values(batch, fwd_out.get(Columns.EMBEDDINGS))
         advantages = (batch[Columns.VALUE_TARGETS] - values)[real]
         value_loss = advantages.square().mean()
         scores = config.beta * advantages.detach() / (value_loss.detach().sqrt() + 1e-8)
-        weights = scores.clamp(max=math.log(_HEAVIEST)).exp() * batch[CHOSEN][real]
-        policy_loss = -(weights * chances.logp(batch[Columns.ACTIONS])[real]).mean()
+        weights = scores.clamp(max=math.log(_MOST_WEIGHT)).exp() * batch[CHOSEN][real]
+        policy_loss = -(weights * distribution.logp(batch[Columns.ACTIONS])[real]).mean()
         losses = {"policy_loss": policy_loss, "vf_loss": value_loss}
         self.metrics.log_dict(losses, key=module_id, window=1)
         return policy_loss + config.vf_loss_coeff * value_loss
@@ -85,22 +85,22 @@ class MARWIL(BridgeAlgorithm):
         self._sampler = self.env_runner.sampler
         self._sampler.trains = False
         # Read at the first update, so that a restored trainer can act without its recording.
-        self._lessons: dict[str, OfflineDataset] = {}
+        self._datasets: dict[str, OfflineDataset] = {}
 
     def training_step(self) -> None:
-        config, board = self.config, self._sampler.metrics
-        self._lessons = self._lessons or self._read()
-        board.start_clock()
-        random = np.random.default_rng([self.own_seed, board.env_steps])
+        config, metrics = self.config, self._sampler.metrics
+        self._datasets = self._datasets or self._read()
+        metrics.start_clock()
+        random = np.random.default_rng([self.own_seed, metrics.env_steps])
         size = config.train_batch_size_per_learner
-        for lessons in self._lessons.values():
-            lessons.estimate_returns(config.gamma)
+        for dataset in self._datasets.values():
+            dataset.estimate_returns(config.gamma)
         for left in reversed(range(config.dataset_num_iters_per_learner)):
             self._sampler.check_running()
-            batch = as_batch({n: own.draw(size, random) for n, own in self._lessons.items()}, size)
-            board.env_steps += size
+            batch = as_batch({n: own.draw(size, random) for n, own in self._datasets.items()}, size)
+            metrics.env_steps += size
             if left:
-                steps = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: board.env_steps}
+                steps = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: metrics.env_steps}
                 self.learner_group.update(batch=batch, timesteps=steps, report=False)
             else:
                 self.learn(batch=batch)
@@ -121,35 +121,36 @@ class MARWIL(BridgeAlgorithm):
                 "evaluation episodes count too.",
             )
         (modules,) = (r.get() for r in self.learner_group.foreach_learner(lambda own: own.module))
-        lessons = {}
+        datasets = {}
         for name, policy in self._sampler.policies.items():
             if name not in by_policy:
                 logger.warning('%s holds no steps of "%s", which stays untrained.', path, name)
                 continue
             with self._sampler.paused():  # Simulators with a deadline use the normaliser too.
-                lessons[name] = OfflineDataset(
+                datasets[name] = OfflineDataset(
                     by_policy.pop(name), policy, modules[name].unwrapped()
                 )
-        steps = sum(own.steps for own in lessons.values())
+        steps = sum(own.steps for own in datasets.values())
         logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
-        return lessons
+        return datasets
 
     def _evaluate_on_simulators(self) -> None:
-        board = self._sampler.metrics
-        before, began = board.evaluation_episodes, time.monotonic()
+        metrics = self._sampler.metrics
+        before, began = metrics.evaluation_episodes, time.monotonic()
 
         def is_over(_: Any) -> bool:
             return (
-                board.evaluation_episodes - before >= self.config.evaluation_episodes_per_iteration
+                metrics.evaluation_episodes - before
+                >= self.config.evaluation_episodes_per_iteration
                 or time.monotonic() > began + _EVALUATION_S
                 or not self._sampler.expects_steps(_SILENCE_S)
             )
 
-        self._gather(is_over)
+        self.collect_rollout(is_over)
         with self._sampler.paused():
-            ended = board.evaluation_episodes - before
-            for outcome in list(board.evaluation)[-ended:] if ended else ():
-                board.add_episode(outcome, train=True)
+            ended = metrics.evaluation_episodes - before
+            for outcome in list(metrics.evaluation)[-ended:] if ended else ():
+                metrics.add_episode(outcome, train=True)
 
 
 class BC(MARWIL):

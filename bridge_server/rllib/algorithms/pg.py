@@ -60,7 +60,8 @@ class PG(BridgeAlgorithm):
 
     def training_step(self) -> None:
         config = self.config
-        chunks = self._gather(lambda h: h.chunk_steps >= config.total_train_batch_size).chunks
+        size = config.total_train_batch_size
+        chunks = self.collect_rollout(lambda rollout: rollout.chunk_steps >= size).chunks
         for chunk in chunks:
             returns = discounted_returns(chunk.get_rewards(), config.gamma)
             chunk.extra_model_outputs[RETURNS] = InfiniteLookbackBuffer(returns)

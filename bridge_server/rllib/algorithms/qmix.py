@@ -28,12 +28,12 @@ from bridge_server.rllib.models.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.models.networks import Encoder
 
 _CONTEXT = 64
-# Seats beyond this many for a policy share their embeddings.
-_SEATS = 64
+# Slots beyond this many for a policy share their embeddings.
+_SLOTS = 64
 
 
 class AgentModule(QModule):
-    """In training, its batches are [sequence, time, seat, ...]."""
+    """In training, its batches are [sequence, time, slot, ...]."""
 
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
         values, encoded = self._unroll(self.encoder, self.q_head, batch)
@@ -70,7 +70,7 @@ class AgentModule(QModule):
 
 
 class Mixer(nn.Module):
-    """Draws each agent's weights from the state and its seat, so a team can have any size."""
+    """Draws each agent's weights from the state and its slot, so a team can have any size."""
 
     def __init__(self, state_space: spaces.Space | None, config: Batch) -> None:
         super().__init__()
@@ -82,7 +82,8 @@ class Mixer(nn.Module):
         else:
             size = settings.lstm_cell_size if settings.use_lstm else settings.fcnet_hiddens[-1]
             self.observer = nn.Linear(size, _CONTEXT)
-        self.seats = nn.Embedding(config["policies"] * _SEATS, _CONTEXT)
+        # Checkpoints know the slots' embeddings by this name.
+        self.seats = nn.Embedding(config["policies"] * _SLOTS, _CONTEXT)
         self.situation = nn.Linear(_CONTEXT, _CONTEXT)
         self.first_weights = nn.Linear(_CONTEXT, width)
         self.first_bias = nn.Linear(_CONTEXT, width)
@@ -92,16 +93,16 @@ class Mixer(nn.Module):
     def forward(
         self,
         values: torch.Tensor,
-        seats: torch.Tensor,
+        slots: torch.Tensor,
         state: Any,
         encoded: torch.Tensor,
         present: torch.Tensor,
     ) -> torch.Tensor:
-        embedded = self.seats(seats)
+        embedded = self.seats(slots)
         if self.state_encoder is not None:
             context = self.state_encoder(state)
         else:
-            # With no global state, what the agents see stands in for it.
+            # With no global state, what the agents observe stands in for it.
             assert self.observer is not None
             seen = (self.observer(encoded) + embedded).relu() * present[..., None]
             context = seen.sum(-2) / present.sum(-1, keepdim=True).clamp(min=1)
@@ -143,12 +144,12 @@ class QMIXLearner(DQNTorchLearner):
         else:
             module = self.module[TEAM].unwrapped()
             widths = [batch[policy]["present"].shape[2] for policy in policies]
-            seats = torch.cat([n * _SEATS + torch.arange(w) % _SEATS for n, w in enumerate(widths)])
-            taken = module.mixer(taken, seats, team.get("state"), encoded, present[:, :-1])[
+            slots = torch.cat([n * _SLOTS + torch.arange(w) % _SLOTS for n, w in enumerate(widths)])
+            taken = module.mixer(taken, slots, team.get("state"), encoded, present[:, :-1])[
                 ..., None
             ]
             best_next = module.targets["mixer"](
-                best_next, seats, team.get("next_state"), encoded_next, present[:, 1:]
+                best_next, slots, team.get("next_state"), encoded_next, present[:, 1:]
             )[..., None]
         going_on = ~team["terminated"][..., None]
         target = (team["reward"][..., None] + config.gamma * going_on * best_next).detach()

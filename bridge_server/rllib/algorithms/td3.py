@@ -1,4 +1,4 @@
-"""TD3 (Fujimoto et al., 2018), and DDPG (Lillicrap et al., 2015) as TD3 without its three cures.
+"""TD3 (Fujimoto et al., 2018), and DDPG (Lillicrap et al., 2015) as TD3 without its three changes.
 
 A deterministic actor climbs a critic's Q-value. Against the critic's optimism, TD3 takes the lesser
 of two critics, blurs the target's action with noise, and moves the actor less often than they.

@@ -21,7 +21,7 @@ TEAM = "__team__"
 
 
 class TeamLoop(ReplayLoop):
-    """A policy's batches are [sequence, time, seat, ...]; the team's have no seats."""
+    """A policy's batches are [sequence, time, slot, ...]; the team's have no slots."""
 
     # What a policy's batch holds of each step, besides what was seen before and after.
     step_columns: tuple[str, ...] = ("action",)

@@ -47,8 +47,8 @@ class VariantModule(PolicyModule):
         return {}
 
 
-class Play:
-    """One lane's life under one variant. The sampler calls its methods."""
+class Variant:
+    """The weights by which one lane acts. The actor tells it what came of them."""
 
     def __init__(self, weights: torch.Tensor) -> None:
         self.weights = weights
@@ -61,37 +61,37 @@ class Play:
 
 
 class VariantActor:
-    """Goes on top of an actor. `deal` is asked once for each lane, at its first action."""
+    """Goes on top of an actor. `draw_variant` is asked once for each lane, at its first action."""
 
     module: VariantModule
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.deal: Callable[[Lane], Play] | None = None
-        self._plays: dict[Hashable, Play] = {}
+        self.draw_variant: Callable[[Lane], Variant] | None = None
+        self._variants: dict[Hashable, Variant] = {}
 
     def forward(self, batch: Batch, rows: Rows, env_steps: int) -> Batch:
-        if rows.train and self.deal is not None:
+        if rows.train and self.draw_variant is not None:
             for lane in rows.lanes:
                 if rows.given is not None:
-                    self._spoil(lane)
-                elif lane not in self._plays:
-                    self._plays[lane] = self.deal(lane)
-            batch = {**batch, _VARIANTS: [self._plays[lane].weights for lane in rows.lanes]}
+                    self._disqualify(lane)
+                elif lane not in self._variants:
+                    self._variants[lane] = self.draw_variant(lane)
+            batch = {**batch, _VARIANTS: [self._variants[lane].weights for lane in rows.lanes]}
         return super().forward(batch, rows, env_steps)  # type: ignore[misc]
 
     def labelled(self, chunk: Any, lane: Hashable) -> Any:
-        if lane in self._plays:
-            self._plays[lane].add(chunk)
+        if lane in self._variants:
+            self._variants[lane].add(chunk)
         return super().labelled(chunk, lane)  # type: ignore[misc]
 
     def forget(self, lane: Any) -> None:
-        if (play := self._plays.pop(lane, None)) is not None:
-            play.end(lane.total_reward if lane.episode.whole else None)
+        if (variant := self._variants.pop(lane, None)) is not None:
+            variant.end(lane.total_reward if lane.episode.whole else None)
         super().forget(lane)  # type: ignore[misc]
 
-    def _spoil(self, lane: Hashable) -> None:
+    def _disqualify(self, lane: Hashable) -> None:
         """An episode with logged actions says nothing of any variant."""
-        if lane in self._plays:
-            self._plays[lane].end(None)
-        self._plays[lane] = Play(self.module.weights().detach())
+        if lane in self._variants:
+            self._variants[lane].end(None)
+        self._variants[lane] = Variant(self.module.weights().detach())

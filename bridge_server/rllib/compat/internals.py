@@ -132,7 +132,7 @@ def freeze_filter(connector: MeanStdFilter) -> None:
     connector._update_stats = False
 
 
-class EpisodeMold:
+class EpisodeFactory:
     """Makes episodes of arrays by copying a blank one.
 
     The constructor analyses the spaces again for each, which takes ten times as long.
@@ -144,7 +144,7 @@ class EpisodeMold:
         self._observations, self._actions = vars(blank.observations), vars(blank.actions)
         self._plain = vars(InfiniteLookbackBuffer())
 
-    def cast(
+    def make(
         self,
         id_: str,
         *,

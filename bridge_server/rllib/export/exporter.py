@@ -11,7 +11,7 @@ from bridge_client.inference import graph
 from bridge_client.transport.channel import FilePath
 from bridge_server.checkpoints import declaration_to_json, read_checkpoint
 from bridge_server.rllib.acting.policy_set import PolicySet
-from bridge_server.rllib.export.actions import Chooser
+from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, assemble
 from bridge_server.rllib.export.observations import add_observations
 from bridge_server.rllib.export.state import Memory
@@ -31,14 +31,14 @@ class Exporter:
     def __init__(self, policy_set: PolicySet) -> None:
         self._policy_set, self._map = policy_set, policy_set.policy_map
         self._policies: dict[str, Any] = {}
-        sketches = []
+        builders = []
         for name in policy_set.policies:
             try:
-                sketches.append(self._sketch(name))
+                builders.append(self._build_policy(name))
             except ExportError as error:
                 raise ExportError(f'The policy "{name}" cannot be exported: {error}') from error
-        self._model = assemble(sketches)
-        sources = {name: source for sketch in sketches for name, source in sketch.sources.items()}
+        self._model = assemble(builders)
+        sources = {name: source for builder in builders for name, source in builder.sources.items()}
         tensors = self._model.graph.initializer
         self._weights = [(each, sources[each.name]) for each in tensors if each.name in sources]
         declaration = self._map.declaration
@@ -63,17 +63,17 @@ class Exporter:
         onnx.helper.set_model_props(self._model, metadata)
         return self._model.SerializeToString()
 
-    def _sketch(self, name: str) -> GraphBuilder:
+    def _build_policy(self, name: str) -> GraphBuilder:
         policy, actor = self._policy_set.policies[name], self._policy_set.actors[name]
-        sketch = GraphBuilder(f"{name}/" if self._map.declaration.multi_agent else "")
-        memory = Memory(sketch)
+        builder = GraphBuilder(f"{name}/" if self._map.declaration.multi_agent else "")
+        memory = Memory(builder)
         pipelines = self._policy_set.pipelines.get(name)
-        layout, observations = add_observations(sketch, memory, policy.observations, pipelines)
-        chooser = Chooser(sketch, policy.actions, actor.explore)
-        add_module(sketch, memory, chooser, actor, layout, observations)
+        layout, observations = add_observations(builder, memory, policy.observations, pipelines)
+        head = ActionHead(builder, policy.actions, actor.explore)
+        add_module(builder, memory, head, actor, layout, observations)
         memory.close()
-        self._policies[name] = {"prefix": sketch.prefix, "state_size": memory.size, **chooser.sizes}
-        return sketch
+        self._policies[name] = {"prefix": builder.prefix, "state_size": memory.size, **head.sizes}
+        return builder
 
     def _usual_policy(self, role: str) -> str:
         if self._map.choose is None:

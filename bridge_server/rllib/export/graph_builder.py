@@ -95,22 +95,22 @@ class GraphBuilder:
         return f"{self.prefix}~{next(self._numbers)}"
 
 
-def assemble(sketches: Sequence[GraphBuilder]) -> onnx.ModelProto:
+def assemble(builders: Sequence[GraphBuilder]) -> onnx.ModelProto:
     graph = onnx.GraphProto(name="policy")
-    for sketch in sketches:
-        graph.input.extend(sketch.inputs)
-        graph.output.extend(described for described, _ in sketch.outputs)
-        graph.initializer.extend(sketch.initializers)
-        if len(sketches) > 1:
-            _add_on_demand(graph, sketch)
+    for builder in builders:
+        graph.input.extend(builder.inputs)
+        graph.output.extend(described for described, _ in builder.outputs)
+        graph.initializer.extend(builder.initializers)
+        if len(builders) > 1:
+            _add_on_demand(graph, builder)
         else:
-            graph.node.extend(sketch.nodes)
-            graph.node.extend(_copy(tensor, info.name) for info, tensor in sketch.outputs)
-    used = {name for sketch in sketches for node in sketch.nodes for name in _inputs_of(node)}
+            graph.node.extend(builder.nodes)
+            graph.node.extend(_copy(tensor, info.name) for info, tensor in builder.outputs)
+    used = {name for builder in builders for node in builder.nodes for name in _inputs_of(node)}
     for index in reversed(range(len(graph.initializer))):
         # onnxruntime warns of each unused one.
         if (name := graph.initializer[index].name) not in used and any(
-            name in sketch.sources for sketch in sketches
+            name in builder.sources for builder in builders
         ):
             del graph.initializer[index]
     return helper.make_model(
@@ -121,23 +121,23 @@ def assemble(sketches: Sequence[GraphBuilder]) -> onnx.ModelProto:
     )
 
 
-def _add_on_demand(graph: onnx.GraphProto, sketch: GraphBuilder) -> None:
+def _add_on_demand(graph: onnx.GraphProto, builder: GraphBuilder) -> None:
     """A policy's inputs default to no rows, and it runs only if it gets some."""
-    defaults = {tensor.name for tensor in sketch.initializers}
+    defaults = {tensor.name for tensor in builder.initializers}
     graph.initializer.extend(
-        _no_rows(info, info.name) for info in sketch.inputs if info.name not in defaults
+        _no_rows(info, info.name) for info in builder.inputs if info.name not in defaults
     )
-    fed = onnx.GraphProto(name=sketch.new_name(), node=sketch.nodes)
-    unfed = onnx.GraphProto(name=sketch.new_name())
-    for info, tensor in sketch.outputs:
-        result, nothing = sketch.new_name(), sketch.new_name()
+    fed = onnx.GraphProto(name=builder.new_name(), node=builder.nodes)
+    unfed = onnx.GraphProto(name=builder.new_name())
+    for info, tensor in builder.outputs:
+        result, nothing = builder.new_name(), builder.new_name()
         fed.node.append(_copy(tensor, result))
         fed.output.add(name=result, type=info.type)
         unfed.node.append(helper.make_node("Constant", [], [nothing], value=_no_rows(info, "")))
         unfed.output.add(name=nothing, type=info.type)
-    size, is_fed = sketch.new_name(), sketch.new_name()
-    outputs = [info.name for info, _ in sketch.outputs]
-    graph.node.append(helper.make_node("Size", [sketch.inputs[0].name], [size]))
+    size, is_fed = builder.new_name(), builder.new_name()
+    outputs = [info.name for info, _ in builder.outputs]
+    graph.node.append(helper.make_node("Size", [builder.inputs[0].name], [size]))
     graph.node.append(helper.make_node("Cast", [size], [is_fed], to=onnx.TensorProto.BOOL))
     graph.node.append(helper.make_node("If", [is_fed], outputs, then_branch=fed, else_branch=unfed))
 

@@ -19,7 +19,7 @@ from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder
 from bridge_server.rllib.export.state import Memory
 
 # RLlib's default connectors, which only carry values to and from the module.
-_CARRIERS = {
+_DEFAULT_CONNECTORS = {
     env_to_module.AddObservationsFromEpisodesToBatch,
     env_to_module.AddStatesFromEpisodesToBatch,
     env_to_module.AddTimeDimToBatchAndZeroPad,
@@ -40,35 +40,35 @@ def tensor_dtype(leaf: Leaf) -> np.dtype:
 
 
 def add_observations(
-    sketch: GraphBuilder, memory: Memory, observations: ObservationMap, pipelines: Pipelines | None
+    builder: GraphBuilder, memory: Memory, observations: ObservationMap, pipelines: Pipelines | None
 ) -> tuple[Layout, list[str]]:
     """Returns the module's layout, with a tensor for each of its leaves."""
     layout, tensors = observations.layout, []
     for index, (raw, leaf) in enumerate(
         zip(observations.source.leaves, layout.leaves, strict=True)
     ):
-        name = tensor_name(sketch.prefix, "observation", raw.path)
-        tensor, dtype = sketch.input(name, raw.dtype, raw.shape), tensor_dtype(leaf)
+        name = tensor_name(builder.prefix, "observation", raw.path)
+        tensor, dtype = builder.input(name, raw.dtype, raw.shape), tensor_dtype(leaf)
         if index in observations.normalizers:
-            tensor = _normalized(sketch, tensor, raw, observations.normalizers[index])
+            tensor = _normalized(builder, tensor, raw, observations.normalizers[index])
         else:
-            tensor = _converted(sketch, tensor, raw, dtype)
+            tensor = _converted(builder, tensor, raw, dtype)
         if observations.frame_stack > 1:
-            frame = sketch.cast(tensor, dtype, np.float32)
-            stack = _stacked(sketch, memory, frame, raw, observations.frame_stack)
-            tensor = sketch.cast(stack, np.float32, dtype)
+            frame = builder.cast(tensor, dtype, np.float32)
+            stack = _stacked(builder, memory, frame, raw, observations.frame_stack)
+            tensor = builder.cast(stack, np.float32, dtype)
         tensors.append(tensor)
     if pipelines is None:
         return layout, tensors
     for connector in pipelines.to_env.connectors:
-        if type(connector) not in _CARRIERS:
+        if type(connector) not in _DEFAULT_CONNECTORS:
             raise _refusal(connector)
     for connector in pipelines.to_module.connectors:
         if type(connector) is FlattenObservations:
-            layout, tensors = _flattened(sketch, connector, layout, tensors)
+            layout, tensors = _flattened(builder, connector, layout, tensors)
         elif type(connector) is env_to_module.MeanStdFilter:
-            tensors = [_filtered(sketch, connector, layout, tensors[0])]
-        elif type(connector) not in _CARRIERS:
+            tensors = [_filtered(builder, connector, layout, tensors[0])]
+        elif type(connector) not in _DEFAULT_CONNECTORS:
             raise _refusal(connector)
     return layout, tensors
 
@@ -81,70 +81,70 @@ def _refusal(connector: Any, condition: str = "") -> ExportError:
     )
 
 
-def _normalized(sketch: GraphBuilder, tensor: str, leaf: Leaf, normalizer: Normalizer) -> str:
-    mean = sketch.weight(lambda _: np.asarray(normalizer.mean, float))
-    spread = sketch.weight(lambda _: np.asarray(np.sqrt(normalizer.variance + EPSILON), float))
+def _normalized(builder: GraphBuilder, tensor: str, leaf: Leaf, normalizer: Normalizer) -> str:
+    mean = builder.weight(lambda _: np.asarray(normalizer.mean, float))
+    spread = builder.weight(lambda _: np.asarray(np.sqrt(normalizer.variance + EPSILON), float))
     # In float32, the mean of values near 1,000 would be off by more than we allow.
-    scaled = sketch("Div", sketch("Sub", sketch.cast(tensor, leaf.dtype, float), mean), spread)
-    return sketch("Clip", sketch.cast(scaled, float, np.float32), -CLIP, CLIP)
+    scaled = builder("Div", builder("Sub", builder.cast(tensor, leaf.dtype, float), mean), spread)
+    return builder("Clip", builder.cast(scaled, float, np.float32), -CLIP, CLIP)
 
 
-def _converted(sketch: GraphBuilder, tensor: str, leaf: Leaf, dtype: np.dtype) -> str:
+def _converted(builder: GraphBuilder, tensor: str, leaf: Leaf, dtype: np.dtype) -> str:
     if not leaf.is_box and np.any(leaf.low):
-        tensor = sketch("Sub", tensor, sketch.constant(leaf.low, leaf.dtype))
-    tensor = sketch.cast(tensor, leaf.dtype, dtype)
+        tensor = builder("Sub", tensor, builder.constant(leaf.low, leaf.dtype))
+    tensor = builder.cast(tensor, leaf.dtype, dtype)
     if leaf.dtype in (np.float32, np.float64):
-        return sketch("Clip", tensor, -conversion.LARGEST, conversion.LARGEST)
+        return builder("Clip", tensor, -conversion.LARGEST, conversion.LARGEST)
     return tensor
 
 
-def _stacked(sketch: GraphBuilder, memory: Memory, tensor: str, leaf: Leaf, count: int) -> str:
+def _stacked(builder: GraphBuilder, memory: Memory, tensor: str, leaf: Leaf, count: int) -> str:
     example, axis = conversion.as_frame(leaf, np.empty(leaf.shape, bool))
     shape, axis = list(example.shape), axis % example.ndim
-    frame, width = sketch.reshape(tensor, shape), shape[axis]
+    frame, width = builder.reshape(tensor, shape), shape[axis]
     shape[axis] = width * (count - 1)
-    earlier = memory.recall(shape, initial=sketch.join([frame] * (count - 1), axis + 1))
-    stack = sketch.join([earlier, frame], axis + 1)
-    memory.keep(earlier, sketch.split(stack, [width, shape[axis]], axis + 1)[1])
+    earlier = memory.recall(shape, initial=builder.join([frame] * (count - 1), axis + 1))
+    stack = builder.join([earlier, frame], axis + 1)
+    memory.keep(earlier, builder.split(stack, [width, shape[axis]], axis + 1)[1])
     return stack
 
 
 def _flattened(
-    sketch: GraphBuilder, connector: Any, layout: Layout, tensors: list[str]
+    builder: GraphBuilder, connector: Any, layout: Layout, tensors: list[str]
 ) -> tuple[Layout, list[str]]:
     parts, size = [], 0
     for leaf, tensor in zip(layout.leaves, tensors, strict=True):
-        flat, dtype = sketch.reshape(tensor, [leaf.size]), tensor_dtype(leaf)
+        flat, dtype = builder.reshape(tensor, [leaf.size]), tensor_dtype(leaf)
         if counts := choice_counts(leaf.space):
-            owners = sketch.constant(np.repeat(range(len(counts)), counts), np.int64)
-            choices = sketch.constant(np.concatenate([range(n) for n in counts]), np.int64)
-            flat = sketch("Equal", sketch("Gather", flat, owners, axis=1), choices)
+            owners = builder.constant(np.repeat(range(len(counts)), counts), np.int64)
+            choices = builder.constant(np.concatenate([range(n) for n in counts]), np.int64)
+            flat = builder("Equal", builder("Gather", flat, owners, axis=1), choices)
             dtype = np.dtype(bool)
-        parts.append(sketch.cast(flat, dtype, np.float32))
+        parts.append(builder.cast(flat, dtype, np.float32))
         size += sum(counts) or leaf.size
     if connector.observation_space.shape != (size,):
         raise _refusal(connector, " with these arguments")
-    return Layout(connector.observation_space, "observation"), [sketch.join(parts)]
+    return Layout(connector.observation_space, "observation"), [builder.join(parts)]
 
 
-def _filtered(sketch: GraphBuilder, connector: Any, layout: Layout, tensor: str) -> str:
+def _filtered(builder: GraphBuilder, connector: Any, layout: Layout, tensor: str) -> str:
     if not isinstance(layout.space, spaces.Box) or layout.leaves[0].dtype.kind != "f":
         raise _refusal(connector, " unless it gets one Box of floats")
 
     def statistic(name: str, addition: float) -> str:
         # The filter replaces its statistics when it is restored.
-        return sketch.weight(
+        return builder.weight(
             lambda _: np.asarray(
                 getattr(internals.running_stats(connector)[0], name) + addition, float
             )
         )
 
     dtype = tensor_dtype(layout.leaves[0])
-    tensor = sketch.cast(tensor, dtype, float)
+    tensor = builder.cast(tensor, dtype, float)
     if connector.de_mean_to_zero:
-        tensor = sketch("Sub", tensor, statistic("mean", 0.0))
+        tensor = builder("Sub", tensor, statistic("mean", 0.0))
     if connector.de_std_to_one:
-        tensor = sketch("Div", tensor, statistic("std", SMALL_NUMBER))
+        tensor = builder("Div", tensor, statistic("std", SMALL_NUMBER))
     if limit := connector.clip_by_value:
-        tensor = sketch("Clip", tensor, *(sketch.constant(x, float) for x in (-limit, limit)))
-    return sketch.cast(tensor, float, dtype)
+        tensor = builder("Clip", tensor, *(builder.constant(x, float) for x in (-limit, limit)))
+    return builder.cast(tensor, float, dtype)

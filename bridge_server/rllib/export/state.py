@@ -11,10 +11,10 @@ from bridge_server.rllib.export.graph_builder import GraphBuilder
 class Memory:
     """Each part is taken with `recall`, and then given its next value with `keep`."""
 
-    def __init__(self, sketch: GraphBuilder) -> None:
+    def __init__(self, builder: GraphBuilder) -> None:
         self.size = 0
-        self._sketch = sketch
-        self._state = f"{sketch.prefix}state"
+        self._builder = builder
+        self._state = f"{builder.prefix}state"
         self._started = ""
         # By part, in the order of the state's columns.
         self._sizes: dict[str, int] = {}
@@ -22,24 +22,24 @@ class Memory:
 
     def recall(self, shape: Sequence[int], initial: str | None = None) -> str:
         """`initial` stands in at an episode's start, where zeros would be wrong."""
-        sketch, size = self._sketch, math.prod(shape)
+        builder, size = self._builder, math.prod(shape)
         if initial is not None and not self._started:
             flag = self.recall([1])
-            self.keep(flag, sketch("Max", flag, 1.0))
-            self._started = sketch.cast(flag, np.float32, bool)
-        part = sketch.reshape(sketch.columns(self._state, self.size, size), shape)
+            self.keep(flag, builder("Max", flag, 1.0))
+            self._started = builder.cast(flag, np.float32, bool)
+        part = builder.reshape(builder.columns(self._state, self.size, size), shape)
         if initial is not None:
-            part = sketch("Where", sketch.reshape(self._started, [1] * len(shape)), part, initial)
+            part = builder("Where", builder.reshape(self._started, [1] * len(shape)), part, initial)
         self._sizes[part] = size
         self.size += size
         return part
 
     def keep(self, part: str, value: str) -> None:
-        self._next[part] = self._sketch.reshape(value, [self._sizes[part]])
+        self._next[part] = self._builder.reshape(value, [self._sizes[part]])
 
     def close(self) -> None:
         if self.size:
-            sketch, shape = self._sketch, [self.size]
-            following = sketch.join([self._next[part] for part in self._sizes])
-            sketch.input(self._state, np.float32, shape)
-            sketch.output(f"{sketch.prefix}next_state", np.float32, shape, following)
+            builder, shape = self._builder, [self.size]
+            following = builder.join([self._next[part] for part in self._sizes])
+            builder.input(self._state, np.float32, shape)
+            builder.output(f"{builder.prefix}next_state", np.float32, shape, following)

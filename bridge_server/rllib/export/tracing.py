@@ -17,7 +17,7 @@ from bridge_client.inference.graph import open_session
 from bridge_client.wire.layout import Layout
 from bridge_server.policy.actions import MASK, logit_counts
 from bridge_server.rllib.acting.module_actor import ModuleActor
-from bridge_server.rllib.export.actions import Chooser
+from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import OPSET, ExportError, GraphBuilder
 from bridge_server.rllib.export.observations import tensor_dtype
 from bridge_server.rllib.export.state import Memory
@@ -35,9 +35,9 @@ _TRIAL_ROWS = (5, *[1] * 8)
 
 
 def add_module(
-    sketch: GraphBuilder,
+    builder: GraphBuilder,
     memory: Memory,
-    chooser: Chooser,
+    head: ActionHead,
     actor: ModuleActor,
     layout: Layout,
     observations: list[str],
@@ -45,26 +45,26 @@ def add_module(
     """Adds the module and all that follows it."""
     network = _Network(actor, layout)
     states = [
-        memory.recall(initial.shape, sketch.constant(initial) if initial.any() else None)
+        memory.recall(initial.shape, builder.constant(initial) if initial.any() else None)
         for initial in network.initial_states
     ]
-    masks = [chooser.logit_mask()] if network.takes_mask else []
-    traced = onnx.compose.add_prefix_graph(network.trace().graph, inner := sketch.new_name() + "/")
+    masks = [head.logit_mask()] if network.takes_mask else []
+    traced = onnx.compose.add_prefix_graph(network.trace().graph, inner := builder.new_name() + "/")
     given = {f"{inner}input{n}": name for n, name in enumerate([*observations, *states, *masks])}
     for name in (described.name for described in traced.input if described.name in given):
-        sketch.nodes.append(onnx.helper.make_node("Identity", [given[name]], [name]))
+        builder.nodes.append(onnx.helper.make_node("Identity", [given[name]], [name]))
     for tensor in traced.initializer:
-        sketch.weight(functools.partial(network.value, tensor.name[len(inner) :]), tensor.name)
+        builder.weight(functools.partial(network.value, tensor.name[len(inner) :]), tensor.name)
     for node in traced.node:
         node.name = node.doc_string = ""
-    sketch.nodes += traced.node
+    builder.nodes += traced.node
     scores, *following = (described.name for described in traced.output)
     for state, value in zip(states, following, strict=True):
         memory.keep(state, value)
     if network.has_values:
-        chooser.from_values(scores, lambda steps: _epsilon(actor.module, steps))
+        head.from_values(scores, lambda steps: _epsilon(actor.module, steps))
     else:
-        chooser.from_logits(scores, squashed=network.squashes)
+        head.from_logits(scores, squashed=network.squashes)
 
 
 def _epsilon(module: Any, env_steps: int) -> float:

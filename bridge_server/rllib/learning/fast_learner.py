@@ -41,8 +41,8 @@ class FastLearner(TorchLearner):
     metrics: Any
 
     @functools.cached_property
-    def lean(self) -> bool:
-        """Whether every part is one that the lean update is known to suit."""
+    def fast(self) -> bool:
+        """Whether every part is one that the fast update is known to suit."""
         config = self.config
         kinds = (*type(self).__mro__, *(type(module) for module in self.module.values()))
         return all(kind.__module__.startswith(_KNOWN_CODE) for kind in kinds) and not (
@@ -63,13 +63,13 @@ class FastLearner(TorchLearner):
         super().configure_optimizers()
         # Those that SAC and TD3 make for themselves take the same step in one call, too.
         for optimizer in self._named_optimizers.values():
-            if self.lean and type(optimizer) is torch.optim.Adam:
+            if self.fast and type(optimizer) is torch.optim.Adam:
                 for group in optimizer.param_groups:
                     group["fused"] = can_fuse(group["params"]) or None
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         parameters = self.get_parameters(self.module[module_id])
-        if not (self.lean and can_fuse(parameters)):
+        if not (self.fast and can_fuse(parameters)):
             return super().configure_optimizers_for_module(module_id, config)
         self.register_optimizer(
             module_id=module_id,
@@ -79,8 +79,8 @@ class FastLearner(TorchLearner):
         )
 
     def update(self, *args: Any, report: bool = True, **arguments: Any) -> Any:
-        """Without `report`, a lean update only counts its steps, and returns no metrics."""
-        if args or not self.lean or arguments.keys() - _SOURCES - _OPTIONS:
+        """Without `report`, a fast update only counts its steps, and returns no metrics."""
+        if args or not self.fast or arguments.keys() - _SOURCES - _OPTIONS:
             return super().update(*args, **arguments)
         sources = {name: arguments.pop(name) for name in _SOURCES & arguments.keys()}
         data = sources.get("training_data") or TrainingData(**sources)
@@ -95,13 +95,13 @@ class FastLearner(TorchLearner):
         }
         if not trained or any(policy not in self.module for policy in trained):
             return super().update(batch=batch, **arguments)
-        self._descend(trained, batch.env_steps(), report, **arguments)
+        self._run_epochs(trained, batch.env_steps(), report, **arguments)
         return self.metrics.reduce() if report else {}
 
     def apply_gradients(self, gradients_dict: dict[Any, torch.Tensor]) -> None:
         # One test of all the gradients, where RLlib makes two of each.
         gradients = list(gradients_dict.values())
-        if not (self.lean and gradients and _all_finite(gradients)):
+        if not (self.fast and gradients and _all_finite(gradients)):
             return super().apply_gradients(gradients_dict)
         for parameter, gradient in gradients_dict.items():
             parameter.grad = gradient
@@ -110,11 +110,11 @@ class FastLearner(TorchLearner):
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         chunks, pipeline = training_data.episodes, self._learner_connector
-        if chunks and self.lean and columnar.suits(pipeline, self.module, chunks):
+        if chunks and self.fast and columnar.suits(pipeline, self.module, chunks):
             return columnar.make_batch(pipeline, self.module, chunks, self.device)
         return super()._make_batch_if_necessary(training_data)
 
-    def _descend(
+    def _run_epochs(
         self,
         batches: Mapping[str, SampleBatch],
         env_steps: int,
@@ -127,20 +127,24 @@ class FastLearner(TorchLearner):
         if not minibatch_size and num_epochs > 1:
             minibatch_size = max(map(len, batches.values()))
         shuffle = shuffle_batch_per_epoch and num_epochs > 1
-        decks = {policy: _Deck(own, minibatch_size, shuffle) for policy, own in batches.items()}
-        count = max(deck.minibatches(num_epochs) for deck in decks.values())
+        minibatches = {
+            policy: _Minibatches(own, minibatch_size, shuffle) for policy, own in batches.items()
+        }
+        count = max(own.count(num_epochs) for own in minibatches.values())
         self._weights_seq_no += 1
         self.before_gradient_based_update(timesteps=timesteps or {})
         # RLlib keeps only the last minibatch's figures anyway.
         with self._muting():
             for _ in range(count - report):
-                self._step({policy: deck.deal() for policy, deck in decks.items()})
+                self._step({policy: own.take() for policy, own in minibatches.items()})
         if report:
-            last = {policy: deck.deal() for policy, deck in decks.items()}
+            last = {policy: own.take() for policy, own in minibatches.items()}
             self._compute_off_policyness(last)
             for policy, loss in self._step(last).items():
                 self.metrics.log_value((policy, self.TOTAL_LOSS_KEY), loss, window=1)
-        self._count({policy: deck.dealt for policy, deck in decks.items()}, env_steps, count)
+        self._count(
+            {policy: own.steps_taken for policy, own in minibatches.items()}, env_steps, count
+        )
         self.after_gradient_based_update(timesteps=timesteps or {})
 
     def _step(self, batch: Batches) -> dict[str, torch.Tensor]:
@@ -188,8 +192,8 @@ class _Muted:
         return getattr(self._logger, name)
 
 
-class _Deck:
-    """Deals one policy's minibatches as MiniBatchCyclicIterator does, from the same draws."""
+class _Minibatches:
+    """Splits one policy's batch as MiniBatchCyclicIterator does, from the same draws."""
 
     def __init__(self, batch: SampleBatch, size: int | None, shuffle: bool) -> None:
         self._columns, self._steps = dict(batch), len(batch)
@@ -200,14 +204,14 @@ class _Deck:
             self._size = max(int(len(self._order) * (size / self._steps)), 1)
         self._shuffle = shuffle
         self._next = 0
-        self.dealt = 0
+        self.steps_taken = 0
 
-    def minibatches(self, epochs: int) -> int:
+    def count(self, epochs: int) -> int:
         return math.ceil(epochs * len(self._order) / self._size) if self._size else 1
 
-    def deal(self) -> dict[str, Any]:
+    def take(self) -> dict[str, Any]:
         if not self._size:
-            self.dealt += self._steps
+            self.steps_taken += self._steps
             return dict(self._columns)
         parts, end = [], self._next + self._size
         while end >= len(self._order):
@@ -217,7 +221,7 @@ class _Deck:
                 self._order = self._order[np.random.permutation(len(self._order))]
         rows = torch.from_numpy(np.concatenate([*parts, self._order[self._next : end]]))
         self._next = end
-        self.dealt += len(rows) if self._lengths is None else int(self._lengths[rows].sum())
+        self.steps_taken += len(rows) if self._lengths is None else int(self._lengths[rows].sum())
         return {name: _take(column, rows) for name, column in self._columns.items()}
 
 

@@ -62,10 +62,10 @@ class PpoLearner(MaskingLearner):
     def _bare_loss(self, policy: str, outputs: dict[str, Any], batch: Any) -> torch.Tensor:
         """RLlib's loss, without its statistics and the terms whose coefficient is 0."""
         module, config = self.module[policy], self.config.get_config_for_module(policy)
-        chances = module.get_train_action_dist_cls().from_logits(
+        distribution = module.get_train_action_dist_cls().from_logits(
             outputs[Columns.ACTION_DIST_INPUTS]
         )
-        ratio = (chances.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
+        ratio = (distribution.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
         clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
         cost = -batch[Columns.ADVANTAGES]
         loss = torch.maximum(cost * ratio, cost * clipped)
@@ -74,12 +74,12 @@ class PpoLearner(MaskingLearner):
             error = functional.mse_loss(values, batch[Columns.VALUE_TARGETS], reduction="none")
             loss = loss.add(error.clamp(max=config.vf_clip_param), alpha=config.vf_loss_coeff)
         if bonus := self.entropy_coeff_schedulers_per_module[policy].get_current_value():
-            loss = loss - bonus * chances.entropy()
+            loss = loss - bonus * distribution.entropy()
         if config.use_kl_loss:
             former = module.get_exploration_action_dist_cls().from_logits(
                 batch[Columns.ACTION_DIST_INPUTS]
             )
-            loss = loss + self.curr_kl_coeffs_per_module[policy] * former.kl(chances)
+            loss = loss + self.curr_kl_coeffs_per_module[policy] * former.kl(distribution)
         if (real := batch.get(Columns.LOSS_MASK)) is None:
             return loss.mean()
         return torch.where(real, loss, 0.0).sum() / real.sum()

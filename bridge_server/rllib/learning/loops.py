@@ -82,7 +82,8 @@ class BridgeAlgorithm(Algorithm):
     def take_runner_metrics(self) -> None:
         self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
 
-    def _gather(self, *args: Any, **kwargs: Any) -> Any:
+    def collect_rollout(self, *args: Any, **kwargs: Any) -> Any:
+        """Takes the arguments of the env runner's `gather`."""
         rollout = self.env_runner.gather(*args, **kwargs)
         self.take_runner_metrics()
         return rollout
@@ -97,7 +98,7 @@ class VtraceLoop(IMPALA, BridgeAlgorithm):
 
     def training_step(self) -> None:
         config = self.config
-        rollout = self._gather(
+        rollout = self.collect_rollout(
             lambda rollout: rollout.chunk_steps >= config.total_train_batch_size,
             chunk_length=config.get_rollout_fragment_length(),
         )
@@ -146,7 +147,9 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     def training_step(self) -> None:
         config = self.config
         fragment = config.get_rollout_fragment_length()
-        rollout = self._gather(lambda h: h.env_steps >= fragment, chunk_length=_REPLAY_CHUNK)
+        rollout = self.collect_rollout(
+            lambda own: own.env_steps >= fragment, chunk_length=_REPLAY_CHUNK
+        )
         self.store(rollout.chunks)
         # Counted in the buffer, so that it fills again after a resume without one.
         stored = sum(buffer.steps_added for buffer in self.buffers.values())

@@ -1,9 +1,10 @@
 """Records each episode's agents as one team, a row of the replay buffer for each step.
 
-Each policy has seats, as many as it has ever had agents in one episode. An agent keeps its seat
-while it lives. The columns are, with a seat axis, `POLICY/observation/LEAF`, `POLICY/mask`,
-`POLICY/present`, `POLICY/fresh` (its first step), `POLICY/memory/NAME`, `POLICY/action`,
-`POLICY/reward` and `POLICY/terminated`; and for the team `state/LEAF`, `reward` and `terminated`.
+Each policy has slots, as many as it has ever had agents in one episode. An agent keeps its slot
+as long as its lane is open. The columns are, with a slot axis, `POLICY/observation/LEAF`,
+`POLICY/mask`, `POLICY/present`, `POLICY/fresh` (its first step), `POLICY/memory/NAME`,
+`POLICY/action`, `POLICY/reward` and `POLICY/terminated`; and for the team `state/LEAF`, `reward`
+and `terminated`.
 """
 
 from collections.abc import Mapping, Sequence
@@ -23,9 +24,9 @@ from bridge_server.sampling.actor import Policy, Rows
 
 @dataclass
 class _Team:
-    seats: dict[Lane, tuple[str, int]] = field(default_factory=dict)
+    slots: dict[Lane, tuple[str, int]] = field(default_factory=dict)
     # The row of the step that is under way, with what has happened in it so far: to each
-    # policy's seat, by column, and to the team.
+    # policy's slot, by column, and to the team.
     serial: int | None = None
     events: dict[tuple[str, int, str], Any] = field(default_factory=dict)
     reward: float = 0.0
@@ -65,16 +66,16 @@ class TeamRecorder:
     def acted(self, rows: Rows, actions: Columns) -> None:
         for lane, action in zip(rows.lanes, actions[0].tolist(), strict=True):
             team = self._teams[lane.episode]
-            team.events[(*team.seats[lane], "action")] = action
+            team.events[(*team.slots[lane], "action")] = action
 
     def _advance(self, team: _Team, reports: list[tuple[Rows, int]], ended: bool) -> None:
         team.reward += sum(rows.rewards[index] for rows, index in reports)
         present = []
         for rows, index in reports:
-            if (seat := team.seats.get(rows.lanes[index])) is not None:
-                earned = team.events.get((*seat, "reward"), 0.0)
-                team.events[(*seat, "reward")] = earned + rows.rewards[index]
-                team.events[(*seat, "terminated")] = rows.kinds[index] == messages.TERMINATED
+            if (slot := team.slots.get(rows.lanes[index])) is not None:
+                earned = team.events.get((*slot, "reward"), 0.0)
+                team.events[(*slot, "reward")] = earned + rows.rewards[index]
+                team.events[(*slot, "terminated")] = rows.kinds[index] == messages.TERMINATED
             if rows.kinds[index] == messages.ACT:
                 present.append((rows, index))
             else:
@@ -86,7 +87,7 @@ class TeamRecorder:
         present = present or [(r, i) for r, i in leavers if r.kinds[i] == messages.TRUNCATED]
         staying = {rows.lanes[index] for rows, index in present}
         for lane in {rows.lanes[index] for rows, index in leavers} - staying:
-            team.seats.pop(lane, None)
+            team.slots.pop(lane, None)
         if not present and team.serial is None:
             return
         serial = int(self._buffer.append(self._row(team, present))[0])
@@ -109,7 +110,7 @@ class TeamRecorder:
         return step
 
     def _row(self, team: _Team, present: list[tuple[Rows, int]]) -> dict[str, np.ndarray]:
-        fresh = self._seat_newcomers(team, present)
+        fresh = self._assign_slots(team, present)
         # What happens next comes with the link, and until then its columns must be as wide.
         row = self._blank_step()
         for name, policy in self._policies.items():
@@ -122,24 +123,24 @@ class TeamRecorder:
                 row[f"{name}/memory/{key}"] = np.zeros((*shape, *value.shape), value.dtype)
         for rows, index in present:
             lane = rows.lanes[index]
-            name, seat = team.seats[lane]
+            name, slot = team.slots[lane]
             values = {f"observation/{n}": leaf[index] for n, leaf in enumerate(rows.observations)}
             values |= {"present": True, "fresh": lane in fresh}
             if rows.mask is not None:
                 values["mask"] = rows.mask[index]
             values |= {f"memory/{k}": v for k, v in self._policies[name].actor.memory(lane).items()}
             for key, value in values.items():
-                row[f"{name}/{key}"][0, seat] = value
+                row[f"{name}/{key}"][0, slot] = value
         row |= {f"state/{number}": column for number, column in enumerate(team.state or ())}
         return row
 
-    def _seat_newcomers(self, team: _Team, present: list[tuple[Rows, int]]) -> set[Lane]:
+    def _assign_slots(self, team: _Team, present: list[tuple[Rows, int]]) -> set[Lane]:
         arriving = {rows.lanes[index]: rows.policy for rows, index in present}
-        fresh = arriving.keys() - team.seats.keys()
-        # By name, so that the same agents get the same seats whatever order a client sends.
+        fresh = arriving.keys() - team.slots.keys()
+        # By name, so that the same agents get the same slots whatever order a client sends.
         for lane in sorted(fresh, key=lambda lane: str(lane.agent)):
-            name, taken = arriving[lane], set(team.seats.values())
-            seat = next(seat for seat in range(len(taken) + 1) if (name, seat) not in taken)
-            team.seats[lane] = name, seat
-            self._widths[name] = max(self._widths[name], seat + 1)
+            name, taken = arriving[lane], set(team.slots.values())
+            slot = next(slot for slot in range(len(taken) + 1) if (name, slot) not in taken)
+            team.slots[lane] = name, slot
+            self._widths[name] = max(self._widths[name], slot + 1)
         return fresh

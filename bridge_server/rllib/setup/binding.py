@@ -47,8 +47,8 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     loop = spec.loop
     if loop is ReplayLoop and not _is_rllibs(config.replay_buffer_config["type"]):
         loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
-    config.algo_class = _underlay(config.algo_class, loop)
-    config.learners(learner_class=_underlay(config.learner_class, spec.learner))
+    config.algo_class = _with_base(config.algo_class, loop)
+    config.learners(learner_class=_with_base(config.learner_class, spec.learner))
     return config
 
 
@@ -65,7 +65,7 @@ def _declared_role(spec: Any) -> Role | None:
     return None if any(space is None for space in pair) else Role(*map(sort_keys, pair))
 
 
-def _underlay(top: type, addition: type) -> type:
+def _with_base(top: type, addition: type) -> type:
     """Puts an addition between RLlib's class and a subclass of it, whose overrides still win."""
     if issubclass(top, addition):
         return top

@@ -77,7 +77,7 @@ _READ_EACH_TIME = """
     n_step tau target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
     min_time_s_per_iteration min_sample_timesteps_per_iteration
 """.split()  # noqa: SIM905
-# The trainer reads these from the builder.
+# The trainer reads these from its ConfigBuilder.
 _THE_TRAINERS = ("curriculum", "evaluation_interval", "evaluation_duration", "max_policy_lag")
 _OF_SPECS = [n for spec in SPECS.values() for n, own in spec.settings.items() if own.live]
 LIVE = frozenset({*_SETTERS, *_READ_EACH_TIME, *_THE_TRAINERS, *_OF_SPECS, "epsilon"})

@@ -7,7 +7,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_server.checkpoints import Checkpoint, declaration_from_json
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.state.snapshot import builder_of
-from bridge_server.rllib.state.start_from import head_start
+from bridge_server.rllib.state.start_from import apply_start_from
 
 
 class Origin(NamedTuple):
@@ -20,7 +20,7 @@ class Origin(NamedTuple):
 def origin_of(algo: Any, settings: Mapping[str, Any] | None, saved: Checkpoint | None) -> Origin:
     """With a checkpoint to resume, `algo` is None or supplies the user's own classes."""
     if saved is None:
-        builder, saved = head_start(ConfigBuilder(algo, settings))
+        builder, saved = apply_start_from(ConfigBuilder(algo, settings))
     else:
         builder = builder_of(saved, algo, training=True).changed(settings)
     if saved is not None:

@@ -14,7 +14,7 @@ _SHAPING = ("normalize_observations", "normalize_actions", "frame_stack", "polic
 _TARGETS = "/targets."
 
 
-def head_start(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint | None]:
+def apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint | None]:
     """Returns the builder with the saved model's settings, and a checkpoint of it at step 0."""
     if (path := builder.value("start_from")) is None:
         return builder, None

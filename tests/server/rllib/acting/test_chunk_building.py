@@ -15,12 +15,12 @@ from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy
 from bridge_server.rllib.acting.rollout_storage import RolloutStorage
-from bridge_server.rllib.compat.internals import EpisodeMold
+from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.modules import ActorCritic
 
 
 @given(st.lists(st.integers(1, 9) | st.floats(0, 1), max_size=30))
-def test_a_storage_keeps_each_row_until_it_is_released_and_then_reuses_its_room(moves):
+def test_rollout_storage_keeps_each_row_until_it_is_released_and_then_reuses_its_room(moves):
     storage, kept, serial, most = RolloutStorage(), {}, 0, 0
     for move in moves:
         if isinstance(move, int):
@@ -65,9 +65,9 @@ def test_a_cast_episode_is_what_rllibs_constructor_makes(lookback):
         extra_model_outputs={"logp": InfiniteLookbackBuffer(np.zeros(3), lookback)},
         t_started=7,
     )
-    mold = EpisodeMold(seen, done)
+    factory = EpisodeFactory(seen, done)
     spoiled, ours = (
-        mold.cast("id", **parts, outputs={"logp": np.zeros(3)}, lookback=lookback, t_started=7)
+        factory.make("id", **parts, outputs={"logp": np.zeros(3)}, lookback=lookback, t_started=7)
         for _ in range(2)
     )
     spoiled.custom_data["mark"], spoiled.rewards.lookback = True, 2

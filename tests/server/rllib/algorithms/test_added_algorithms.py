@@ -151,7 +151,7 @@ def test_maddpg_trains_each_agent_on_its_own_reward_with_mixed_actions():
         assert run.trainer.evaluate(2)["episode_return_mean"] == pytest.approx(-2, abs=0.2)
 
 
-def test_each_seat_of_a_team_has_its_own_action_reward_and_ending():
+def test_each_slot_of_a_team_has_its_own_action_reward_and_ending():
     def relay(client):
         while True:
             with client.start_episode() as episode:

@@ -1,4 +1,4 @@
-"""The lean update is RLlib's, and PPO corrects for steps that it did not choose."""
+"""The fast update is RLlib's, and PPO corrects for steps that it did not choose."""
 
 import copy
 import subprocess
@@ -47,14 +47,14 @@ def figures(results):
 
 
 def both_updates(run, **arguments):
-    """Updates from one state, by the lean path and by RLlib's: weights and metrics for each."""
+    """Updates from one state, by the fast path and by RLlib's: weights and metrics for each."""
     learner, found = run.learner, []
-    assert learner.lean
+    assert learner.fast
     changing = ("curr_kl_coeffs_per_module", "curr_log_alpha")
     tensors = [own for name in changing for own in getattr(learner, name, {}).values()]
     values = [own.detach().clone() for own in tensors]
     state = copy.deepcopy(learner.get_state(not_components="metrics_logger"))
-    for learner.lean in (True, False):
+    for learner.fast in (True, False):
         learner.set_state(copy.deepcopy(state) | {"weights_seq_no": 0})
         learner._weights_seq_no, learner.metrics = 7, MetricsLogger()
         for own, value in zip(tensors, values, strict=True):
@@ -68,12 +68,12 @@ def both_updates(run, **arguments):
 
 def assert_same_update(run, **arguments):
     before = run.weights()
-    (lean, lean_figures), (stock, stock_figures) = both_updates(run, **arguments)
-    assert lean_figures.keys() == stock_figures.keys()
+    (fast, fast_figures), (stock, stock_figures) = both_updates(run, **arguments)
+    assert fast_figures.keys() == stock_figures.keys()
     for name, value in stock_figures.items():
-        np.testing.assert_allclose(lean_figures[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
+        np.testing.assert_allclose(fast_figures[name], value, rtol=1e-3, atol=1e-5, err_msg=name)
     for name, value in stock.items():
-        np.testing.assert_allclose(lean[name], value, atol=2e-5, err_msg=name)
+        np.testing.assert_allclose(fast[name], value, atol=2e-5, err_msg=name)
     assert max(np.abs(value - before[name]).max() for name, value in stock.items()) > 5e-4
 
 
@@ -90,7 +90,7 @@ def assert_same_update(run, **arguments):
         ("APPO", CROWD, {"use_kl_loss": True}, {"num_epochs": 3}),
     ],
 )
-def test_the_lean_update_of_chunks_is_rllibs(algo, simulator, settings, options):
+def test_the_fast_update_of_chunks_is_rllibs(algo, simulator, settings, options):
     with bench(algo, settings) as run:
         chunks = sample(run, simulator)
         learner = run.learner
@@ -110,7 +110,7 @@ def drawn_batch(run):
 
 
 @pytest.mark.parametrize("algo", ["DQN", "SAC", "QMIX"])
-def test_the_lean_update_of_a_replayed_batch_is_rllibs(algo):
+def test_the_fast_update_of_a_replayed_batch_is_rllibs(algo):
     with bench(algo) as run:
         run.adapter(*SIMULATORS[algo], num_envs=2)
         assert_same_update(run, batch=drawn_batch(run))
@@ -138,7 +138,7 @@ def test_a_gradient_of_nan_is_handled_as_rllib_does():
         assert bias.isfinite().all()
 
 
-def test_the_lean_adam_takes_torchs_steps():
+def test_the_fast_adam_takes_torchs_steps():
     found = []
     for make in (FusedAdam, lambda parameters: torch.optim.Adam(parameters, fused=True)):
         torch.manual_seed(0)
@@ -263,20 +263,20 @@ def test_stale_steps_are_weighted_and_clipped_around_the_present_policy(algo, si
                 for name, factor in {"action_logp": 1, "advantages": weight}.items():
                     expected = own[name][real] * factor
                     np.testing.assert_allclose(other[name][real], expected, atol=1e-4)
-                chances = [
+                distribution = [
                     torch.tensor(batch["action_dist_inputs"][real]).softmax(-1)
                     for batch in (own, other)
                 ]
-                torch.testing.assert_close(*chances)
+                torch.testing.assert_close(*distribution)
                 np.testing.assert_array_equal(other["value_targets"], own["value_targets"])
 
 
-@pytest.mark.parametrize("lean", [True, False])
+@pytest.mark.parametrize("fast", [True, False])
 @pytest.mark.parametrize("settings", [{}, LSTM])
-def test_a_fallback_step_teaches_the_critic_and_not_the_policy(settings, lean):
+def test_a_fallback_step_teaches_the_critic_and_not_the_policy(settings, fast):
     with bench("PPO", {**settings, "lr": 0.05}) as run:
         run.adapter("gym", f"{__name__}:short_pendulum")
-        run.learner.lean = lean
+        run.learner.fast = fast
         chunks = run.trainer.algorithm.env_runner.sample(num_timesteps=60)
         chunks = stale(chunks, lambda logp: np.full_like(logp, NEVER))
         for chunk in chunks:
