@@ -61,7 +61,6 @@ class ActionMap:
         self._unchanged = all(
             isinstance(leaf.space, spaces.Discrete) and not leaf.low for leaf in self.target.leaves
         )
-        self._all_legal = np.ones((0, self._offsets[-1]), bool)
 
     def to_simulator(self, columns: Columns) -> Columns:
         if self._unchanged:
@@ -99,9 +98,7 @@ class ActionMap:
             start += leaf.size
 
     def logit_mask(self, masks: Masks | None, rows: int) -> np.ndarray:
-        if len(self._all_legal) < rows:
-            self._all_legal = np.ones((rows, self._offsets[-1]), bool)
-        flags = self._all_legal[:rows].copy()
+        flags = np.ones((rows, self._offsets[-1]), bool)
         for index, mask in enumerate(masks or ()):
             if mask is not None:
                 flags[:, self._offsets[index] : self._offsets[index + 1]] = mask

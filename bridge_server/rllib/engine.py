@@ -33,7 +33,7 @@ class Engine:
         # Settings may have changed since the first simulator was admitted.
         sampler.policy_map = map_policies(builder, sampler.policy_map.declaration)
         builder = _place_learners(builder, ray_address)
-        if not builder.spec.preset or builder.base.algo_class is not builder.spec.algorithm:
+        if builder.spec.own_class:
             # A training step that we do not know may use it.
             if ray_address:
                 reach_ray(ray_address)

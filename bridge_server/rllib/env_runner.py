@@ -19,6 +19,7 @@ from ray.rllib.utils import metrics as names
 from ray.rllib.utils.checkpoints import Checkpointable
 
 from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.compat import internals
 from bridge_server.rllib.export.live_export import LiveExport
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.rollout import Rollout
@@ -58,7 +59,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             self._context.builder, self.sampler.policy_map, self.config, notify
         )
         self.sampler.set_policies(self.policy_set.policies, LiveExport(self.policy_set))
-        self.sampler.on_policy = not hasattr(config, "replay_buffer_config")
+        self.sampler.on_policy = not self.policy_set.spec.replays
         modules = self.policy_set.module
         self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
         self._weights_version = 0
@@ -67,7 +68,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
     def sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[SingleAgentEpisode]:
         """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
         steps = num_timesteps or self.config.total_train_batch_size
-        if hasattr(self.config, "replay_buffer_config"):
+        if self.policy_set.spec.replays:
             steps = num_timesteps or self.config.get_rollout_fragment_length()
         if self.config.batch_mode == "complete_episodes":
             return self.gather(lambda rollout: rollout.chunk_steps >= steps).chunks
@@ -118,7 +119,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         **kwargs: Any,
     ) -> dict[str, Any]:
         state = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self.sampler.metrics.env_steps}
-        if self._check_component(COMPONENT_RL_MODULE, components, not_components):
+        if internals.is_wanted(self, COMPONENT_RL_MODULE, components, not_components):
             state[COMPONENT_RL_MODULE] = self.policy_set.module.get_state(**kwargs)
             state[names.WEIGHTS_SEQ_NO] = self._weights_version
         return state

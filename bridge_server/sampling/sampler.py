@@ -39,7 +39,10 @@ _BACKLOG_BATCHES, _LEAST_BACKLOG = 4, 10_000
 class Watcher(Protocol):
     """Follows whole episodes, where the sampler follows lanes."""
 
-    def observe(self, arrivals: Sequence[Arrival], rows: Sequence[Rows]) -> None: ...
+    def observe(
+        self, rows: Sequence[Rows], ended: Mapping[Any, bool], states: Mapping[Any, Columns]
+    ) -> None:
+        """Both mappings are by episode. One that has `ended` has False if it broke off."""
 
     def acted(self, rows: Rows, actions: Columns) -> None: ...
 
@@ -333,7 +336,11 @@ class Sampler(Consumer):
         for rows in batches:
             self.policies[rows.policy].actor.observe(rows)
         if self.watcher is not None:
-            self.watcher.observe(arrivals, [rows for rows in batches if rows.train])
+            self.watcher.observe(
+                [rows for rows in batches if rows.train],
+                {own: not own.abandoned for arrival in arrivals for own in arrival.ended},
+                {own: state for arrival in arrivals for own, state in arrival.states.items()},
+            )
         for rows in batches:
             due += collector.count(rows)
             if rows.given is not None:

@@ -54,7 +54,7 @@ TINY = {
     },
 }
 # Those that train on the simulators' steps.
-ONLINE = [name for name, spec in SPECS.items() if "input" not in spec.settings]
+ONLINE = [name for name, spec in SPECS.items() if spec.recorded_spaces is None]
 # For each algorithm, a simulator that it can train.
 SIMULATORS = {
     **dict.fromkeys(("PPO", "APPO", "IMPALA", "DQN", "PG", "ES"), ("gym", "CartPole-v1")),

@@ -22,7 +22,7 @@ from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabilities
 from bridge_server.rllib.acting.rollout_storage import RolloutStorage, as_index
 from bridge_server.rllib.compat.internals import EpisodeFactory
-from bridge_server.rllib.models.modules import ActorCritic, PolicyModule
+from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.sampling.actor import Rows
 
 
@@ -38,6 +38,8 @@ class _LaneBuffer:
 
 
 class DirectActor(ModuleActor):
+    fast_paths = FastPath.ACTING
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._buffers: dict[Hashable, _LaneBuffer] = {}
@@ -47,10 +49,10 @@ class DirectActor(ModuleActor):
         self._episodes = EpisodeFactory(self.observations.space, self.actions.layout.space)
         self._latest_id = uuid.uuid4().int >> 1
         self.takes_runs = self.initial_state is None
-        plain = type(self) is DirectActor and type(self.module) in (ActorCritic, PolicyModule)
-        self.decides_early = plain and self.takes_runs
+        fast = FastPath.ACTING in fast_paths(type(self)) & fast_paths(type(self.module))
+        self.decides_early = fast and self.takes_runs
         self._numpy_policy = (
-            NumpyPolicy(self.module) if plain and NumpyPolicy.suits(self.module) else None
+            NumpyPolicy(self.module) if fast and NumpyPolicy.suits(self.module) else None
         )
 
     def observe(self, rows: Rows) -> None:

@@ -11,6 +11,12 @@ from torch.nn import functional
 from bridge_server.policy.observations import channel_axis
 
 
+class _Kept(threading.local):
+    """Threads may share a loaded policy, so each has a canvas of its own."""
+
+    canvas: np.ndarray = np.empty(0)
+
+
 class FastCnn:
     """Gives an encoder's output without the four copies that its own first layer makes."""
 
@@ -20,7 +26,7 @@ class FastCnn:
         (left, right, top, bottom), (height, width, channels) = leaf.cnn.paddings[0], shape
         self._picture = slice(top, top + height), slice(left, left + width)
         self._padded = top + height + bottom, left + width + right, channels
-        self._kept = threading.local()  # Threads may share a loaded policy.
+        self._kept = _Kept()
 
     @staticmethod
     def suits(space: spaces.Box) -> bool:
@@ -32,7 +38,7 @@ class FastCnn:
         )
 
     def __call__(self, images: np.ndarray) -> torch.Tensor:
-        if len(getattr(self._kept, "canvas", ())) < len(images):
+        if len(self._kept.canvas) < len(images):
             self._kept.canvas = np.zeros((len(images), *self._padded), np.float32)
         canvas, first = self._kept.canvas[: len(images)], self._cnn.convs[0]
         canvas[:, self._picture[0], self._picture[1]] = images

@@ -29,6 +29,7 @@ class ModuleActor:
         config: AlgorithmConfig,
         observations: Layout,
         actions: ActionMap,
+        keeps_next_masks: bool,
     ) -> None:
         self.name = name
         self.module: Any = module.eval() if isinstance(module, torch.nn.Module) else module
@@ -36,7 +37,7 @@ class ModuleActor:
         self.actions = actions
         self.weights_version = 0
         self.lookback = max(config.episode_lookback_horizon, 1)
-        self.keeps_next_masks = hasattr(config, "replay_buffer_config")
+        self.keeps_next_masks = keeps_next_masks
         self.initial_state = None
         if module.is_stateful():
             self.initial_state = tree.map_structure(np.asarray, module.get_initial_state())

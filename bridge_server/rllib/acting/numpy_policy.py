@@ -15,7 +15,6 @@ from ray.rllib.core.columns import Columns as Column
 
 from bridge_server.rllib.acting.fast_cnn import FastCnn
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
-from bridge_server.rllib.models.modules import ActorCritic, PolicyModule
 
 # Each works in place.
 _ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
@@ -63,8 +62,7 @@ class NumpyPolicy:
 
     @staticmethod
     def suits(module: Any) -> bool:
-        if type(module) not in (ActorCritic, PolicyModule):
-            return False
+        """Takes a module that allows FastPath.ACTING."""
         settings, observed = module.settings, module.observation_space
         if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(observed, spaces.Box):
             return False

@@ -20,6 +20,7 @@ from ray.rllib.utils.spaces.space_utils import unbatch
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import ConfigError
+from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.compat import internals
@@ -163,8 +164,8 @@ class PipelineActor(ModuleActor):
         episode = SingleAgentEpisode(
             observation_space=self.observations.space, action_space=self.actions.layout.space
         )
-        if (agent := getattr(lane, "agent", None)) is not None:
-            episode.custom_data["agent"] = agent
+        if isinstance(lane, Lane) and lane.agent is not None:  # A loaded policy has no Lanes.
+            episode.custom_data["agent"] = lane.agent
         env_index = self._free_indices.pop() if self._free_indices else len(self._buffers)
         self._buffers[lane] = _LaneBuffer(episode, env_index)
         self._call("on_episode_created", self._buffers[lane], rows)

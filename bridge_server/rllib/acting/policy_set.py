@@ -28,7 +28,7 @@ class PolicySet:
         self.policy_map = policy_map
         self.pipelines: dict[str, Pipelines] = {}
         self.spaces = {}
-        self.spec = builder.spec
+        self.spec = spec = builder.spec
         maps = {}
         for name, role in policy_map.roles.items():
             observations, actions = maps[name] = (
@@ -40,7 +40,7 @@ class PolicySet:
                 ActionMap(
                     role.action_space,
                     unsquash=config.normalize_actions,
-                    continuous=builder.spec.continuous,
+                    continuous=spec.continuous,
                 ),
             )
             model_space = observations.layout.space
@@ -48,18 +48,18 @@ class PolicySet:
                 self.pipelines[name] = Pipelines(config, observations.layout, actions.layout)
                 model_space = self.pipelines[name].to_module.observation_space
             self.spaces[name] = (model_space, actions.layout.space)
-        spec = config.get_multi_rl_module_spec(spaces=self.spaces, inference_only=True)
-        self.module = spec.build()
+        modules = config.get_multi_rl_module_spec(spaces=self.spaces, inference_only=True)
+        self.module = modules.build()
         self.actors: dict[str, DirectActor | PipelineActor] = {}
         self.policies: dict[str, Policy] = {}
         for name, (observations, actions) in maps.items():
-            shared = (name, self.module[name], config, observations.layout, actions)
+            shared = (name, self.module[name], config, observations.layout, actions, spec.replays)
             kind: type = DirectActor
             extras: dict[str, Any] = {}
             if name in self.pipelines:
                 kind, extras = PipelineActor, {"pipelines": self.pipelines[name], "notify": notify}
-            if builder.spec.actor is not None:
-                kind = type(kind.__name__, (builder.spec.actor, kind), {})
+            if spec.actor is not None:
+                kind = type(kind.__name__, (spec.actor, kind), {})
             self.actors[name] = kind(*shared, **extras)
             self.policies[name] = Policy(observations, actions, self.actors[name])
 

@@ -37,7 +37,7 @@ class RolloutStorage:
         for name, rows in columns.items():
             if (column := self._columns.get(name)) is None:
                 column = self._columns[name] = tree.map_structure(self._room_for, rows)
-            if type(column) is np.ndarray:
+            if isinstance(column, np.ndarray):
                 column[slots] = rows
             else:
                 for leaf, own in zip(tree.flatten(column), tree.flatten(rows), strict=True):
@@ -45,7 +45,7 @@ class RolloutStorage:
 
     def take(self, slots: np.ndarray, name: Hashable) -> Any:
         """Returns a copy."""
-        if type(column := self._columns[name]) is np.ndarray:
+        if isinstance(column := self._columns[name], np.ndarray):
             return column.take(slots, 0)
         return tree.map_structure(lambda leaf: leaf.take(slots, 0), column)
 

@@ -1,12 +1,18 @@
 """The algorithms that can be chosen by name."""
 
+import dataclasses
 import importlib
+from typing import Any
 
 from bridge_server.config import settings
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec
+from bridge_server.rllib.compat import introspection
 
 # Each of these files has a list, SPECS. To add an algorithm, name its file here.
-_FILES = ("stock", "qmix", "pg", "td3", "maddpg", "es", "maml", "offline")
+_FILES = (
+    *("ppo", "impala", "appo", "dqn", "sac", "multi_agent.qmix"),
+    *("pg", "td3", "multi_agent.maddpg", "es", "maml", "offline"),
+)
 
 SPECS: dict[str, AlgorithmSpec] = {}
 
@@ -17,11 +23,16 @@ def register(spec: AlgorithmSpec) -> None:
     SPECS[spec.name] = spec
 
 
-def spec_of(algorithm: type) -> AlgorithmSpec:
-    """The spec of an algorithm's nearest known ancestor, or a bare one."""
-    known = {spec.algorithm: spec for spec in SPECS.values()}
-    nearest = next((known[kind] for kind in algorithm.__mro__ if kind in known), None)
-    return nearest or AlgorithmSpec(algorithm.__name__, algorithm)
+def spec_of(config: Any) -> AlgorithmSpec:
+    """A class of the user's own gets the spec of its nearest known ancestor, or a bare one."""
+    algorithm, known = config.algo_class, {spec.algorithm: spec for spec in SPECS.values()}
+    if algorithm in known:
+        return known[algorithm]
+    bare = AlgorithmSpec(algorithm.__name__, algorithm)
+    nearest = next((known[kind] for kind in algorithm.__mro__ if kind in known), bare)
+    return dataclasses.replace(
+        nearest, own_class=True, replays=introspection.has_replay_buffer(config)
+    )
 
 
 for _file in _FILES:

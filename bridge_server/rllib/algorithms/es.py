@@ -16,17 +16,16 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
-from bridge_server.hub.client import Lane
 from bridge_server.rllib.algorithms.spec import (
     NO_CRITIC,
     ONE_STEP,
     AlgorithmSpec,
     Setting,
-    require_default_module,
 )
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
 from bridge_server.sampling.actor import Rows
 
@@ -50,7 +49,7 @@ class Population:
         self.finished: list[Pair] = []
         self._module, self._config, self._seed = module, config, seed
 
-    def draw_variant(self, _: Lane) -> Variant:
+    def draw_variant(self, _options: str) -> Variant:
         if not self.waiting:
             centre = self._module.weights().detach()
             random = np.random.default_rng([*self._seed, self.pairs_drawn])
@@ -94,6 +93,8 @@ def centred_ranks(returns: torch.Tensor) -> torch.Tensor:
 
 
 class ESLearner(MaskingLearner):
+    fast_paths = FastPath.UPDATE
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:
@@ -185,7 +186,8 @@ SPECS = [
             "explore": "Set noise_stdev.",
             "max_policy_lag": "Every pair of episodes counts.",
         },
-        bind=lambda config, _: require_default_module(config, VariantModule),
+        own_module=False,
+        own_connectors=False,
         settings={
             "episodes_per_batch": Setting(COUNT),
             "noise_stdev": Setting(POSITIVE),

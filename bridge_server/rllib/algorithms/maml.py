@@ -22,7 +22,6 @@ from ray.rllib.utils.metrics import LEARNER_RESULTS
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.config.settings import COUNT, POSITIVE, Kind
-from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import MASK
 from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
 from bridge_server.rllib.algorithms.spec import (
@@ -30,12 +29,12 @@ from bridge_server.rllib.algorithms.spec import (
     ONE_STEP,
     AlgorithmSpec,
     Setting,
-    require_default_module,
 )
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
 from bridge_server.rllib.models.distributions import mask_logits
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
 
 # No step counts for more than this many in the inner step, however its probability has grown.
@@ -76,6 +75,8 @@ class Trajectory(Variant):
 
 
 class MAMLLearner(MaskingLearner):
+    fast_paths = FastPath.UPDATE
+
     @property
     def policy(self) -> VariantModule:
         return self.module[DEFAULT_MODULE_ID]
@@ -246,8 +247,8 @@ class MAML(BridgeAlgorithm):
         self._open.append(Task(tasks[number] if tasks else {"task": number}))
         self._sampler.set_task(self._open[-1].options)
 
-    def _draw_variant(self, lane: Lane) -> Variant:
-        options = json.loads(lane.episode.options or "{}").items()
+    def _draw_variant(self, episode_options: str) -> Variant:
+        options = json.loads(episode_options or "{}").items()
         task = next((task for task in self._open[::-1] if task.options.items() <= options), None)
         if task is None:  # It started before its simulator had heard of the task.
             return Variant(self._weights)
@@ -300,7 +301,8 @@ SPECS = [
             "explore": "Its gradients need sampled actions.",
             "max_policy_lag": "Every episode of a task counts.",
         },
-        bind=lambda config, _: require_default_module(config, VariantModule),
+        own_module=False,
+        own_connectors=False,
         settings={
             "tasks": Setting(_TASKS),
             "tasks_per_batch": Setting(COUNT),

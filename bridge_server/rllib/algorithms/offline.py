@@ -21,11 +21,12 @@ from bridge_client.wire.declaration import Declaration
 from bridge_server.config.settings import COUNT, FRACTION, WHOLE, Kind, choice
 from bridge_server.errors import ConfigError, SettingError
 from bridge_server.recording import recorded_spaces
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting, require_default_module
-from bridge_server.rllib.algorithms.stock import SPECS as STOCK
+from bridge_server.rllib.algorithms.ppo import ACTOR_CRITIC
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
 from bridge_server.rllib.learning.offline_dataset import CHOSEN, OfflineDataset
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic, Batch
 
 logger = logging.getLogger(__name__)
@@ -37,6 +38,8 @@ _EVALUATION_S, _SILENCE_S = 30.0, 2.0
 
 
 class ImitationLearner(MaskingLearner):
+    fast_paths = FastPath.UPDATE
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:
@@ -161,8 +164,7 @@ class BC(MARWIL):
         return config
 
 
-def input_spaces(config: Any) -> Declaration:
-    """The spaces of the recording that a config names."""
+def _input_spaces(config: Any) -> Declaration:
     path = _input(config)
     try:
         return recorded_spaces(path)
@@ -184,13 +186,15 @@ _spec = functools.partial(
     AlgorithmSpec,
     preset={
         # PPO's networks and returns, so that it can go on from here.
-        **{n: v for n, v in STOCK[0].preset.items() if n.startswith(("model.", "gamma"))},
+        **{n: v for n, v in ACTOR_CRITIC.items() if n.startswith(("model.", "gamma"))},
         "lr": 2e-3,
         "train_batch_size_per_learner": 256,
     },
     module=ActorCritic,
-    bind=lambda config, _: require_default_module(config, ActorCritic),
+    own_module=False,
+    own_connectors=False,
     runners=False,
+    recorded_spaces=_input_spaces,
 )
 _SETTINGS = {
     "input": Setting(Kind(str | None, "the path of a recording"), live=False),

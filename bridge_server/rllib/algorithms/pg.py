@@ -13,6 +13,7 @@ from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, PolicyModule
 
 RETURNS = "returns"
@@ -29,6 +30,8 @@ def standardized(values: torch.Tensor) -> torch.Tensor:
 
 
 class PGLearner(MaskingLearner):
+    fast_paths = FastPath.UPDATE
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:

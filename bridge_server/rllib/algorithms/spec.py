@@ -31,17 +31,6 @@ ONE_STEP = dict.fromkeys(
 )
 
 
-def require_default_module(config: Any, module: type, *, connectors: bool = False) -> None:
-    """For a spec's `bind`, where the loss knows the module's parts. It may allow `connectors`."""
-    parts, name = internals.own_parts(config), config.algo_class.__name__
-    if getattr(parts["module"], "module_class", None) is not module:
-        raise ConfigError(f"{name} takes no RLModule of your own; use its model settings.")
-    if not connectors and (parts["env_to_module_connector"] or parts["learner_connector"]):
-        raise ConfigError(
-            f"{name} takes no connectors of your own; use normalize_observations and frame_stack."
-        )
-
-
 def is_discrete(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Discrete)
 
@@ -50,6 +39,11 @@ def is_discrete_or_bounded(space: spaces.Space) -> bool:
     if isinstance(space, spaces.Box):
         return bool(bounded(Layout(space, "action").leaves[0]).all())
     return is_discrete(space)
+
+
+# For `AlgorithmSpec.actions`.
+DISCRETE = (is_discrete, "a Discrete")
+DISCRETE_OR_BOUNDED = (is_discrete_or_bounded, "a Discrete, or a Box with finite bounds")
 
 
 @dataclass(frozen=True)
@@ -68,12 +62,19 @@ class Setting:
 class AlgorithmSpec:
     name: str
     algorithm: Any
+    # Settings that suit small control tasks.
     preset: Mapping[str, Any] = field(default_factory=dict)
     # The default module; None leaves the algorithm's own.
     module: type | None = None
     # These go beneath the algorithm's and the learner's class, whichever subclass a user gave.
     loop: type = BridgeAlgorithm
     learner: type = MaskingLearner
+    # Whether it keeps a replay buffer, and so learns from steps of any policy.
+    replays: bool = False
+    # Whether its learner keeps slow copies of an ActorCritic's policy.
+    target_policy: bool = False
+    # If it learns from a recording: takes the config, and gives the spaces of the one named there.
+    recorded_spaces: Callable[[Any], Declaration] | None = None
     # The action spaces that it can do, and their description.
     actions: tuple[Callable[[spaces.Space], bool], str] = (lambda _: True, "")
     # Whether it takes an integer Box as continuous.
@@ -94,6 +95,24 @@ class AlgorithmSpec:
     local_inference: bool = True
     # False if its loop needs the sampler and the learner in its own process.
     runners: bool = True
+    # False if it takes no RLModule, or no connectors, of the user's own.
+    own_module: bool = True
+    own_connectors: bool = True
+    # Set by `spec_of` for a user's own Algorithm class, whose training step may do anything.
+    own_class: bool = False
+
+    def check_parts(self, config: Any) -> None:
+        """Refuses parts of the user's own that it would not use."""
+        parts, name = internals.own_parts(config), config.algo_class.__name__
+        if not self.own_module and internals.module_class(config) is not self.module:
+            raise ConfigError(f"{name} takes no RLModule of your own; use its model settings.")
+        if not self.own_connectors and (
+            parts["env_to_module_connector"] or parts["learner_connector"]
+        ):
+            raise ConfigError(
+                f"{name} takes no connectors of your own; use normalize_observations and "
+                "frame_stack."
+            )
 
     def objection(self, declaration: Declaration) -> str:
         """Says why it cannot train such a simulator, or returns nothing."""

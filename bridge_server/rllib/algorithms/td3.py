@@ -18,16 +18,16 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
 from torch import nn
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
+from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import (
     AlgorithmSpec,
     Setting,
     is_discrete,
     is_discrete_or_bounded,
-    require_default_module,
 )
-from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, least_value
 from bridge_server.rllib.models.networks import Encoder, Head
 
@@ -67,6 +67,7 @@ class NoisyActor(DefaultModule):
 
 
 class TD3Module(NoisyActor):
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = (*_ACTOR, "critics")
 
     def setup(self) -> None:
@@ -146,6 +147,8 @@ class DeterministicLearner(MaskingLearner):
 
 
 class TD3Learner(DeterministicLearner):
+    fast_paths = FastPath.UPDATE
+
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:
@@ -271,12 +274,13 @@ SPECS = [
         {**PRESET, "gamma": 0.98, "n_step": 3},
         TD3Module,
         ReplayLoop,
+        replays=True,
         actions=(_is_bounded_box, "a Box with finite bounds"),
         continuous=True,
         recurrent=False,
         unused=UNUSED,
         shorthands=SHORTHANDS,
-        bind=lambda config, _: require_default_module(config, TD3Module, connectors=True),
+        own_module=False,
         settings={
             **SETTINGS,
             "target_noise": Setting(NOT_NEGATIVE),

@@ -9,7 +9,7 @@ import tree
 from ray.rllib.core.columns import Columns
 from torch import nn
 
-from bridge_server.hub.client import Lane
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, PolicyModule
 from bridge_server.sampling.actor import Rows
 
@@ -18,6 +18,8 @@ _VARIANTS = "variants"
 
 class VariantModule(PolicyModule):
     """A policy that can also act by other weights, given as one flat vector."""
+
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
 
     def weights(self) -> torch.Tensor:
         return nn.utils.parameters_to_vector(self.parameters())
@@ -61,13 +63,16 @@ class Variant:
 
 
 class VariantActor:
-    """Goes on top of an actor. `draw_variant` is asked once for each lane, at its first action."""
+    """Goes on top of an actor.
+
+    `draw_variant` is called at each lane's first action, with its episode's options as JSON.
+    """
 
     module: VariantModule
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.draw_variant: Callable[[Lane], Variant] | None = None
+        self.draw_variant: Callable[[str], Variant] | None = None
         self._variants: dict[Hashable, Variant] = {}
 
     def forward(self, batch: Batch, rows: Rows, env_steps: int) -> Batch:
@@ -76,7 +81,7 @@ class VariantActor:
                 if rows.given is not None:
                     self._disqualify(lane)
                 elif lane not in self._variants:
-                    self._variants[lane] = self.draw_variant(lane)
+                    self._variants[lane] = self.draw_variant(lane.episode.options)
             batch = {**batch, _VARIANTS: [self._variants[lane].weights for lane in rows.lanes]}
         return super().forward(batch, rows, env_steps)  # type: ignore[misc]
 

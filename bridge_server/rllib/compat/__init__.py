@@ -1,1 +1,1 @@
-"""What depends on the private names of Ray and torch."""
+"""What depends on the private names of Ray and torch, or on the insides of their classes."""

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import queue
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,11 +13,12 @@ from gymnasium import spaces
 from ray._private import services
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
-from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.env import env_runner_group
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.schedules.scheduler import Scheduler
+
+from bridge_server.rllib.compat import introspection
 
 
 class _RayWithoutPut:
@@ -66,6 +67,11 @@ def own_parts(config: AlgorithmConfig) -> dict[str, Any]:
     }
 
 
+def module_class(config: AlgorithmConfig) -> type | None:
+    """The one module class that a config names for all its policies, if it does."""
+    return getattr(config._rl_module_spec, "module_class", None)
+
+
 def set_model_config(config: AlgorithmConfig, values: dict[str, Any]) -> None:
     """Adds to the model config. `rl_module(model_config=)` would replace it."""
     own = config._model_config
@@ -104,10 +110,31 @@ def stop_learner_thread(learner: Any) -> None:
     thread._in_queue = queue.Queue()
 
 
-def advantage_estimators(learner: Any) -> Iterator[GeneralAdvantageEstimation]:
-    for connector in getattr(learner._learner_connector, "connectors", ()):
-        if isinstance(connector, GeneralAdvantageEstimation):
-            yield connector
+def learner_connectors(learner: Any) -> Sequence[Any]:
+    return introspection.inner_connectors(learner._learner_connector) or ()
+
+
+def optimizers(learner: Any) -> Iterable[Any]:
+    return learner._named_optimizers.values()
+
+
+def has_scalers_or_schedulers(learner: Any) -> bool:
+    """Whether the config gave it torch's gradient scalers or learning rate schedulers."""
+    return learner._grad_scalers is not None or bool(learner._lr_scheduler_classes)
+
+
+def advance_weights_version(learner: Any) -> int:
+    learner._weights_seq_no += 1
+    return learner._weights_seq_no
+
+
+def log_off_policyness(learner: Any, batch: Any) -> None:
+    learner._compute_off_policyness(batch)
+
+
+def is_wanted(owner: Any, component: str, components: Any, not_components: Any) -> bool:
+    """Whether a Checkpointable's `get_state` is asked for a component."""
+    return owner._check_component(component, components, not_components)
 
 
 def last_target_updates(learner: Any) -> MutableMapping[str, int] | None:

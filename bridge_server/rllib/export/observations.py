@@ -15,10 +15,11 @@ from bridge_server.policy import observations as conversion
 from bridge_server.policy.observations import CLIP, EPSILON, Normalizer, ObservationMap
 from bridge_server.rllib.acting.pipeline_actor import Pipelines
 from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat.introspection import is_exactly
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder
 from bridge_server.rllib.export.state import Memory
 
-# RLlib's default connectors, which only carry values to and from the module.
+# These only carry values to and from the module.
 _DEFAULT_CONNECTORS = {
     env_to_module.AddObservationsFromEpisodesToBatch,
     env_to_module.AddStatesFromEpisodesToBatch,
@@ -61,14 +62,14 @@ def add_observations(
     if pipelines is None:
         return layout, tensors
     for connector in pipelines.to_env.connectors:
-        if type(connector) not in _DEFAULT_CONNECTORS:
+        if not is_exactly(connector, *_DEFAULT_CONNECTORS):
             raise _refusal(connector)
     for connector in pipelines.to_module.connectors:
-        if type(connector) is FlattenObservations:
+        if is_exactly(connector, FlattenObservations):
             layout, tensors = _flattened(builder, connector, layout, tensors)
-        elif type(connector) is env_to_module.MeanStdFilter:
+        elif is_exactly(connector, env_to_module.MeanStdFilter):
             tensors = [_filtered(builder, connector, layout, tensors[0])]
-        elif type(connector) not in _DEFAULT_CONNECTORS:
+        elif not is_exactly(connector, *_DEFAULT_CONNECTORS):
             raise _refusal(connector)
     return layout, tensors
 

@@ -1,8 +1,10 @@
 """Traces an RLModule to ONNX nodes, whose weights can be swapped afterwards."""
 
+import contextlib
 import functools
 import io
 import warnings
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -17,11 +19,13 @@ from bridge_client.inference.graph import open_session
 from bridge_client.wire.layout import Layout
 from bridge_server.policy.actions import MASK, logit_counts
 from bridge_server.rllib.acting.module_actor import ModuleActor
+from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import OPSET, ExportError, GraphBuilder
 from bridge_server.rllib.export.observations import tensor_dtype
 from bridge_server.rllib.export.state import Memory
 from bridge_server.rllib.models.distributions import DistributionFactory, SquashedGaussian
+from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 
 # These read logits as bridge_server.policy.actions lays them out.
 _PLAIN_DISTRIBUTIONS = (
@@ -84,13 +88,11 @@ class _Network(torch.nn.Module):
         module = actor.module
         if not isinstance(module, torch.nn.Module):
             raise self._refusal("is not a torch module")
-        self._is_ours = type(module).__module__.startswith("bridge_server.")
+        self._trusted = FastPath.EXPORT in fast_paths(type(module))
         self._width = sum(logit_counts(actor.actions.layout))
         self.initial_states = tree.flatten(actor.initial_state) if actor.initial_state else []
-        self.takes_mask = actor.actions.takes_masks and not self._is_ours
-        self.has_values = hasattr(module, "epsilon_schedule") and hasattr(
-            module, "compute_q_values"
-        )
+        self.takes_mask = actor.actions.takes_masks and not self._trusted
+        self.has_values = introspection.is_epsilon_greedy(module)
         self.squashes = not self.has_values and self._check_distribution()
         self._paths: dict[str, str] = {}
         for path, tensor in [*module.named_parameters(), *module.named_buffers()]:
@@ -123,7 +125,7 @@ class _Network(torch.nn.Module):
         example = self._example(random, 2)
         names = [f"input{index}" for index in range(len(example))]
         try:
-            with warnings.catch_warnings(), torch.no_grad():
+            with warnings.catch_warnings(), _exporting_nanmean(), torch.no_grad():
                 warnings.simplefilter("ignore")
                 # The newer exporter needs another package, and seconds where this takes a tenth.
                 torch.onnx.export(
@@ -138,7 +140,7 @@ class _Network(torch.nn.Module):
                     do_constant_folding=False,
                     keep_initializers_as_inputs=True,
                 )
-                if not self._is_ours:
+                if not self._trusted:
                     self._check_trace(file.getvalue(), random)
         except ExportError:
             raise
@@ -153,9 +155,7 @@ class _Network(torch.nn.Module):
         if self._actor.explore:
             kinds.append(self._actor.module.get_exploration_action_dist_cls())
         for kind in kinds:
-            # RLlib binds a distribution's arguments in a subclass.
-            is_bound = getattr(kind, "__name__", "").endswith("Partial")
-            plain = kind.__mro__[1] if is_bound else kind
+            plain = introspection.unbound_distribution(kind)
             known = plain is SquashedGaussian or plain in _PLAIN_DISTRIBUTIONS
             if not (known or isinstance(kind, DistributionFactory)):
                 name = getattr(plain, "__name__", type(plain).__name__)
@@ -242,7 +242,14 @@ def _nanmean(graph: Any, values: Any, axes: Any, keep: Any, _dtype: Any) -> Any:
     )
 
 
-torch.onnx.register_custom_op_symbolic("aten::nanmean", _nanmean, OPSET)
+@contextlib.contextmanager
+def _exporting_nanmean() -> Iterator[None]:
+    """The registry is the whole process's."""
+    torch.onnx.register_custom_op_symbolic("aten::nanmean", _nanmean, OPSET)
+    try:
+        yield
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::nanmean", OPSET)
 
 
 def _is_close(found: Any, expected: torch.Tensor) -> bool:

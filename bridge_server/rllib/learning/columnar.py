@@ -5,6 +5,7 @@ which the loss leaves out.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,8 +30,8 @@ _DEFAULTS = [
 ]
 
 
-def suits(pipeline: Any, modules: Any, chunks: list[Any]) -> bool:
-    kinds = [type(connector) for connector in getattr(pipeline, "connectors", ())]
+def suits(connectors: Sequence[Any], modules: Any, chunks: list[Any]) -> bool:
+    kinds = [type(connector) for connector in connectors]
     return (
         [kind for kind in kinds if kind is not stock.AgentToModuleMapping]
         in (_DEFAULTS, [*_DEFAULTS, stock.GeneralAdvantageEstimation])
@@ -39,7 +40,9 @@ def suits(pipeline: Any, modules: Any, chunks: list[Any]) -> bool:
     )
 
 
-def make_batch(pipeline: Any, modules: Any, chunks: list[Any], device: Any) -> MultiAgentBatch:
+def make_batch(
+    connectors: Sequence[Any], modules: Any, chunks: list[Any], device: Any
+) -> MultiAgentBatch:
     grouped = defaultdict(list)
     for chunk in chunks:
         grouped[chunk.module_id or DEFAULT_MODULE_ID].append(chunk)
@@ -47,7 +50,7 @@ def make_batch(pipeline: Any, modules: Any, chunks: list[Any], device: Any) -> M
     for policy, own in grouped.items():
         arrays = _columns(own)
         batch = convert_to_torch_tensor(arrays, device)
-        if isinstance(estimator := pipeline.connectors[-1], stock.GeneralAdvantageEstimation):
+        if isinstance(estimator := connectors[-1], stock.GeneralAdvantageEstimation):
             with torch.no_grad():
                 values = modules[policy].compute_values(batch).cpu().numpy()
             batch |= convert_to_torch_tensor(_advantages(arrays, values, estimator), device)

@@ -1,7 +1,7 @@
 """RLlib's update without its bookkeeping for each minibatch, which outweighs a small network.
 
 It calls the same public hooks in the same order, and steps aside for any code of the user's own.
-Tests hold it to RLlib's update, and so cover the private names that it uses.
+Tests hold it to RLlib's update.
 """
 
 import contextlib
@@ -19,20 +19,13 @@ from ray.rllib.core.learner.training_data import TrainingData
 from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as names
 
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import internals, introspection, torch_internals
 from bridge_server.rllib.learning import columnar
 from bridge_server.rllib.learning.adam import FusedAdam, can_fuse
+from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 
 Batches = dict[str, dict[str, Any]]
 
-_KNOWN_CODE = (
-    "bridge_server.",
-    "ray.rllib.algorithms.",
-    "ray.rllib.core.",
-    "ray.rllib.utils.",
-    "abc",
-    "builtins",
-)
 _SOURCES = {"training_data", "episodes", "batch"}
 _OPTIONS = {"timesteps", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"}
 
@@ -42,16 +35,15 @@ class FastLearner(TorchLearner):
 
     @functools.cached_property
     def fast(self) -> bool:
-        """Whether every part is one that the fast update is known to suit."""
+        """Whether the learner, its modules and its config all allow the fast update."""
         config = self.config
-        kinds = (*type(self).__mro__, *(type(module) for module in self.module.values()))
-        return all(kind.__module__.startswith(_KNOWN_CODE) for kind in kinds) and not (
+        parts = self, *self.module.values()
+        return all(FastPath.UPDATE in fast_paths(type(part)) for part in parts) and not (
             config.num_learners > 1
             or config.torch_compile_learner
             or config.never_skip_update
             or internals.own_parts(config)["learner_connector"]
-            or self._grad_scalers is not None
-            or self._lr_scheduler_classes
+            or internals.has_scalers_or_schedulers(self)
         )
 
     @property
@@ -62,8 +54,8 @@ class FastLearner(TorchLearner):
     def configure_optimizers(self) -> None:
         super().configure_optimizers()
         # Those that SAC and TD3 make for themselves take the same step in one call, too.
-        for optimizer in self._named_optimizers.values():
-            if self.fast and type(optimizer) is torch.optim.Adam:
+        for optimizer in internals.optimizers(self):
+            if self.fast and introspection.is_exactly(optimizer, torch.optim.Adam):
                 for group in optimizer.param_groups:
                     group["fused"] = can_fuse(group["params"]) or None
 
@@ -101,17 +93,17 @@ class FastLearner(TorchLearner):
     def apply_gradients(self, gradients_dict: dict[Any, torch.Tensor]) -> None:
         # One test of all the gradients, where RLlib makes two of each.
         gradients = list(gradients_dict.values())
-        if not (self.fast and gradients and _all_finite(gradients)):
+        if not (self.fast and gradients and torch_internals.all_finite(gradients)):
             return super().apply_gradients(gradients_dict)
         for parameter, gradient in gradients_dict.items():
             parameter.grad = gradient
-        for optimizer in self._named_optimizers.values():
+        for optimizer in internals.optimizers(self):
             optimizer.step()
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
-        chunks, pipeline = training_data.episodes, self._learner_connector
-        if chunks and self.fast and columnar.suits(pipeline, self.module, chunks):
-            return columnar.make_batch(pipeline, self.module, chunks, self.device)
+        chunks, connectors = training_data.episodes, internals.learner_connectors(self)
+        if chunks and self.fast and columnar.suits(connectors, self.module, chunks):
+            return columnar.make_batch(connectors, self.module, chunks, self.device)
         return super()._make_batch_if_necessary(training_data)
 
     def _run_epochs(
@@ -131,7 +123,7 @@ class FastLearner(TorchLearner):
             policy: _Minibatches(own, minibatch_size, shuffle) for policy, own in batches.items()
         }
         count = max(own.count(num_epochs) for own in minibatches.values())
-        self._weights_seq_no += 1
+        version = internals.advance_weights_version(self)
         self.before_gradient_based_update(timesteps=timesteps or {})
         # RLlib keeps only the last minibatch's figures anyway.
         with self._muting():
@@ -139,12 +131,11 @@ class FastLearner(TorchLearner):
                 self._step({policy: own.take() for policy, own in minibatches.items()})
         if report:
             last = {policy: own.take() for policy, own in minibatches.items()}
-            self._compute_off_policyness(last)
+            internals.log_off_policyness(self, last)
             for policy, loss in self._step(last).items():
                 self.metrics.log_value((policy, self.TOTAL_LOSS_KEY), loss, window=1)
-        self._count(
-            {policy: own.steps_taken for policy, own in minibatches.items()}, env_steps, count
-        )
+        steps = {policy: own.steps_taken for policy, own in minibatches.items()}
+        self._count(steps, env_steps, count, version)
         self.after_gradient_based_update(timesteps=timesteps or {})
 
     def _step(self, batch: Batches) -> dict[str, torch.Tensor]:
@@ -160,11 +151,13 @@ class FastLearner(TorchLearner):
         finally:
             self.metrics = logger
 
-    def _count(self, steps: Mapping[str, int], env_steps: int, minibatches: int) -> None:
+    def _count(
+        self, steps: Mapping[str, int], env_steps: int, minibatches: int, version: int
+    ) -> None:
         """Logs at once what RLlib's counters gain over all the minibatches."""
         log = self.metrics.log_value
         for policy, own in steps.items():
-            log((policy, names.WEIGHTS_SEQ_NO), self._weights_seq_no, window=1)
+            log((policy, names.WEIGHTS_SEQ_NO), version, window=1)
             log((policy, names.MODULE_TRAIN_BATCH_SIZE_MEAN), own / minibatches, reduce="mean")
         by_module = names.NUM_MODULE_STEPS_TRAINED, names.NUM_MODULE_STEPS_TRAINED_LIFETIME
         by_env = names.NUM_ENV_STEPS_TRAINED, names.NUM_ENV_STEPS_TRAINED_LIFETIME
@@ -229,7 +222,3 @@ def _take(column: Any, rows: torch.Tensor) -> Any:
     if isinstance(column, torch.Tensor):
         return column.index_select(0, rows.to(column.device))
     return tree.map_structure(lambda leaf: leaf[rows], column)
-
-
-def _all_finite(tensors: list[torch.Tensor]) -> bool:
-    return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum())

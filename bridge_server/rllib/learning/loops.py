@@ -12,7 +12,6 @@ import numpy as np
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.dqn import DQN
-from ray.rllib.algorithms.impala import IMPALA
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -23,7 +22,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import MASK, NEXT_MASK
-from bridge_server.rllib.compat import internals, seeding
+from bridge_server.rllib.compat import internals, torch_internals
 from bridge_server.rllib.learning.replay import ReplayBuffer
 
 # Steps reach the replay buffer in chunks of this many, or as their episode ends.
@@ -43,7 +42,7 @@ class BridgeAlgorithm(Algorithm):
     def setup(self, config: Any) -> None:
         # For random choices that are the algorithm's own.
         self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed
-        with internals.without_object_store(), seeding.without_compiler():
+        with internals.without_object_store(), torch_internals.without_compiler():
             super().setup(config)
         # The group's own way also goes through the object store.
         self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()
@@ -79,6 +78,9 @@ class BridgeAlgorithm(Algorithm):
     def load_own_state(self, state: dict[str, np.ndarray]) -> None:
         """Takes what `own_state` gave, after the weights have been restored."""
 
+    def buffers_to_save(self) -> dict[str, ReplayBuffer]:
+        return {}
+
     def take_runner_metrics(self) -> None:
         self.metrics.aggregate([self.env_runner.get_metrics()], key=names.ENV_RUNNER_RESULTS)
 
@@ -91,29 +93,6 @@ class BridgeAlgorithm(Algorithm):
     @property
     def _env_steps(self) -> int:
         return self.env_runner.sampler.metrics.env_steps
-
-
-class VtraceLoop(IMPALA, BridgeAlgorithm):
-    """IMPALA and APPO: update as soon as the finished chunks make a batch."""
-
-    def training_step(self) -> None:
-        config = self.config
-        rollout = self.collect_rollout(
-            lambda rollout: rollout.chunk_steps >= config.total_train_batch_size,
-            chunk_length=config.get_rollout_fragment_length(),
-        )
-        passes = 1
-        if getattr(config, "use_circular_buffer", False):
-            passes = config.circular_buffer_iterations_per_batch
-        self.learn(
-            episodes=rollout.chunks,
-            timesteps={
-                names.NUM_ENV_STEPS_SAMPLED_LIFETIME: self._env_steps,
-                names.NUM_ENV_STEPS_TRAINED_LIFETIME: self._env_steps * passes,
-            },
-            num_epochs=config.num_epochs * passes,
-            minibatch_size=config.minibatch_size,
-        )
 
 
 class ReplayLoop(DQN, BridgeAlgorithm):
@@ -139,6 +118,9 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             alpha = settings.get("alpha", 0.6) if "Prioritized" in str(settings["type"]) else 0.0
             self.buffers[name] = ReplayBuffer(int(settings["capacity"]), alpha, self.config.seed)
         return self.buffers[name]
+
+    def buffers_to_save(self) -> dict[str, ReplayBuffer]:
+        return self.buffers if self.config.store_buffer_in_checkpoints else {}
 
     def load_buffer(self, name: str, state: dict[str, np.ndarray]) -> None:
         self.buffer(name).set_state(state)

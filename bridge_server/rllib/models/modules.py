@@ -24,6 +24,7 @@ from bridge_server.rllib.models.distributions import (
     SquashedGaussian,
     mask_logits,
 )
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.networks import Encoder, Head, PolicyHead
 
 Batch = dict[str, Any]
@@ -93,6 +94,8 @@ def encode(encoder: Any, batch: Batch, state_out: Batch, prefix: str = "") -> to
 class PolicyModule(DefaultModule):
     """A policy with no critic."""
 
+    fast_paths = FastPath.UPDATE | FastPath.ACTING | FastPath.EXPORT
+
     def setup(self) -> None:
         super().setup()
         self.encoder = Encoder(self.observation_space, self.settings)
@@ -107,6 +110,7 @@ class PolicyModule(DefaultModule):
 
 
 class ActorCritic(DefaultModule, ValueFunctionAPI):
+    fast_paths = FastPath.UPDATE | FastPath.ACTING | FastPath.EXPORT
     followed = ("encoder", "policy_head")
 
     def setup(self) -> None:
@@ -179,6 +183,7 @@ class QHead(nn.Module):
 
 
 class QModule(DefaultModule, QNetAPI):
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = ("encoder", "q_head")
 
     def setup(self) -> None:
@@ -245,6 +250,7 @@ class Critic(nn.Module):
 
 
 class SoftActorCritic(DefaultModule, QNetAPI):
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = ("critics",)
 
     def setup(self) -> None:

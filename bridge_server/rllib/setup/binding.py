@@ -10,7 +10,9 @@ from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, ReplayLoop
+from bridge_server.rllib.models.fast_paths import fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
 
@@ -42,6 +44,7 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
         config.seed = seed
     if policy_map.roles.keys() != {DEFAULT_MODULE_ID}:
         config.multi_agent(policies=list(policy_map.roles))
+    spec.check_parts(config)
     if spec.bind is not None:
         spec.bind(config, policy_map)
     loop = spec.loop
@@ -55,7 +58,7 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
 def _is_rllibs(buffer_type: Any) -> bool:
     if isinstance(buffer_type, str):
         return "." not in buffer_type or buffer_type.startswith("ray.")
-    return buffer_type.__module__.startswith("ray.")
+    return introspection.comes_with_ray(buffer_type)
 
 
 def _declared_role(spec: Any) -> Role | None:
@@ -69,4 +72,5 @@ def _with_base(top: type, addition: type) -> type:
     """Puts an addition between RLlib's class and a subclass of it, whose overrides still win."""
     if issubclass(top, addition):
         return top
-    return type(top.__name__, (addition,) if issubclass(addition, top) else (top, addition), {})
+    bases = (addition,) if issubclass(addition, top) else (top, addition)
+    return type(top.__name__, bases, {"fast_paths": fast_paths(top) & fast_paths(addition)})

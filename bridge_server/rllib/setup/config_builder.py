@@ -72,7 +72,7 @@ class ConfigBuilder:
 
     def __init__(self, algo: Any, settings: Mapping[str, Any] | None = None) -> None:
         self.base, self.is_own_config = _resolve(algo)
-        self.spec = spec_of(self.base.algo_class)
+        self.spec = spec_of(self.base)
         self.name = self.base.algo_class.__name__
         # As the user gave them, and with the preset beneath.
         self.settings: dict[str, Any] = {}
@@ -83,7 +83,7 @@ class ConfigBuilder:
         self._change(settings)
 
     def changed(self, settings: Mapping[str, Any] | None) -> "ConfigBuilder":
-        """Returns a builder with more settings, all of them checked."""
+        """Returns a copy with more settings, all of them checked."""
         other = copy.copy(self)
         other.settings, other.values = dict(self.settings), dict(self.values)
         other._change(settings)
@@ -235,7 +235,7 @@ class ConfigBuilder:
             raise ConfigError("The config must use torch and RLlib's new API stack.")
         check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
-        if getattr(spec, "multi_rl_module_class", MultiRLModule) is not MultiRLModule:
+        if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:
             raise ConfigError(
                 "Each policy acts by its own RLModule, so a MultiRLModule class of your own would "
                 "never be called. Map agents to one policy to share a network."

@@ -11,13 +11,14 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from bridge_server.config import settings as schema
 from bridge_server.errors import NeedsRebuild
 from bridge_server.rllib.algorithms import SPECS, spec_of
 from bridge_server.rllib.algorithms.spec import Setter
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import internals, introspection
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
 
@@ -31,9 +32,9 @@ def _learning_rate(*optimizers: str) -> Setter:
 
 
 def _entropy_coeff(learner: Any, policy: str, value: Any, env_steps: int) -> None:
-    if hasattr(learner, "entropy_coeff_schedulers_per_module"):
-        scheduler = learner.entropy_coeff_schedulers_per_module[policy] = Scheduler(value)
-        scheduler.update(env_steps)
+    if (schedulers := introspection.entropy_schedulers(learner)) is not None:
+        schedulers[policy] = Scheduler(value)
+        schedulers[policy].update(env_steps)
 
 
 def _kl_coeff(learner: Any, policy: str, value: float, _: int) -> None:
@@ -47,8 +48,9 @@ def _target_entropy(learner: Any, policy: str, value: Any, _: int) -> None:
 
 
 def _advantages(learner: Any, *_: Any) -> None:
-    for estimator in internals.advantage_estimators(learner):
-        estimator.gamma, estimator.lambda_ = learner.config.gamma, learner.config.lambda_
+    for connector in internals.learner_connectors(learner):
+        if isinstance(connector, GeneralAdvantageEstimation):
+            connector.gamma, connector.lambda_ = learner.config.gamma, learner.config.lambda_
 
 
 _OPTIMIZERS = {
@@ -183,7 +185,7 @@ def on_each_learner(algorithm: Any, function: Callable[[Any], Any]) -> list[Any]
 
 
 def _own_setters(algorithm: Any) -> dict[str, Setter]:
-    settings = spec_of(type(algorithm)).settings
+    settings = spec_of(algorithm.config).settings
     return {name: own.setter for name, own in settings.items() if own.setter is not None}
 
 

@@ -9,7 +9,7 @@ from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from bridge_server.errors import CheckpointError
 from bridge_server.rllib.acting.pipeline_actor import Pipelines
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import internals, introspection
 
 # Our names for the parts of RLlib's running statistics.
 _STATISTICS = {"count": "num_pushes", "mean": "mean_array", "squares": "sum_sq_diff_array"}
@@ -50,9 +50,9 @@ def load(
 
 def places(pipelines: Pipelines) -> Iterator[tuple[str, Any]]:
     def walk(connector: Any, place: str) -> Iterator[tuple[str, Any]]:
-        if not hasattr(connector, "connectors"):
+        if (connectors := introspection.inner_connectors(connector)) is None:
             yield place, connector
-        for index, inner in enumerate(getattr(connector, "connectors", ())):
+        for index, inner in enumerate(connectors or ()):
             yield from walk(inner, f"{place}/{index}")
 
     yield from walk(pipelines.to_module, "env_to_module")

@@ -25,8 +25,5 @@ def origin_of(algo: Any, settings: Mapping[str, Any] | None, saved: Checkpoint |
         builder = builder_of(saved, algo, training=True).changed(settings)
     if saved is not None:
         return Origin(builder, saved, declaration_from_json(saved.content["spaces"]))
-    if "input" in builder.spec.settings:
-        from bridge_server.rllib.algorithms.offline import input_spaces
-
-        return Origin(builder, None, input_spaces(builder.config))
-    return Origin(builder, None, None)
+    read_spaces = builder.spec.recorded_spaces
+    return Origin(builder, None, read_spaces(builder.config) if read_spaces else None)

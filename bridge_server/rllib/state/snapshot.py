@@ -14,7 +14,7 @@ from bridge_server.checkpoints import Checkpoint, declaration_from_json, declara
 from bridge_server.errors import CheckpointError, SettingError
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.algorithms import SPECS
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import internals, introspection
 from bridge_server.rllib.setup.binding import bind, map_policies
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.live_settings import on_each_learner
@@ -49,10 +49,9 @@ def take(builder: ConfigBuilder, algorithm: Any) -> Checkpoint:
         for name, pipelines in policy_set.pipelines.items()
     }
     tensors["algorithm"] = algorithm.own_state()
-    if getattr(algorithm.config, "store_buffer_in_checkpoints", False):
-        tensors["replay"] = {}
-        for name, buffer in getattr(algorithm, "buffers", {}).items():
-            tensors["replay"] |= _prefixed(name, buffer.get_state())
+    tensors["replay"] = {}
+    for name, buffer in algorithm.buffers_to_save().items():
+        tensors["replay"] |= _prefixed(name, buffer.get_state())
     content = {
         "algorithm": builder.spec.name,
         "spaces": declaration_to_json(policy_set.policy_map.declaration),
@@ -129,8 +128,8 @@ def _own_code(builder: ConfigBuilder) -> dict[str, str]:
     parts = {kind: part for kind, part in internals.own_parts(base).items() if part is not None}
     spec = parts.pop("module", None)
     if not builder.uses_default_module() and (spec is not None or builder.spec.module):
-        parts["module"] = getattr(spec, "module_class", None)
-    if builder.spec.name not in SPECS or base.algo_class is not builder.spec.algorithm:
+        parts["module"] = internals.module_class(base)
+    if builder.spec.own_class:
         parts["algorithm"] = base.algo_class
     if base.is_multi_agent:
         parts["policy_mapping"] = None
@@ -141,7 +140,7 @@ def _own_code(builder: ConfigBuilder) -> dict[str, str]:
         parts["callbacks"] = None
     return {
         kind: part.__name__
-        if isinstance(part, type) and not part.__module__.startswith("ray.")
+        if isinstance(part, type) and not introspection.comes_with_ray(part)
         else ""
         for kind, part in parts.items()
     }
@@ -167,10 +166,11 @@ def _networks(modules: Any) -> list[tuple[str, Any]]:
 
 def _parameters(learner: Any) -> Iterator[tuple[str, torch.Tensor, Any]]:
     """Each trained parameter by our name for it, with its optimiser."""
+    log_alphas = introspection.log_alphas(learner)
     for policy, module in _networks(learner.module):
         names = {id(value): name for name, value in module.named_parameters()}
-        if policy in getattr(learner, "curr_log_alpha", {}):
-            names[id(learner.curr_log_alpha[policy])] = _LOG_ALPHA
+        if policy in log_alphas:
+            names[id(log_alphas[policy])] = _LOG_ALPHA
         for _, optimizer in learner.get_optimizers_for_module(policy):
             for value in (value for group in optimizer.param_groups for value in group["params"]):
                 if id(value) in names:
@@ -181,14 +181,15 @@ def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
     weights: Tensors = {}
     optimizers, coefficients = {}, {}
     target_updates = internals.last_target_updates(learner)
+    log_alphas = introspection.log_alphas(learner)
     for policy, module in _networks(learner.module):
         state = dict(module.state_dict())
-        if policy in getattr(learner, "curr_log_alpha", {}):
-            state[_LOG_ALPHA] = learner.curr_log_alpha[policy]
+        if policy in log_alphas:
+            state[_LOG_ALPHA] = log_alphas[policy]
         weights |= {f"{policy}/{name}": _array(value) for name, value in state.items()}
         own: dict[str, float] = {}
-        if hasattr(learner, "curr_kl_coeffs_per_module"):
-            own["kl_coeff"] = float(learner.curr_kl_coeffs_per_module[policy])
+        if (kl_coefficients := introspection.kl_coefficients(learner)) is not None:
+            own["kl_coeff"] = float(kl_coefficients[policy])
         if target_updates is not None:
             own["last_target_update"] = int(target_updates[policy])
         coefficients[policy] = own
@@ -202,11 +203,12 @@ def _read_learner(learner: Any) -> tuple[Tensors, Tensors, dict[str, Any]]:
 def _write_learner(saved: Checkpoint, learner: Any) -> None:
     weights = saved.tensors.get("weights", {})
     target_updates = internals.last_target_updates(learner)
+    log_alphas = introspection.log_alphas(learner)
     for policy, module in _networks(learner.module):
         _load_weights(policy, module, weights, whole=True)
-        if policy in getattr(learner, "curr_log_alpha", {}):
+        if policy in log_alphas:
             log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
-            learner.curr_log_alpha[policy].data.copy_(log_alpha)
+            log_alphas[policy].data.copy_(log_alpha)
         own = saved.content.get("coefficients", {}).get(policy, {})
         # A kl_coeff that was given anew since the checkpoint wins over the adapted one.
         given = saved.content["settings"].get("kl_coeff")

@@ -51,7 +51,7 @@ def _for_other_algorithm(saved: Checkpoint, builder: ConfigBuilder) -> dict[str,
     weights = {
         name: value for name, value in saved.tensors["weights"].items() if _TARGETS not in name
     }
-    if builder.spec.name == "APPO":
+    if builder.spec.target_policy:
         for name, value in list(weights.items()):
             policy, _, parameter = name.partition("/")
             if parameter.partition(".")[0] in ActorCritic.followed:

@@ -9,7 +9,7 @@ import torch
 import tree
 
 from bridge_server import Trainer, load_policy
-from bridge_server.rllib.algorithms.team import TEAM
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.setup.live_settings import on_each_learner
 from sims import carry, two_step
 from tests.support.processes import run

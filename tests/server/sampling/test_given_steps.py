@@ -15,7 +15,7 @@ from bridge_server.hub.admission import Unready, Unsuited
 from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
 from bridge_server.policy.actions import NEVER, OFF_POLICY, ActionMap
-from bridge_server.rllib.algorithms.team import TEAM
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.sampling import sampler
 from sims.counter import Counter
 from tests.server.sampling.raw_steps import (

@@ -11,7 +11,7 @@ from ray.rllib.examples.rl_modules.classes.random_rlm import RandomRLModule
 
 from bridge_client import InvalidData
 from bridge_server import ConfigError, load_policy
-from bridge_server.rllib.algorithms.team import TEAM
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.models.modules import ActorCritic
 from tests.support.harness import bench, chunk_collector, preset_config
 

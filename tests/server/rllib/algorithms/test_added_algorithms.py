@@ -14,7 +14,7 @@ from bridge_server import ConfigError, load_policy
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.cli import main
 from bridge_server.rllib.algorithms.es import centred_ranks
-from bridge_server.rllib.algorithms.team import TEAM
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.models.modules import ActorCritic
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from sims import navigation

@@ -16,6 +16,7 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from bridge_server.policy.actions import NEVER, OFF_POLICY
+from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning import columnar, lag
 from bridge_server.rllib.learning.adam import FusedAdam
 from tests.support.harness import SIMULATORS, bench, preset_config
@@ -94,7 +95,7 @@ def test_the_fast_update_of_chunks_is_rllibs(algo, simulator, settings, options)
     with bench(algo, settings) as run:
         chunks = sample(run, simulator)
         learner = run.learner
-        by_columns = columnar.suits(learner._learner_connector, learner.module, chunks)
+        by_columns = columnar.suits(internals.learner_connectors(learner), learner.module, chunks)
         assert by_columns == ("model.use_lstm" not in settings)
         assert_same_update(run, episodes=chunks, **options)
 

@@ -1,6 +1,7 @@
-"""RLlib's seeding, without the import of torch's compiler that it would cause."""
+"""Every private name of torch that the bridge uses."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 
 import torch
@@ -10,9 +11,13 @@ _TORCHS_OWN = torch.use_deterministic_algorithms
 
 @contextlib.contextmanager
 def without_compiler() -> Iterator[None]:
-    """torch's own switch for determinism imports the compiler, only to tell it too."""
+    """For RLlib's seeding: torch's switch for determinism imports the compiler, only to tell it."""
     vars(torch)["use_deterministic_algorithms"] = torch._C._set_deterministic_algorithms
     try:
         yield
     finally:
         torch.use_deterministic_algorithms = _TORCHS_OWN
+
+
+def all_finite(tensors: list[torch.Tensor]) -> bool:
+    return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum())

@@ -15,11 +15,12 @@ from torch import nn
 from torch.nn import functional
 
 from bridge_server.rllib.algorithms import td3
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec, is_discrete_or_bounded
-from bridge_server.rllib.algorithms.team import TEAM, TeamLoop, add_team
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM, TeamLoop, add_team
+from bridge_server.rllib.algorithms.spec import DISCRETE_OR_BOUNDED, AlgorithmSpec
 from bridge_server.rllib.learning.learners import finite
 from bridge_server.rllib.learning.loops import ReplayLoop
 from bridge_server.rllib.models.distributions import mask_logits
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, DefaultModule
 from bridge_server.rllib.models.networks import Encoder
 
@@ -48,6 +49,7 @@ class CentralCritic(nn.Module):
 
 
 class AgentModule(td3.NoisyActor):
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = ("encoder", "policy_head", "critic")
     targets: Any
 
@@ -86,6 +88,7 @@ class AgentModule(td3.NoisyActor):
 class StateModule(DefaultModule):
     """The global state's share of the context."""
 
+    fast_paths = FastPath.UPDATE
     followed = ("state",)
 
     def setup(self) -> None:
@@ -103,6 +106,8 @@ class StateModule(DefaultModule):
 
 
 class MADDPGLearner(td3.DeterministicLearner):
+    fast_paths = FastPath.UPDATE
+
     def compute_loss_for_module(self, **_: Any) -> torch.Tensor:
         raise NotImplementedError("Each agent's loss depends on all; see compute_losses.")
 
@@ -194,12 +199,15 @@ SPECS = [
         },
         AgentModule,
         ReplayLoop,
-        actions=(is_discrete_or_bounded, "a Discrete, or a Box with finite bounds"),
+        replays=True,
+        actions=DISCRETE_OR_BOUNDED,
         continuous=True,
         recurrent=False,
         needs_team=True,
         unused={**td3.UNUSED, "policies_to_train": "The critics are trained as a whole."},
         shorthands=td3.SHORTHANDS,
+        own_module=False,
+        own_connectors=False,
         bind=lambda config, policy_map: add_team(config, policy_map, AgentModule, StateModule),
         settings=td3.SETTINGS,
         runners=False,

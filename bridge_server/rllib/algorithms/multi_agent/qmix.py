@@ -19,11 +19,12 @@ from torch.nn import functional
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.config.settings import COUNT, choice
 from bridge_server.policy.policy_map import PolicyMap
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting, is_discrete
-from bridge_server.rllib.algorithms.stock import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.algorithms.team import TEAM, TeamLoop, add_team
+from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.multi_agent.team import TEAM, TeamLoop, add_team
+from bridge_server.rllib.algorithms.spec import DISCRETE, AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import finite
 from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.models.networks import Encoder
 
@@ -34,6 +35,8 @@ _SLOTS = 64
 
 class AgentModule(QModule):
     """In training, its batches are [sequence, time, slot, ...]."""
+
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
 
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
         values, encoded = self._unroll(self.encoder, self.q_head, batch)
@@ -112,6 +115,7 @@ class Mixer(nn.Module):
 
 
 class MixerModule(DefaultModule):
+    fast_paths = FastPath.UPDATE
     followed = ("mixer",)
 
     def setup(self) -> None:
@@ -124,6 +128,8 @@ class MixerModule(DefaultModule):
 
 
 class QMIXLearner(DQNTorchLearner):
+    fast_paths = FastPath.UPDATE
+
     @classmethod
     def rl_module_required_apis(cls) -> list[type]:
         return [TargetNetworkAPI]
@@ -190,39 +196,43 @@ def _add_mixer(config: QMIXConfig, policy_map: PolicyMap) -> None:
     add_team(config, policy_map, AgentModule, MixerModule, **sizes)
 
 
-_QMIX = AlgorithmSpec(
-    "QMIX",
-    QMIX,
-    {
-        **REPLAY,
-        "lr": 1e-3,
-        "dueling": False,
-        "td_error_loss_fn": "mse",
-        "grad_clip": 10.0,
-        "train_batch_size_per_learner": 128,
-        "rollout_fragment_length": 32,
-        "training_intensity": 8.0,
-        "target_network_update_freq": 500,
-        "epsilon": [[0, 1.0], [20_000, 0.02]],
-        "model.fcnet_hiddens": [64, 64],
-        "model.lstm_cell_size": 64,
-    },
-    AgentModule,
-    ReplayLoop,
-    actions=(is_discrete, "a Discrete"),
-    needs_team=True,
-    unused={
-        **REPLAY_UNUSED,
-        **dict.fromkeys(
-            ("n_step", "num_atoms", "v_min", "v_max", "policies_to_train"),
-            "The team is trained as a whole, on one-step targets.",
-        ),
-    },
-    bind=_add_mixer,
-    settings={
-        "mixer": Setting(choice("qmix", "vdn", "none"), live=False),
-        "mixing_embed_dim": Setting(COUNT, live=False),
-    },
-    runners=False,
-)
-SPECS = [_QMIX]
+SPECS = [
+    AlgorithmSpec(
+        "QMIX",
+        QMIX,
+        {
+            **REPLAY,
+            "lr": 1e-3,
+            "dueling": False,
+            "td_error_loss_fn": "mse",
+            "grad_clip": 10.0,
+            "train_batch_size_per_learner": 128,
+            "rollout_fragment_length": 32,
+            "training_intensity": 8.0,
+            "target_network_update_freq": 500,
+            "epsilon": [[0, 1.0], [20_000, 0.02]],
+            "model.fcnet_hiddens": [64, 64],
+            "model.lstm_cell_size": 64,
+        },
+        AgentModule,
+        ReplayLoop,
+        replays=True,
+        actions=DISCRETE,
+        needs_team=True,
+        unused={
+            **REPLAY_UNUSED,
+            **dict.fromkeys(
+                ("n_step", "num_atoms", "v_min", "v_max", "policies_to_train"),
+                "The team is trained as a whole, on one-step targets.",
+            ),
+        },
+        own_module=False,
+        own_connectors=False,
+        bind=_add_mixer,
+        settings={
+            "mixer": Setting(choice("qmix", "vdn", "none"), live=False),
+            "mixing_embed_dim": Setting(COUNT, live=False),
+        },
+        runners=False,
+    )
+]

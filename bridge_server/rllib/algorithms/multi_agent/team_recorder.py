@@ -7,7 +7,7 @@ as long as its lane is open. The columns are, with a slot axis, `POLICY/observat
 and `terminated`.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,8 +15,6 @@ import numpy as np
 
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
-from bridge_server.hub.arrival import Arrival
-from bridge_server.hub.client import Episode, Lane
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.sampling.actor import Policy, Rows
@@ -24,7 +22,8 @@ from bridge_server.sampling.actor import Policy, Rows
 
 @dataclass
 class _Team:
-    slots: dict[Lane, tuple[str, int]] = field(default_factory=dict)
+    # By lane.
+    slots: dict[Hashable, tuple[str, int]] = field(default_factory=dict)
     # The row of the step that is under way, with what has happened in it so far: to each
     # policy's slot, by column, and to the team.
     serial: int | None = None
@@ -42,24 +41,25 @@ class TeamRecorder:
         self._buffer = buffer
         self._policies = policies
         self._states = states
-        self._teams: dict[Episode, _Team] = {}
+        # By episode.
+        self._teams: dict[Hashable, _Team] = {}
         self._widths = dict.fromkeys(policies, 1)
 
-    def observe(self, arrivals: Sequence[Arrival], rows: Sequence[Rows]) -> None:
-        members: dict[Episode, list[tuple[Rows, int]]] = {}
+    def observe(
+        self, rows: Sequence[Rows], ended: Mapping[Any, bool], states: Mapping[Any, Columns]
+    ) -> None:
+        members: dict[Hashable, list[tuple[Rows, int]]] = {}
         for group in rows:
             for index, lane in enumerate(group.lanes):
                 members.setdefault(lane.episode, []).append((group, index))
-        ended = {episode for arrival in arrivals for episode in arrival.ended}
-        states = {e: state for arrival in arrivals for e, state in arrival.states.items()}
         # An end may come in a later message than the last agent's leaving.
-        members |= {episode: [] for episode in ended & self._teams.keys() - members.keys()}
+        members |= {episode: [] for episode in ended.keys() & self._teams.keys() - members.keys()}
         for episode, reports in members.items():
             team = self._teams.setdefault(episode, _Team())
             if self._states is not None and episode in states:
                 columns = [np.asarray(value)[None] for value in states[episode]]
                 team.state = self._states([episode], columns, learn=True)
-            self._advance(team, reports, episode in ended and not episode.abandoned)
+            self._advance(team, reports, ended.get(episode, False))
         for episode in ended:
             self._teams.pop(episode, None)
 
@@ -134,7 +134,7 @@ class TeamRecorder:
         row |= {f"state/{number}": column for number, column in enumerate(team.state or ())}
         return row
 
-    def _assign_slots(self, team: _Team, present: list[tuple[Rows, int]]) -> set[Lane]:
+    def _assign_slots(self, team: _Team, present: list[tuple[Rows, int]]) -> set[Hashable]:
         arriving = {rows.lanes[index]: rows.policy for rows, index in present}
         fresh = arriving.keys() - team.slots.keys()
         # By name, so that the same agents get the same slots whatever order a client sends.

@@ -11,9 +11,8 @@ from bridge_client.wire.layout import Layout
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.policy.policy_map import PolicyMap
-from bridge_server.rllib.algorithms.spec import require_default_module
+from bridge_server.rllib.algorithms.multi_agent.team_recorder import TeamRecorder
 from bridge_server.rllib.learning.loops import ReplayLoop
-from bridge_server.rllib.learning.teams import TeamRecorder
 from bridge_server.rllib.models.modules import Batch
 
 # Names the team's module, its replay buffer, and its columns in a batch.
@@ -23,7 +22,7 @@ TEAM = "__team__"
 class TeamLoop(ReplayLoop):
     """A policy's batches are [sequence, time, slot, ...]; the team's have no slots."""
 
-    # What a policy's batch holds of each step, besides what was seen before and after.
+    # What a policy's batch holds of each step, besides what was observed before and after.
     step_columns: tuple[str, ...] = ("action",)
 
     def setup(self, config: Any) -> None:
@@ -73,7 +72,6 @@ def add_team(config: Any, policy_map: PolicyMap, agent: type, team: type, **sett
 
     That one observes the global state; with none, it observes a constant.
     """
-    require_default_module(config, agent)
     states = _state_map(policy_map)
     spec = RLModuleSpec(
         team,

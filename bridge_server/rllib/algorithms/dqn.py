@@ -1,0 +1,46 @@
+"""RLlib's DQN, with the settings that all algorithms with a replay buffer share."""
+
+from ray.rllib.algorithms.dqn import DQN
+
+from bridge_server.rllib.algorithms.spec import DISCRETE, AlgorithmSpec
+from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.models.modules import QModule
+
+REPLAY = {
+    "replay_buffer_config.type": "EpisodeReplayBuffer",
+    "replay_buffer_config.capacity": 100_000,
+    "num_steps_sampled_before_learning_starts": 1000,
+    "min_time_s_per_iteration": None,
+    "model.fcnet_activation": "relu",
+}
+REPLAY_UNUSED = dict.fromkeys(
+    ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
+    "Set train_batch_size and training_intensity.",
+) | {"max_policy_lag": "A replay buffer takes steps of any age."}
+
+SPECS = [
+    AlgorithmSpec(
+        "DQN",
+        DQN,
+        {
+            **REPLAY,
+            "lr": 1e-3,
+            "n_step": 10,
+            # Under the Huber loss, rare terminations cannot hold back values that keep growing.
+            "td_error_loss_fn": "mse",
+            "train_batch_size_per_learner": 128,
+            "rollout_fragment_length": 32,
+            "training_intensity": 8.0,
+            "target_network_update_freq": 1000,
+            "epsilon": [[0, 1.0], [20_000, 0.02]],
+            "model.fcnet_hiddens": [128, 128],
+            "model.value_scale": 10.0,
+        },
+        QModule,
+        ReplayLoop,
+        replays=True,
+        actions=DISCRETE,
+        recurrent=False,
+        unused=REPLAY_UNUSED,
+    )
+]

@@ -1,0 +1,1 @@
+"""Algorithms that train an episode's agents as one team."""

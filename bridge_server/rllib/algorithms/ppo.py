@@ -1,0 +1,94 @@
+"""RLlib's PPO, with a correction for policy lag."""
+
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.ppo import PPO
+from ray.rllib.core.columns import Columns
+from torch.nn import functional
+
+from bridge_server.rllib.algorithms.spec import AlgorithmSpec
+from bridge_server.rllib.learning import lag
+from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.models.fast_paths import FastPath
+from bridge_server.rllib.models.modules import ActorCritic
+
+ACTOR_CRITIC = {
+    "gamma": 0.98,
+    "vf_loss_coeff": 0.5,
+    "model.fcnet_hiddens": [64, 64],
+    "model.vf_share_layers": False,
+    "model.free_log_std": True,
+    "model.value_scale": 10.0,
+    "model.lstm_cell_size": 64,
+}
+
+
+class PpoLearner(MaskingLearner):
+    """Corrects for policy lag, after whichever connectors the config has."""
+
+    fast_paths = FastPath.UPDATE
+
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        batch = super()._make_batch_if_necessary(training_data)
+        # Chunks that RLlib splits between remote learners lose their custom_data.
+        if training_data.episodes and (
+            self.config.num_learners or lag.any_stale(training_data.episodes)
+        ):
+            for policy, own in batch.policy_batches.items():
+                if Columns.ADVANTAGES in own and self.should_module_be_updated(policy, batch):
+                    lag.correct(self.module[policy].unwrapped(), own)
+        return batch
+
+    def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
+        if not self.muted:
+            return super().masked_losses(outputs, batch)
+        return {name: self._bare_loss(name, own, batch[name]) for name, own in outputs.items()}
+
+    def _bare_loss(self, policy: str, outputs: dict[str, Any], batch: Any) -> torch.Tensor:
+        """RLlib's loss, without its statistics and the terms whose coefficient is 0."""
+        module, config = self.module[policy], self.config.get_config_for_module(policy)
+        distribution = module.get_train_action_dist_cls().from_logits(
+            outputs[Columns.ACTION_DIST_INPUTS]
+        )
+        ratio = (distribution.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
+        clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+        cost = -batch[Columns.ADVANTAGES]
+        loss = torch.maximum(cost * ratio, cost * clipped)
+        if config.use_critic:
+            values = module.compute_values(batch, outputs.get(Columns.EMBEDDINGS))
+            error = functional.mse_loss(values, batch[Columns.VALUE_TARGETS], reduction="none")
+            loss = loss.add(error.clamp(max=config.vf_clip_param), alpha=config.vf_loss_coeff)
+        if bonus := self.entropy_coeff_schedulers_per_module[policy].get_current_value():
+            loss = loss - bonus * distribution.entropy()
+        if config.use_kl_loss:
+            former = module.get_exploration_action_dist_cls().from_logits(
+                batch[Columns.ACTION_DIST_INPUTS]
+            )
+            loss = loss + self.curr_kl_coeffs_per_module[policy] * former.kl(distribution)
+        if (real := batch.get(Columns.LOSS_MASK)) is None:
+            return loss.mean()
+        return torch.where(real, loss, 0.0).sum() / real.sum()
+
+
+SPECS = [
+    AlgorithmSpec(
+        "PPO",
+        PPO,
+        {
+            **ACTOR_CRITIC,
+            "lr": 2e-3,
+            "lambda_": 0.95,
+            "clip_param": 0.2,
+            "train_batch_size_per_learner": 2048,
+            "minibatch_size": 256,
+            "num_epochs": 8,
+            "use_kl_loss": False,
+            # RLlib clips the squared error itself, so its default of 10 stops most learning.
+            "vf_clip_param": 1e12,
+        },
+        ActorCritic,
+        learner=PpoLearner,
+        unused={"rollout_fragment_length": "Set train_batch_size."},
+    )
+]
