@@ -10,7 +10,6 @@ import shutil
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,30 +26,8 @@ from bridge_server.checkpoints import (
     write_checkpoint,
 )
 from bridge_server.errors import CheckpointError
-
-
-def numbered(number, size=4, parts=("weights", "optimizers")):
-    tensors = {part: {"w": np.full(size, number, np.float32)} for part in parts}
-    return Checkpoint({"counters": {"iteration": number}}, tensors)
-
-
-def number_in(path):
-    checkpoint = read_checkpoint(path)
-    number = checkpoint.content["counters"]["iteration"]
-    assert all((arrays["w"] == number).all() for arrays in checkpoint.tensors.values())
-    return number
-
-
-def save(store, number, score=None, **options):
-    return store.save(
-        lambda path: write_checkpoint(path, numbered(number, **options)),
-        iteration=number,
-        score=score,
-    )
-
-
-def listing(directory):
-    return sorted(str(path.relative_to(directory)) for path in directory.rglob("*"))
+from tests.server.checkpoints.numbered import listing, number_in, numbered, save
+from tests.support.processes import ROOT
 
 
 def strict_json(text):
@@ -353,7 +330,9 @@ FULL_DISK = """
 import sys
 from pathlib import Path
 import pytest
-from test_checkpoint_files import *
+from bridge_server.checkpoints import CheckpointStore, write_checkpoint
+from bridge_server.errors import CheckpointError
+from tests.server.checkpoints.numbered import listing, number_in, numbered, save
 
 disk = Path(sys.argv[1])
 store = CheckpointStore(disk / "checkpoints")
@@ -379,7 +358,7 @@ def test_a_full_disk_keeps_the_previous_checkpoint(tmp_path):
     if not shutil.which("unshare") or subprocess.run([*on_small_disk, "true"]).returncode:
         pytest.skip("This machine does not allow mounting a tmpfs.")
     command = [*on_small_disk, sys.executable, "-c", FULL_DISK, tmp_path]
-    subprocess.run(command, cwd=Path(__file__).parent, check=True)
+    subprocess.run(command, cwd=ROOT, check=True)
 
 
 def test_a_disk_that_fills_at_any_flush_keeps_a_whole_checkpoint(tmp_path, monkeypatch):
@@ -410,9 +389,10 @@ def test_a_disk_that_fills_at_any_flush_keeps_a_whole_checkpoint(tmp_path, monke
 
 # For each call that touches the file system, a forked writer gets SIGKILL just before it.
 KILLS = """
-import itertools, os, signal, sys
+import itertools, os, shutil, signal, sys
 from pathlib import Path
-from test_checkpoint_files import *
+from bridge_server.checkpoints import CheckpointStore, write_checkpoint
+from tests.server.checkpoints.numbered import numbered, save
 
 def write(directory, number):
     save(CheckpointStore(directory / "run"), number, score=number)
@@ -441,7 +421,7 @@ def test_a_kill_at_any_step_of_a_write_loses_nothing(tmp_path, first):
     for number in () if first else (1, 2):
         save(CheckpointStore(tmp_path / "start" / "run"), number, score=number)
         write_checkpoint(tmp_path / "start" / "single", numbered(number))
-    subprocess.run([sys.executable, "-c", KILLS, tmp_path], cwd=Path(__file__).parent, check=True)
+    subprocess.run([sys.executable, "-c", KILLS, tmp_path], cwd=ROOT, check=True)
     directories = sorted(tmp_path.glob("[0-9]*"), key=lambda path: int(path.name))
     assert len(directories) > 40
     found = []

@@ -1,6 +1,6 @@
 """What makes an algorithm a full member. One that is registered cannot miss a part."""
 
-import importlib
+import ast
 import re
 
 import numpy as np
@@ -12,7 +12,9 @@ from bridge_server import load_policy
 from bridge_server.config.settings import SWITCH
 from bridge_server.rllib.algorithms import SPECS, register
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
+from bridge_server.rllib.compat.introspection import has_replay_buffer
 from bridge_server.rllib.export.exporter import Exporter
+from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from tests.support.harness import SIMULATORS, TINY, bench
 from tests.support.processes import ROOT
@@ -20,18 +22,18 @@ from tests.support.processes import ROOT
 
 def has_acceptance_row(algo):
     """Whether a test of `make acceptance` that reports is run with this as its `algo`."""
-    for path in sorted((ROOT / "tests" / "acceptance").rglob("test_*.py")):
-        if f'"{algo}"' not in path.read_text():
-            continue
-        for test in vars(
-            importlib.import_module(f"tests.acceptance.{path.parent.name}.{path.stem}")
-        ).values():
-            marks = [m for m in getattr(test, "pytestmark", ()) if m.name == "parametrize"]
-            for names, rows in (mark.args for mark in marks):
-                firsts = tree.flatten([getattr(row, "values", row) for row in rows])
-                if "algo" in names and algo in firsts and "report" in test.__code__.co_varnames:
-                    return True
+    for path in (ROOT / "tests" / "acceptance").rglob("test_*.py"):
+        for test in ast.parse(path.read_text()).body:
+            if not isinstance(test, ast.FunctionDef):
+                continue
+            reports = any(argument.arg == "report" for argument in test.args.args)
+            if reports and any({"algo", algo} <= constants(mark) for mark in test.decorator_list):
+                return True
     return False
+
+
+def constants(node):
+    return {inner.value for inner in ast.walk(node) if isinstance(inner, ast.Constant)}
 
 
 def moves(run):
@@ -59,10 +61,13 @@ def test_an_algorithm_is_a_full_member(algo, tmp_path):
     assert builder.spec.preset.keys() | builder.spec.settings.keys() <= builder.resolved().keys()
     assert re.search(rf"^\|[^|]*`{algo}`", (ROOT / "docs/algorithms.md").read_text(), re.MULTILINE)
     assert has_acceptance_row(algo)
+    assert builder.spec.replays == has_replay_buffer(builder.config)
+    assert FastPath.EXPORT in fast_paths(builder.spec.module)
 
     with bench(algo) as run:
         run.adapter(*SIMULATORS[algo], num_envs=2)
         assert moves(run)
+        assert run.learner.fast
         run.trainer.reset_config({"lr": 0})
         assert not moves(run)
         assert run.trainer.status()["clients"] == 1
