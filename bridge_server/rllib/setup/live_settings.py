@@ -92,7 +92,7 @@ def is_live(name: str) -> bool:
 def plan(
     builder: ConfigBuilder, settings: Mapping[str, Any], algorithm: Any
 ) -> tuple[ConfigBuilder, dict[str, Any]]:
-    """Checks settings, and returns the builder with them and the values that differ."""
+    """Checks settings, and returns a builder that has them, and the values that differ."""
     if isinstance(settings, AlgorithmConfig):
         settings = settings.to_dict()
     if isinstance(settings, Mapping) and "framework" in settings:

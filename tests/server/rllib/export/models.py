@@ -58,7 +58,7 @@ KINDS = {
 
 
 def build(algo, declaration, settings=None):
-    """An policy_set whose actions depend on what it sees."""
+    """A policy set whose actions depend on what it observes."""
     torch.manual_seed(0)
     small = {"model.fcnet_hiddens": [8]} if isinstance(algo, str) else {}
     builder = ConfigBuilder(algo, small | (settings or {}))
