@@ -1,7 +1,7 @@
 """Parses YAML or JSON into entries that know their file and line. It knows no key's meaning."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ class Reader:
         """One value from the command line, by the file's rules."""
         text = text.strip()
         if text.startswith(("[", "{", '"', "'")):
-            return _Parser(self, text, origin, len(text), place="{name}").parse()
+            return _Parser(replace(self, place="{name}"), text, origin, len(text)).parse()
         return Entry(resolve(text), origin, text)
 
     def add_once(self, entries: dict[str, Entry], key: str, entry: Entry) -> None:
@@ -106,12 +106,12 @@ class Reader:
         """YAML forbids indenting with tabs. We accept it if every usual width means the same."""
         tab = _TAB_INDENT.search(text)
         if not tab:
-            return _Parser(self, text, name, max_size, self.place).parse()
+            return _Parser(self, text, name, max_size).parse()
         readings, errors = [], []
         for width in TAB_WIDTHS:
             spaced = _TAB_INDENT.sub(lambda indent: indent[0].expandtabs(width), text)  # noqa: B023
             try:
-                readings.append(_Parser(self, spaced, name, max_size, self.place).parse())
+                readings.append(_Parser(self, spaced, name, max_size).parse())
             except self.error as error:
                 errors.append(error)
         if not readings:
@@ -151,12 +151,11 @@ class _Resolver(yaml.VersionedResolver):
 
 
 class _Parser:
-    def __init__(self, reader: Reader, text: str, name: str, max_size: int, place: str) -> None:
+    def __init__(self, reader: Reader, text: str, name: str, max_size: int) -> None:
         self._reader = reader
         self._text = text
         self._name = name
         self._max_size = max_size
-        self._place = place
         self._sizes: dict[int, int | None] = {}
 
     def parse(self) -> Entry:
@@ -272,7 +271,7 @@ class _Parser:
         return f"{self._at(line)}: not valid YAML or JSON: {problem}.{hint}"
 
     def _at(self, line: int) -> str:
-        return self._place.format(name=self._name, line=line + 1)
+        return self._reader.place.format(name=self._name, line=line + 1)
 
     def _error(self, node: yaml.Node, problem: str) -> BridgeError:
         return self._reader.error(f"{self._at(node.start_mark.line)}: {problem}")

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from bridge_client.errors import BridgeError
+from bridge_server.cli.extras import require_server_extra
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.plain_text import plain
 from bridge_server.process import tune_process
@@ -69,6 +70,7 @@ def _run(words: list[str]) -> int:
             hint = suggest(word, _flags_of(parser)) or f" See {parser.prog} -h."
             raise ConfigError(f"Unknown flag {word}.{hint}")
         parser.error(f'Unexpected word "{word}". Put quotes around a value that holds spaces')
+    require_server_extra()
     return module.run(arguments)
 
 

@@ -5,7 +5,6 @@ import contextlib
 from pathlib import Path
 
 from bridge_server.cli import flags
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.config.option_types import whole
 from bridge_server.config.options import LISTENING, LISTENING_GROUPS, Option
 from bridge_server.errors import ConfigError, Interrupted
@@ -33,7 +32,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.config import settings_layer
     from bridge_server.run.terminal import Terminal
     from bridge_server.training.trainer import Trainer

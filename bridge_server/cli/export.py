@@ -7,7 +7,6 @@ from pathlib import Path
 
 from bridge_client.errors import BridgeError
 from bridge_server.cli import flags
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.errors import ConfigError
 
 
@@ -22,7 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.run.terminal import Terminal
 
     if not arguments.checkpoint.exists():

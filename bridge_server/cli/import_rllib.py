@@ -3,7 +3,6 @@
 import argparse
 from pathlib import Path
 
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.plain_text import plain
 
 
@@ -17,7 +16,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.importing import import_checkpoint
     from bridge_server.run.terminal import Terminal
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from bridge_server import process
 from bridge_server.cli import flags
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.config.options import LISTENING, LISTENING_GROUPS, WEB
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run.listening import open_listener
@@ -31,7 +30,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.run.terminal import Terminal
     from bridge_server.run.web_ports import web_ports
 

@@ -4,7 +4,6 @@ import argparse
 import json
 
 from bridge_server.cli import remote
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.plain_text import one_line
 
 
@@ -14,7 +13,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.config import settings_layer
     from bridge_server.transport.control import change_settings
 

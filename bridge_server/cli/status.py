@@ -4,7 +4,6 @@ import argparse
 import json
 
 from bridge_server.cli import remote
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.plain_text import one_line
 from bridge_server.run import status_text
 
@@ -15,7 +14,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.transport.control import fetch_status
 
     address = remote.address(arguments)

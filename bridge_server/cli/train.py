@@ -3,7 +3,6 @@
 import argparse
 
 from bridge_server.cli import flags
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.config import options
 
 
@@ -37,7 +36,6 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.run.training_run import train
 
     return train(arguments)

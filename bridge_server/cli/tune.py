@@ -4,7 +4,6 @@ import argparse
 import dataclasses
 
 from bridge_server.cli import flags
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.cli.train import add_config_arguments
 from bridge_server.config import options
 
@@ -23,7 +22,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    require_server_extra()
     from bridge_server.tune.tuning_run import tune
 
     return tune(arguments)

@@ -99,8 +99,8 @@ class MetricsLog:
                 Event(wall_time=time.time(), step=self._logged_steps + 1, session_log=restart)
             )
         event = Event(wall_time=time.time(), step=result["env_steps"])
-        for tag, value in _scalars(result):
-            event.summary.value.add(tag=tag, simple_value=value)
+        for tag, value in figures(result, "/").items():
+            event.summary.value.add(tag=tag, simple_value=float(value))
         self._events.write_event(event)
         self._events.flush()
         self._logged_steps = result["env_steps"]
@@ -112,9 +112,12 @@ class MetricsLog:
             self._events = None
 
 
-def _scalars(result: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, float]]:
+def figures(result: Mapping[str, Any], separator: str = ".") -> dict[str, float]:
+    """The finite numbers of a result, by their path in it."""
+    found: dict[str, float] = {}
     for name, value in result.items():
         if isinstance(value, Mapping):
-            yield from _scalars(value, f"{prefix}{name}/")
+            found |= {f"{name}{separator}{k}": v for k, v in figures(value, separator).items()}
         elif isinstance(value, int | float) and math.isfinite(value):
-            yield f"{prefix}{name}", float(value)
+            found[str(name)] = value
+    return found

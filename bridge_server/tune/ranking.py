@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import math
 import os
 import re
 import time
@@ -15,7 +14,7 @@ from typing import Any
 from bridge_client.errors import BridgeError
 from bridge_server.errors import suggest
 from bridge_server.run import status_text
-from bridge_server.run.metrics_log import MetricsLog
+from bridge_server.run.metrics_log import MetricsLog, figures
 from bridge_server.run.run_directory import CHECKPOINTS, RunDirectory
 from bridge_server.run.stopping import condition_met
 from bridge_server.run.terminal import Terminal
@@ -36,17 +35,6 @@ _MAX_EARLY_FAILURES = 3
 
 def trial_name(number: int) -> str:
     return f"trial-{number}"
-
-
-def figures(result: Mapping[str, Any], prefix: str = "") -> dict[str, float]:
-    """The numbers of a result, by dotted name."""
-    found: dict[str, float] = {}
-    for name, value in result.items():
-        if isinstance(value, Mapping):
-            found |= figures(value, f"{prefix}{name}.")
-        elif isinstance(value, int | float) and math.isfinite(value):
-            found[f"{prefix}{name}"] = value
-    return found
 
 
 @dataclass

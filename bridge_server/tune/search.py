@@ -21,8 +21,9 @@ from bridge_client.errors import BridgeError
 from bridge_server.errors import Interrupted
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.setup.cluster import ensure_ray
+from bridge_server.run.metrics_log import figures
 from bridge_server.run.stopping import Stop
-from bridge_server.tune.ranking import LOG, LOG_FORMAT, Ranking, figures, trial_name
+from bridge_server.tune.ranking import LOG, LOG_FORMAT, Ranking, trial_name
 from bridge_server.tune.section import TuneSection
 from bridge_server.tune.trainable import BridgeTrainable
 

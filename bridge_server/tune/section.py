@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from bridge_client.files.yaml_reader import Entry, missing_space_hint
@@ -11,7 +11,7 @@ from bridge_server.config import settings as schema
 from bridge_server.config import settings_layer
 from bridge_server.config.config_file import READER, children, option_name, option_value
 from bridge_server.config.option_types import OptionType, Refused, one_of, whole
-from bridge_server.config.options import STOPPING, TRAIN, Option, defaults, given
+from bridge_server.config.options import STOPPING, TRAIN, Option, given
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.tune.search_space import LISTS, RANGES, Dimension, count_trials
@@ -61,31 +61,33 @@ def _metric(word: str) -> str:
 _METRIC = OptionType(
     "NAME", "a figure of the metrics, such as episode_return_mean or stats.NAME", _metric
 )
-OPTIONS = (
-    Option("samples", whole(1), "trials for each point of the grid", 1),
-    Option("scheduler", one_of("none", "asha", "pbt"), "what stops or mutates trials", "none"),
-    Option("metric", _METRIC, "what ranks the trials", "episode_return_mean"),
-    Option("mode", one_of("max", "min"), "which end of the metric is best", "max"),
-    Option("concurrency", whole(1, 1024), "trials at a time"),
-    Option("grace_steps", whole(1), "before ASHA may stop a trial"),
-    Option("interval_steps", whole(1), "between the comparisons of PBT"),
-)
+
+
+def _key(type: OptionType, default: Any = None) -> Any:
+    return field(default=default, metadata={"type": type})
 
 
 @dataclass
 class TuneSection:
-    samples: int
-    scheduler: str
-    metric: str
-    mode: str
-    concurrency: int | None
-    grace_steps: int | None
-    interval_steps: int | None
+    samples: int = _key(whole(1), 1)
+    scheduler: str = _key(one_of("none", "asha", "pbt"), "none")
+    metric: str = _key(_METRIC, "episode_return_mean")
+    mode: str = _key(one_of("max", "min"), "max")
+    concurrency: int | None = _key(whole(1, 1024))
+    grace_steps: int | None = _key(whole(1))
+    interval_steps: int | None = _key(whole(1))
     search: dict[str, Dimension] = field(default_factory=dict)
     mutations: dict[str, Dimension] = field(default_factory=dict)
     # Where each searched or mutated setting stands in the file.
     searched_at: dict[str, Entry] = field(default_factory=dict)
     mutated_at: dict[str, Entry] = field(default_factory=dict)
+
+
+_OPTIONS = {
+    each.name: Option(each.name, each.metadata["type"], "", each.default)
+    for each in fields(TuneSection)
+    if each.metadata
+}
 
 
 def read_section(config: RunConfig) -> TuneSection:
@@ -97,18 +99,13 @@ def read_section(config: RunConfig) -> TuneSection:
     entries: dict[str, Entry] = {}
     for key, entry in children("tune", config.sections["tune"]).items():
         name = option_name(key)
-        if name not in (known := ("search", "mutations", *defaults(OPTIONS))):
+        if name not in (known := ("search", "mutations", *_OPTIONS)):
             hint = missing_space_hint(key) or _suggest(name, known)
             hint = hint or " Settings to search, such as lr, go under `search:`."
             raise ConfigError(f'{entry.origin}: tune: unknown key "{key[:100]}".{hint}')
-        if entry.value is not None:
+        if entry.value not in (None, "none"):
             READER.add_once(entries, name, entry)
-    values = defaults(OPTIONS)
-    for option in OPTIONS:
-        if option.name in entries:
-            values[option.name] = option_value(option, entries[option.name])
-            if values[option.name] is None:
-                del entries[option.name]
+    values = {n: option_value(_OPTIONS[n], entry) for n, entry in entries.items() if n in _OPTIONS}
     section = TuneSection(**values)
     section.search, section.searched_at = _space("search", entries.get("search"))
     section.mutations, section.mutated_at = _space("mutations", entries.get("mutations"))

@@ -7,12 +7,11 @@ import math
 import pytest
 
 from bridge_client.errors import BridgeError
-from bridge_server.config.options import defaults
 from bridge_server.config.run_config import RunConfig
 from bridge_server.run.run_directory import RunDirectory
 from bridge_server.run.terminal import Terminal
 from bridge_server.tune.ranking import Ranking
-from bridge_server.tune.section import OPTIONS, TuneSection
+from bridge_server.tune.section import TuneSection
 
 
 @pytest.fixture
@@ -24,8 +23,7 @@ def make_ranking(tmp_path):
             stack.callback(directory.close)
             terminal, options = stack.enter_context(Terminal()), RunConfig().options
             trials = [{"lr": number} for number in range(count)]
-            tune_section = TuneSection(**defaults(OPTIONS) | section)
-            ranking = Ranking(trials, ["lr"], tune_section, options, directory, terminal)
+            ranking = Ranking(trials, ["lr"], TuneSection(**section), options, directory, terminal)
             stack.callback(ranking.close)
             for number, settings in enumerate(trials):
                 ranking.started(number, settings, None)
