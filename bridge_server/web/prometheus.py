@@ -10,11 +10,11 @@ from prometheus_client.registry import Collector
 
 from bridge_server.web.port import Response
 
-_AlgorithmSpec = type[CounterMetricFamily] | type[GaugeMetricFamily]
+_Family = type[CounterMetricFamily] | type[GaugeMetricFamily]
 _COUNTER, _GAUGE = CounterMetricFamily, GaugeMetricFamily
 
 # The metric's name after "bridge_", its kind, its place in the status, and its meaning.
-_SINGLE: list[tuple[str, _AlgorithmSpec, str, str]] = [
+_SINGLE: list[tuple[str, _Family, str, str]] = [
     ("iterations", _COUNTER, "iteration", "Training iterations."),
     ("env_steps", _COUNTER, "env_steps", "Steps of training episodes."),
     ("episodes", _COUNTER, "episodes", "Training episodes that have ended."),
@@ -30,14 +30,14 @@ _SINGLE: list[tuple[str, _AlgorithmSpec, str, str]] = [
     ("policy_lag", _GAUGE, "policy_lag", "Versions by which the slowest client is behind."),
 ]
 # The same for mappings, whose keys become the label at the end.
-_LABELLED: list[tuple[str, _AlgorithmSpec, str, str, str]] = [
+_LABELLED: list[tuple[str, _Family, str, str, str]] = [
     ("steps_dropped", _COUNTER, "steps.dropped", "Steps that were not trained on.", "reason"),
     ("time_seconds", _COUNTER, "time_s", "Where the time went.", "part"),
     ("stat", _GAUGE, "stats", "The simulators' own statistics, averaged.", "name"),
     ("out_of_bounds", _COUNTER, "out_of_bounds", "Values outside their Box.", "leaf"),
 ]
 # The same for each client, with a factor to base units at the end.
-_OF_A_CLIENT: list[tuple[str, _AlgorithmSpec, str, str, float]] = [
+_OF_A_CLIENT: list[tuple[str, _Family, str, str, float]] = [
     ("client_steps", _COUNTER, "steps", "A client's steps.", 1),
     ("client_latency_seconds", _GAUGE, "latency_ms", "Its wait for the server's answer.", 1e-3),
     ("client_idle_seconds", _GAUGE, "idle_s", "How long it has been silent.", 1),
@@ -76,7 +76,7 @@ class _Status(Collector):
 
 
 def _spec(
-    kind: _AlgorithmSpec, name: str, meaning: str, label: str, values: Mapping[str, float]
+    kind: _Family, name: str, meaning: str, label: str, values: Mapping[str, float]
 ) -> Metric:
     family = kind(f"bridge_{name}", meaning, labels=[label])
     for key, value in values.items():
