@@ -33,18 +33,21 @@ add_custom_command(
   VERBATIM)
 
 # These need only the standard library, whose headers are most of their compile time.
-set(plain_sources client connection endpoint episode flights layout leaf local_policy numbers
-                  packer session space tally text value)
+set(plain_sources
+    client episode space text value inference/local_policy sessions/exchange sessions/session
+    steps/packer steps/play_counts transport/connection transport/endpoint
+    wire/layout wire/leaf wire/numbers)
 list(TRANSFORM plain_sources REPLACE ".+" "src/\\0.cpp")
 set_source_files_properties(${plain_sources} PROPERTIES UNITY_GROUP plain)
 
 # Shared, so that its users need not find gRPC.
-add_library(bridge_client SHARED ${plain_sources} src/json.cpp src/stream.cpp src/wire.cpp
-                                 ${messages})
+add_library(bridge_client SHARED ${plain_sources} src/transport/stream.cpp src/wire/json.cpp
+                                 src/wire/messages.cpp ${messages})
 add_library(bridge_client::bridge_client ALIAS bridge_client)
 target_compile_features(bridge_client PUBLIC cxx_std_17)
 target_include_directories(bridge_client PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>"
                                                 "$<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>")
+target_include_directories(bridge_client PRIVATE src)
 target_include_directories(bridge_client SYSTEM PRIVATE "${generated}")
 target_link_libraries(bridge_client PRIVATE gRPC::grpc++ protobuf::libprotobuf Threads::Threads)
 # Abseil's headers must be read as its library was built, or a debug build does not link.
@@ -65,11 +68,11 @@ if(BRIDGE_CLIENT_ONNX)
   # conda-forge keeps the headers further down than the package says.
   find_path(onnx_headers onnxruntime_cxx_api.h HINTS ${onnx_includes} PATH_SUFFIXES core/session
             REQUIRED)
-  target_sources(bridge_client PRIVATE src/graph_onnx.cpp)
+  target_sources(bridge_client PRIVATE src/inference/graph_onnx.cpp)
   target_include_directories(bridge_client SYSTEM PRIVATE "${onnx_headers}")
   target_link_libraries(bridge_client PRIVATE onnxruntime::onnxruntime)
 else()
-  target_sources(bridge_client PRIVATE src/graph_absent.cpp)
+  target_sources(bridge_client PRIVATE src/inference/graph_absent.cpp)
 endif()
 
 # conda-forge's libraries need the libstdc++ that lies beside them, which may be newer than the

@@ -6,8 +6,8 @@
 #include <cstdio>
 
 #include "bridge_client/errors.hpp"
-#include "packer.hpp"
-#include "session.hpp"
+#include "sessions/session.hpp"
+#include "steps/packer.hpp"
 #include "text.hpp"
 
 namespace bridge_client {
@@ -54,10 +54,10 @@ void check_count(const std::vector<T>& values, const char* name, std::size_t cou
 
 // Packs each episode's part with `add`, and returns the rows with their actions.
 template <class Observation, class Reward, class Extra, class Add>
-ParcelPtr ask_for_all(Session& session, const std::vector<EpisodeHandle*>& episodes,
-                      const std::vector<Observation>& observations,
-                      const std::vector<Reward>& rewards, const std::vector<Extra>& extras,
-                      Add add) {
+PendingRowsPtr ask_for_all(Session& session, const std::vector<EpisodeHandle*>& episodes,
+                           const std::vector<Observation>& observations,
+                           const std::vector<Reward>& rewards, const std::vector<Extra>& extras,
+                           Add add) {
   check_count(observations, "observations", episodes.size(), false);
   check_count(rewards, "rewards", episodes.size(), true);
   check_count(extras, "extras", episodes.size(), true);
@@ -73,9 +73,9 @@ ParcelPtr ask_for_all(Session& session, const std::vector<EpisodeHandle*>& episo
       throw InvalidData("episodes[" + std::to_string(i) + "]: " + error.what());
     }
   }
-  session.ask(packer.parcel);
+  session.ask(packer.pending);
   for (const EpisodeHandle* episode : episodes) check_open(*episode->record);
-  return packer.parcel;
+  return packer.pending;
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ Session& Client::session() const {
 
 Summary Client::summary() const {
   const std::lock_guard lock(session().mutex);
-  return session_->tally.summary();
+  return session_->counts.summary();
 }
 
 Episode Client::start_episode(bool train) {
@@ -142,10 +142,10 @@ std::vector<Value> Client::act(const std::vector<Episode>& episodes,
   const auto add = [](Packer& packer, const RecordPtr& record, const auto&... given) {
     packer.add_row(record->lanes.begin()->second, RowKind::act, given...);
   };
-  const auto parcel = ask_for_all(session(), own(episodes), observations, rewards, extras, add);
+  const auto pending = ask_for_all(session(), own(episodes), observations, rewards, extras, add);
   std::vector<Value> actions;
   const Layout& layout = session_->declaration.roles.front().actions;
-  for (const Row& row : parcel->rows) actions.push_back(layout.unpack(row.action));
+  for (const Row& row : pending->rows) actions.push_back(layout.unpack(row.action));
   return actions;
 }
 
@@ -154,9 +154,9 @@ std::vector<ByAgent<Value>> Client::act(const std::vector<Episode>& episodes,
                                         const std::vector<ByAgent<double>>& rewards,
                                         const std::vector<AgentExtras>& extras) {
   const auto add = [](Packer& packer, const auto&... given) { packer.add_turn(given...); };
-  const auto parcel = ask_for_all(session(), own(episodes), observations, rewards, extras, add);
+  const auto pending = ask_for_all(session(), own(episodes), observations, rewards, extras, add);
   std::vector<ByAgent<Value>> actions(episodes.size());
-  auto row = parcel->rows.cbegin();
+  auto row = pending->rows.cbegin();
   for (std::size_t i = 0; i < episodes.size(); ++i) {
     for (; actions[i].size() < observations[i].size(); ++row) {
       const Layout& layout = session_->declaration.roles[row->lane->role].actions;

@@ -1,10 +1,10 @@
 #include "bridge_client/episode.hpp"
 
 #include "bridge_client/errors.hpp"
-#include "json.hpp"
-#include "packer.hpp"
-#include "session.hpp"
+#include "sessions/session.hpp"
+#include "steps/packer.hpp"
 #include "text.hpp"
+#include "wire/json.hpp"
 
 namespace bridge_client {
 
@@ -26,7 +26,7 @@ struct Call {
   const LanePtr& sole_lane() const { return record->lanes.begin()->second; }
 
   void ask() {
-    session.ask(packer.parcel);
+    session.ask(packer.pending);
     check_open(*record);
   }
 
@@ -45,7 +45,7 @@ RowKind last_kind(Terminated terminated) {
 }
 
 template <class T>
-T read_option(const std::string& options, const std::string& key, std::optional<T> Json::* field,
+T read_option(const std::string& options, const std::string& key, std::optional<T> Json::*field,
               const T& otherwise, const char* expected) {
   const Json all = Json::parse(options, "options");
   const Json* found = all.find(key);
@@ -83,14 +83,14 @@ Value Episode::act(const Value& observation, double reward, const Extras& extras
   Call call(handle(), false, "act");
   call.packer.add_row(call.sole_lane(), RowKind::act, observation, reward, extras);
   call.ask();
-  return call.action_of(call.packer.parcel->rows.front());
+  return call.action_of(call.packer.pending->rows.front());
 }
 
 void Episode::log_action(const Value& observation, const Value& action, double reward,
                          const Extras& extras) {
   Call call(handle(), false, "log_action");
   call.packer.add_row(call.sole_lane(), RowKind::logged, observation, reward, extras, &action);
-  call.session.log(call.packer.parcel);
+  call.session.log(call.packer.pending);
 }
 
 void Episode::end(const Value& observation, double reward, Terminated terminated,
@@ -98,7 +98,7 @@ void Episode::end(const Value& observation, double reward, Terminated terminated
   Call call(handle(), false, "end");
   call.packer.add_row(call.sole_lane(), last_kind(terminated), observation, reward, extras);
   call.packer.add_end(call.record, stats);
-  call.session.tell(call.packer.parcel);
+  call.session.tell(call.packer.pending);
 }
 
 void Episode::join(const Agent& agent, const std::string& role) {
@@ -125,7 +125,7 @@ ByAgent<Value> Episode::act(const ByAgent<Value>& observations, const ByAgent<do
   call.packer.add_turn(call.record, observations, rewards, extras);
   call.ask();
   ByAgent<Value> actions;
-  for (const Row& row : call.packer.parcel->rows) actions[*row.lane->agent] = call.action_of(row);
+  for (const Row& row : call.packer.pending->rows) actions[*row.lane->agent] = call.action_of(row);
   return actions;
 }
 
@@ -133,7 +133,7 @@ void Episode::log_action(const ByAgent<Value>& observations, const ByAgent<Value
                          const ByAgent<double>& rewards, const AgentExtras& extras) {
   Call call(handle(), true, "log_action");
   call.packer.add_turn(call.record, observations, rewards, extras, &actions);
-  call.session.log(call.packer.parcel);
+  call.session.log(call.packer.pending);
 }
 
 void Episode::leave(const Agent& agent, const Value& observation, double reward,
@@ -141,7 +141,7 @@ void Episode::leave(const Agent& agent, const Value& observation, double reward,
   Call call(handle(), true, "leave");
   const LanePtr& lane = lane_of(*call.record, agent);
   call.packer.add_row(lane, last_kind(terminated), observation, reward, extras);
-  call.session.tell(call.packer.parcel);
+  call.session.tell(call.packer.pending);
 }
 
 void Episode::end(const ByAgent<Value>& observations, const ByAgent<double>& rewards,
@@ -149,7 +149,7 @@ void Episode::end(const ByAgent<Value>& observations, const ByAgent<double>& rew
   Call call(handle(), true, "end");
   call.packer.add_last_rows(call.record, last_kind(terminated), observations, rewards, extras);
   call.packer.add_end(call.record, stats);
-  call.session.tell(call.packer.parcel);
+  call.session.tell(call.packer.pending);
 }
 
 }  // namespace bridge_client

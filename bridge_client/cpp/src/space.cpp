@@ -4,8 +4,8 @@
 #include <cmath>
 
 #include "bridge_client/errors.hpp"
-#include "numbers.hpp"
 #include "text.hpp"
+#include "wire/numbers.hpp"
 
 namespace bridge_client {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "bridge_client/errors.hpp"
-#include "numbers.hpp"
 #include "text.hpp"
+#include "wire/numbers.hpp"
 
 namespace bridge_client {
 

@@ -32,7 +32,7 @@ void check_throws(const std::string& where, const std::string& text,
 }
 
 // Tells the Python test that it has come this far, and waits for its line.
-void hand_over(const char* news);
+void hand_over(const char* message);
 
 // Four floats in, and one of three choices out.
 bridge_client::Options plain_options();

@@ -7,8 +7,8 @@ std::map<std::string, Case>& cases() {
   return all;
 }
 
-void hand_over(const char* news) {
-  std::puts(news);
+void hand_over(const char* message) {
+  std::puts(message);
   for (int letter = 0; letter != '\n' && letter != EOF;) letter = std::getchar();
 }
 

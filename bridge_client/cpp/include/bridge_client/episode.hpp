@@ -88,7 +88,7 @@ class Episode {
                      const AgentExtras& extras = {});
   void log_action(const ByAgent<Value>& observations, const ByAgent<Value>& actions,
                   const ByAgent<double>& rewards, const AgentExtras& extras = {});
-  // Ends one agent's life. It may join again.
+  // Takes one agent out of the episode. It may join again.
   void leave(const Agent& agent, const Value& observation, double reward, Terminated terminated,
              const Extras& extras = {});
   // Ends all agents that are left. If they are terminated, they need no observation.

@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "bridge_client/errors.hpp"
-#include "layout.hpp"
-#include "numbers.hpp"
 #include "text.hpp"
+#include "wire/layout.hpp"
+#include "wire/numbers.hpp"
 
 namespace bridge_client::detail {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "clock.hpp"
-#include "endpoint.hpp"
+#include "transport/endpoint.hpp"
 
 namespace bridge_client::detail {
 

@@ -1,26 +1,26 @@
-#include "tally.hpp"
+#include "steps/play_counts.hpp"
 
 namespace bridge_client::detail {
 
-void Tally::count(const Parcel& parcel) {
+void PlayCounts::count(const PendingRows& pending) {
   latest_ = Clock::now();
   if (steps_ == 0) first_ = latest_;
   const Record* stepped = nullptr;
-  for (const Row& row : parcel.rows) {
+  for (const Row& row : pending.rows) {
     Record& record = *row.lane->record;
     // A lone agent's first reward follows no action.
     if (record.begun || row.lane->agent) record.total_reward += row.reward;
-    deadline_misses_ += parcel.late || row.kind == RowKind::fallback;
+    deadline_misses_ += pending.late || row.kind == RowKind::fallback;
     // An episode's rows lie together, and make one step.
     if (!is_last(row.kind) && std::exchange(stepped, &record) != &record) ++steps_;
   }
-  if (parcel.end && !parcel.end->abandoned) {
-    returns_.add(parcel.end->record->total_reward);
-    for (const auto& [name, number] : parcel.end->stats) stats_[name].add(number);
+  if (pending.end && !pending.end->abandoned) {
+    returns_.add(pending.end->record->total_reward);
+    for (const auto& [name, number] : pending.end->stats) stats_[name].add(number);
   }
 }
 
-Summary Tally::summary() const {
+Summary PlayCounts::summary() const {
   Summary summary;
   summary.episodes = returns_.count;
   summary.steps = steps_;

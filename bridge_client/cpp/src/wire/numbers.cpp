@@ -1,4 +1,4 @@
-#include "numbers.hpp"
+#include "wire/numbers.hpp"
 
 #include <algorithm>
 #include <cfloat>

@@ -1,8 +1,8 @@
 // One client's link to the server: a Step goes out, its Reply comes back, a cut link heals.
 #pragma once
 
-#include "stream.hpp"
-#include "wire.hpp"
+#include "transport/stream.hpp"
+#include "wire/messages.hpp"
 
 namespace bridge_client::detail {
 

@@ -1,11 +1,11 @@
-#include "wire.hpp"
+#include "wire/messages.hpp"
 
 #include <algorithm>
 #include <set>
 
 #include "bridge_client/errors.hpp"
-#include "numbers.hpp"
 #include "rllib_bridge/v1/bridge.pb.h"
+#include "wire/numbers.hpp"
 
 namespace bridge_client::detail {
 namespace {
@@ -66,28 +66,28 @@ void append(Columns* columns, const Cells& cells) {
   }
 }
 
-// Puts parcels into a Step, each as the next tick.
+// Puts calls' rows into a Step, each call's as the next tick.
 class Composer {
  public:
   Composer(const Declaration& declaration, pb::Step* step)
       : declaration_(declaration), step_(step), by_role_(declaration.roles.size()) {}
 
-  void add(const Parcel& parcel) {
-    for (const Row& row : parcel.rows) {
+  void add(const PendingRows& pending) {
+    for (const Row& row : pending.rows) {
       mention(*row.lane);
       by_role_[row.lane->role].emplace_back(&row, tick_);
       ticked_ |= is_given(row.kind);
     }
-    for (const auto& [record, cells] : parcel.states) {
+    for (const auto& [record, cells] : pending.states) {
       mention(*record);
       states_.push_back({record->number, &cells, tick_});
     }
-    if (parcel.end) {
-      mention(*parcel.end->record);
+    if (pending.end) {
+      mention(*pending.end->record);
       pb::End* end = step_->add_ends();
-      end->set_episode(parcel.end->record->number);
-      end->set_abandoned(parcel.end->abandoned);
-      for (const auto& [name, number] : parcel.end->stats) (*end->mutable_stats())[name] = number;
+      end->set_episode(pending.end->record->number);
+      end->set_abandoned(pending.end->abandoned);
+      for (const auto& [name, number] : pending.end->stats) (*end->mutable_stats())[name] = number;
     }
     ++tick_;
   }
@@ -142,7 +142,7 @@ class Composer {
       message->add_kinds(static_cast<pb::RowKind>(row->kind));
       message->add_rewards(row->reward);
       append(message->mutable_observations(), row->observation);
-      // Without given rows no lane comes twice, and a server of protocol 1.0 can take the Step.
+      // Without given rows no lane comes twice, so no ticks are needed.
       if (ticked_) message->add_ticks(tick);
       if (is_given(row->kind)) append(message->mutable_actions(), row->action);
       if (row->kind == RowKind::sampled) {
@@ -238,11 +238,11 @@ std::string encode_step(const Declaration& declaration, const Step& step, std::u
   encoded->set_last(step.last);
   encoded->set_policy_version(step.policy_version);
   Composer composer(declaration, encoded);
-  for (const ParcelPtr& parcel : step.parcels) composer.add(*parcel);
+  for (const PendingRowsPtr& pending : step.calls) composer.add(*pending);
   composer.finish();
   std::map<std::uint32_t, pb::Actions*> applied;
-  for (const ParcelPtr& parcel : step.applied) {
-    for (const Row& row : parcel->rows) {
+  for (const PendingRowsPtr& pending : step.applied) {
+    for (const Row& row : pending->rows) {
       pb::Actions*& actions = applied[row.lane->role];
       if (!actions) actions = encoded->add_applied();
       actions->set_role(row.lane->role);
@@ -253,7 +253,7 @@ std::string encode_step(const Declaration& declaration, const Step& step, std::u
   for (const RecordPtr& record : step.offers) {
     pb::Offer* offer = encoded->add_offers();
     offer->set_episode(record->number);
-    offer->set_seat(record->seat);
+    offer->set_seat(record->copy);
   }
   return message.SerializeAsString();
 }

@@ -1,11 +1,11 @@
-// The messages of proto/, to and from bytes. Only wire.cpp sees the generated code.
+// The messages of proto/, to and from bytes. Only messages.cpp sees the generated code.
 #pragma once
 
-#include "records.hpp"
+#include "wire/records.hpp"
 
 namespace bridge_client::detail {
 
-constexpr std::uint32_t protocol_major = 1, protocol_minor = 1;
+constexpr std::uint32_t protocol_major = 1, protocol_minor = 1, oldest_minor = 1;
 
 struct Welcome {
   std::uint32_t major_version = 0, minor_version = 0;

@@ -4,9 +4,9 @@
 #include <cmath>
 
 #include "bridge_client/errors.hpp"
-#include "graph.hpp"
-#include "json.hpp"
+#include "inference/graph.hpp"
 #include "text.hpp"
+#include "wire/json.hpp"
 
 namespace bridge_client::detail {
 namespace {

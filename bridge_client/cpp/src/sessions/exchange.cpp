@@ -1,12 +1,12 @@
 // The part of Session that sends Steps and takes in their Replies.
 #include "bridge_client/errors.hpp"
-#include "session.hpp"
+#include "sessions/session.hpp"
 #include "text.hpp"
 
 namespace bridge_client::detail {
 namespace {
 
-// What asks for nothing waits this long for a ride, and then goes alone.
+// What asks for nothing waits this long for another Step, and then goes alone.
 constexpr double linger_s = 0.1;
 // The outbox is full at this size, if not before. With a deadline it may grow to twice as much.
 constexpr std::size_t full_bytes = 16 << 20;
@@ -21,16 +21,16 @@ bool fits(const Layout& layout, const Cells& cells) {
 
 }  // namespace
 
-void Session::post(const ParcelPtr& parcel) {
+void Session::post(const PendingRowsPtr& pending) {
   if (outbox_.empty()) outbox_since_ = Clock::now();
-  outbox_.push_back(parcel);
-  outbox_rows_ += parcel->rows.size();
-  outbox_bytes_ += parcel->bytes;
+  outbox_.push_back(pending);
+  outbox_rows_ += pending->rows.size();
+  outbox_bytes_ += pending->bytes;
 }
 
-void Session::unpost(const Parcel& parcel) {
-  outbox_rows_ -= parcel.rows.size();
-  outbox_bytes_ -= parcel.bytes;
+void Session::unpost(const PendingRows& pending) {
+  outbox_rows_ -= pending.rows.size();
+  outbox_bytes_ -= pending.bytes;
 }
 
 bool Session::is_full() const {
@@ -46,17 +46,17 @@ void Session::bound_outbox() {
   forget();
 }
 
-bool Session::is_in_flight(const ParcelPtr& parcel) const {
-  return flight_ && !flight_->parcels.empty() && flight_->parcels.back() == parcel;
+bool Session::is_unanswered(const PendingRowsPtr& pending) const {
+  return unanswered_ && !unanswered_->calls.empty() && unanswered_->calls.back() == pending;
 }
 
-// Takes back the parcel of a call that has failed.
-void Session::withdraw(const ParcelPtr& parcel) {
+// Takes back the rows of a call that has failed.
+void Session::withdraw(const PendingRowsPtr& pending) {
   asking_ = nullptr;
-  if (is_in_flight(parcel)) {
+  if (is_unanswered(pending)) {
     start_over();
-  } else if (!outbox_.empty() && outbox_.back() == parcel) {
-    unpost(*parcel);
+  } else if (!outbox_.empty() && outbox_.back() == pending) {
+    unpost(*pending);
     outbox_.pop_back();
   }
 }
@@ -65,7 +65,7 @@ void Session::withdraw(const ParcelPtr& parcel) {
 void Session::pump(Time until) {
   std::string refusal;
   try {
-    if (!flight_ && is_due()) connection_.is_up() ? launch() : connection_.dial();
+    if (!unanswered_ && is_due()) connection_.is_up() ? send_step() : connection_.dial();
     const Connection::Event event = connection_.poll(until);
     pumped_at_ = Clock::now();
     if (event == Connection::Event::new_server) {
@@ -73,7 +73,7 @@ void Session::pump(Time until) {
     } else if (event == Connection::Event::replied) {
       Reply reply = connection_.take_reply();
       refusal = reply.refusal;
-      if (refusal.empty()) land(std::move(reply));
+      if (refusal.empty()) apply_reply(std::move(reply));
     }
   } catch (const ServerStopped&) {
     stopped_ = std::current_exception();
@@ -82,7 +82,7 @@ void Session::pump(Time until) {
     start_over();
     throw;
   }
-  if (!refusal.empty()) land_refusal(refusal);
+  if (!refusal.empty()) apply_refusal(refusal);
 }
 
 bool Session::is_due() const {
@@ -90,34 +90,33 @@ bool Session::is_due() const {
   return !outbox_.empty() && (is_full() || seconds_since(outbox_since_) > linger_s);
 }
 
-void Session::launch() {
+void Session::send_step() {
   Step step;
-  if (!cold_) step.parcels.assign(outbox_.begin(), outbox_.end());
+  if (!cold_) step.calls.assign(outbox_.begin(), outbox_.end());
   if (policy_) step.policy_version = policy_->newest_version();
   step.applied = applied_;
   std::string message;
-  for (;; step.parcels.resize(step.parcels.size() / 2)) {
-    const bool takes_all = step.parcels.size() == outbox_.size();
+  for (;; step.calls.resize(step.calls.size() / 2)) {
+    const bool takes_all = step.calls.size() == outbox_.size();
     step.last = leaving_ && takes_all;
     step.offers.assign(offering_ && takes_all ? 1 : 0, offering_);
     message = connection_.encode(step);
-    if (step.parcels.size() <= 1 || message.size() <= connection_.welcome().max_message_bytes)
-      break;
+    if (step.calls.size() <= 1 || message.size() <= connection_.welcome().max_message_bytes) break;
   }
-  for (const ParcelPtr& parcel : step.parcels) {
-    unpost(*parcel);
+  for (const PendingRowsPtr& pending : step.calls) {
+    unpost(*pending);
     outbox_.pop_front();
   }
-  flight_ = std::move(step);
+  unanswered_ = std::move(step);
   connection_.send(std::move(message));
 }
 
-void Session::land(Reply reply) {
+void Session::apply_reply(Reply reply) {
   applied_.clear();
   for (const std::uint64_t number : reply.aborted) {
     if (records_.count(number)) close_record(records_[number], true);
   }
-  for (const ParcelPtr& parcel : flight_->parcels) land_parcel(parcel, reply);
+  for (const PendingRowsPtr& pending : unanswered_->calls) apply_to_rows(pending, reply);
   for (Grant& grant : reply.grants) {
     if (!offering_ || offering_->number != grant.episode) continue;
     offering_->granted = true;
@@ -131,19 +130,19 @@ void Session::land(Reply reply) {
   }
   evaluate_ = policy_ && reply.evaluate;
   cold_ = policy_ && !policy_->newest_version() && !leaving_;
-  left_ = flight_->last;
-  landed_at_ = Clock::now();
-  if (is_in_flight(asking_)) asking_ = nullptr;
-  flight_.reset();
+  left_ = unanswered_->last;
+  replied_at_ = Clock::now();
+  if (is_unanswered(asking_)) asking_ = nullptr;
+  unanswered_.reset();
 }
 
-void Session::land_parcel(const ParcelPtr& parcel, Reply& reply) {
-  if (parcel->late) applied_.push_back(parcel);
-  for (const auto& state : parcel->states) state.first->announced = true;
-  for (Row& row : parcel->rows) {
+void Session::apply_to_rows(const PendingRowsPtr& pending, Reply& reply) {
+  if (pending->late) applied_.push_back(pending);
+  for (const auto& state : pending->states) state.first->announced = true;
+  for (Row& row : pending->rows) {
     Lane& lane = *row.lane;
     lane.announced = lane.record->announced = true;
-    if (row.kind != RowKind::act || parcel->late || lane.record->aborted) continue;
+    if (row.kind != RowKind::act || pending->late || lane.record->aborted) continue;
     const auto found = reply.actions.find(lane.number);
     if (found == reply.actions.end() ||
         !fits(declaration.roles[lane.role].actions, found->second)) {
@@ -153,15 +152,15 @@ void Session::land_parcel(const ParcelPtr& parcel, Reply& reply) {
   }
 }
 
-void Session::land_refusal(const std::string& refusal) {
-  if (!is_in_flight(asking_)) {
-    // No call can take these parcels back, and later ones build on them.
+void Session::apply_refusal(const std::string& refusal) {
+  if (!is_unanswered(asking_)) {
+    // No call can take these rows back, and later ones build on them.
     start_over();
     throw InvalidData("The server refused earlier steps, which are dropped: " + refusal);
   }
   outbox_since_ = Clock::now();
-  for (const ParcelPtr& parcel : flight_->parcels) post(parcel);
-  flight_.reset();
+  for (const PendingRowsPtr& pending : unanswered_->calls) post(pending);
+  unanswered_.reset();
   throw InvalidData(refusal);
 }
 
@@ -174,7 +173,7 @@ void Session::start_over() {
 void Session::forget() {
   const Welcome& welcome = connection_.welcome();
   episode_options_ = welcome.options;
-  flight_.reset();
+  unanswered_.reset();
   applied_.clear();
   outbox_.clear();
   outbox_rows_ = outbox_bytes_ = 0;

@@ -3,8 +3,8 @@
 
 #include <future>
 
-#include "graph.hpp"
-#include "wire.hpp"
+#include "inference/graph.hpp"
+#include "wire/messages.hpp"
 
 namespace bridge_client::detail {
 

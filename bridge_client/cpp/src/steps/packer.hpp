@@ -1,7 +1,7 @@
-// Checks what calls hand in, and packs it into one parcel. It changes no episode.
+// Checks what calls hand in, and packs it as pending rows. It changes no episode.
 #pragma once
 
-#include "records.hpp"
+#include "wire/records.hpp"
 
 namespace bridge_client::detail {
 
@@ -27,7 +27,7 @@ class Packer {
                      const ByAgent<double>& rewards, const AgentExtras& extras);
   void add_end(const RecordPtr& record, const Stats& stats);
 
-  const ParcelPtr parcel = std::make_shared<Parcel>();
+  const PendingRowsPtr pending = std::make_shared<PendingRows>();
 
  private:
   void add_state(const RecordPtr& record, const Value& state);

@@ -1,4 +1,4 @@
-#include "stream.hpp"
+#include "transport/stream.hpp"
 
 #include <grpc/grpc.h>
 #include <grpcpp/create_channel.h>

@@ -1,9 +1,9 @@
-#include "packer.hpp"
+#include "steps/packer.hpp"
 
 #include "bridge_client/errors.hpp"
-#include "json.hpp"
-#include "numbers.hpp"
 #include "text.hpp"
+#include "wire/json.hpp"
+#include "wire/numbers.hpp"
 
 namespace bridge_client::detail {
 namespace {
@@ -108,7 +108,7 @@ void Packer::add_row(const LanePtr& lane, RowKind kind, const Value& observation
     if (!lane->agent) throw;
     throw InvalidData("agent " + show(*lane->agent) + ": " + error.what());
   }
-  parcel->rows.push_back(std::move(row));
+  pending->rows.push_back(std::move(row));
 }
 
 void Packer::add_turn(const RecordPtr& record, const ByAgent<Value>& observations,
@@ -130,7 +130,7 @@ void Packer::add_turn(const RecordPtr& record, const ByAgent<Value>& observation
     if (observations.count(agent)) continue;
     const LanePtr& lane = lane_of(*record, agent);
     finite_number(reward + lane->carried_reward, "reward[" + show(agent) + "]");
-    parcel->rewards_between_turns.emplace_back(lane, reward);
+    pending->rewards_between_turns.emplace_back(lane, reward);
   }
   add_state(record, extras.state);
 }
@@ -164,7 +164,7 @@ void Packer::add_end(const RecordPtr& record, const Stats& stats) {
     require_utf8(name, "stats: a name");
     finite_number(number, "stats[" + in_quotes(name) + "]");
   }
-  parcel->end = End{record, stats, false};
+  pending->end = End{record, stats, false};
 }
 
 void Packer::add_state(const RecordPtr& record, const Value& state) {
@@ -172,7 +172,7 @@ void Packer::add_state(const RecordPtr& record, const Value& state) {
   if (!declaration_.states) {
     throw InvalidData("state: this client has no state_space. Give one to connect().");
   }
-  parcel->states.emplace_back(record, declaration_.states->pack(state, "state"));
+  pending->states.emplace_back(record, declaration_.states->pack(state, "state"));
 }
 
 }  // namespace bridge_client::detail

@@ -1,4 +1,4 @@
-#include "layout.hpp"
+#include "wire/layout.hpp"
 
 #include <algorithm>
 

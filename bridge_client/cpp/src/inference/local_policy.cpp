@@ -1,4 +1,4 @@
-#include "local_policy.hpp"
+#include "inference/local_policy.hpp"
 
 namespace bridge_client::detail {
 

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "clock.hpp"
-#include "records.hpp"
+#include "wire/records.hpp"
 
 namespace bridge_client::detail {
 
-class Tally {
+class PlayCounts {
  public:
-  // Before the parcel's lanes have taken note of it.
-  void count(const Parcel& parcel);
+  // Before the rows' lanes have taken note of them.
+  void count(const PendingRows& pending);
   Summary summary() const;
 
  private:

@@ -1,4 +1,4 @@
-#include "session.hpp"
+#include "sessions/session.hpp"
 
 #include "bridge_client/errors.hpp"
 #include "text.hpp"
@@ -11,8 +11,9 @@ constexpr double wait_slice_s = 0.1, goodbye_s = 5;
 constexpr std::chrono::milliseconds look_every(1);
 // After a silence this long, a copy of the policy may be far behind.
 constexpr std::chrono::seconds stale(1);
-constexpr std::chrono::milliseconds housekeeping(50);
-// Room for what a Step holds besides one parcel, and for a row's or a statistic's small fields.
+constexpr std::chrono::milliseconds background_period(50);
+// Room for what a Step holds besides one call's rows, and for a row's or a statistic's small
+// fields.
 constexpr std::size_t envelope_bytes = 64, item_bytes = 128;
 
 std::size_t total_bytes(const Cells& cells) {
@@ -21,9 +22,9 @@ std::size_t total_bytes(const Cells& cells) {
   return bytes;
 }
 
-std::size_t rough_size(const Declaration& declaration, const Parcel& parcel) {
+std::size_t rough_size(const Declaration& declaration, const PendingRows& pending) {
   std::size_t bytes = item_bytes;
-  for (const Row& row : parcel.rows) {
+  for (const Row& row : pending.rows) {
     bytes += item_bytes + total_bytes(row.observation) + row.info.size();
     bytes +=
         row.sample.size() * sizeof(float) + (row.lane->agent ? row.lane->agent->str().size() : 0);
@@ -31,9 +32,9 @@ std::size_t rough_size(const Declaration& declaration, const Parcel& parcel) {
       bytes += leaf.bytes + leaf.mask_bytes + 16;
     }
   }
-  for (const auto& state : parcel.states) bytes += item_bytes + total_bytes(state.second);
-  if (parcel.end) {
-    for (const auto& statistic : parcel.end->stats) bytes += item_bytes + statistic.first.size();
+  for (const auto& state : pending.states) bytes += item_bytes + total_bytes(state.second);
+  if (pending.end) {
+    for (const auto& statistic : pending.end->stats) bytes += item_bytes + statistic.first.size();
   }
   return bytes;
 }
@@ -51,7 +52,7 @@ Session::Session(Options options)
     const auto seed = options_.seed ? options_.seed : connection_.welcome().seed;
     policy_->seed(seed ? *seed : std::random_device()());
   }
-  housekeeper_ = std::thread(&Session::keep_house, this);
+  background_ = std::thread(&Session::run_background, this);
 }
 
 RecordPtr Session::open(bool train) {
@@ -69,8 +70,8 @@ RecordPtr Session::open(bool train) {
   }
   const auto record = std::make_shared<Record>();
   record->number = episodes_++;
-  record->seat = free_seats_.empty() ? static_cast<std::uint32_t>(records_.size())
-                                     : free_seats_.extract(free_seats_.begin()).value();
+  record->copy = free_copies_.empty() ? static_cast<std::uint32_t>(records_.size())
+                                      : free_copies_.extract(free_copies_.begin()).value();
   record->train = train && !evaluate_;
   record->seed = options_.seed ? options_.seed : welcome.seed;
   if (record->seed) *record->seed += record->number;
@@ -85,7 +86,7 @@ RecordPtr Session::open(bool train) {
   } catch (...) {
     offering_ = nullptr;
     close_record(record);
-    if (flight_ && !flight_->offers.empty()) start_over();
+    if (unanswered_ && !unanswered_->offers.empty()) start_over();
     throw;
   }
   offering_ = nullptr;
@@ -96,31 +97,28 @@ void Session::join(const RecordPtr& record, const std::optional<Agent>& agent, s
   record->lanes[agent.value_or(0)] = std::make_shared<Lane>(Lane{lanes_++, record, role, agent});
 }
 
-void Session::ask(const ParcelPtr& parcel) {
+void Session::ask(const PendingRowsPtr& pending) {
   check_usable();
   bound_outbox();
-  policy_ ? give(parcel) : ask_server(parcel);
+  policy_ ? give(pending) : ask_server(pending);
 }
 
-void Session::log(const ParcelPtr& parcel) {
+void Session::log(const PendingRowsPtr& pending) {
   check_usable();
   if (connection_.welcome().driven) {
     throw InvalidData(
         "log_action: this server is an env adapter, whose trainer chooses every "
         "action. Use bridge-server.");
   }
-  if (connection_.welcome().minor_version < 1) {
-    throw InvalidData("log_action: it needs protocol 1.1, and the server speaks 1.0. Upgrade it.");
-  }
   bound_outbox();
-  give(parcel);
+  give(pending);
 }
 
-void Session::tell(const ParcelPtr& parcel) {
+void Session::tell(const PendingRowsPtr& pending) {
   if (closed_) throw BridgeError("The client is closed.");
-  measure(parcel);
-  post(parcel);
-  take_note(*parcel);
+  measure(pending);
+  post(pending);
+  take_note(*pending);
 }
 
 void Session::close() noexcept {
@@ -129,8 +127,8 @@ void Session::close() noexcept {
     const std::lock_guard lock(resting_);
     if (closed_.exchange(true)) return;
   }
-  wake_housekeeper_.notify_all();
-  housekeeper_.join();
+  wake_background_.notify_all();
+  background_.join();
   // Whoever holds the mutex is waiting for the server, and soon sees `closed_`.
   const std::lock_guard lock(mutex);
   try {
@@ -144,16 +142,16 @@ void Session::close() noexcept {
 void Session::check_usable() {
   if (stopped_) std::rethrow_exception(stopped_);
   if (closed_) throw BridgeError("The client is closed.");
-  if (housekeepers_error_) std::rethrow_exception(std::exchange(housekeepers_error_, nullptr));
+  if (background_error_) std::rethrow_exception(std::exchange(background_error_, nullptr));
 }
 
 // Refuses what can never be sent, since that would block every later Step.
-void Session::measure(const ParcelPtr& parcel) const {
+void Session::measure(const PendingRowsPtr& pending) const {
   const std::uint64_t limit = connection_.welcome().max_message_bytes;
-  parcel->bytes = rough_size(declaration, *parcel);
-  if (parcel->bytes + envelope_bytes <= limit) return;
+  pending->bytes = rough_size(declaration, *pending);
+  if (pending->bytes + envelope_bytes <= limit) return;
   Step alone;
-  alone.parcels = {parcel};
+  alone.calls = {pending};
   if (const auto size = connection_.encode(alone).size() + envelope_bytes; size > limit) {
     throw InvalidData("This step takes " + grouped(size) +
                       " bytes, and the limit for one message " + "is " + grouped(limit) +
@@ -162,51 +160,51 @@ void Session::measure(const ParcelPtr& parcel) const {
   }
 }
 
-void Session::ask_server(const ParcelPtr& parcel) {
+void Session::ask_server(const PendingRowsPtr& pending) {
   const auto deadline_s = options_.action_deadline_s;
   const Time until = deadline_s ? in_seconds(*deadline_s) : never;
-  measure(parcel);
-  post(asking_ = parcel);
+  measure(pending);
+  post(asking_ = pending);
   try {
-    if (!wait(until, [&] { return !asking_; })) fall_back(parcel);
+    if (!wait(until, [&] { return !asking_; })) fall_back(pending);
   } catch (...) {
-    withdraw(parcel);
+    withdraw(pending);
     throw;
   }
-  take_note(*parcel);
+  take_note(*pending);
 }
 
-void Session::fall_back(const ParcelPtr& parcel) {
+void Session::fall_back(const PendingRowsPtr& pending) {
   asking_ = nullptr;
-  parcel->late = is_in_flight(parcel);
-  for (Row& row : parcel->rows) {
+  pending->late = is_unanswered(pending);
+  for (Row& row : pending->rows) {
     const DeclaredRole& role = declaration.roles[row.lane->role];
     const Cells& wanted = role.fallback.empty() ? row.lane->last_action : role.fallback;
     row.action = role.actions.nearest_legal(wanted, row.mask);
-    if (!parcel->late) row.kind = RowKind::fallback;
+    if (!pending->late) row.kind = RowKind::fallback;
   }
 }
 
 // Rows that bring their actions, and wait only if the server is far behind.
-void Session::give(const ParcelPtr& parcel) {
+void Session::give(const PendingRowsPtr& pending) {
   const auto deadline_s = options_.action_deadline_s;
   const Time now = Clock::now();
-  if (policy_ && !deadline_s && !flight_ && now - landed_at_ > stale) cold_ = true;
+  if (policy_ && !deadline_s && !unanswered_ && now - replied_at_ > stale) cold_ = true;
   const auto is_ready = [&] { return !cold_ && !is_full(); };
   if (!is_ready() || now - pumped_at_ > look_every) {
     pump(now);
     // Half of the deadline is kept for the action itself.
     wait(deadline_s ? in_seconds(*deadline_s / 2) : never, is_ready);
   }
-  if (policy_) policy_->decide(parcel->rows);
-  tell(parcel);
+  if (policy_) policy_->decide(pending->rows);
+  tell(pending);
 }
 
-// The parcel's call has succeeded.
-void Session::take_note(const Parcel& parcel) {
-  tally.count(parcel);
-  for (const auto& [lane, reward] : parcel.rewards_between_turns) lane->carried_reward += reward;
-  for (const Row& row : parcel.rows) {
+// The rows' call has succeeded.
+void Session::take_note(const PendingRows& pending) {
+  counts.count(pending);
+  for (const auto& [lane, reward] : pending.rewards_between_turns) lane->carried_reward += reward;
+  for (const Row& row : pending.rows) {
     Lane& lane = *row.lane;
     lane.record->begun = true;
     lane.carried_reward = 0;
@@ -215,7 +213,7 @@ void Session::take_note(const Parcel& parcel) {
     if (row.next_state) lane.policy_state = *row.next_state;
     if (is_last(row.kind)) lane.record->lanes.erase(lane.agent.value_or(0));
   }
-  if (parcel.end) close_record(parcel.end->record);
+  if (pending.end) close_record(pending.end->record);
 }
 
 void Session::close_record(RecordPtr record, bool aborted) {
@@ -223,7 +221,7 @@ void Session::close_record(RecordPtr record, bool aborted) {
   record->aborted = aborted;
   record->lanes.clear();
   records_.erase(record->number);
-  free_seats_.insert(record->seat);
+  free_copies_.insert(record->copy);
 }
 
 bool Session::wait(Time until, const std::function<bool()>& done) {
@@ -249,18 +247,18 @@ void Session::say_goodbye() {
   wait(in_seconds(goodbye_s), [&] { return left_; });
 }
 
-void Session::keep_house() {
+void Session::run_background() {
   std::unique_lock rest(resting_);
-  while (!wake_housekeeper_.wait_for(rest, housekeeping, [&] { return closed_.load(); })) {
+  while (!wake_background_.wait_for(rest, background_period, [&] { return closed_.load(); })) {
     const std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock || stopped_ || housekeepers_error_) continue;
+    if (!lock || stopped_ || background_error_) continue;
     try {
       pump(Clock::now());
     } catch (const ServerUnavailable&) {
       // A call that does not wait for the server would never find out.
-      if (policy_ || options_.action_deadline_s) housekeepers_error_ = std::current_exception();
+      if (policy_ || options_.action_deadline_s) background_error_ = std::current_exception();
     } catch (...) {
-      housekeepers_error_ = std::current_exception();
+      background_error_ = std::current_exception();
     }
   }
 }
@@ -269,9 +267,9 @@ EpisodeHandle::~EpisodeHandle() {
   const std::lock_guard lock(session->mutex);
   if (record->closed) return;
   try {
-    const auto parcel = std::make_shared<Parcel>();
-    parcel->end = End{record, {}, true};
-    session->tell(parcel);
+    const auto pending = std::make_shared<PendingRows>();
+    pending->end = End{record, {}, true};
+    session->tell(pending);
   } catch (const std::exception&) {
     record->lanes.clear();  // The client is closed.
   }

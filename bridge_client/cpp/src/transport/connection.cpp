@@ -1,4 +1,4 @@
-#include "connection.hpp"
+#include "transport/connection.hpp"
 
 #include <cctype>
 #include <random>
@@ -144,15 +144,11 @@ Connection::Event Connection::take_welcome(const std::string& bytes) {
 }
 
 void Connection::check_version(const Welcome& welcome) const {
-  const bool needs_minor_1 =
-      options_.inference_mode == InferenceMode::local || options_.action_deadline_s;
-  if (welcome.major_version == protocol_major && (welcome.minor_version || !needs_minor_1)) return;
+  if (welcome.major_version == protocol_major && welcome.minor_version >= oldest_minor) return;
   throw InvalidData("The server at " + address() + " speaks protocol " +
                     version(welcome.major_version, welcome.minor_version) + ", and this client " +
-                    version(protocol_major, protocol_minor) + ". " +
-                    (welcome.major_version == protocol_major
-                         ? "Upgrade it, or do without local inference and deadlines."
-                         : "Install the same major version on both sides."));
+                    version(protocol_major, protocol_minor) +
+                    ". Install the same release on both sides.");
 }
 
 void Connection::link_failed(const std::string& details) {

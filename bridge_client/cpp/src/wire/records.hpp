@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "bridge_client/client.hpp"
-#include "layout.hpp"
+#include "wire/layout.hpp"
 
 namespace bridge_client::detail {
 
@@ -26,7 +26,7 @@ struct Declaration {
 struct Record;
 using RecordPtr = std::shared_ptr<Record>;
 
-// One agent's life in an episode.
+// One agent's stay in an episode.
 struct Lane {
   std::uint64_t number;
   RecordPtr record;
@@ -43,7 +43,7 @@ using LanePtr = std::shared_ptr<Lane>;
 // The state of one episode.
 struct Record {
   std::uint64_t number = 0;
-  std::uint32_t seat = 0;
+  std::uint32_t copy = 0;
   bool train = true;
   std::optional<std::uint64_t> seed;
   std::string options;
@@ -82,7 +82,7 @@ struct End {
 };
 
 // What one call adds to a Step: one tick. All of it has been checked.
-struct Parcel {
+struct PendingRows {
   std::vector<Row> rows;
   std::vector<std::pair<LanePtr, double>> rewards_between_turns;
   std::vector<std::pair<RecordPtr, Cells>> states;
@@ -91,11 +91,11 @@ struct Parcel {
   // Its caller has stopped waiting for the server's actions, and applied the rows' own.
   bool late = false;
 };
-using ParcelPtr = std::shared_ptr<Parcel>;
+using PendingRowsPtr = std::shared_ptr<PendingRows>;
 
 struct Step {
-  std::vector<ParcelPtr> parcels;
-  std::vector<ParcelPtr> applied;  // The late parcel of the previous Step.
+  std::vector<PendingRowsPtr> calls;
+  std::vector<PendingRowsPtr> applied;  // The late rows of the previous Step.
   std::vector<RecordPtr> offers;
   std::uint64_t policy_version = 0;
   bool last = false;

@@ -1,4 +1,4 @@
-#include "json.hpp"
+#include "wire/json.hpp"
 
 #include <google/protobuf/struct.pb.h>
 #include <google/protobuf/util/json_util.h>

@@ -1,7 +1,7 @@
 // Stands in for graph_onnx.cpp in a build without onnxruntime.
 #include <stdexcept>
 
-#include "graph.hpp"
+#include "inference/graph.hpp"
 
 namespace bridge_client {
 

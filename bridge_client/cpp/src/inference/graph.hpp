@@ -3,7 +3,7 @@
 
 #include <random>
 
-#include "records.hpp"
+#include "wire/records.hpp"
 
 namespace bridge_client::detail {
 
