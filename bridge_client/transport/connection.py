@@ -13,7 +13,7 @@ from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.transport.channel import Endpoint
 from bridge_client.transport.stream import Ending, Stream, open_stream
 from bridge_client.transport.waiting import RETRY_S, Wait
-from bridge_client.wire import VERSION, messages
+from bridge_client.wire import VERSION, is_supported, messages
 
 logger = logging.getLogger("bridge_client")
 
@@ -42,11 +42,6 @@ class _LinkFailed(Exception):
 
 def require_given_rows(welcome: messages.Welcome, feature: str) -> None:
     """Refuses a server that cannot be told of actions which it did not choose."""
-    if welcome.version.minor < 1:
-        raise InvalidData(
-            f"{feature} needs protocol 1.1, and the server speaks "
-            f"{welcome.version.major}.{welcome.version.minor}. Upgrade the server."
-        )
     if welcome.driven:
         raise InvalidData(
             f"{feature}: this server is an env adapter, whose trainer chooses every action. "
@@ -197,6 +192,12 @@ class Connection:
                 stream.close()
             hello = messages.ClientMessage(hello=self._hello).SerializeToString()
             welcome = self._ask(stream, hello).welcome
+            if not is_supported(version := welcome.version):
+                raise InvalidData(
+                    f"The server at {self.address} speaks protocol {version.major}.{version.minor}"
+                    f", and this client {VERSION.major}.{VERSION.minor}. "
+                    "Install the same release on both sides."
+                )
             if welcome.redirect:
                 self._hang_up()
             elif self._hello.local_inference:

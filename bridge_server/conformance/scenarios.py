@@ -79,22 +79,7 @@ class Evaluation(Script):
 class Logged(Script):
     """Actions that were chosen elsewhere."""
 
-    name, play, minor = "logged", plays.LOGGED, 1
-
-
-class OlderServer(Script):
-    """A server of protocol 1.0, which must get no later field."""
-
-    name = "older-server"
-
-    def welcome(self, door: int) -> messages.Welcome:
-        welcome = super().welcome(door)
-        welcome.version.minor = 0
-        return welcome
-
-    def intercept(self, step: messages.Step) -> None:
-        if step.applied or step.policy_version or any(rows.ticks for rows in step.rows):
-            raise Fault("The Welcome said 1.0, and a Step has a field of 1.1.")
+    name, play = "logged", plays.LOGGED
 
 
 class NewerServer(Script):
@@ -250,7 +235,7 @@ class Tls(Script):
 class Redirect(Token):
     """The Welcome names another port. After a cut link, the client begins at the first one."""
 
-    name, minor, doors = "redirect", 1, 2
+    name, doors = "redirect", 2
 
     def welcome(self, door: int) -> messages.Welcome:
         if door == self.hellos % 2:
@@ -303,7 +288,7 @@ SCENARIOS: dict[str, type[Script]] = {
     script.name: script
     for script in (
         *(Episodes, SeedAndOptions, Batch, Spaces, Masks, Agents, Evaluation, Logged),
-        *(OlderServer, NewerServer, LateServer, CutLink, LostSession),
+        *(NewerServer, LateServer, CutLink, LostSession),
         *(RefusedStep, RefusedHello, WrongToken, Token, Tls, Redirect, Driven, Deadline, Local),
     )
 }

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import grpc
 
-from bridge_client.wire import VERSION, messages
+from bridge_client.wire import VERSION, is_supported, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
 from bridge_server.conformance import plays
@@ -38,8 +38,7 @@ def is_mid_episode(step: messages.Step) -> bool:
 class Script:
     name: ClassVar[str]
     play: ClassVar[plays.Play] = plays.SINGLE
-    # The minor version that the client must have, and how many ports the server has.
-    minor: ClassVar[int] = 0
+    # How many ports the server has.
     doors: ClassVar[int] = 1
     judge: Checker
 
@@ -144,12 +143,11 @@ class Script:
         return self._reply
 
     def _check_hello(self, hello: messages.Hello) -> Declaration:
-        if hello.version.major != VERSION.major:
+        if not is_supported(version := hello.version):
             raise Fault(
-                f"Hello.version: expected major {VERSION.major}, got {hello.version.major}."
+                "Hello.version: expected 1.1 or a later minor version, "
+                f"got {version.major}.{version.minor}."
             )
-        if hello.version.minor < self.minor:
-            raise Skip(f"it needs protocol {VERSION.major}.{self.minor}")
         if not 16 <= len(hello.client_id) <= 128:
             raise Fault(f"Hello.client_id: expected 16 to 128 characters, got {hello.client_id!r}.")
         declaration = Declaration.from_hello(hello, Limits())

@@ -13,7 +13,7 @@ from bridge_server.conformance.script import Cut, Script, Skip, asks
 class Deadline(Script):
     """Replies are held back. The client goes on with its fallback, and reports each miss."""
 
-    name, play, minor = "deadline", plays.DEADLINE, 1
+    name, play = "deadline", plays.DEADLINE
     _hold_s = 4 * plays.DEADLINE_S
     _asked = 0
 
@@ -37,7 +37,7 @@ class Deadline(Script):
 class Local(Script):
     """Local inference: new versions, evaluations, a cut link, and then a lost session."""
 
-    name, play, minor = "local", plays.LOCAL, 1
+    name, play = "local", plays.LOCAL
     _UPLOAD_ROWS = 8
     _newest = 1
     _rows_of_newest = 0

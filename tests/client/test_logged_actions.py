@@ -67,11 +67,3 @@ def test_a_wrong_action_is_refused_and_the_episode_lives(server, action, mask, m
         episode.log_action(ZEROS, ([1, 0], 1.0), **mask)
         server.wait_for(lambda: server.rows)
     assert [[part.tolist() for part in row.action] for row in server.rows] == [[[1, 0], [1.0]]]
-
-
-def test_a_server_of_protocol_1_0_is_named(server, monkeypatch):
-    monkeypatch.setattr("bridge_server.hub.hub.VERSION", messages.Version(major=1))
-    with server.connect() as client, client.start_episode() as episode:
-        with pytest.raises(InvalidData, match=r"log_action\(\) needs protocol 1\.1"):
-            episode.log_action(ZEROS, 0)
-        assert episode.act(ZEROS) in CHOICE

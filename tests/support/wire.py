@@ -216,7 +216,7 @@ def raw_hello(**changes):
     low, high = (np.array(bound, "<f4").tobytes() for bound in (-10, 10))
     box = {"dtype": "FLOAT32", "shape": [4], "low": low, "high": high}
     role = {"observation_space": {"box": box}, "action_space": {"discrete": {"n": 3}}}
-    fields = {"version": {"major": 1}, "client_id": uuid.uuid4().hex, "roles": [role]}
+    fields = {"version": {"major": 1, "minor": 1}, "client_id": uuid.uuid4().hex, "roles": [role]}
     return messages.Hello(**{**fields, **changes})
 
 

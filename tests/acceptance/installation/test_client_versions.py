@@ -10,7 +10,7 @@ from tests.support.processes import ROOT, read_metrics, run
 
 pytestmark = pytest.mark.timeout(2400)
 
-RELEASED = "c1c4a00"
+RELEASED = "edbed3c"
 TOOLS = ["hypothesis", "psutil", "pytest", "pytest-timeout"]
 # The lowest that pyproject.toml allows.
 OLDEST = ["grpcio==1.51.3", "gymnasium==1.0.0", "numpy==1.23.5", "onnxruntime==1.17.3"]
@@ -68,9 +68,8 @@ def test_the_released_client_trains(tmp_path, report):
     run("git", "archive", "--output", tmp_path / "old.tar", RELEASED, "bridge_client")
     run("tar", "-xf", "old.tar", cwd=tmp_path)
     # With -m and -c, Python looks in the current folder first.
-    where = "import bridge_client.wire as wire; print(wire.__file__, wire.VERSION.minor)"
-    file, minor = run(sys.executable, "-c", where, cwd=tmp_path).split()
-    assert (file.startswith(str(tmp_path)), minor) == (True, "0")
+    file = run(sys.executable, "-c", "import bridge_client as c; print(c.__file__)", cwd=tmp_path)
+    assert file.startswith(str(tmp_path))
     sim = f"env -C {tmp_path} {sys.executable} -m bridge_client gym CartPole-v1 --num-envs 16"
     run(
         *("bridge-server", "--algo", "PPO", "--listen", "127.0.0.1:0", "--seed", 0, "--sim", sim),

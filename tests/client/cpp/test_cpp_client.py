@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from bridge_client import Policy
+from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.messages import ACT, FALLBACK, LOGGED, SAMPLED, TERMINATED, TRUNCATED
 from bridge_server import BridgeEnv
@@ -34,14 +35,14 @@ def run_case(name, address, status=0, **settings):
 
 @contextlib.contextmanager
 def running_case(name, address, monkeypatch):
-    """Gives `at(news)`: a block that runs while the case waits in its `hand_over(news)`."""
+    """Gives `at(message)`: a block that runs while the case waits in its `hand_over(message)`."""
     monkeypatch.setenv("BRIDGE_ADDRESS", address)
     pipe = subprocess.PIPE
     with subprocess.Popen([program("client-tests"), name], stdin=pipe, stdout=pipe) as case:
 
         @contextlib.contextmanager
-        def at(news):
-            assert case.stdout.readline().decode().strip() == news
+        def at(message):
+            assert case.stdout.readline().decode().strip() == message
             yield
             case.stdin.write(b"\n")
             case.stdin.flush()
@@ -56,6 +57,12 @@ def running_case(name, address, monkeypatch):
 def cartpole(server, *flags):
     output = run(program("cartpole"), "--address", server.address, *flags)
     return json.loads(output.splitlines()[-1])
+
+
+def test_it_refuses_a_server_of_protocol_1_0(monkeypatch):
+    monkeypatch.setattr("bridge_server.conformance.script.VERSION", messages.Version(major=1))
+    verdict = run_trial(SCENARIOS["episodes"](), [program("conformance-player")], PATIENCE_S)
+    assert "speaks protocol 1.0, and this client 1.1" in verdict.output
 
 
 @pytest.mark.parametrize("name", SCENARIOS)

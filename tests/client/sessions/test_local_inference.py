@@ -265,13 +265,9 @@ def test_a_refusal_by_the_server_reaches_the_simulator(server, full_uploads, cap
 
 
 @pytest.mark.parametrize("feature", [{"inference_mode": "local"}, {"action_deadline_s": 1}])
-def test_servers_that_cannot_take_such_a_client_are_named(server, feature, monkeypatch):
+def test_an_env_adapter_cannot_take_such_a_client(server, feature):
     server.attach(driven=True)
     with pytest.raises(InvalidData, match=r"env adapter.*bridge-server"):
-        server.connect(**feature)
-    server.attach()
-    monkeypatch.setattr("bridge_server.hub.hub.VERSION", messages.Version(major=1))
-    with pytest.raises(InvalidData, match=r"needs protocol 1\.1, and the server speaks 1\.0"):
         server.connect(**feature)
 
 

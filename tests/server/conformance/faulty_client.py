@@ -54,7 +54,8 @@ class Client:
                 "discrete": {"n": 3, "start": 0 if self.slip == "counts from 0" else 1}
             },
         }
-        hello = {"version": {"major": 1, "minor": 1}, "client_id": self.id, "roles": [role]}
+        version = {"major": 1, "minor": 0 if self.slip == "speaks 1.0" else 1}
+        hello = {"version": version, "client_id": self.id, "roles": [role]}
         if (answer := self.ask(hello=hello)) is None:
             return self.dial()
         self.welcome, self.options = answer.welcome, answer.welcome.options

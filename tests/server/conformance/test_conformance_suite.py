@@ -14,6 +14,7 @@ from tests.support.processes import PATIENCE_S, ROOT, run
 
 PYTHON_CLIENT = [sys.executable, str(ROOT / "sims/conformance.py")]
 SLIPS = [
+    ("speaks 1.0", "episodes", "expected 1.1 or a later minor version, got 1.0"),
     ("counts from 0", "episodes", r"expected Discrete\(3, start=1\), got Discrete\(3\)"),
     ("packs big-endian", "episodes", "little-endian FLOAT32"),
     ("sums its rewards", "episodes", "k=0, t=2: the reward"),
@@ -40,6 +41,12 @@ SLIPS = [
 def test_the_python_client_conforms(name):
     verdict = run_trial(SCENARIOS[name](), PYTHON_CLIENT, PATIENCE_S)
     assert verdict.outcome == "passed", verdict
+
+
+def test_the_python_client_refuses_a_server_of_protocol_1_0(monkeypatch):
+    monkeypatch.setattr("bridge_server.conformance.script.VERSION", messages.Version(major=1))
+    verdict = run_trial(SCENARIOS["episodes"](), PYTHON_CLIENT, PATIENCE_S)
+    assert "speaks protocol 1.0, and this client 1.1" in verdict.output
 
 
 @pytest.mark.parametrize(("slip", "name", "said"), SLIPS)
