@@ -17,7 +17,7 @@ from typing import Any
 from benchmarks import meter, processes, report
 from benchmarks.rows import REAL_TIME, REAL_TIME_TRIALS, ROWS, TRIALS
 from benchmarks.transport import CPP
-from bridge_client.adapters.driver import whole_number
+from bridge_client.adapters.arguments import whole_number
 from bridge_client.loading import load_callable
 
 _PACKAGES = ("ray", "torch", "grpcio", "stable-baselines3", "msgpack-numpy")

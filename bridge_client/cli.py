@@ -1,7 +1,6 @@
 """The bridge-client command."""
 
 import argparse
-import contextlib
 import importlib
 import json
 import logging
@@ -11,7 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from bridge_client import checking
-from bridge_client.adapters.driver import whole_number
+from bridge_client.adapters.arguments import number, whole_number
 from bridge_client.adapters.play import Play
 from bridge_client.allocator import keep_freed_memory
 from bridge_client.client import DEFAULT_TIMEOUT_S, INFERENCE_MODES
@@ -99,7 +98,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--action-deadline",
-        type=_deadline,
+        type=number(float, lambda value: 0 < value < math.inf, "seconds above 0, as in 0.02;"),
         metavar="S",
         help="for real time: apply a fallback when an action takes longer than S seconds",
     )
@@ -115,7 +114,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--json", action="store_true", help="print the closing summary as JSON")
     add(
         "--timeout",
-        type=_seconds,
+        type=number(float, lambda value: value >= 0, "seconds from 0, or inf;"),
         default=DEFAULT_TIMEOUT_S,
         metavar="S",
         help="seconds to wait for a server (default: %(default)g)",
@@ -136,13 +135,6 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
     return ""
 
 
-def _deadline(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if 0 < float(text) < math.inf:
-            return float(text)
-    raise argparse.ArgumentTypeError(f'expected seconds above 0, as in 0.02; got "{text}"')
-
-
 def _json_value(text: str) -> Any:
     try:
         return json.loads(text)
@@ -150,13 +142,6 @@ def _json_value(text: str) -> Any:
         raise argparse.ArgumentTypeError(
             f"expected JSON, as in 0 or '[0.0, 1.5]'; got {text!r}"
         ) from None
-
-
-def _seconds(text: str) -> float:
-    with contextlib.suppress(ValueError):
-        if float(text) >= 0:
-            return float(text)
-    raise argparse.ArgumentTypeError(f'expected seconds from 0, or inf; got "{text}"')
 
 
 def _describe(summary: dict[str, Any]) -> str:

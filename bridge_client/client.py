@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from bridge_client.episode import Episode, Request, ask_alone, send
+from bridge_client.batch import Batch
+from bridge_client.episode import Episode, act_single
 from bridge_client.errors import InvalidData, ServerStopped
 from bridge_client.inference.graph import require_onnxruntime
 from bridge_client.sessions.background import BackgroundSession
@@ -21,9 +22,11 @@ from bridge_client.sessions.base import Session
 from bridge_client.sessions.blocking import BlockingSession
 from bridge_client.sessions.fallback import Fallback
 from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.records import Record
+from bridge_client.steps.requests import Request, gather
 from bridge_client.transport.channel import Endpoint, FilePath
 from bridge_client.transport.connection import Connection
-from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.declaration import Declaration, declare
 
 DEFAULT_TIMEOUT_S = 300.0
 INFERENCE_MODES = ("remote", "local")
@@ -62,12 +65,9 @@ class Client:
         states: Sequence[Any] | None = None,
     ) -> list[Any]:
         """Does `Episode.act` for many open episodes in one message. Actions come in order."""
-        if not isinstance(episodes, Collection) or any(
-            getattr(episode, "_session", None) is not self._session for episode in episodes
-        ):
-            raise InvalidData("episodes: expected a sequence of episodes that this client started.")
-        count = len(episodes)
-        if len(set(episodes)) != count:
+        records = self._records_of(episodes)
+        count = len(records)
+        if len(set(records)) != count:
             raise InvalidData("episodes: one of them is there twice.")
         columns = (
             _one_each(observations, "observations", count, None),
@@ -79,17 +79,26 @@ class Client:
         with self._session.lock:
             if count and states is None and not self._session.declaration.multi_agent:
                 by_row = (own if type(own) is np.ndarray else list(own) for own in columns)
-                return ask_alone(self._session, episodes, *by_row)
-            requests = list(map(Request, episodes, *columns, each_state))
-            send(self._session, requests)
+                return act_single(self._session, records, *by_row)
+            requests = list(map(Request, records, *columns, each_state))
+            self._session.ask(gather(self._session.packer, requests))
             return [request.actions() for request in requests]
+
+    def batch(self, count: int, *, episodes: int | None, train: bool, lockstep: bool) -> Batch:
+        """For the adapters' driver: plays `episodes` in all, or for ever, on `count` copies."""
+        return Batch(self._session, count, episodes, train, lockstep)
+
+    def refresh_policy(self) -> None:
+        """With local inference: uploads the steps so far, and waits for the newest policy."""
+        with self._session.lock:
+            self._session.refresh()
 
     def summary(self) -> dict[str, Any]:
         """What has been played: `episodes`, `steps`, `return_mean`, `steps_per_s` and `stats`.
 
         With a deadline it also has `deadline_misses`.
         """
-        return self._session.tally.summary()
+        return self._session.counts.summary()
 
     def close(self) -> None:
         """Leaves the server. Episodes that are still open train as truncated."""
@@ -109,6 +118,16 @@ class Client:
             self._session.close(hurry=True)
         self.close()
         return isinstance(error, ServerStopped)
+
+    def _records_of(self, episodes: Any) -> list[Record]:
+        if isinstance(episodes, Collection):
+            records: list[Any] = [
+                each.record_in(self._session) if isinstance(each, Episode) else None
+                for each in episodes
+            ]
+            if all(records):
+                return records
+        raise InvalidData("episodes: expected a sequence of episodes that this client started.")
 
 
 def connect(
@@ -146,7 +165,7 @@ def connect(
         tls_ca: Turns TLS on: the PEM file that vouches for the server. By default BRIDGE_TLS_CA.
         tls_cert: With `tls_key`, this client's own certificate.
     """
-    declaration = _declare(observation_space, action_space, roles, state_space)
+    declaration = declare(observation_space, action_space, roles, state_space)
     if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
         raise InvalidData(f"seed: expected a whole number from 0, got {seed!r}.")
     if timeout_s is not None and not (isinstance(timeout_s, numbers.Real) and timeout_s >= 0):
@@ -183,33 +202,6 @@ def _plan_fallback(declaration: Declaration, deadline_s: Any, action: Any) -> Fa
     if not (isinstance(deadline_s, numbers.Real) and 0 < float(deadline_s) < math.inf):
         raise InvalidData(f"action_deadline_s: expected seconds above 0, got {deadline_s!r}.")
     return Fallback(declaration, float(deadline_s), action)
-
-
-def _declare(
-    observation_space: spaces.Space | None = None,
-    action_space: spaces.Space | None = None,
-    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
-    state_space: spaces.Space | None = None,
-) -> Declaration:
-    if roles is None:
-        if observation_space is None or action_space is None:
-            raise InvalidData("connect() needs observation_space and action_space, or roles.")
-        if state_space is not None:
-            raise InvalidData("state_space is for several agents. Give connect() their roles.")
-        return Declaration.single(observation_space, action_space)
-    if observation_space is not None or action_space is not None:
-        raise InvalidData("connect() takes observation_space and action_space, or roles; not both.")
-    if not isinstance(roles, Mapping) or not roles or not all(map(_is_role, roles.items())):
-        raise InvalidData(
-            "roles: expected {name: (observation_space, action_space)}, "
-            f"got {reprlib.repr(roles)}."
-        )
-    return Declaration({name: Role(*pair) for name, pair in roles.items()}, True, state_space)
-
-
-def _is_role(item: tuple[Any, Any]) -> bool:
-    name, pair = item
-    return isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2
 
 
 def _one_each(values: Any, name: str, count: int, default: Any) -> Sequence[Any]:

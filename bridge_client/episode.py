@@ -12,9 +12,10 @@ from bridge_client.errors import EpisodeAborted, InvalidData, suggest
 from bridge_client.sessions.base import Session
 from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Agent, Lane, Record
+from bridge_client.steps.requests import Request, gather
 from bridge_client.steps.rows import Kind, Row
 from bridge_client.wire import messages
-from bridge_client.wire.values import checked_stats, finite_number
+from bridge_client.wire.values import checked_stats
 
 
 class Episode:
@@ -26,7 +27,6 @@ class Episode:
     def __init__(self, session: Session, record: Record) -> None:
         self._session = session
         self._record = record
-        self._multi_agent = session.declaration.multi_agent
 
     @property
     def seed(self) -> int | None:
@@ -53,11 +53,12 @@ class Episode:
         agents whose turn it is not.
         """
         with self._session.lock:
-            if not self._multi_agent and state is None:
+            if not self._record.multi_agent and state is None:
                 masks, infos = None if mask is None else [mask], None if info is None else [info]
-                return ask_alone(self._session, [self], [observation], [reward], masks, infos)[0]
-            request = Request(self, observation, reward, mask, info, state)
-            send(self._session, [request])
+                records = [self._record]
+                return act_single(self._session, records, [observation], [reward], masks, infos)[0]
+            request = Request(self._record, observation, reward, mask, info, state)
+            self._session.ask(gather(self._session.packer, [request]))
             return request.actions()
 
     def log_action(
@@ -72,8 +73,12 @@ class Episode:
     ) -> None:
         """As `act`, for an action that was chosen elsewhere: a demonstration."""
         with self._session.lock:
-            request = Request(self, observation, reward, mask, info, state)
-            actions = self._by_agent(action, "action") if self._multi_agent else {None: action}
+            request = Request(self._record, observation, reward, mask, info, state)
+            actions = (
+                self._record.by_agent(action, "action")
+                if self._record.multi_agent
+                else {None: action}
+            )
             if set(actions) != set(agents := [row.lane.agent for row in request.rows]):
                 raise InvalidData(
                     f"action: expected one for each agent in observation, {reprlib.repr(agents)}; "
@@ -83,7 +88,7 @@ class Episode:
                 row._replace(kind=messages.LOGGED, action=actions[row.lane.agent])
                 for row in request.rows
             ]
-            self._session.log(_wrap(self._session, [request]))
+            self._session.log(gather(self._session.packer, [request]))
 
     def end(
         self,
@@ -104,22 +109,22 @@ class Episode:
         legal next, which matters to DQN, SAC and QMIX if it was cut short.
         """
         with self._session.lock:
-            self._check_open()
-            if self._multi_agent:
+            self._record.check_open()
+            if self._record.multi_agent:
                 rows = self._last_rows(observation, reward, terminated, mask, info)
             else:
                 lane = self._record.lanes[None]
                 rows = [Row(lane, _last_kind(terminated), observation, reward, mask, info)]
             end = messages.End(episode=self._record.number, stats=checked_stats(stats))
-            parcel = PendingRows(self._session.packer.pack(rows), ends={self._record: end})
+            pending = PendingRows(self._session.packer.pack(rows), ends={self._record: end})
             if state is not None:
-                parcel.states[self._record] = self._session.packer.pack_state(state)
-            self._session.tell(parcel)
+                pending.states[self._record] = self._session.packer.pack_state(state)
+            self._session.tell(pending)
 
     def join(self, agent: Agent, role: str | None = None) -> None:
         """Adds an agent. `role` may be left out if there is only one."""
         with self._session.lock:
-            self._check_open()
+            self._record.check_open()
             self._check_multi_agent("join")
             roles = list(self._session.declaration.roles)
             if isinstance(agent, numbers.Integral) and abs(int(agent)) < 2**63:
@@ -146,17 +151,21 @@ class Episode:
         mask: Any = None,
         info: Mapping[str, Any] | None = None,
     ) -> None:
-        """Ends one agent's life with its last observation and reward. It may join again.
+        """Takes one agent out, with its last observation and reward. It may join again.
 
         If it is terminated, the observation may be None.
         """
         with self._session.lock:
-            self._check_open()
+            self._record.check_open()
             self._check_multi_agent("leave")
-            lane, kind = self._lane(agent), _last_kind(terminated)
-            last = self._stand_in(lane, kind) if observation is None else observation
+            lane, kind = self._record.lane(agent), _last_kind(terminated)
+            last = self._placeholder(lane, kind) if observation is None else observation
             row = Row(lane, kind, last, reward, mask, info)
             self._session.tell(PendingRows(self._session.packer.pack([row])))
+
+    def record_in(self, session: Session) -> Record | None:
+        """For `Client.act`: the episode's state, if it belongs to that client's session."""
+        return self._record if session is self._session else None
 
     def __enter__(self) -> "Episode":
         return self
@@ -179,57 +188,32 @@ class Episode:
                 self._session.lock.release()
         return isinstance(error, EpisodeAborted) and self._record.aborted
 
-    def _check_open(self) -> None:
-        if self._record.aborted:
-            raise EpisodeAborted("The trainer has reset this episode. Start another.")
-        if self._record.closed:
-            raise InvalidData("This episode has ended. Start another with client.start_episode().")
-
     def _check_multi_agent(self, call: str) -> None:
-        if not self._multi_agent:
+        if not self._record.multi_agent:
             raise InvalidData(f"{call}() is for several agents. Give connect() their roles.")
-
-    def _lane(self, agent: Any) -> Lane:
-        lanes = self._record.lanes
-        if agent not in lanes:
-            raise InvalidData(
-                f"agent {agent!r} is not in this episode, which has {reprlib.repr(list(lanes))}. "
-                f"Call episode.join(agent, role) first.{suggest(agent, lanes)}"
-            )
-        return lanes[agent]
-
-    def _by_agent(self, value: Any, name: str) -> Mapping[Any, Any]:
-        if value is None or (name == "reward" and isinstance(value, numbers.Real) and not value):
-            return {}
-        if not isinstance(value, Mapping):
-            example = next(iter(self._record.lanes), "agent")
-            raise InvalidData(
-                f"{name}: with several agents, expected a mapping such as "
-                f"{{{example!r}: {name}}}, got {reprlib.repr(value)}."
-            )
-        for agent in value:
-            self._lane(agent)
-        return value
 
     def _last_rows(
         self, observation: Any, reward: Any, terminated: Any, mask: Any, info: Any
     ) -> list[Row]:
-        masks = self._by_agent(mask, "mask")
-        observations = self._by_agent(observation, "observation")
-        rewards, infos = self._by_agent(reward, "reward"), self._by_agent(info, "info")
+        masks = self._record.by_agent(mask, "mask")
+        observations = self._record.by_agent(observation, "observation")
+        rewards, infos = (
+            self._record.by_agent(reward, "reward"),
+            self._record.by_agent(info, "info"),
+        )
         rows = []
         for agent, lane in self._record.lanes.items():
             if isinstance(terminated, Mapping):
                 kind = _last_kind(terminated.get(agent), f"terminated[{agent!r}]")
             else:
                 kind = _last_kind(terminated)
-            last = observations[agent] if agent in observations else self._stand_in(lane, kind)
+            last = observations[agent] if agent in observations else self._placeholder(lane, kind)
             rows.append(
                 Row(lane, kind, last, rewards.get(agent, 0.0), masks.get(agent), infos.get(agent))
             )
         return rows
 
-    def _stand_in(self, lane: Lane, kind: Kind) -> Any:
+    def _placeholder(self, lane: Lane, kind: Kind) -> Any:
         """An observation for a last row that came with none."""
         layout = self._session.packer.observations[lane.role]
         if lane.latest is None:
@@ -244,56 +228,9 @@ class Episode:
         return layout.join([column[index] for column in columns])
 
 
-class Request:
-    """One episode's call for actions."""
-
-    def __init__(
-        self,
-        episode: Episode,
-        observation: Any,
-        reward: Any = 0.0,
-        mask: Any = None,
-        info: Any = None,
-        state: Any = None,
-    ) -> None:
-        self._episode = episode
-        self.record = episode._record
-        if self.record.closed:
-            episode._check_open()
-        self.state = state
-        self.rewards: dict[Lane, float] = {}
-        lanes = self.record.lanes
-        if not episode._multi_agent:
-            self.rows = [Row(lanes[None], messages.ACT, observation, reward, mask, info)]
-            return
-        observations = episode._by_agent(observation, "observation")
-        rewards = episode._by_agent(reward, "reward")
-        masks, infos = episode._by_agent(mask, "mask"), episode._by_agent(info, "info")
-        self.rows = [
-            Row(lanes[a], messages.ACT, seen, rewards.get(a, 0.0), masks.get(a), infos.get(a))
-            for a, seen in observations.items()
-        ]
-        for agent in rewards:
-            if agent not in observations:
-                self.rewards[lanes[agent]] = finite_number(rewards[agent], f"reward[{agent!r}]")
-
-    def is_answered(self) -> bool:
-        for row in self.rows:
-            if row.lane.waiting:
-                return self.record.aborted
-        return True
-
-    def actions(self) -> Any:
-        if self.record.closed:
-            self._episode._check_open()
-        if self._episode._multi_agent:
-            return {row.lane.agent: row.lane.action for row in self.rows}
-        return self.rows[0].lane.action
-
-
-def ask_alone(
+def act_single(
     session: Session,
-    episodes: Sequence[Episode],
+    records: Sequence[Record],
     observations: Sequence[Any],
     rewards: Sequence[Any],
     masks: Sequence[Any] | None,
@@ -301,36 +238,18 @@ def ask_alone(
 ) -> list[Any]:
     """Returns the actions for episodes with one agent each, which need no Request."""
     lanes = []
-    for episode in episodes:
-        if episode._record.closed:
-            episode._check_open()
-        lanes.append(episode._record.lanes[None])
-    session.ask(
-        PendingRows([session.packer.pack_requests(lanes, observations, rewards, masks, infos)])
-    )
+    for record in records:
+        if record.closed:
+            record.check_open()
+        lanes.append(record.lanes[None])
+    packed = session.packer.pack_requests(lanes, observations, rewards, masks, infos)
+    session.ask(PendingRows([packed]))
     actions = []
     for lane in lanes:
         if lane.record.closed:
-            Episode(session, lane.record)._check_open()
+            lane.record.check_open()
         actions.append(lane.action)
     return actions
-
-
-def send(session: Session, requests: Sequence[Request], *, partial: bool = False) -> None:
-    """Sends the requests in one message, and waits for their actions."""
-    session.ask(_wrap(session, requests), partial=partial)
-
-
-def _wrap(session: Session, requests: Sequence[Request]) -> PendingRows:
-    rows, parcel = [], PendingRows()
-    for request in requests:
-        rows += request.rows
-        if request.rewards:
-            parcel.rewards.update(request.rewards)
-        if request.state is not None:
-            parcel.states[request.record] = session.packer.pack_state(request.state)
-    parcel.rows = session.packer.pack(rows)
-    return parcel
 
 
 def _last_kind(terminated: Any, name: str = "terminated") -> Kind:

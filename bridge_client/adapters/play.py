@@ -4,9 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from bridge_client import checking
-from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, connect
+from bridge_client.client import DEFAULT_TIMEOUT_S, Client, connect
 from bridge_client.inference.policy import load_graph
 from bridge_client.sessions.offline import OfflineSession
+from bridge_client.wire.declaration import declare
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Play:
         if self.check:
             return checking.open_client(seed=self.seed, episodes=self.episodes, **declaration)
         if self.policy is not None:
-            declared = _declare(**declaration)
+            declared = declare(**declaration)
             return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))
         return connect(
             self.address,

@@ -1,4 +1,4 @@
-"""A client that is served by an examiner in its own process."""
+"""A client that is served in its own process, by the check."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -7,14 +7,14 @@ from typing import Any
 
 from gymnasium import spaces
 
-from bridge_client.checking.examiner import Examiner
 from bridge_client.checking.report import Finding, Report
-from bridge_client.client import Client, _declare
+from bridge_client.checking.server import CheckServer
+from bridge_client.client import Client
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.sessions.blocking import BlockingSession
 from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.declaration import Declaration, declare
 
 _SLOW_STEPS_PER_S = 100.0
 _STEPS_TO_TIME = 20
@@ -60,37 +60,37 @@ def open_client(
     for name, value, least in (("seed", seed, 0), ("episodes", episodes, 1)):
         if value is not None and not (hasattr(value, "__index__") and value >= least):
             raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
-    declaration = _declare(observation_space, action_space, roles, state_space)
+    declaration = declare(observation_space, action_space, roles, state_space)
     declaration.to_hello()  # Refuses the spaces that cannot be sent.
-    return CheckingClient(declaration, Examiner(declaration, int(seed or 0), episodes))
+    return CheckingClient(declaration, CheckServer(declaration, int(seed or 0), episodes))
 
 
 class _Session(BlockingSession):
-    def __init__(self, examiner: Examiner, declaration: Declaration) -> None:
-        connection: Any = examiner
+    def __init__(self, server: CheckServer, declaration: Declaration) -> None:
+        connection: Any = server
         super().__init__(connection, declaration, None)
-        self._examiner = examiner
+        self._server = server
 
-    def open(self, train: bool, seat: int | None = None) -> Record:
+    def open(self, train: bool, copy: int | None = None) -> Record:
         self.ask(PendingRows())  # How to play this episode depends on how the last one ended.
-        record = super().open(train, seat)
-        record.seed = self._examiner.begin(record.number, record.seat)
+        record = super().open(train, copy)
+        record.seed = self._server.begin(record.number, record.copy)
         return record
 
 
 class CheckingClient(Client):
     """Its `with` block turns an error of the bridge's into a finding."""
 
-    def __init__(self, declaration: Declaration, examiner: Examiner) -> None:
-        super().__init__(_Session(examiner, declaration))
-        self._examiner = examiner
+    def __init__(self, declaration: Declaration, server: CheckServer) -> None:
+        super().__init__(_Session(server, declaration))
+        self._server = server
         self._refusals: list[Finding] = []
 
     def report(self) -> Report:
         played = super().summary()
-        steps, seconds = played["steps"], self._examiner.simulator_s
+        steps, seconds = played["steps"], self._server.simulator_s
         steps_per_s = steps / seconds if seconds else 0.0
-        findings, skipped = self._examiner.conclude()
+        findings, skipped = self._server.conclude()
         findings = self._refusals + findings
         if steps >= _STEPS_TO_TIME and steps_per_s < _SLOW_STEPS_PER_S:
             findings.append(_slow(steps_per_s))
@@ -110,12 +110,12 @@ class CheckingClient(Client):
         traceback: TracebackType | None,
     ) -> bool:
         if isinstance(error, BridgeError) and not isinstance(error, ServerStopped):
-            self._refusals.append(_refusal(error, self._examiner.whereabouts()))
+            self._refusals.append(_refusal(error, self._server.location()))
         self.close()
         return isinstance(error, BridgeError)
 
 
-def _refusal(error: BridgeError, whereabouts: str) -> Finding:
+def _refusal(error: BridgeError, location: str) -> Finding:
     text = str(error)
     if _NOT_FINITE.search(text):
         fault = "not-finite"
@@ -129,7 +129,7 @@ def _refusal(error: BridgeError, whereabouts: str) -> Finding:
     else:
         fault = "failure"
         cure = "This would stop training too. Mend it, and check again for what lies behind it."
-    return Finding("error", fault, text + whereabouts, cure)
+    return Finding("error", fault, text + location, cure)
 
 
 def _slow(steps_per_s: float) -> Finding:

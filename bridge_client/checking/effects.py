@@ -7,7 +7,7 @@ import numpy as np
 
 from bridge_client.checking.report import Finding
 from bridge_client.checking.roles import Control, FlatRole
-from bridge_client.checking.traces import Trace, parting
+from bridge_client.checking.traces import Trace, divergence
 
 _ENOUGH_CHANGES = 300
 _FEW_TWINS, _MOST_TWINS = 3, 60
@@ -51,19 +51,19 @@ class Probe:
         original = self.twins[twin]
         if not twin.comparable:
             return
-        if parting(original, twin, rewards=False):
+        if divergence(original, twin, rewards=False):
             self.moves_observation = True
             return
-        self.moves_reward |= parting(original, twin) is not None
+        self.moves_reward |= divergence(original, twin) is not None
         part = slice(self.control.start, self.control.stop)
-        for one, other in zip(original.lives, twin.lives, strict=True):
+        for one, other in zip(original.lanes, twin.lanes, strict=True):
             if one.role.index == self.control.role and one.actions:
                 changed = np.array(one.actions)[:, part] != np.array(other.actions)[:, part]
                 self.changes += int(changed.any(axis=1).sum())
 
 
 def _plays(trace: Trace, role: int) -> bool:
-    return any(life.role.index == role and life.actions for life in trace.lives)
+    return any(lane.role.index == role and lane.actions for lane in trace.lanes)
 
 
 def from_twins(role: FlatRole, probes: Sequence[Probe]) -> Iterator[Finding]:
@@ -89,20 +89,20 @@ def from_twins(role: FlatRole, probes: Sequence[Probe]) -> Iterator[Finding]:
 
 def from_statistics(role: FlatRole, traces: Sequence[Trace]) -> list[Finding] | None:
     """Looks for anything that follows the random actions. None if there are too few of them."""
-    lives = [
-        life
+    lanes = [
+        lane
         for trace in traces
         if trace.steered and trace.trial.hold == 1 and trace.trial.varied is None
-        for life in trace.lives
-        if life.role is role and len(life.rows) > 1
+        for lane in trace.lanes
+        if lane.role is role and len(lane.rows) > 1
     ]
     # Repeats have the same actions, which would count as independent evidence.
-    lives = list({life.draws[0].tobytes(): life for life in lives}.values())
-    steps = sum(len(life.rows) - 1 for life in lives)
+    lanes = list({lane.draws[0].tobytes(): lane for lane in lanes}.values())
+    steps = sum(len(lane.rows) - 1 for lane in lanes)
     if steps < _ENOUGH_CHANGES:
         return None
-    draws = [np.array(life.draws[: len(life.rows) - 1]) - 0.5 for life in lives]
-    changes = [np.diff(life.rows, axis=0) for life in lives]
+    draws = [np.array(lane.draws[: len(lane.rows) - 1]) - 0.5 for lane in lanes]
+    changes = [np.diff(lane.rows, axis=0) for lane in lanes]
     for delay in range(_DELAYS):
         causes = np.concatenate([draw[: max(len(draw) - delay, 0)] for draw in draws])
         effects = np.concatenate([change[delay:] for change in changes])

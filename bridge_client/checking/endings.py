@@ -6,7 +6,7 @@ import numpy as np
 
 from bridge_client.checking.report import Finding
 from bridge_client.checking.roles import LARGE_LEAF
-from bridge_client.checking.traces import Life, Trace
+from bridge_client.checking.traces import LaneTrace, Trace
 
 ENOUGH_EPISODES = 4
 # A game may well last a fixed number of moves, if they are few.
@@ -16,20 +16,20 @@ _LONG = 10
 def may_hide_time_limit(distinct: Sequence[Trace]) -> bool:
     """Whether some episodes were terminated at the greatest length, but too few to tell."""
     _, longest = _longest(distinct)
-    return 1 < len(longest) < ENOUGH_EPISODES and all(life.terminated for life in longest)
+    return 1 < len(longest) < ENOUGH_EPISODES and all(lane.terminated for lane in longest)
 
 
 def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
     """`distinct` are whole episodes with different seeds and actions."""
-    lives, longest = _longest(distinct)
+    lanes, longest = _longest(distinct)
     limit = max(map(_length, longest), default=0)
-    nearly = sum(0.8 * limit <= _length(life) < limit for life in lives)
+    nearly = sum(0.8 * limit <= _length(lane) < limit for lane in lanes)
     if limit < 2 or len(longest) < max(ENOUGH_EPISODES, 3 * nearly):
         return
-    if not all(life.terminated for life in longest) or (limit < _LONG and longest != lives):
+    if not all(lane.terminated for lane in longest) or (limit < _LONG and longest != lanes):
         return
     role = longest[0].role
-    if not _shows_clock([life for life in longest if life.role is role]):
+    if not _shows_clock([lane for lane in longest if lane.role is role]):
         # A large leaf is kept as sums, in which a clock would be lost.
         unread = [leaf.label for leaf in role.observations.leaves if leaf.size > LARGE_LEAF]
         clock = "Nothing in the observation tells that the end is near."
@@ -38,7 +38,7 @@ def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
         yield Finding(
             "error" if limit >= _LONG and not unread else "warning",
             "time-limit",
-            f"{len(longest)} of {len(lives)} episodes were terminated after exactly {limit:,} "
+            f"{len(longest)} of {len(lanes)} episodes were terminated after exactly {limit:,} "
             f"steps, and none lasted longer. {clock}",
             "Send a time limit as a truncation: episode.end(..., terminated=False), or "
             "truncated=True in Gymnasium and PettingZoo. Otherwise the learner takes ordinary "
@@ -47,10 +47,10 @@ def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
 
 
 def flat_return(distinct: Sequence[Trace]) -> Iterator[Finding]:
-    returns = [sum(row[-1] for life in trace.lives for row in life.rows) for trace in distinct]
+    returns = [sum(row[-1] for lane in trace.lanes for row in lane.rows) for trace in distinct]
     # In a zero-sum game the total is always the same, so each agent's share counts.
     shares = {
-        tuple(sum(row[-1] for row in life.rows) for life in trace.lives) for trace in distinct
+        tuple(sum(row[-1] for row in lane.rows) for lane in trace.lanes) for trace in distinct
     }
     if len(returns) >= ENOUGH_EPISODES and len(shares) == 1:
         yield Finding(
@@ -63,20 +63,20 @@ def flat_return(distinct: Sequence[Trace]) -> Iterator[Finding]:
         )
 
 
-def _longest(traces: Sequence[Trace]) -> tuple[list[Life], list[Life]]:
-    """The longest life of each episode, and the longest among those."""
-    lives = [max(trace.lives, key=_length) for trace in traces if trace.lives]
-    limit = max(map(_length, lives), default=0)
-    return lives, [life for life in lives if _length(life) == limit]
+def _longest(traces: Sequence[Trace]) -> tuple[list[LaneTrace], list[LaneTrace]]:
+    """The longest lane of each episode, and the longest among those."""
+    lanes = [max(trace.lanes, key=_length) for trace in traces if trace.lanes]
+    limit = max(map(_length, lanes), default=0)
+    return lanes, [lane for lane in lanes if _length(lane) == limit]
 
 
-def _length(life: Life) -> int:
-    return len(life.rows) - 1
+def _length(lane: LaneTrace) -> int:
+    return len(lane.rows) - 1
 
 
-def _shows_clock(lives: Sequence[Life]) -> bool:
+def _shows_clock(lanes: Sequence[LaneTrace]) -> bool:
     """Whether the observation before the end is marked alike in all, and like no earlier one."""
-    seen = np.array([life.rows[:-1] for life in lives])[..., :-1]
+    seen = np.array([lane.rows[:-1] for lane in lanes])[..., :-1]
     # A board that fills up is a clock too.
     seen = np.concatenate([seen, np.count_nonzero(seen, axis=2)[..., None]], axis=2)
     last = seen[:, -1]

@@ -26,9 +26,9 @@ class Plan:
         self._distinct: list[Trace] = []  # closed, and no repeat or twin of another
         self._latest: dict[int, Trace] = {}
 
-    def begin(self, seat: int) -> Trace:
-        """The next episode of the simulator in this seat."""
-        trace = self._latest[seat] = self._choose(self._latest.get(seat))
+    def begin(self, copy: int) -> Trace:
+        """The next episode of this copy of the simulator."""
+        trace = self._latest[copy] = self._choose(self._latest.get(copy))
         self.traces.append(trace)
         return trace
 
@@ -51,7 +51,7 @@ class Plan:
         return explored and self._repeats.settled and not any(map(self._is_open, self._unsure()))
 
     @property
-    def has_wandered(self) -> bool:
+    def has_enough_data(self) -> bool:
         """Whether the values so far are more than those of one short episode."""
         steps = sum(trace.steps for trace in self.traces)
         return len(self._distinct) >= endings.ENOUGH_EPISODES or steps >= _ENOUGH_STEPS

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from bridge_client.checking.report import Finding, Severity
-from bridge_client.checking.traces import Parting, Trace, Trial, parting
+from bridge_client.checking.traces import Divergence, Trace, Trial, divergence
 
 # Repeats after a repeat, and after another episode: at first, and when there is doubt.
 _FEW = {"repeat": 2, "other": 1}
@@ -32,7 +32,7 @@ class Repeats:
     def __init__(self, trial: Trial) -> None:
         self.trial = trial
         self.traces: list[Trace] = []
-        self._partings: list[Parting] = []
+        self._partings: list[Divergence] = []
         self._done: list[Trace] = []
 
     @property
@@ -58,7 +58,7 @@ class Repeats:
     def note(self, trace: Trace) -> None:
         if trace.comparable:
             self._done.append(trace)
-            if (found := parting(self._done[0], trace)) is not None:
+            if (found := divergence(self._done[0], trace)) is not None:
                 self._partings.append(found)
 
     def findings(self, distinct: Sequence[Trace]) -> Iterator[Finding]:
@@ -83,8 +83,8 @@ class Repeats:
         played = Counter(self._history(trace.previous) for trace in self.traces)
         return Counter(_MANY if doubt else _FEW) - played
 
-    def _diagnose(self, first: Parting) -> Finding:
-        role = self._done[0].lives[first.life].role
+    def _diagnose(self, first: Divergence) -> Finding:
+        role = self._done[0].lanes[first.lane].role
         what = "the episode's course"
         if first.features:
             what = role.prefix + role.feature_names[first.features[0]]
@@ -101,24 +101,24 @@ class Repeats:
     def _history_decides(self) -> bool:
         """Whether the repeats that follow a repeat agree, as random ones would not."""
         alike = [trace for trace in self._done if self._history(trace.previous) == "repeat"]
-        if len(alike) < _MANY["repeat"] or any(parting(alike[0], other) for other in alike[1:]):
+        if len(alike) < _MANY["repeat"] or any(divergence(alike[0], other) for other in alike[1:]):
             return False
         # Rounding may depend on history too, but it shows late, and whatever came before.
         settled = [trace for trace in self._done if trace.previous is not None]
         early = min(self._partings).step <= _EARLY
-        return early or not any(parting(alike[0], other) for other in settled)
+        return early or not any(divergence(alike[0], other) for other in settled)
 
-    def _follows_history(self, first: Parting) -> bool:
+    def _follows_history(self, first: Divergence) -> bool:
         """Whether what differs rises and falls with something about the episodes before."""
-        role = self._done[0].lives[first.life].role
+        role = self._done[0].lanes[first.lane].role
         values, causes = [], []
         for trace in self._done:
             if trace.previous is None or not trace.previous.comparable:
                 continue
-            now, before = trace.lives[first.life :], trace.previous.lives[first.life :]
+            now, before = trace.lanes[first.lane :], trace.previous.lanes[first.lane :]
             if not (now and before and now[0].role is before[0].role is role):
                 continue
-            row = first.step - now[0].born
+            row = first.step - now[0].first_step
             if 0 <= row < len(now[0].rows) and before[0].actions:
                 last, earlier = before[0].rows[-1], before[0].rows[-2]
                 values.append(now[0].rows[row][first.features])
@@ -156,4 +156,4 @@ def _ranks(table: np.ndarray) -> np.ndarray:
 
 
 def _start(trace: Trace) -> bytes:
-    return b"".join(life.rows[0][:-1].tobytes() for life in trace.lives if life.rows)
+    return b"".join(lane.rows[0][:-1].tobytes() for lane in trace.lanes if lane.rows)

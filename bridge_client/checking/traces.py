@@ -20,16 +20,16 @@ class Trial(NamedTuple):
     varied: Control | None = None  # the part of the action that is drawn differently
 
 
-class Life:
-    """One agent's life in an episode."""
+class LaneTrace:
+    """What one lane observed and did."""
 
-    def __init__(self, role: FlatRole, trial: Trial, index: int, born: int) -> None:
+    def __init__(self, role: FlatRole, trial: Trial, index: int, first_step: int) -> None:
         self.role = role
-        self.born = born  # the episode's step
+        self.first_step = first_step  # the episode's step
         self.rows: list[np.ndarray] = []  # see FlatRole.features
         self.draws: list[np.ndarray] = []
         self.actions: list[np.ndarray] = []
-        self.owed = 0.0  # earned between turns
+        self.carried_reward = 0.0  # earned between turns
         self.terminated = False
         self._trial = trial
         # Not the episode's seed alone: the simulator's own random numbers would be these.
@@ -55,7 +55,7 @@ class Life:
 class Trace:
     trial: Trial
     previous: "Trace | None" = field(repr=False)  # the episode before it on the same simulator
-    lives: list[Life] = field(default_factory=list, repr=False)
+    lanes: list[LaneTrace] = field(default_factory=list, repr=False)
     steered: bool = True  # False if the loop chose some actions itself
     closed: bool = False
     whole: bool = False  # it ended, and was not abandoned
@@ -66,36 +66,38 @@ class Trace:
 
     @property
     def steps(self) -> int:
-        return max((life.born + len(life.draws) for life in self.lives), default=0)
+        return max((lane.first_step + len(lane.draws) for lane in self.lanes), default=0)
 
-    def join(self, role: FlatRole) -> Life:
-        self.lives.append(Life(role, self.trial, len(self.lives), self.steps))
-        return self.lives[-1]
+    def join(self, role: FlatRole) -> LaneTrace:
+        self.lanes.append(LaneTrace(role, self.trial, len(self.lanes), self.steps))
+        return self.lanes[-1]
 
 
-class Parting(NamedTuple):
+class Divergence(NamedTuple):
     """The first difference between two episodes."""
 
     step: int  # 0 for the first observation
-    life: int
-    features: list[int]  # empty if a life ended, or is missing, in only one of them
+    lane: int
+    features: list[int]  # empty if a lane ended, or is missing, in only one of them
 
 
-def parting(one: Trace, other: Trace, *, rewards: bool = True) -> Parting | None:
+def divergence(one: Trace, other: Trace, *, rewards: bool = True) -> Divergence | None:
     found = []
-    for index, (first, second) in enumerate(zip(one.lives, other.lives, strict=False)):
+    for index, (first, second) in enumerate(zip(one.lanes, other.lanes, strict=False)):
         if first.role is not second.role:
-            found.append(Parting(first.born, index, []))
+            found.append(Divergence(first.first_step, index, []))
             break
         steps = min(len(first.rows), len(second.rows))
         differs = _differs(np.array(first.rows[:steps]), np.array(second.rows[:steps]), rewards)
         if differs.any():
             step = int(differs.any(axis=1).argmax())
-            found.append(Parting(first.born + step, index, np.flatnonzero(differs[step]).tolist()))
+            found.append(
+                Divergence(first.first_step + step, index, np.flatnonzero(differs[step]).tolist())
+            )
         elif (len(first.rows), first.terminated) != (len(second.rows), second.terminated):
-            found.append(Parting(first.born + steps - 1, index, []))
-    if not found and len(one.lives) != len(other.lives):
-        return Parting(min(one.steps, other.steps), 0, [])
+            found.append(Divergence(first.first_step + steps - 1, index, []))
+    if not found and len(one.lanes) != len(other.lanes):
+        return Divergence(min(one.steps, other.steps), 0, [])
     return min(found, default=None)
 
 

@@ -107,7 +107,7 @@ class Policy(BasePolicy):
     def copy(self) -> "Policy":
         """Returns an independent policy, at the same point of the episode."""
         other = copy.copy(self)
-        other._states = dict(self._states)
+        self._states = dict(self._states)  # The two shared one dict.
         return other
 
     def _policy_for(self, role: str, agent: Any) -> Any:

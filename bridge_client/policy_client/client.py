@@ -11,12 +11,12 @@ from typing import Any
 
 from gymnasium import spaces
 
-from bridge_client.client import DEFAULT_TIMEOUT_S, Client, _declare, check_inference_mode, connect
+from bridge_client.client import DEFAULT_TIMEOUT_S, Client, check_inference_mode, connect
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.policy_client.pending import Pending
 from bridge_client.policy_client.spaces import fetch_declaration, fit_to
 from bridge_client.transport.channel import Endpoint
-from bridge_client.wire.declaration import SOLE_ROLE, Declaration
+from bridge_client.wire.declaration import SOLE_ROLE, Declaration, declare
 
 _ACCESS = ("token", "tls_ca", "tls_cert", "tls_key")
 
@@ -52,7 +52,7 @@ class PolicyClient:
         declared += [options.pop("roles", None), options.pop("state_space", None)]
         self._declaration: Declaration | None = None
         if any(part is not None for part in declared):
-            self._declaration = _declare(*declared)  # type: ignore[arg-type]
+            self._declaration = declare(*declared)  # type: ignore[arg-type]
         self._options = {**options, "inference_mode": inference_mode}
         self._client: Client | None = None
         self._episodes: dict[Hashable, Pending] = {}
@@ -72,8 +72,7 @@ class PolicyClient:
     def get_action(self, episode_id: Any, observation: Any) -> Any:
         """With a list of ids, the observations and the actions are mappings by id."""
         if not isinstance(episode_id, list | tuple):
-            pending, declaration = self._begin(episode_id, observation)
-            return pending.step(declaration, observation)
+            return self._begin(episode_id, observation).step(observation)
         for each in episode_id:
             self._find(each)
             if not isinstance(observation, Mapping) or each not in observation:
@@ -82,8 +81,7 @@ class PolicyClient:
 
     def log_action(self, episode_id: str, observation: Any, action: Any) -> None:
         """Reports an action that was chosen elsewhere."""
-        pending, declaration = self._begin(episode_id, observation)
-        pending.step(declaration, observation, action)
+        self._begin(episode_id, observation).step(observation, action)
 
     def log_returns(
         self,
@@ -97,8 +95,7 @@ class PolicyClient:
 
     def end_episode(self, episode_id: str, observation: Any, *, truncated: bool = False) -> None:
         """As in RLlib it counts as terminated. Give `truncated=True` for a time limit."""
-        pending, declaration = self._begin(episode_id, observation)
-        pending.end(declaration, observation, bool(truncated))
+        self._begin(episode_id, observation).end(observation, bool(truncated))
         self._episodes.pop(episode_id, None)
 
     def abandon_episode(self, episode_id: str) -> None:
@@ -111,8 +108,7 @@ class PolicyClient:
     def update_policy_weights(self) -> None:
         """With local inference: uploads the steps so far, and waits for the newest policy."""
         if self._client is not None:
-            with self._client._session.lock:
-                self._client._session.refresh()
+            self._client.refresh_policy()
 
     def close(self) -> None:
         """Leaves the server, as Python's exit does too."""
@@ -141,12 +137,13 @@ class PolicyClient:
             )
         return pending
 
-    def _begin(self, episode_id: Any, observation: Any) -> tuple[Pending, Declaration]:
+    def _begin(self, episode_id: Any, observation: Any) -> Pending:
         pending = self._find(episode_id)
         client = self._client or self._dial(observation)
         if pending.episode is None:
-            pending.episode = client.start_episode(train=pending.train)
-        return pending, client._session.declaration
+            assert self._declaration is not None
+            pending.begin(client.start_episode(train=pending.train), self._declaration)
+        return pending
 
     def _dial(self, observation: Any) -> Client:
         with self._dialling:
@@ -155,7 +152,9 @@ class PolicyClient:
                 known = self._declaration or fetch_declaration(
                     self._endpoint, timeout_s, self._closed
                 )
-                self._client = self._connect(fit_to(known, observation))
+                declaration = fit_to(known, observation)
+                client = self._connect(declaration)
+                self._declaration, self._client = declaration, client
             if self._client is None or self._closed.is_set():
                 self.close()
                 raise BridgeError("The client is closed.")

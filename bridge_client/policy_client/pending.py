@@ -4,10 +4,10 @@ import reprlib
 from collections.abc import Mapping
 from typing import Any
 
-from bridge_client.adapters.driver import find_mask, find_stats, json_part
 from bridge_client.episode import Episode
 from bridge_client.errors import InvalidData
 from bridge_client.inference.graph import guess_role
+from bridge_client.steps.infos import find_mask, find_stats, json_part
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import finite_number
 
@@ -24,6 +24,9 @@ class Pending:
         self._done: set[Any] = set()
         self._present: set[Any] = set()
 
+    def begin(self, episode: Episode, declaration: Declaration) -> None:
+        self._declaration, self.episode = declaration, episode
+
     def add(self, reward: Any, info: Any, dones: Any) -> None:
         for name, value in (("info", info), ("multiagent_done_dict", dones)):
             if value is not None and not isinstance(value, Mapping):
@@ -33,19 +36,19 @@ class Pending:
         else:
             earned = {None: finite_number(reward, "reward")}
         if self.episode is not None:
-            _check_form(earned, self.episode._multi_agent)
+            _check_form(earned, self._declaration.multi_agent)
         done = {agent for agent, flag in (dones or {}).items() if flag}
         for agent, value in earned.items():
             self._rewards[agent] = self._rewards.get(agent, 0.0) + value
         self._info = info or self._info
         self._done |= done
 
-    def step(self, declaration: Declaration, observation: Any, *logged: Any) -> Any:
+    def step(self, observation: Any, *logged: Any) -> Any:
         """Asks for an action, or logs the one that is given."""
-        episode = self._started(declaration)
-        if declaration.multi_agent:
+        episode = self._started()
+        if self._declaration.multi_agent:
             self._let_leave(episode, _by_agent(observation, "observation"))
-            observation = self._let_join(episode, declaration, observation)
+            observation = self._let_join(episode, observation)
             logged = tuple(self._without_done(_by_agent(each, "action")) for each in logged)
             earned = {a: value for a, value in self._rewards.items() if a in self._present}
             reward: Any = earned
@@ -60,9 +63,9 @@ class Pending:
         self._info, self._done = {}, set()
         return action
 
-    def end(self, declaration: Declaration, observation: Any, truncated: bool) -> None:
-        episode = self._started(declaration)
-        if not declaration.multi_agent:
+    def end(self, observation: Any, truncated: bool) -> None:
+        episode = self._started()
+        if not self._declaration.multi_agent:
             episode.end(
                 observation,
                 self._rewards.get(None, 0.0),
@@ -75,7 +78,7 @@ class Pending:
         observation = _by_agent(observation, "observation")
         # One that never acted joins only so that its reward counts.
         for agent in [agent for agent, value in self._rewards.items() if value]:
-            self._join(episode, declaration, agent)
+            self._join(episode, agent)
         last = {agent: seen for agent, seen in observation.items() if agent in self._present}
         episode.end(
             last,
@@ -85,10 +88,10 @@ class Pending:
             info={agent: self._info_of(agent) for agent in self._present},
         )
 
-    def _started(self, declaration: Declaration) -> Episode:
+    def _started(self) -> Episode:
         assert self.episode is not None
         try:
-            _check_form(self._rewards, declaration.multi_agent)
+            _check_form(self._rewards, self._declaration.multi_agent)
         except InvalidData:  # It was logged before the form was known, and would block every call.
             self._rewards.clear()
             raise
@@ -101,20 +104,18 @@ class Pending:
             self._present.remove(agent)
             self._rewards.pop(agent, None)
 
-    def _let_join(
-        self, episode: Episode, declaration: Declaration, observations: Mapping[Any, Any]
-    ) -> dict[Any, Any]:
+    def _let_join(self, episode: Episode, observations: Mapping[Any, Any]) -> dict[Any, Any]:
         """Returns the observations of those that act."""
         acting = self._without_done(observations)
         for agent in acting:
-            self._join(episode, declaration, agent)
+            self._join(episode, agent)
         return acting
 
-    def _join(self, episode: Episode, declaration: Declaration, agent: Any) -> None:
+    def _join(self, episode: Episode, agent: Any) -> None:
         if agent not in self._present:
-            if (role := guess_role(agent, declaration.roles, {})) is None:
+            if (role := guess_role(agent, self._declaration.roles, {})) is None:
                 raise InvalidData(
-                    f"agent {agent!r} has none of the roles {list(declaration.roles)}. "
+                    f"agent {agent!r} has none of the roles {list(self._declaration.roles)}. "
                     "Name each agent after its role, with or without a number."
                 )
             episode.join(agent, role)

@@ -1,4 +1,4 @@
-"""Local inference, a deadline, or both: a uploader talks to the server."""
+"""Local inference, a deadline, or both: an uploader talks to the server."""
 
 import time
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.fallback import Fallback
 from bridge_client.sessions.local_actor import Actor
-from bridge_client.sessions.uploader import Copy, Uploader
+from bridge_client.sessions.uploader import LocalPolicy, Uploader
 from bridge_client.steps.builder import ENVELOPE_BYTES
 from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
@@ -22,6 +22,8 @@ _HURRIED_GOODBYE_S = 1.0
 
 
 class BackgroundSession(Session):
+    """What is too large to be sent is refused at once, while its caller is there to be told."""
+
     def __init__(
         self,
         connection: Connection,
@@ -37,10 +39,10 @@ class BackgroundSession(Session):
         self._local = local
         self._actor = Actor(declaration, self._first_seed())
         if fallback is not None:
-            self.tally.deadline_misses = 0
+            self.counts.deadline_misses = 0
             # The simulator's clock should not start while the server builds its model.
             try:
-                self._uploader.wait_for_touch(time.monotonic() + connection.timeout_s)
+                self._uploader.wait_for_session(time.monotonic() + connection.timeout_s)
             except BaseException:
                 self.close(hurry=True)
                 raise
@@ -49,36 +51,39 @@ class BackgroundSession(Session):
     def welcome(self) -> messages.Welcome:
         return self._connection.welcome
 
-    def open(self, train: bool, seat: int | None = None) -> Record:
+    def open(self, train: bool, copy: int | None = None) -> Record:
         self._make_ready()
         self._options = self._uploader.options
-        return super().open(train and not self._uploader.evaluate, seat)
+        return super().open(train and not self._uploader.evaluate, copy)
 
-    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
+    def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
         if self._fallback is not None:
-            self._ask_in_real_time(parcel, self._fallback)
+            self._ask_in_real_time(pending, self._fallback)
             return
         self._uploader.wait_for_room()
-        size, policy = self._check_size(parcel), self._uploader.copy
+        size = self._connection.check_size(pending.size(), ENVELOPE_BYTES)
+        policy = self._uploader.policy
         assert policy is not None
-        self._sample(parcel, policy)
-        self._hand_out(parcel)
-        self._uploader.post(parcel, size, policy.epoch)
+        self._sample(pending, policy)
+        self._hand_out(pending)
+        self._uploader.post(pending, size, policy.epoch)
 
-    def log(self, parcel: PendingRows) -> None:
+    def log(self, pending: PendingRows) -> None:
         self._make_ready()
-        size = self._check_size(parcel)
-        if self._uploader.copy is not None:
-            self._actor.watch(self._uploader.copy.graph, parcel.rows)
-        self._hand_out(parcel)
+        size = self._connection.check_size(pending.size(), ENVELOPE_BYTES)
+        if self._uploader.policy is not None:
+            self._actor.watch(self._uploader.policy.graph, pending.rows)
+        self._hand_out(pending)
         if self._fallback is not None:
-            self._fallback.remember(parcel.rows)
-        self._uploader.post(parcel, size)
+            self._fallback.remember(pending.rows)
+        self._uploader.post(pending, size)
 
-    def tell(self, parcel: PendingRows) -> None:
-        size = self._check_size(parcel) if parcel.rows else parcel.size()
-        super().tell(parcel)
-        self._uploader.post(parcel, size)
+    def tell(self, pending: PendingRows) -> None:
+        size = pending.size()
+        if pending.rows:
+            self._connection.check_size(size, ENVELOPE_BYTES)
+        super().tell(pending)
+        self._uploader.post(pending, size)
 
     def refresh(self) -> None:
         self.check_open()
@@ -97,43 +102,36 @@ class BackgroundSession(Session):
         else:
             self._uploader.check()
 
-    def _check_size(self, parcel: PendingRows) -> int:
-        """What can never be sent is refused now, while its caller is there to be told."""
-        size = parcel.size()
-        if size + ENVELOPE_BYTES > self._connection.most_bytes:
-            self._connection.check_size(size + ENVELOPE_BYTES)
-        return size
-
-    def _sample(self, parcel: PendingRows, policy: Copy) -> None:
-        self._actor.decide(policy.graph, parcel.rows)
-        for packed in parcel.rows:
+    def _sample(self, pending: PendingRows, policy: LocalPolicy) -> None:
+        self._actor.decide(policy.graph, pending.rows)
+        for packed in pending.rows:
             packed.kinds, packed.version = [messages.SAMPLED] * len(packed.lanes), policy.version
 
-    def _ask_in_real_time(self, parcel: PendingRows, fallback: Fallback) -> None:
+    def _ask_in_real_time(self, pending: PendingRows, fallback: Fallback) -> None:
         until = time.monotonic() + fallback.deadline_s
         self._uploader.check()
-        size = self._check_size(parcel)
-        if not parcel.rows:
-            self._uploader.post(parcel, size)
+        size = self._connection.check_size(pending.size(), ENVELOPE_BYTES)
+        if not pending.rows:
+            self._uploader.post(pending, size)
         elif self._local:
-            self._sample_in_time(parcel, size, until)
-        elif (reply := self._uploader.ask(parcel, size, until, self._stand_in)) is not None:
-            for packed in parcel.rows:
+            self._sample_in_time(pending, size, until)
+        elif (reply := self._uploader.ask(pending, size, until, self._fall_back)) is not None:
+            for packed in pending.rows:
                 packed.actions = self._actions_in(reply, packed)
-        self._hand_out(parcel)
-        fallback.remember(parcel.rows)
+        self._hand_out(pending)
+        fallback.remember(pending.rows)
 
-    def _sample_in_time(self, parcel: PendingRows, size: int, until: float) -> None:
-        if self._uploader.copy is None:
-            self._uploader.wait_for_touch(until)
+    def _sample_in_time(self, pending: PendingRows, size: int, until: float) -> None:
+        if self._uploader.policy is None:
+            self._uploader.wait_for_session(until)
             self._uploader.check()
-        if (policy := self._uploader.copy) is not None:
-            self._sample(parcel, policy)
+        if (policy := self._uploader.policy) is not None:
+            self._sample(pending, policy)
             if time.monotonic() <= until:
-                self._uploader.post(parcel, size, policy.epoch)
+                self._uploader.post(pending, size, policy.epoch)
                 return
-        self._stand_in(parcel)
-        self._uploader.post(parcel, size)
+        self._fall_back(pending)
+        self._uploader.post(pending, size)
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
@@ -145,10 +143,10 @@ class BackgroundSession(Session):
                 by_lane.update(zip(actions.lanes, layout.values(columns), strict=True))
         return layout.pack([by_lane[lane.number] for lane in packed.lanes])
 
-    def _stand_in(self, parcel: PendingRows) -> None:
+    def _fall_back(self, pending: PendingRows) -> None:
         assert self._fallback is not None
-        assert self.tally.deadline_misses is not None
-        for packed in parcel.rows:
+        assert self.counts.deadline_misses is not None
+        for packed in pending.rows:
             packed.kinds = [messages.FALLBACK] * len(packed.lanes)
             packed.actions = self._fallback.choose(packed)
-            self.tally.deadline_misses += len(packed.lanes)
+            self.counts.deadline_misses += len(packed.lanes)

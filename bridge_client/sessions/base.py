@@ -6,7 +6,7 @@ import threading
 
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.steps.pending_rows import PendingRows
-from bridge_client.steps.play_counts import Tally
+from bridge_client.steps.play_counts import PlayCounts
 from bridge_client.steps.records import Agent, Lane, Record
 from bridge_client.steps.rows import RowPacker
 from bridge_client.wire import messages
@@ -21,14 +21,17 @@ class Session(abc.ABC):
         self.lock = threading.RLock()
         self.declaration = declaration
         self.packer = RowPacker(declaration)
-        self.tally = Tally(declaration.multi_agent)
+        self.counts = PlayCounts(declaration.multi_agent)
+        # Welcome.driven, which is slow to read at every step.
+        self.driven = False
+        # The copies whose episode has closed. The next episode goes to the lowest.
+        self.idle_copies: set[int] = set()
         self._seed = seed
         self._options = ""
         self._episode_numbers = itertools.count()
         self._lane_numbers = itertools.count()
         self._records: dict[int, Record] = {}
         self._lanes: dict[int, Lane] = {}
-        self._free_seats: set[int] = set()
         self._closed = threading.Event()
 
     @property
@@ -37,25 +40,25 @@ class Session(abc.ABC):
         """The server's terms."""
 
     @abc.abstractmethod
-    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
-        """Gets actions for the parcel's rows. They land in their lanes."""
+    def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
+        """Gets actions for the rows, and puts them into their lanes."""
 
     @abc.abstractmethod
-    def log(self, parcel: PendingRows) -> None:
+    def log(self, pending: PendingRows) -> None:
         """Takes LOGGED rows."""
 
-    def tell(self, parcel: PendingRows) -> None:
-        """Closes the parcel's lanes and episodes. It never waits for the server."""
-        if parcel.rows:
+    def tell(self, pending: PendingRows) -> None:
+        """Closes lanes and episodes. It never waits for the server."""
+        if pending.rows:
             self.check_open()
-        self.tally.count(parcel)
-        for packed in parcel.rows:
+        self.counts.count(pending)
+        for packed in pending.rows:
             for lane in packed.lanes:
                 del lane.record.lanes[lane.agent], self._lanes[lane.number]
-        for record in parcel.ends:
+        for record in pending.ends:
             self._close_record(record)
 
-    def open(self, train: bool, seat: int | None = None) -> Record:
+    def open(self, train: bool, copy: int | None = None) -> Record:
         """Begins an episode. Under a driven server it must be granted before it is played."""
         self.check_open()
         welcome = self.welcome
@@ -65,17 +68,18 @@ class Session(abc.ABC):
                 f"{welcome.max_open_episodes:,}. End some, or raise the server's "
                 "--max-open-episodes."
             )
-        if seat is None:
-            seat = min(self._free_seats, default=len(self._records))
-        self._free_seats.discard(seat)
+        if copy is None:
+            copy = min(self.idle_copies, default=len(self._records))
+        self.idle_copies.discard(copy)
         number, seed = next(self._episode_numbers), self._first_seed()
         record = self._records[number] = Record(
             number,
+            self.declaration.multi_agent,
             train,
-            seat,
+            copy,
             seed=None if seed is None else seed + number,
             options=decode_json(self._options, "options"),
-            granted=not welcome.driven,
+            granted=not self.driven,
         )
         if not self.declaration.multi_agent:
             self.join(record, None, 0)
@@ -91,7 +95,7 @@ class Session(abc.ABC):
         record.lanes[agent] = self._lanes[lane.number] = lane
 
     def refresh(self) -> None:  # noqa: B027
-        """Gets the newest policy, if this client acts from a copy."""
+        """Gets the newest policy, if this client runs it locally."""
 
     def check_open(self) -> None:
         if self._closed.is_set():
@@ -106,10 +110,10 @@ class Session(abc.ABC):
             return self.welcome.seed.value
         return self._seed
 
-    def _hand_out(self, parcel: PendingRows) -> None:
-        """Counts a parcel whose rows have their actions, and gives those to their lanes."""
-        self.tally.count(parcel)
-        for packed in parcel.rows:
+    def _hand_out(self, pending: PendingRows) -> None:
+        """Counts rows that have their actions, and gives those to their lanes."""
+        self.counts.count(pending)
+        for packed in pending.rows:
             assert packed.actions is not None
             values = self.packer.actions[packed.role].values(packed.actions)
             for index, lane in enumerate(packed.lanes):
@@ -122,4 +126,4 @@ class Session(abc.ABC):
             del self._lanes[lane.number]
         record.lanes.clear()
         del self._records[record.number]
-        self._free_seats.add(record.seat)
+        self.idle_copies.add(record.copy)

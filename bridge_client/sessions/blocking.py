@@ -7,7 +7,7 @@ import time
 
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.sessions.base import Session
-from bridge_client.steps.builder import ENVELOPE_BYTES, Load, News, plain_step
+from bridge_client.steps.builder import ENVELOPE_BYTES, Announced, StepBuilder, plain_step
 from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
 from bridge_client.transport.connection import (
@@ -22,7 +22,7 @@ from bridge_client.wire.values import decode_json
 
 logger = logging.getLogger("bridge_client")
 
-# An episode's end waits this long for a ride on the next step, and then goes alone.
+# An episode's end waits this long for the next Step, and then goes alone.
 _LINGER_S = 0.05
 _GOODBYE_S = 5.0
 
@@ -41,22 +41,22 @@ class BlockingSession(Session):
         except ServerStopped as stopped:
             # Raised by the first call, it can end the client's `with` block quietly.
             self._failure = stopped
-        self._options = connection.welcome.options
-        self._housekeeper = threading.Thread(target=self._keep_house, name="bridge", daemon=True)
-        self._housekeeper.start()
+        self._options, self.driven = connection.welcome.options, connection.welcome.driven
+        self._thread = threading.Thread(target=self._run_background, name="bridge", daemon=True)
+        self._thread.start()
 
     @property
     def welcome(self) -> messages.Welcome:
         return self._connection.welcome
 
-    def open(self, train: bool, seat: int | None = None) -> Record:
+    def open(self, train: bool, copy: int | None = None) -> Record:
         self._check_usable()
-        if self.welcome.driven and not train:
+        if self.driven and not train:
             raise InvalidData(
                 "train=False (--no-train): this server is an env adapter, whose trainer decides "
                 "what to learn from. Evaluate on the trainer's side, or use bridge-server."
             )
-        record = super().open(train, seat)
+        record = super().open(train, copy)
         if not record.granted:
             self._to_offer.append(record)
         return record
@@ -65,11 +65,12 @@ class BlockingSession(Session):
         self._to_offer = [other for other in self._to_offer if other is not record]
         super().withdraw(record)
 
-    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
-        """Makes one round trip. Actions land in their lanes, and grants in their records."""
-        self._check_usable()
+    def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
+        """Makes one round trip. Actions go to their lanes, and grants to their records."""
+        if self._failure is not None or self._closed.is_set():
+            self._check_usable()
         try:
-            self._ask(parcel, partial)
+            self._ask(pending, partial)
         except ServerStopped as stopped:
             self._failure = stopped
             raise
@@ -80,22 +81,22 @@ class BlockingSession(Session):
             self._connection.disown()
             raise
 
-    def log(self, parcel: PendingRows) -> None:
+    def log(self, pending: PendingRows) -> None:
         self._check_usable()
         require_given_rows(self.welcome, "log_action()")
-        self.ask(parcel)
+        self.ask(pending)
 
-    def tell(self, parcel: PendingRows) -> None:
-        """The news travels with the next Step."""
-        if parcel.rows and parcel.size() > self.welcome.max_message_bytes // 2:
+    def tell(self, pending: PendingRows) -> None:
+        """The server hears of it with the next Step."""
+        if pending.rows and pending.size() > self.welcome.max_message_bytes // 2:
             self.check_open()
             # What can never be sent would block every later Step.
-            step, _ = Load([parcel]).compose(self._epoch)
-            self._connection.check_size(step.ByteSize() + ENVELOPE_BYTES)
-        super().tell(parcel)
+            step, _ = StepBuilder([pending]).compose(self._epoch)
+            self._connection.check_size(step.ByteSize(), ENVELOPE_BYTES)
+        super().tell(pending)
         if not self._unsent:
             self._unsent_since = time.monotonic()
-        self._unsent.append(parcel)
+        self._unsent.append(pending)
 
     def close(self, *, hurry: bool = False) -> None:
         if self._closed.is_set():
@@ -109,25 +110,25 @@ class BlockingSession(Session):
             finally:
                 self.lock.release()
         self._connection.close()
-        self._housekeeper.join(_GOODBYE_S)
+        self._thread.join(_GOODBYE_S)
 
-    def _ask(self, parcel: PendingRows, partial: bool) -> None:
+    def _ask(self, pending: PendingRows, partial: bool) -> None:
         while True:
             try:
-                reply = self._send(parcel, partial=partial)
+                reply = self._send(pending, partial=partial)
                 break
             except SessionLost:
                 self._forget()
-                if self.welcome.driven:
+                if self.driven:
                     return
-        if parcel.rows and parcel.rows[0].actions is not None:
-            self._hand_out(parcel)
+        if pending.rows and pending.rows[0].actions is not None:
+            self._hand_out(pending)
         else:
-            self.tally.count(parcel)
-            for packed in parcel.rows:
+            self.counts.count(pending)
+            for packed in pending.rows:
                 for index, lane in enumerate(packed.lanes):
                     lane.waiting, lane.latest = True, (packed.columns, index)
-        self._settle(reply)
+        self._apply_reply(reply)
 
     def _say_goodbye(self) -> None:
         deadline = threading.Timer(_GOODBYE_S, self._connection.close)
@@ -147,44 +148,46 @@ class BlockingSession(Session):
         self.check_open()
 
     def _send(
-        self, parcel: PendingRows, *, partial: bool = False, last: bool = False
+        self, pending: PendingRows, *, partial: bool = False, last: bool = False
     ) -> messages.Reply:
         alone = not (self._unsent or self._to_offer or last)
-        if alone and (step := plain_step(parcel, self._epoch)) is not None:
+        if alone and (step := plain_step(pending, self._epoch)) is not None:
             step.partial = partial
             return self._connection.exchange(step)
-        step, news = Load([*self._unsent, parcel]).compose(self._epoch)
+        step, announced = StepBuilder([*self._unsent, pending]).compose(self._epoch)
         if self._unsent and step.ByteSize() > self.welcome.max_message_bytes - ENVELOPE_BYTES:
             while self._unsent:
-                self._settle(self._exchange(*Load(self._unsent[:1]).compose(self._epoch)))
+                self._apply_reply(
+                    self._exchange(*StepBuilder(self._unsent[:1]).compose(self._epoch))
+                )
                 del self._unsent[0]
-            step, news = Load([parcel]).compose(self._epoch)
+            step, announced = StepBuilder([pending]).compose(self._epoch)
         step.partial, step.last = partial, last
         for record in self._to_offer:
-            step.offers.add(episode=record.number, seat=record.seat)
-        reply = self._exchange(step, news)
+            step.offers.add(episode=record.number, seat=record.copy)
+        reply = self._exchange(step, announced)
         self._unsent.clear()
         self._to_offer.clear()
         return reply
 
-    def _exchange(self, step: messages.Step, news: News) -> messages.Reply:
+    def _exchange(self, step: messages.Step, announced: Announced) -> messages.Reply:
         reply = self._connection.exchange(step)
-        for announced in news:
-            announced.known_in = self._epoch
+        for each in announced:
+            each.known_in = self._epoch
         return reply
 
-    def _settle(self, reply: messages.Reply) -> None:
+    def _apply_reply(self, reply: messages.Reply) -> None:
         for actions in reply.actions[:]:
             numbers = actions.lanes[:]
             values = self.packer.actions[actions.role].read(actions.columns[:], len(numbers))
             for number, value in zip(numbers, values, strict=True):
                 lane = self._lanes[number]
                 lane.action, lane.waiting, lane.record.acted = value, False, True
-        if self.welcome.driven:
-            self._obey(reply)
+        if self.driven:
+            self._apply_grants_and_aborts(reply)
         self._options = reply.options or self._options
 
-    def _obey(self, reply: messages.Reply) -> None:
+    def _apply_grants_and_aborts(self, reply: messages.Reply) -> None:
         for grant in reply.grants:
             record = self._records[grant.episode]
             record.granted = True
@@ -196,15 +199,14 @@ class BlockingSession(Session):
 
     def _forget(self) -> None:
         """Starts over with a server that knows nothing of this client."""
-        welcome = self.welcome
         self._epoch += 1
-        self._options = welcome.options
+        self._options, self.driven = self.welcome.options, self.welcome.driven
         self._unsent.clear()
         self._to_offer.clear()
         for record in list(self._records.values()):
-            if welcome.driven and not record.granted:
+            if self.driven and not record.granted:
                 self._to_offer.append(record)
-            elif welcome.driven or any(lane.waiting for lane in record.lanes.values()):
+            elif self.driven or any(lane.waiting for lane in record.lanes.values()):
                 self._abort(record)
             else:
                 record.granted = True
@@ -213,7 +215,7 @@ class BlockingSession(Session):
         record.aborted = True
         self._close_record(record)
 
-    def _keep_house(self) -> None:
+    def _run_background(self) -> None:
         reported = None
         while not self._closed.wait(_LINGER_S):
             now, sent_at = time.monotonic(), self._connection.sent_at

@@ -22,15 +22,15 @@ class OfflineSession(Session):
     def welcome(self) -> messages.Welcome:
         return _TERMS
 
-    def open(self, train: bool, seat: int | None = None) -> Record:
-        return super().open(False, seat)
+    def open(self, train: bool, copy: int | None = None) -> Record:
+        return super().open(False, copy)
 
-    def ask(self, parcel: PendingRows, *, partial: bool = False) -> None:
+    def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
         self.check_open()
-        self._actor.decide(self._graph, parcel.rows)
-        self._hand_out(parcel)
+        self._actor.decide(self._graph, pending.rows)
+        self._hand_out(pending)
 
-    def log(self, parcel: PendingRows) -> None:
+    def log(self, pending: PendingRows) -> None:
         self.check_open()
-        self._actor.watch(self._graph, parcel.rows)
-        self._hand_out(parcel)
+        self._actor.watch(self._graph, pending.rows)
+        self._hand_out(pending)

@@ -1,4 +1,4 @@
-"""A thread that carries a client's steps to the server, while the simulator goes on."""
+"""A thread that sends a client's steps to the server, while the simulator goes on."""
 
 import logging
 import threading
@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.inference.graph import Graph
-from bridge_client.steps.builder import ENVELOPE_BYTES, Load
+from bridge_client.steps.builder import ENVELOPE_BYTES, StepBuilder
 from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.transport.connection import SLOW_REPLY_S, Connection, SessionLost
 from bridge_client.wire import messages
@@ -17,17 +17,17 @@ from bridge_client.wire.declaration import Declaration
 
 logger = logging.getLogger("bridge_client")
 
-# No step waits for a ride much longer than this.
+# No step waits in the backlog much longer than this.
 _LINGER_S = 0.05
-# After a silence this long, a copy of the policy may be far behind.
+# After a silence this long, the local policy may be far behind.
 _STALE_S = 1.0
 # The backlog is full at this size, if not before. With a deadline it may grow to twice as much.
 _FULL_BYTES = 16 * 2**20
-# What a load takes in memory for each parcel, beyond its values.
-_PARCEL_BYTES = 1024
+# What a builder takes in memory for each call, beyond its values.
+_CALL_BYTES = 1024
 
 
-class Copy(NamedTuple):
+class LocalPolicy(NamedTuple):
     """The server's policy, as this client has it."""
 
     graph: Graph
@@ -36,35 +36,35 @@ class Copy(NamedTuple):
 
 
 @dataclass
-class _Trip:
-    loads: list[Load]
+class _Upload:
+    builders: list[StepBuilder]
     reply: messages.Reply | None = None
 
 
 class Uploader:
     """One Step is under way at a time, and what comes meanwhile forms the backlog.
 
-    It is *in touch* from a server's first Reply until that server has lost this client. Out of
-    touch, parcels are dropped, and their episodes go on as continued ones. `until` is a time of
+    It is *in session* from a server's first Reply until that server has lost this client. At
+    other times rows are dropped, and their episodes go on as continued ones. `until` is a time of
     `time.monotonic`, or None to wait for as long as it takes.
     """
 
     def __init__(
         self, connection: Connection, declaration: Declaration, *, local: bool, real_time: bool
     ) -> None:
-        self.copy: Copy | None = None
+        self.policy: LocalPolicy | None = None
         self.options = ""
         self.evaluate = False
         self._connection = connection
         self._declaration = declaration
         self._local, self._real_time = local, real_time
-        self._mutex = threading.Lock()
+        self._mutex = threading.RLock()
         self._changed = threading.Condition(self._mutex)
         self._epoch = 0
-        self._in_touch = self._full = self._stale = self._closing = False
-        self._trip: _Trip | None = None
-        self._backlog: list[Load] = []
-        # The backlog's size, and the bytes that its last load can still take.
+        self._in_session = self._full = self._stale = self._closing = False
+        self._upload: _Upload | None = None
+        self._backlog: list[StepBuilder] = []
+        # The backlog's size, and the bytes that its last builder can still take.
         self._rows = self._bytes = self._room = 0
         self._upload_rows = 256
         self._idle_since = 0.0
@@ -88,54 +88,74 @@ class Uploader:
         if self._closing:
             raise BridgeError("The client is closed.")
 
-    def wait_for_touch(self, until: float | None) -> None:
+    def wait_for_session(self, until: float | None) -> None:
         """A failure ends the wait too, and is left for the next call."""
         with self._mutex:
-            self._wait(lambda: self._in_touch or self._failure is not None, until)
+            self._wait(lambda: self._in_session or self._failure is not None, until)
 
     def wait_for_room(self) -> None:
         """Holds back a simulator that can wait, so that its policy is never far behind."""
         if self._stale:
             self.refresh(None)
-        # After a failure it is out of touch.
-        if not self._in_touch or self._full or self._closing:
+        # After a failure it is not in session.
+        if not self._in_session or self._full or self._closing:
             with self._mutex:
                 self.check()
-                self._wait(lambda: self._in_touch and not self._full, None)
+                self._wait(lambda: self._in_session and not self._full, None)
 
     def refresh(self, until: float | None) -> None:
         """Sends the backlog, and waits for the Reply."""
         with self._mutex:
             if self._wait(self._is_idle, until):
-                trip = self._dispatch()
-                self._wait(lambda: self._trip is not trip, until)
+                upload = self._dispatch()
+                self._wait(lambda: self._upload is not upload, until)
 
-    def post(self, parcel: PendingRows, size: int, epoch: int | None = None) -> None:
-        """Adds to the backlog. `epoch` is that of the policy which the parcel's rows came from."""
+    def post(self, pending: PendingRows, size: int, epoch: int | None = None) -> None:
+        """Adds to the backlog. `epoch` is that of the policy which the rows came from."""
         with self._mutex:
-            self._post(parcel, size, epoch)
+            if self._real_time and self._bytes > 2 * _FULL_BYTES:
+                logger.warning(
+                    "The server at %s is not keeping up, so %d steps are dropped.",
+                    self._connection.address,
+                    self._rows,
+                )
+                self._lose_session()
+            if not self._in_session or epoch not in (None, self._epoch):
+                _drop([StepBuilder([pending])])
+                return
+            self._builder_with_room(size).add(pending)
+            self._bytes += size + _CALL_BYTES
+            for packed in pending.rows:
+                self._rows += len(packed.lanes)
+            self._full = self._rows >= self._upload_rows or self._bytes >= _FULL_BYTES
+            if self._full and self._upload is None:
+                self._dispatch()
 
     def ask(
-        self, parcel: PendingRows, size: int, until: float, stand_in: Callable[[PendingRows], None]
+        self,
+        pending: PendingRows,
+        size: int,
+        until: float,
+        fall_back: Callable[[PendingRows], None],
     ) -> messages.Reply | None:
-        """Returns the Reply to ACT rows. If it is late, `stand_in` makes them FALLBACK rows."""
+        """Returns the Reply to ACT rows. If it is late, `fall_back` makes them FALLBACK rows."""
         with self._mutex:
             while self._wait(self._is_idle, until):
-                self._load_with_room(size).add(parcel)
-                trip = self._dispatch()
+                self._builder_with_room(size).add(pending)
+                upload = self._dispatch()
                 try:
-                    answered = self._wait(lambda: self._trip is not trip, until)  # noqa: B023
+                    answered = self._wait(lambda: self._upload is not upload, until)  # noqa: B023
                 except BaseException:
-                    self._lose_touch()  # Nobody knows what the simulator does next.
+                    self._lose_session()  # Nobody knows what the simulator does next.
                     raise
                 if not answered:
-                    stand_in(parcel)
-                    self._load_with_room(size).correct(parcel)
+                    fall_back(pending)
+                    self._builder_with_room(size).correct(pending)
                     return None
-                if trip.reply is not None:
-                    return trip.reply
-            stand_in(parcel)
-            self._post(parcel, size, None)
+                if upload.reply is not None:
+                    return upload.reply
+            fall_back(pending)
+            self.post(pending, size)
             return None
 
     def close(self, patience_s: float) -> None:
@@ -143,7 +163,7 @@ class Uploader:
         with self._mutex:
             self._closing = True
             self._changed.notify_all()
-            waiting, rows = self._in_touch, self._rows
+            waiting, rows = self._in_session, self._rows
         if self._thread.is_alive():
             try:
                 self._thread.join(patience_s if waiting else 0)
@@ -155,7 +175,7 @@ class Uploader:
         self._connection.close()
 
     def _is_idle(self) -> bool:
-        return self._in_touch and self._trip is None
+        return self._in_session and self._upload is None
 
     def _wait(self, condition: Callable[[], bool], until: float | None) -> bool:
         while not condition():
@@ -170,40 +190,21 @@ class Uploader:
                 return False
         return True
 
-    def _post(self, parcel: PendingRows, size: int, epoch: int | None) -> None:
-        if self._real_time and self._bytes > 2 * _FULL_BYTES:
-            logger.warning(
-                "The server at %s is not keeping up, so %d steps are dropped.",
-                self._connection.address,
-                self._rows,
-            )
-            self._lose_touch()
-        if not self._in_touch or epoch not in (None, self._epoch):
-            _drop([Load([parcel])])
-            return
-        self._load_with_room(size).add(parcel)
-        self._bytes += size + _PARCEL_BYTES
-        for packed in parcel.rows:
-            self._rows += len(packed.lanes)
-        self._full = self._rows >= self._upload_rows or self._bytes >= _FULL_BYTES
-        if self._full and self._trip is None:
-            self._dispatch()
-
-    def _load_with_room(self, size: int) -> Load:
+    def _builder_with_room(self, size: int) -> StepBuilder:
         if size > self._room or not self._backlog:
-            self._backlog.append(Load(ticks=True))
+            self._backlog.append(StepBuilder(ticks=True))
             self._room = self._connection.welcome.max_message_bytes - ENVELOPE_BYTES
         self._room -= size
         return self._backlog[-1]
 
-    def _dispatch(self) -> _Trip:
-        self._trip = _Trip(self._backlog or [Load()])
+    def _dispatch(self) -> _Upload:
+        self._upload = _Upload(self._backlog or [StepBuilder()])
         self._empty_backlog()
-        return self._trip
+        return self._upload
 
-    def _lose_touch(self) -> None:
-        _drop([*(self._trip.loads if self._trip else ()), *self._backlog])
-        self._in_touch, self._trip = False, None
+    def _lose_session(self) -> None:
+        _drop([*(self._upload.builders if self._upload else ()), *self._backlog])
+        self._in_session, self._upload = False, None
         self._empty_backlog()
 
     def _empty_backlog(self) -> None:
@@ -217,7 +218,7 @@ class Uploader:
         while not self._closing:
             failure = None
             try:
-                self._carry()
+                self._run_epoch()
             except SessionLost:
                 pass
             except Exception as error:
@@ -226,67 +227,67 @@ class Uploader:
                 logger.warning("The server refused the last steps: %s", failure)
             with self._mutex:
                 self._failure = None if self._closing else failure or self._failure
-                self._lose_touch()
+                self._lose_session()
             if isinstance(failure, ServerUnavailable):
                 time.sleep(_LINGER_S)
             elif failure is not None:
                 self._connection.close()
                 return
 
-    def _carry(self) -> None:
+    def _run_epoch(self) -> None:
         """Serves one epoch."""
         self._epoch += 1
         self.options = self._connection.welcome.options
-        self._send(Load(), last=False)
+        self._send(StepBuilder(), last=False)
         if self._local and not self._policy_version():
             raise InvalidData(
                 f"The server at {self._connection.address} gave no policy. "
                 'Use inference_mode="remote".'
             )
         with self._mutex:
-            self._in_touch, self._failure, self._idle_since = True, None, time.monotonic()
+            self._in_session, self._failure, self._idle_since = True, None, time.monotonic()
             self._changed.notify_all()
         last = False
         while not last:
-            trip, last = self._next_trip()
-            for load in trip.loads:
-                reply = self._send(load, last=last and load is trip.loads[-1])
+            upload, last = self._next_upload()
+            for builder in upload.builders:
+                reply = self._send(builder, last=last and builder is upload.builders[-1])
             with self._mutex:
-                trip.reply, self._trip, self._idle_since = reply, None, time.monotonic()
+                upload.reply, self._upload, self._idle_since = reply, None, time.monotonic()
                 self._changed.notify_all()
         self._connection.disown()
 
-    def _next_trip(self) -> tuple[_Trip, bool]:
+    def _next_upload(self) -> tuple[_Upload, bool]:
         """Also returns whether it is the epoch's last."""
         with self._mutex:
-            while self._trip is None:
-                if self._closing or not self._in_touch:
+            while self._upload is None:
+                if self._closing or not self._in_session:
                     return self._dispatch(), True
                 idle_s = time.monotonic() - self._idle_since
                 if self._full or (self._backlog and idle_s > _LINGER_S):
                     return self._dispatch(), False
                 self._stale = self._local and idle_s > _STALE_S
                 self._changed.wait(_LINGER_S)
-            return self._trip, False
+            return self._upload, False
 
-    def _send(self, load: Load, *, last: bool) -> messages.Reply:
-        step, news = load.compose(self._epoch)
+    def _send(self, builder: StepBuilder, *, last: bool) -> messages.Reply:
+        step, announced = builder.compose(self._epoch)
         step.last, step.policy_version = last, self._policy_version()
         reply = self._connection.exchange(step)
-        for announced in news:
-            announced.known_in = self._epoch
+        for each in announced:
+            each.known_in = self._epoch
         self.options, self.evaluate = reply.options or self.options, reply.evaluate
         if reply.HasField("policy") and not last:
             graph = Graph(reply.policy.onnx, self._declaration)
-            self.copy = Copy(graph, reply.policy.version, self._epoch)
+            self.policy = LocalPolicy(graph, reply.policy.version, self._epoch)
             self._upload_rows = max(1, reply.policy.upload_rows)
         return reply
 
     def _policy_version(self) -> int:
-        return self.copy.version if self.copy and self.copy.epoch == self._epoch else 0
+        return self.policy.version if self.policy and self.policy.epoch == self._epoch else 0
 
 
-def _drop(loads: Sequence[Load]) -> None:
-    for load in loads:
-        for record in load.records():
+def _drop(builders: Sequence[StepBuilder]) -> None:
+    for builder in builders:
+        for record in builder.records():
             record.continued = True

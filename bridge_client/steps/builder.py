@@ -1,4 +1,4 @@
-"""Gathers parcels into one Step."""
+"""Gathers the pending rows of several calls into one Step."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -12,37 +12,37 @@ from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
 
-# Room for what a Step holds besides its parcels.
+# Room for what a Step holds besides its pending rows.
 ENVELOPE_BYTES = 64
-News = list[Lane | Record]
+Announced = list[Lane | Record]
 
 
-class Load:
-    """It keeps a parcel's values, not the parcel. A tick ends with each parcel that acts."""
+class StepBuilder:
+    """It keeps the values of what is added, not the objects. Each call that acts ends a tick."""
 
-    def __init__(self, parcels: Iterable[PendingRows] = (), *, ticks: bool = False) -> None:
+    def __init__(self, calls: Iterable[PendingRows] = (), *, ticks: bool = False) -> None:
         self._ticks, self._tick = ticks, 0
         self._by_role: dict[int, _Rows] = {}
         self._rewards: dict[Lane, float] = {}
         self._states: dict[tuple[int, Record], Columns] = {}
         self._ends: dict[Record, messages.End] = {}
         self._applied: list[messages.Actions] = []
-        for parcel in parcels:
-            self.add(parcel)
+        for pending in calls:
+            self.add(pending)
 
-    def add(self, parcel: PendingRows) -> None:
-        if parcel.rewards or parcel.states or parcel.ends:
-            self._add_the_rest(parcel)
-        for packed in parcel.rows:
+    def add(self, pending: PendingRows) -> None:
+        if pending.rewards or pending.states or pending.ends:
+            self._add_the_rest(pending)
+        for packed in pending.rows:
             if (rows := self._by_role.get(packed.role)) is None:
                 rows = self._by_role[packed.role] = _Rows()
             rows.add(packed, self._tick)
-        if parcel.rows and parcel.rows[0].kinds[0] not in LAST_KINDS:
+        if pending.rows and pending.rows[0].kinds[0] not in LAST_KINDS:
             self._tick += 1
 
-    def correct(self, parcel: PendingRows) -> None:
-        """Says that the parcel's actions were applied, and not those of the previous Reply."""
-        for packed in parcel.rows:
+    def correct(self, pending: PendingRows) -> None:
+        """Says that these rows' actions were applied, and not those of the previous Reply."""
+        for packed in pending.rows:
             columns = [column.tobytes() for column in packed.actions or ()]
             lanes = [lane.number for lane in packed.lanes]
             self._applied.append(messages.Actions(role=packed.role, lanes=lanes, columns=columns))
@@ -50,7 +50,7 @@ class Load:
     def records(self) -> set[Record]:
         return {*self._records_without_lanes(), *(lane.record for lane in self._lanes())}
 
-    def compose(self, epoch: int) -> tuple[messages.Step, News]:
+    def compose(self, epoch: int) -> tuple[messages.Step, Announced]:
         """Returns the Step, and the episodes and lanes that it is the first to mention.
 
         An epoch lasts as long as a server knows this client.
@@ -75,14 +75,14 @@ class Load:
         step.ends.extend(self._ends.values())
         return step, self._announce(step, joining, epoch)
 
-    def _add_the_rest(self, parcel: PendingRows) -> None:
-        self._rewards.update(parcel.rewards)
+    def _add_the_rest(self, pending: PendingRows) -> None:
+        self._rewards.update(pending.rewards)
         if self._ticks:  # Such a Step has no Rewards, so each waits for its lane's next row.
-            for lane, reward in parcel.rewards.items():
+            for lane, reward in pending.rewards.items():
                 lane.carried_reward += reward
-        for record, columns in parcel.states.items():
+        for record, columns in pending.states.items():
             self._states[self._tick, record] = columns
-        self._ends.update(parcel.ends)
+        self._ends.update(pending.ends)
 
     def _lanes(self) -> list[Lane]:
         """With ticks, a lane may be there many times."""
@@ -94,8 +94,8 @@ class Load:
     def _records_without_lanes(self) -> list[Record]:
         return [*self._ends, *(record for _, record in self._states)]
 
-    def _announce(self, step: messages.Step, joining: list[Lane], epoch: int) -> News:
-        # An agent's lives must come in order, and they may be in the rows of different roles.
+    def _announce(self, step: messages.Step, joining: list[Lane], epoch: int) -> Announced:
+        # An agent's lanes must come in order, and they may be in the rows of different roles.
         for lane in sorted(joining, key=lambda lane: lane.number):
             join = step.joins.add(lane=lane.number, episode=lane.record.number, role=lane.role)
             if isinstance(lane.agent, str):
@@ -110,11 +110,11 @@ class Load:
         return [*starting, *joining]
 
 
-def plain_step(parcel: PendingRows, epoch: int) -> messages.Step | None:
-    """What a Load would compose, if the parcel has only observations and rewards of known lanes."""
-    if len(parcel.rows) != 1 or parcel.rewards or parcel.states or parcel.ends:
+def plain_step(pending: PendingRows, epoch: int) -> messages.Step | None:
+    """A shortcut past StepBuilder, for only observations and rewards of known lanes."""
+    if len(pending.rows) != 1 or pending.rewards or pending.states or pending.ends:
         return None
-    (packed,), numbers = parcel.rows, []
+    (packed,), numbers = pending.rows, []
     if packed.masks or packed.infos or packed.actions:
         return None
     for lane in packed.lanes:

@@ -8,7 +8,7 @@ from typing import Any
 from bridge_client.steps.pending_rows import PendingRows
 
 
-class Tally:
+class PlayCounts:
     def __init__(self, multi_agent: bool) -> None:
         # None unless the client has a deadline.
         self.deadline_misses: int | None = None
@@ -21,12 +21,12 @@ class Tally:
         self._first_at: float | None = None
         self._latest_at = 0.0
 
-    def count(self, parcel: PendingRows) -> None:
-        """Counts a parcel, before its lanes have moved on."""
+    def count(self, pending: PendingRows) -> None:
+        """Counts a call's rows, before their lanes have moved on."""
         self._latest_at = time.monotonic()
         if self._first_at is None:
             self._first_at = self._latest_at
-        for packed in parcel.rows:
+        for packed in pending.rows:
             for index, lane in enumerate(packed.lanes):
                 record = lane.record
                 # However many agents report on an action, it was one step of the simulator.
@@ -34,8 +34,8 @@ class Tally:
                 record.acted = False
                 if self._multi_agent or lane.latest is not None:
                     record.total_reward += packed.rewards[index]
-        if parcel.rewards or parcel.ends:
-            self._count_the_rest(parcel)
+        if pending.rewards or pending.ends:
+            self._count_the_rest(pending)
 
     def summary(self) -> dict[str, Any]:
         seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
@@ -52,10 +52,10 @@ class Tally:
             summary["deadline_misses"] = self.deadline_misses
         return summary
 
-    def _count_the_rest(self, parcel: PendingRows) -> None:
-        for lane, reward in parcel.rewards.items():
+    def _count_the_rest(self, pending: PendingRows) -> None:
+        for lane, reward in pending.rewards.items():
             lane.record.total_reward += reward
-        for record, end in parcel.ends.items():
+        for record, end in pending.ends.items():
             if not end.abandoned:
                 self._count_episode(record.total_reward, end.stats)
 

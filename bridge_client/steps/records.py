@@ -1,10 +1,14 @@
 """What a client remembers of its episodes and their lanes."""
 
+import numbers
+import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from bridge_client.errors import EpisodeAborted, InvalidData, suggest
 from bridge_client.wire.layout import Columns
 
 Agent = str | int
@@ -15,12 +19,13 @@ class Record:
     """The state of one episode."""
 
     number: int
+    multi_agent: bool
     train: bool
-    seat: int
+    copy: int
     seed: int | None
     options: dict[str, Any]
     granted: bool
-    # The epoch in which the server heard of it; 0 for none. See `Load.compose`.
+    # The epoch in which the server heard of it; 0 for none. See `StepBuilder.compose`.
     known_in: int = 0
     continued: bool = False
     acted: bool = False
@@ -30,10 +35,39 @@ class Record:
     # A one-agent episode keeps its lane under None.
     lanes: dict[Any, "Lane"] = field(default_factory=dict)
 
+    def check_open(self) -> None:
+        if self.aborted:
+            raise EpisodeAborted("The trainer has reset this episode. Start another.")
+        if self.closed:
+            raise InvalidData("This episode has ended. Start another with client.start_episode().")
+
+    def lane(self, agent: Any) -> "Lane":
+        lanes = self.lanes
+        if agent not in lanes:
+            raise InvalidData(
+                f"agent {agent!r} is not in this episode, which has {reprlib.repr(list(lanes))}. "
+                f"Call episode.join(agent, role) first.{suggest(agent, lanes)}"
+            )
+        return lanes[agent]
+
+    def by_agent(self, value: Any, name: str) -> Mapping[Any, Any]:
+        """Checks that the argument `name` is a mapping by agents of this episode."""
+        if value is None or (name == "reward" and isinstance(value, numbers.Real) and not value):
+            return {}
+        if not isinstance(value, Mapping):
+            example = next(iter(self.lanes), "agent")
+            raise InvalidData(
+                f"{name}: with several agents, expected a mapping such as "
+                f"{{{example!r}: {name}}}, got {reprlib.repr(value)}."
+            )
+        for agent in value:
+            self.lane(agent)
+        return value
+
 
 @dataclass(eq=False)
 class Lane:
-    """One agent's life in an episode."""
+    """One agent's stay in an episode."""
 
     number: int
     record: Record = field(repr=False)

@@ -56,7 +56,7 @@ class Connection:
         self.address = endpoint.address
         self.sent_at: float | None = None
         self.welcome = messages.Welcome()
-        self.most_bytes = 0  # From the Welcome, whose fields are slow to read.
+        self._most_bytes = 0  # From the Welcome, whose fields are slow to read.
         self._endpoint = endpoint
         self._hello = hello
         self._hello.version.CopyFrom(VERSION)
@@ -73,7 +73,7 @@ class Connection:
         while not self._closed.is_set():
             try:
                 self.welcome = self._follow_redirects(wait.until)
-                self.most_bytes = self.welcome.max_message_bytes
+                self._most_bytes = self.welcome.max_message_bytes
                 return
             except _LinkFailed as failure:
                 details = str(failure)
@@ -86,8 +86,7 @@ class Connection:
             self._redial()
         self._sequence = step.sequence = self._sequence + 1
         message = messages.ClientMessage(step=step).SerializeToString()
-        if len(message) > self.most_bytes:
-            self.check_size(len(message))
+        self.check_size(len(message))
         try:
             reply = self._deliver(message)
         except SessionLost:
@@ -99,13 +98,15 @@ class Connection:
             raise InvalidData(reply.refusal)
         return reply
 
-    def check_size(self, size: int) -> None:
-        if size > self.welcome.max_message_bytes:
+    def check_size(self, size: int, envelope: int = 0) -> int:
+        """Returns `size`, if that fits one message together with `envelope` more bytes."""
+        if size + envelope > self._most_bytes:
             raise InvalidData(
-                f"This step takes {size:,} bytes, and the limit for one message is "
-                f"{self.welcome.max_message_bytes:,}. Send fewer episodes at once, or raise the "
+                f"This step takes {size + envelope:,} bytes, and the limit for one message is "
+                f"{self._most_bytes:,}. Send fewer episodes at once, or raise the "
                 "server's --max-message-bytes."
             )
+        return size
 
     def disown(self) -> None:
         """Gives up what the server holds, when we cannot know which Steps it has applied."""

@@ -1,7 +1,9 @@
 """What a simulator declares in its hello: the spaces of its roles, and of its global state."""
 
+import reprlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gymnasium import spaces
 
@@ -82,15 +84,44 @@ class Declaration:
     def difference(self, other: "Declaration") -> str:
         """Names the first way in which `other` differs from this one, or returns nothing."""
         if (self.multi_agent, self.roles.keys()) != (other.multi_agent, other.roles.keys()):
-            return f"expected {self._agents()}, got {other._agents()}"
+            return f"expected {_agents(self)}, got {_agents(other)}"
         for name, role in self.roles.items():
             for compared in zip(self.space_names(name), role, other.roles[name], strict=True):
                 if found := difference(*compared):
                     return found
         return difference("state_space", self.state_space, other.state_space)
 
-    def _agents(self) -> str:
-        return f"the roles {sorted(self.roles)}" if self.multi_agent else "one agent"
+
+def declare(
+    observation_space: spaces.Space | None = None,
+    action_space: spaces.Space | None = None,
+    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
+    state_space: spaces.Space | None = None,
+) -> Declaration:
+    """Checks the spaces as a user gives them to `connect`."""
+    if roles is None:
+        if observation_space is None or action_space is None:
+            raise InvalidData("connect() needs observation_space and action_space, or roles.")
+        if state_space is not None:
+            raise InvalidData("state_space is for several agents. Give connect() their roles.")
+        return Declaration.single(observation_space, action_space)
+    if observation_space is not None or action_space is not None:
+        raise InvalidData("connect() takes observation_space and action_space, or roles; not both.")
+    if not isinstance(roles, Mapping) or not roles or not all(map(_is_role, roles.items())):
+        raise InvalidData(
+            "roles: expected {name: (observation_space, action_space)}, "
+            f"got {reprlib.repr(roles)}."
+        )
+    return Declaration({name: Role(*pair) for name, pair in roles.items()}, True, state_space)
+
+
+def _is_role(item: tuple[Any, Any]) -> bool:
+    name, pair = item
+    return isinstance(name, str) and isinstance(pair, tuple | list) and len(pair) == 2
+
+
+def _agents(declaration: Declaration) -> str:
+    return f"the roles {sorted(declaration.roles)}" if declaration.multi_agent else "one agent"
 
 
 def _space_names(role: str, multi_agent: bool) -> tuple[str, str]:

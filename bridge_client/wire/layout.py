@@ -1,8 +1,9 @@
 """Values of a space to and from columns: one array for each leaf, with a row for each value."""
 
+import functools
 import math
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,8 @@ class Leaf:
         self.shape = tuple(int(size) for size in space.shape or ())
         self.size = math.prod(self.shape)
         self.is_box = isinstance(space, spaces.Box)
-        self._is_discrete = isinstance(space, spaces.Discrete)
+        #: Returns each row of a column as a value of its own, as a user takes it.
+        self.values: Callable[[np.ndarray], list[Any]] = functools.partial(_arrays, space.dtype)
         self.dtype: np.dtype = np.dtype(np.int64)
         self.low: Any = 0
         self.high: Any = 1
@@ -34,6 +36,7 @@ class Leaf:
             self.dtype, self.low, self.high = np.dtype(space.dtype), space.low, space.high
         elif isinstance(space, spaces.Discrete):
             self.low, self.high = int(space.start), int(space.start) + int(space.n) - 1
+            self.values = np.ndarray.tolist
         elif isinstance(space, spaces.MultiDiscrete):
             self.low = space.start.astype(np.int64)
             self.high = self.low + space.nvec.astype(np.int64) - 1
@@ -65,11 +68,6 @@ class Leaf:
                 f"{self.dtype}), got {len(packed):,}."
             )
         return np.ndarray((rows, *self.shape), self.dtype, packed)
-
-    def values(self, column: np.ndarray) -> list[Any]:
-        if self._is_discrete:
-            return column.tolist()
-        return [np.array(row, self.space.dtype) for row in column]
 
     def check(self, column: np.ndarray) -> None:
         """Refuses what no model can take: NaN, infinity, and a category that does not exist."""
@@ -136,7 +134,7 @@ class Layout:
         self.leaves = [Leaf(name, path, leaf) for path, leaf in walk(space)]
         self.row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
-        self._is_choice = isinstance(space, spaces.Discrete)
+        self._is_discrete = isinstance(space, spaces.Discrete)
 
     def pack(self, values: Sequence[Any]) -> Columns:
         """Returns checked columns for values as a user gives them."""
@@ -156,8 +154,6 @@ class Layout:
 
     def values(self, columns: Columns) -> list[Any]:
         """Returns each row as a value of its own, as a user takes it."""
-        if self._is_choice:
-            return columns[0].tolist()
         if not self._nested:
             return self.leaves[0].values(columns[0])
         by_leaf = [leaf.values(column) for leaf, column in zip(self.leaves, columns, strict=True)]
@@ -165,7 +161,7 @@ class Layout:
 
     def read(self, packed: Sequence[bytes], rows: int) -> list[Any]:
         """Unpacks values as a user takes them."""
-        if self._is_choice and len(packed) == 1 and len(packed[0]) == 8 * rows:
+        if self._is_discrete and len(packed) == 1 and len(packed[0]) == 8 * rows:
             return memoryview(packed[0]).cast("q").tolist()
         return self.values(self.unpack(packed, rows))
 
@@ -198,6 +194,10 @@ class Layout:
                 yield from self._split(child, value[index], (*path, index))
         else:
             yield value
+
+
+def _arrays(dtype: Any, column: np.ndarray) -> list[np.ndarray]:
+    return [np.array(row, dtype) for row in column]
 
 
 def _key_fault(space: spaces.Dict, value: Any) -> str:

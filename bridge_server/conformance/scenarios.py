@@ -28,22 +28,22 @@ class SeedAndOptions(Script):
     name = "seed-and-options"
     _due = "a Step"
 
-    def welcome(self, door: int) -> messages.Welcome:
+    def welcome(self, port_index: int) -> messages.Welcome:
         if self.hellos > 1:
             raise Fault(f"It hung up, and the server was waiting for {self._due}.")
-        welcome = super().welcome(door)
-        welcome.seed.value = self.judge.seed = 0  # Present, though it is zero.
-        self.judge.level, welcome.options = 1, '{"level": 1}'
+        welcome = super().welcome(port_index)
+        welcome.seed.value = self.checker.seed = 0  # Present, though it is zero.
+        self.checker.level, welcome.options = 1, '{"level": 1}'
         return welcome
 
     def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        if is_mid_episode(step) and self.judge.seen["ended"] == self.judge.level == 1:
-            self.judge.level = 2
+        if is_mid_episode(step) and self.checker.seen["ended"] == self.checker.level == 1:
+            self.checker.level = 2
             reply.options = json.dumps({"level": 2, "padding": " " * 5 * 2**20})
             self._due = self.awaited = "a Step after a Reply past gRPC's default limit of 4 MiB"
 
     def is_done(self) -> bool:
-        return self.judge.seen["ended"] >= 3
+        return self.checker.seen["ended"] >= 3
 
 
 class Batch(Script):
@@ -88,8 +88,8 @@ class NewerServer(Script):
     name = "newer-server"
     _UNKNOWN_FIELD = b"\xc0\x3e\x01"  # Number 1000, with the value 1.
 
-    def welcome(self, door: int) -> messages.Welcome:
-        welcome = super().welcome(door)
+    def welcome(self, port_index: int) -> messages.Welcome:
+        welcome = super().welcome(port_index)
         welcome.version.minor = 99
         welcome.MergeFromString(self._UNKNOWN_FIELD)
         return welcome
@@ -103,9 +103,9 @@ class LateServer(Script):
 
     name = "late-server"
 
-    def welcome(self, door: int) -> messages.Welcome:
+    def welcome(self, port_index: int) -> messages.Welcome:
         if self.hellos > 2:
-            return super().welcome(door)
+            return super().welcome(port_index)
         self.awaited = "it to dial again, after a dial that failed"
         raise Cut if self.hellos == 1 else EndStream(grpc.StatusCode.UNAVAILABLE, "not yet")
 
@@ -177,13 +177,13 @@ class RefusedHello(Script):
     code = grpc.StatusCode.FAILED_PRECONDITION
     _DETAILS = "The suite refuses this client on purpose."
 
-    def welcome(self, door: int) -> messages.Welcome:
-        self.dismissal = f"{self.code.name}, which waiting cannot cure"
+    def welcome(self, port_index: int) -> messages.Welcome:
+        self.stop_reason = f"{self.code.name}, which waiting cannot cure"
         self.awaited = f"it to exit, after {self.code.name}"
         raise EndStream(self.code, self._DETAILS)
 
     def check_exit(self, status: int, output: str) -> None:
-        if not self.dismissal:
+        if not self.stop_reason:
             super().check_exit(status, output)
         if not status:
             raise Fault(f"It exited with 0 after {self.code.name}.")
@@ -205,7 +205,7 @@ class Token(Script):
     def prepare(self, folder: Path) -> None:
         self.environment["BRIDGE_TOKEN"] = secrets.token_hex(8)
 
-    def admit(self, door: int, metadata: Mapping[str, str | bytes]) -> None:
+    def admit(self, port_index: int, metadata: Mapping[str, str | bytes]) -> None:
         expected = f"Bearer {self.environment['BRIDGE_TOKEN']}"
         if (got := metadata.get("authorization")) != expected:
             raise Fault(f'The metadata "authorization": expected {expected!r}, got {got!r}.')
@@ -235,17 +235,17 @@ class Tls(Script):
 class Redirect(Token):
     """The Welcome names another port. After a cut link, the client begins at the first one."""
 
-    name, doors = "redirect", 2
+    name, port_count = "redirect", 2
 
-    def welcome(self, door: int) -> messages.Welcome:
-        if door == self.hellos % 2:
+    def welcome(self, port_index: int) -> messages.Welcome:
+        if port_index == self.hellos % 2:
             raise Fault(
                 "After a failure it must begin again at the first address."
-                if door
+                if port_index
                 else "It dialled the first address again, and not that of Welcome.redirect."
             )
-        if door:
-            return super().welcome(door)
+        if port_index:
+            return super().welcome(port_index)
         redirect = f"{'127.0.0.1' * (self.hellos > 1)}:{self.ports[1]}"
         self.awaited = f'the same Hello at the redirect "{redirect}"'
         return messages.Welcome(version=VERSION, redirect=redirect)
@@ -263,23 +263,23 @@ class Driven(Script):
     name = "driven"
     _granted = 0
 
-    def welcome(self, door: int) -> messages.Welcome:
-        welcome = super().welcome(door)
-        welcome.driven, self.judge.grants = True, {}
+    def welcome(self, port_index: int) -> messages.Welcome:
+        welcome = super().welcome(port_index)
+        welcome.driven, self.checker.grants = True, {}
         return welcome
 
     def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        assert self.judge.grants is not None
+        assert self.checker.grants is not None
         if is_mid_episode(step) and self._granted % 3 == 2:
-            reply.aborted.extend(self.judge.episodes)
+            reply.aborted.extend(self.checker.episodes)
             del reply.actions[:]
             for number in reply.aborted:
-                self.judge.abort(number)
+                self.checker.abort(number)
         for offer in step.offers:
             if offer.seat:
                 raise Fault(f"Offer.seat: a lone simulator has the seat 0, and got {offer.seat}.")
             self._granted += 1
-            seed, level = self.judge.grants[offer.episode] = 100 * self._granted, self._granted
+            seed, level = self.checker.grants[offer.episode] = 100 * self._granted, self._granted
             options = json.dumps({"level": level})
             reply.grants.add(episode=offer.episode, seed={"value": seed}, options=options)
 

@@ -39,8 +39,8 @@ class Script:
     name: ClassVar[str]
     play: ClassVar[plays.Play] = plays.SINGLE
     # How many ports the server has.
-    doors: ClassVar[int] = 1
-    judge: Checker
+    port_count: ClassVar[int] = 1
+    checker: Checker
 
     def __init__(self) -> None:
         self.ports: list[int] = []
@@ -49,7 +49,7 @@ class Script:
         self.hello: messages.Hello | None = None
         self.hellos = 0
         # Why the client must not dial again, once it has been told.
-        self.dismissal = ""
+        self.stop_reason = ""
         # What the client is to do next, for when it never does.
         self.awaited = "a Hello at BRIDGE_ADDRESS"
         self._known = False
@@ -60,10 +60,10 @@ class Script:
     def prepare(self, folder: Path) -> None:
         """Runs before the ports open."""
 
-    def admit(self, door: int, metadata: Mapping[str, str | bytes]) -> None:
+    def admit(self, port_index: int, metadata: Mapping[str, str | bytes]) -> None:
         """Sees each new stream."""
 
-    def welcome(self, door: int) -> messages.Welcome:
+    def welcome(self, port_index: int) -> messages.Welcome:
         resumed, self._known = self._known, True
         return messages.Welcome(
             version=VERSION,
@@ -80,30 +80,30 @@ class Script:
         """Sees the Reply to a Step that has been applied."""
 
     def is_done(self) -> bool:
-        return self.judge.seen["ended"] >= 6
+        return self.checker.seen["ended"] >= 6
 
     def check_exit(self, status: int, output: str) -> None:
-        if not self.dismissal:
+        if not self.stop_reason:
             raise Fault(f"It exited with {status}, and the server was waiting for {self.awaited}.")
         if status:
             raise Fault(f"The stream ended with OK, so the run is over. It exited with {status}.")
 
     def lose_session(self) -> None:
         self._known, self._sequence, self._unanswered = False, 0, None
-        self.judge.forget()
+        self.checker.forget()
 
-    def greet(self, hello: messages.Hello, door: int) -> messages.Welcome:
-        if self.dismissal:
-            raise Fault(f"It dialled again after {self.dismissal}.")
+    def greet(self, hello: messages.Hello, port_index: int) -> messages.Welcome:
+        if self.stop_reason:
+            raise Fault(f"It dialled again after {self.stop_reason}.")
         if self.hello is None:
-            self.judge = Checker(self.play, self._check_hello(hello))
+            self.checker = Checker(self.play, self._check_hello(hello))
         elif hello != self.hello:
             changed = "client_id" if hello.client_id != self.hello.client_id else "content"
             raise Fault(f"It must send the same Hello each time, and its {changed} has changed.")
         self.hello = hello
         self.hellos += 1
         self.awaited = "a Step"
-        return self.welcome(door)
+        return self.welcome(port_index)
 
     def exchange(self, step: messages.Step) -> messages.Reply:
         self.awaited = "the next Step"
@@ -119,7 +119,7 @@ class Script:
             raise Fault(f"Step.sequence: expected one above {self._sequence}, got {step.sequence}.")
         if step.last:
             raise Fault("It sent its last Step. The simulator plays until the run is over.")
-        if step.offers and self.judge.grants is None:
+        if step.offers and self.checker.grants is None:
             raise Fault("It sent an Offer, and Welcome.driven is false.")
         try:
             return self._answer(step)
@@ -133,12 +133,12 @@ class Script:
         self._sequence = step.sequence
         if reply is not None:
             return reply
-        self.judge.apply(step)
+        self.checker.apply(step)
         if self.is_done():
-            self.dismissal = "the stream ended with OK, which means that the run is over"
+            self.stop_reason = "the stream ended with OK, which means that the run is over"
             self.awaited = "it to exit, since the stream ended with OK"
             raise EndStream(grpc.StatusCode.OK)
-        self._reply = messages.Reply(sequence=step.sequence, actions=self.judge.answer())
+        self._reply = messages.Reply(sequence=step.sequence, actions=self.checker.answer())
         self.amend(step, self._reply)
         return self._reply
 

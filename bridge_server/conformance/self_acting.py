@@ -31,7 +31,7 @@ class Deadline(Script):
         return self._has_missed() and super().is_done()
 
     def _has_missed(self) -> bool:
-        return bool(self.judge.seen["applied"] and self.judge.seen["FALLBACK"])
+        return bool(self.checker.seen["applied"] and self.checker.seen["FALLBACK"])
 
 
 class Local(Script):
@@ -47,7 +47,7 @@ class Local(Script):
             raise Skip("it needs the package onnx: pip install onnx")
 
     def intercept(self, step: messages.Step) -> None:
-        if step.policy_version > self.judge.policy_version:
+        if step.policy_version > self.checker.policy_version:
             raise Fault(f"Step.policy_version: this server never sent {step.policy_version}.")
         rows = sum(list(rows.kinds).count(messages.SAMPLED) for rows in step.rows)
         if rows > 2 * self._UPLOAD_ROWS:
@@ -57,28 +57,28 @@ class Local(Script):
             raise Fault(
                 f"It does not follow Reply.{'evaluate' if self._newest == 2 else 'policy'}."
             )
-        if self._newest == 3 and self.hellos == 2 and self.judge.seen["version 3"]:
+        if self._newest == 3 and self.hellos == 2 and self.checker.seen["version 3"]:
             self.lose_session()
-            self.judge.policy_version = self.judge.seen["version 1"] = 0
+            self.checker.policy_version = self.checker.seen["version 1"] = 0
             self._publish(1)
             raise Cut
 
     def amend(self, step: messages.Step, reply: messages.Reply) -> None:
-        seen = self.judge.seen
+        seen = self.checker.seen
         if self.hellos <= 2 and self._newest == 1 and seen["version 1"]:
             self._publish(2)
         elif self._newest == 2 and seen["version 2"] and seen["evaluation"]:
             self._publish(3)
         reply.evaluate = self._newest == 2
         if step.policy_version != self._newest:
-            reply.policy.version = self.judge.policy_version = self._newest
+            reply.policy.version = self.checker.policy_version = self._newest
             reply.policy.onnx = policy.build(self._newest)
             reply.policy.upload_rows = self._UPLOAD_ROWS
         if self._newest == 2 and self.hellos == 1:
             raise Cut
 
     def is_done(self) -> bool:
-        return self.hellos > 2 and self.judge.seen["version 1"] >= 2 * self._UPLOAD_ROWS
+        return self.hellos > 2 and self.checker.seen["version 1"] >= 2 * self._UPLOAD_ROWS
 
     def _publish(self, version: int) -> None:
         self._newest, self._rows_of_newest = version, 0

@@ -63,8 +63,8 @@ class _Trial:
     def play(self, command: Sequence[str], log: Path, patience_s: float) -> int:
         """Returns the client's exit status."""
         with contextlib.ExitStack() as stack:
-            for door in range(self._script.doors):
-                self._open_door(door, stack)
+            for port_index in range(self._script.port_count):
+                self._open_port(port_index, stack)
             client = stack.enter_context(self._client(command, log))
             while (status := client.poll()) is None and self._error is None:
                 with self._lock:
@@ -77,10 +77,12 @@ class _Trial:
         assert status is not None
         return status
 
-    def _open_door(self, door: int, stack: contextlib.ExitStack) -> None:
+    def _open_port(self, port_index: int, stack: contextlib.ExitStack) -> None:
         threads = stack.enter_context(ThreadPoolExecutor(8))
         server = grpc.server(threads, options=[("grpc.http2.max_ping_strikes", 0)])
-        connect = grpc.stream_stream_rpc_method_handler(functools.partial(self._connect, door))
+        connect = grpc.stream_stream_rpc_method_handler(
+            functools.partial(self._connect, port_index)
+        )
         service = grpc.method_handlers_generic_handler(f"{PACKAGE}.Bridge", {"Connect": connect})
         server.add_generic_rpc_handlers([service])
         if self._script.credentials is None:
@@ -115,15 +117,15 @@ class _Trial:
             client.wait()
 
     def _connect(
-        self, door: int, requests: Iterator[bytes], context: grpc.ServicerContext
+        self, port_index: int, requests: Iterator[bytes], context: grpc.ServicerContext
     ) -> Iterator[bytes]:
         try:
             for index, request in enumerate(requests):
                 with self._lock:
                     if index == 0:
-                        self._script.admit(door, dict(context.invocation_metadata()))
+                        self._script.admit(port_index, dict(context.invocation_metadata()))
                     try:
-                        answer = self._answer(door, request, "step" if index else "hello")
+                        answer = self._answer(port_index, request, "step" if index else "hello")
                     finally:
                         self._heard_at = time.monotonic()
                 yield answer.SerializeToString()
@@ -131,7 +133,7 @@ class _Trial:
         except grpc.RpcError:
             pass  # The client has hung up.
         except Cut:
-            self._relays[door].cut()
+            self._relays[port_index].cut()
         except EndStream as end:
             context.set_code(end.code)
             context.set_details(end.details)
@@ -139,7 +141,7 @@ class _Trial:
             self._error = self._error or error
             context.set_code(grpc.StatusCode.INVALID_ARGUMENT)
 
-    def _answer(self, door: int, request: bytes, kind: str) -> messages.ServerMessage:
+    def _answer(self, port_index: int, request: bytes, kind: str) -> messages.ServerMessage:
         try:
             message = messages.ClientMessage.FromString(request)
         except (DecodeError, UnicodeDecodeError) as error:
@@ -147,5 +149,5 @@ class _Trial:
         if (found := message.WhichOneof("kind")) != kind:
             raise Fault(f"Expected a ClientMessage with a {kind}, got {found or 'nothing'}.")
         if kind == "hello":
-            return messages.ServerMessage(welcome=self._script.greet(message.hello, door))
+            return messages.ServerMessage(welcome=self._script.greet(message.hello, port_index))
         return messages.ServerMessage(reply=self._script.exchange(message.step))

@@ -19,11 +19,11 @@ def client(server):
         yield client
 
 
-def lives(server):
+def lanes(server):
     server.wait_for(lambda: server.ended)
     found = [
         (lane.agent, [(row.kind, row.reward) for row in rows])
-        for lane, rows in sorted(server.lives.items(), key=lambda item: item[0].number)
+        for lane, rows in sorted(server.lanes.items(), key=lambda item: item[0].number)
     ]
     return found
 
@@ -39,7 +39,7 @@ def test_agents_keep_their_ids_and_roles_whatever_the_order_of_roles(server, cli
             assert actions[0] in CHOICE
             assert actions[-7] in VECTOR
     expected = [(0, "scout"), ("0", "scout"), (-7, "base")]
-    assert [(lane.agent, lane.role) for lane in server.lives] == expected * 2
+    assert [(lane.agent, lane.role) for lane in server.lanes] == expected * 2
     assert server.states == [[2], [2]]
 
 
@@ -52,7 +52,7 @@ def test_rewards_between_turns_add_up(server, client):
     episode.act({"o": ZEROS}, {"x": 2.0, "o": 8.0})
     episode.act({"x": [1, 2, 3, 4]}, {"x": 4.0})
     episode.end(reward={"x": 16.0, "o": -16.0}, terminated=True)
-    assert lives(server) == [
+    assert lanes(server) == [
         ("x", [(ACT, 0), (ACT, 7), (TERMINATED, 16)]),
         ("o", [(ACT, 0), (ACT, 8), (TERMINATED, -16)]),
     ]
@@ -71,7 +71,7 @@ def test_an_agent_leaves_and_returns_within_one_message(ends_wait, server, clien
     assert server.hub.steps_received == 2
     episode.end({"a": 3}, {"late": 2.0}, terminated={"a": False, "late": True})
     client.close()
-    assert lives(server) == [
+    assert lanes(server) == [
         ("a", [(ACT, 0), (TRUNCATED, 1)]),
         ("a", [(ACT, 0), (TRUNCATED, 0)]),
         ("late", [(TERMINATED, 2)]),
@@ -103,7 +103,7 @@ def test_wrong_calls_show_the_expected_form_and_the_connection_lives(server, cli
         with pytest.raises(InvalidData, match=re.escape(message)):
             call()
     episode.end(seen, {"ann": 1.0}, terminated=False)
-    assert lives(server) == [("ann", [(ACT, 0), (TRUNCATED, 1)])]
+    assert lanes(server) == [("ann", [(ACT, 0), (TRUNCATED, 1)])]
 
 
 @pytest.mark.parametrize(

@@ -43,10 +43,10 @@ def test_several_agents(server, options):
         episode.log_action({"ann": ZEROS}, {"ann": 0}, {"bob": 5.0})
         episode.end(terminated=True)
         server.wait_for(lambda: server.ended)
-    lives = {
-        lane.agent: [(r.action, r.reward) for r in rows] for lane, rows in server.lives.items()
+    lanes = {
+        lane.agent: [(r.action, r.reward) for r in rows] for lane, rows in server.lanes.items()
     }
-    assert lives == {"ann": [(2, 0), (0, 0), (None, 0)], "bob": [(1, 0), (None, 5)]}
+    assert lanes == {"ann": [(2, 0), (0, 0), (None, 0)], "bob": [(1, 0), (None, 5)]}
 
 
 @pytest.mark.parametrize(

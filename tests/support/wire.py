@@ -50,7 +50,7 @@ class Server(Consumer):
     def __init__(self, listen="127.0.0.1:0", *, attach=True, keep=True, limits=None, **security):
         self.listener = Listener(listen, limits=Limits(**(limits or {})), **security)
         self.hub, self.address = self.listener.hub, self.listener.address
-        self.lives = defaultdict(list)
+        self.lanes = defaultdict(list)
         self.ended, self.suspended, self.dropped, self.states = [], [], [], []
         self.steps = self.misses = 0
         self.policy, self.evaluate = messages.Policy(), False
@@ -105,7 +105,7 @@ class Server(Consumer):
     @property
     def rows(self):
         with self.hub.lock:
-            return [row for life in self.lives.values() for row in life]
+            return [row for rows in self.lanes.values() for row in rows]
 
     def add_policy(self, connected, reply):
         reply.evaluate = self.evaluate
@@ -132,7 +132,7 @@ class Server(Consumer):
             space = self.hub.declaration.roles[applied.lanes[0].role].action_space
             actions = Layout(space, "").values(applied.actions)
             for lane, action in zip(applied.lanes, actions, strict=True):
-                self.lives[lane][-1] = self.lives[lane][-1]._replace(action=action)
+                self.lanes[lane][-1] = self.lanes[lane][-1]._replace(action=action)
         for block in arrival.blocks:
             self._absorb_rows(block)
         if self._keep:
@@ -158,7 +158,7 @@ class Server(Consumer):
             info = block.infos and block.infos[index]
             row = kind, observations[index], block.rewards[index], mask, info
             if self._keep:
-                self.lives[lane].append(Seen(*row, action, draw))
+                self.lanes[lane].append(Seen(*row, action, draw))
 
 
 def in_thread(function, *arguments, **options):
@@ -192,19 +192,19 @@ def play_counter(client, episodes, number=0, each_step=lambda: None):
 
 
 def counter_episodes(server, kinds=(messages.ACT,)):
-    """Checks that every life is one whole episode, and returns their (client, episode), sorted."""
+    """Checks that every lane is one whole episode, and returns their (client, episode), sorted."""
     found = []
-    for life in server.lives.values():
-        client, episode, _ = map(int, life[0].observation)
+    for rows in server.lanes.values():
+        client, episode, _ = map(int, rows[0].observation)
         length = counter.length(episode)
         last = messages.TERMINATED if counter.terminates(episode) else messages.TRUNCATED
-        assert [row.observation.tolist() for row in life] == [
+        assert [row.observation.tolist() for row in rows] == [
             [client, episode, step] for step in range(length + 1)
         ]
-        assert {row.kind for row in life[:-1]} <= set(kinds)
-        assert life[-1].kind == last
-        assert [row.reward for row in life[1:]] == [
-            counter.reward(step, row.action) for step, row in enumerate(life[:-1])
+        assert {row.kind for row in rows[:-1]} <= set(kinds)
+        assert rows[-1].kind == last
+        assert [row.reward for row in rows[1:]] == [
+            counter.reward(step, row.action) for step, row in enumerate(rows[:-1])
         ]
         found.append((client, episode))
     assert server.steps == sum(counter.length(episode) for _, episode in found)

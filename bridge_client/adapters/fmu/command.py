@@ -6,7 +6,7 @@ import importlib.util
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.driver import add_num_envs
+from bridge_client.adapters.arguments import add_num_envs
 from bridge_client.adapters.fmu.interrupts import interrupts
 from bridge_client.adapters.gym import play_envs
 from bridge_client.adapters.play import Play

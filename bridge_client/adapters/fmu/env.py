@@ -81,7 +81,7 @@ class UnitEnv(gymnasium.Env):
             self._move_set_points()
             observation = self._observe()
         except UnitFailed as failure:
-            self._bear(failure, inputs)
+            self._tolerate(failure, inputs)
             return self._observation, 0.0, False, True, self._last_info(broke=True)
         for name, error in errors.items():
             self._errors[name] += error
@@ -153,7 +153,7 @@ class UnitEnv(gymnasium.Env):
             stats["failure"] = failed
         return {"stats": stats}
 
-    def _bear(self, failure: UnitFailed, inputs: Mapping[Variable, Sequence[float]]) -> None:
+    def _tolerate(self, failure: UnitFailed, inputs: Mapping[Variable, Sequence[float]]) -> None:
         """Lets a failed step cut its episode short, unless that has become the rule."""
         self._failures += 1
         message = (

@@ -40,8 +40,8 @@ class Task:
         self.set_points = [terms.SetPoint(node, names, self.options) for node in found["set_point"]]
         self.resets = [self._reset(node) for node in found["reset"]]
         acts = [act for node in found["act"] for act in terms.Act.each(node, names)]
-        _refuse_rivals([*acts, *self.set_points])
-        _refuse_rivals([*self.resets, *self.set_points])
+        _refuse_double_setting([*acts, *self.set_points])
+        _refuse_double_setting([*self.resets, *self.set_points])
         self._continuous = [act for act in acts if act.variable.is_real]
         self._discrete = [act for act in acts if not act.variable.is_real]
         self.observes = [terms.Observe(node, names) for node in found["observe"]]
@@ -103,7 +103,7 @@ def _bounds(acts: list[terms.Act], dtype: Any) -> tuple[np.ndarray, np.ndarray]:
     return low, np.array([value for act in acts for value in act.high], dtype)
 
 
-def _refuse_rivals(setters: list[terms.Act | terms.Draw]) -> None:
+def _refuse_double_setting(setters: list[terms.Act | terms.Draw]) -> None:
     """Of two entries that set one variable, one would be lost."""
     first: dict[Variable, Node] = {}
     for setter in setters:

@@ -1,9 +1,9 @@
 """Steps one Gazebo and all the copies in it. It knows nothing of the server."""
 
-import copy
 import math
 import time
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -22,111 +22,111 @@ _TICKS_TO_START = 3
 
 
 class Backend:
-    def __init__(self, blueprint: PreparedWorld) -> None:
-        self._blueprint = blueprint
-        self._simulator = simulator = Simulator(blueprint.world_file, blueprint.tick_s)
-        self._ticks_to_start = math.ceil(_TICKS_TO_START / blueprint.ticks) * blueprint.ticks
+    def __init__(self, prepared: PreparedWorld) -> None:
+        self._prepared = prepared
+        self._simulator = simulator = Simulator(prepared.world_file, prepared.tick_s)
+        self._ticks_to_start = math.ceil(_TICKS_TO_START / prepared.ticks) * prepared.ticks
         self._entities: list[Entities] = []
         simulator.begin(self._discover)
         if not self._entities[0].models:  # Jetty goes on with an empty world
             raise TaskError(NOT_LOADED)
         self._has_free_bodies = any(model.free for model in self._entities[0].models.values())
-        if self._has_free_bodies and len(blueprint.sites) > 1 and not simulator.gz.resets_in_place:
+        if self._has_free_bodies and len(prepared.sites) > 1 and not simulator.gz.resets_in_place:
             raise TaskError(
                 "Gazebo Harmonic cannot reset one copy's free bodies while the others run. "
                 "Use one copy and bridge-server --num-sims, or Gazebo Jetty."
             )
         self._feeds: Feeds | None = None
-        self._film: Feed | None = None
-        self.stations = [
-            WorldCopy(blueprint, simulator, entities, feeds)
+        self._video_feed: Feed | None = None
+        self.copies = [
+            WorldCopy(prepared, simulator, entities, feeds)
             for entities, feeds in zip(self._entities, self._subscribe(), strict=True)
         ]
         self._await_first_messages()
 
-    def rehearse(self) -> dict[str, Any]:
+    def trial_step(self) -> dict[str, Any]:
         """Plays a step, so that faults show before the server is dialled. Returns the spaces."""
-        for station in self.stations:
-            station.reset(0, {})
-        self.step(self.stations)
-        for station in self.stations:
-            station.rules.check(station.world)
-            station.rules.observe(station.world)
-            actions = station.action_spaces()
-            observations = station.observation_spaces()
+        for copy in self.copies:
+            copy.reset(0, {})
+        self.step(self.copies)
+        for copy in self.copies:
+            copy.rules.check(copy.world, copy.entities)
+            copy.rules.observe(copy.world)
+            actions = copy.action_spaces()
+            observations = copy.observation_spaces()
             sampled = {name: _seeded(space).sample() for name, space in actions.items()}
-            station.act(sampled if station.rules.has_agents else sampled[""])
-        self.step(self.stations)
-        for station in self.stations:
-            station.stats()
-            station.world.random = np.random.default_rng()
-        if not station.rules.has_agents:
+            copy.act(sampled if copy.rules.has_agents else sampled[""])
+        self.step(self.copies)
+        for copy in self.copies:
+            copy.stats()
+            copy.world.random = np.random.default_rng()
+        if not copy.rules.has_agents:
             return {"observation_space": observations[""], "action_space": actions[""]}
         roles: dict[str, Any] = {}
-        for name, seat in station.rules.seats.items():
-            first = roles.setdefault(seat.role, (observations[name], actions[name]))
+        for name, agent in copy.rules.agents.items():
+            first = roles.setdefault(agent.role, (observations[name], actions[name]))
             found = difference("observation", first[0], observations[name])
             if found := found or difference("action", first[1], actions[name]):
-                raise seat.node.error(f'agents of the role "{seat.role}" must be alike. {found}.')
+                raise agent.node.error(f'agents of the role "{agent.role}" must be alike. {found}.')
         return {"roles": roles}
 
     def step(self, playing: Sequence[WorldCopy]) -> None:
-        """Simulates one control step. A station that is resetting spends it on its reset."""
-        resetting = [station for station in playing if station.resetting]
-        self._clear_touches(math.inf, self.stations)
-        if resetting and len(self.stations) == 1:
+        """Simulates one control step. A copy that is resetting spends it on its reset."""
+        resetting = [copy for copy in playing if copy.resetting]
+        self._clear_touches(math.inf, self.copies)
+        if resetting and len(self.copies) == 1:
             self._restart(resetting[0])
         else:
-            self._advance(self._blueprint.ticks, resetting)
+            self._advance(self._prepared.ticks, resetting)
         self._await_messages()
         # Only the last tick of a reset belongs to the new episode.
-        self._clear_touches(self._simulator.time_s - self._blueprint.tick_s / 2, resetting)
-        for station in playing:
-            station.measure()
+        self._clear_touches(self._simulator.time_s - self._prepared.tick_s / 2, resetting)
+        for copy in playing:
+            copy.measure()
 
     def frame(self) -> np.ndarray:
         """The video camera's picture of the latest step."""
-        assert self._film is not None
-        return self._film.read(self._simulator.gz.math)
+        assert self._video_feed is not None
+        return self._video_feed.read(self._simulator.gz.math)
 
     def _advance(self, ticks: int, resetting: Sequence[WorldCopy] = ()) -> None:
-        motors = [station.motors for station in self.stations]
+        motors = [copy.motors for copy in self.copies]
 
         def before_tick(ticks_left: int) -> None:
             for each in motors:
                 each.drive()
             if ticks_left == 1:
-                for station in resetting:
-                    station.motors.park()
+                for copy in resetting:
+                    copy.motors.park()
             elif ticks_left == 0:
-                for station in resetting:
-                    station.motors.place()
+                for copy in resetting:
+                    copy.motors.place()
                 for entities in self._entities:
                     entities.note_poses(self._simulator.ecm)
 
         self._simulator.advance(ticks, before_tick)
 
-    def _restart(self, station: WorldCopy) -> None:
+    def _restart(self, copy: WorldCopy) -> None:
         """Resets the only copy, which may take as many ticks as it needs."""
         simulator = self._simulator
         if not simulator.gz.resets_in_place:
-            self._restart_harmonic(station)
+            self._restart_harmonic(copy)
             return
-        if self._blueprint.reset_world:
+        if self._prepared.reset_world:
             simulator.rewind()
             self._entities[0].watch(simulator.ecm)
             if self._feeds is not None:
                 self._feeds.forget()
         self._advance(self._ticks_to_start - 2)
         # Gazebo's sensors draw their noise from this one generator.
-        simulator.gz.math.Rand.seed(int(station.world.random.integers(2**31)))
-        self._advance(2, [station])
+        simulator.gz.math.Rand.seed(int(copy.world.random.integers(2**31)))
+        self._advance(2, [copy])
 
-    def _restart_harmonic(self, station: WorldCopy) -> None:
+    def _restart_harmonic(self, copy: WorldCopy) -> None:
         def only_tick(ticks_left: int) -> None:
             self._entities[0].watch(self._simulator.ecm)
-            station.motors.drive()
-            station.motors.place()
+            copy.motors.drive()
+            copy.motors.place()
             self._entities[0].note_poses(self._simulator.ecm)
 
         if self._has_free_bodies:
@@ -136,28 +136,28 @@ class Backend:
             self._simulator.advance(1, only_tick)
 
     def _discover(self, ticks_left: int) -> None:
-        sites = self._blueprint.sites
+        sites = self._prepared.sites
         for site in sites:
-            entities = Entities(self._simulator, site, sites, self._blueprint.anchored)
+            entities = Entities(self._simulator, site, sites, self._prepared.anchored)
             entities.watch(self._simulator.ecm)
             self._entities.append(entities)
 
     def _subscribe(self) -> list[dict[str, Feed]]:
         """Runs to the end of a step, and returns each copy's sensors."""
-        blueprint = self._blueprint
-        if not blueprint.sensors and blueprint.camera is None:
+        prepared = self._prepared
+        if not prepared.sensors and prepared.camera is None:
             return [{} for _ in self._entities]
         if not self._simulator.gz.resets_in_place:
             raise TaskError("sensors and --video need Gazebo Jetty. `make gazebo` installs it.")
         self._feeds = feeds = Feeds(self._simulator)
         self._simulator.advance(self._ticks_to_start - 1)
-        if blueprint.camera is not None:
-            topic = self._entities[0].topic(blueprint.camera, "camera")
-            self._film = feeds.subscribe(blueprint.camera, SensorSpec("camera"), topic)
+        if prepared.camera is not None:
+            topic = self._entities[0].topic(prepared.camera, "camera")
+            self._video_feed = feeds.subscribe(prepared.camera, SensorSpec("camera"), topic)
         return [
             {
                 name: feeds.subscribe(name, spec, entities.topic(name, spec.kind))
-                for name, spec in blueprint.sensors.items()
+                for name, spec in prepared.sensors.items()
             }
             for entities in self._entities
         ]
@@ -166,7 +166,7 @@ class Backend:
         # Rendering starts on a thread of its own, and misses the steps before it is ready.
         deadline = time.monotonic() + PATIENCE_S
         while self._feeds is not None and time.monotonic() < deadline:
-            self._advance(self._blueprint.ticks)
+            self._advance(self._prepared.ticks)
             if not self._feeds.wait(1.0):
                 return
         self._await_messages(0.0)
@@ -179,13 +179,13 @@ class Backend:
                 "and lidars need EGL, from a GPU's driver or from Mesa."
             )
 
-    def _clear_touches(self, before_s: float, stations: Sequence[WorldCopy]) -> None:
-        for station in stations:
-            for feed in station.feeds.values():
+    def _clear_touches(self, before_s: float, copies: Sequence[WorldCopy]) -> None:
+        for copy in copies:
+            for feed in copy.feeds.values():
                 feed.touches = [touch for touch in feed.touches if touch[0] >= before_s]
 
 
 def _seeded(space: Any) -> Any:
-    space = copy.deepcopy(space)
+    space = deepcopy(space)
     space.seed(0)
     return space

@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.driver import whole_number
+from bridge_client.adapters.arguments import number, whole_number
 from bridge_client.adapters.gazebo import installation, process, video
 from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.prepared_world import Launch
@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--gui", action="store_true", help="show the world in Gazebo's window")
     add(
         "--real-time-factor",
-        type=_factor,
+        type=number(float, lambda value: 0 <= value < math.inf, "a number from 0,"),
         metavar="F",
         help="the pace; 0 is as fast as possible (default: 1 with --gui, otherwise 0)",
     )
@@ -66,15 +66,6 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     if "error" in result:
         raise TaskError(result["error"])
     return result["summary"]
-
-
-def _factor(text: str) -> float:
-    try:
-        if 0 <= float(text) < math.inf:
-            return float(text)
-    except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f'expected a number from 0, got "{text}"')
 
 
 def _launch(arguments: argparse.Namespace) -> Launch:
@@ -120,14 +111,14 @@ def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> dict[st
     """Gazebo has its own process, so that a crash can be reported and a hang can be ended."""
     # With no screen in sight, sensors render through EGL.
     variables = {name: value for name, value in variables.items() if name not in _SCREEN}
-    lifeline, holder = os.pipe()
-    command = [str(python), "-m", process.__name__, str(folder), str(lifeline)]
+    parent_pipe, holder = os.pipe()
+    command = [str(python), "-m", process.__name__, str(folder), str(parent_pipe)]
     handlers = {
         # Inherited, so that Ctrl-C during the child's imports prints no traceback.
         signal.SIGINT: signal.signal(signal.SIGINT, signal.SIG_IGN),
         signal.SIGTERM: signal.signal(signal.SIGTERM, signal.default_int_handler),
     }
-    child = subprocess.Popen(command, env=variables, pass_fds=[lifeline])
+    child = subprocess.Popen(command, env=variables, pass_fds=[parent_pipe])
     result: dict[str, Any] = {}
     try:
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -136,14 +127,14 @@ def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> dict[st
         result["interrupted"] = True
     finally:
         os.close(holder)
-        os.close(lifeline)
+        os.close(parent_pipe)
         try:
             child.wait(process.GRACE_S)
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             child.kill()
             child.wait()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        for signal_number, handler in handlers.items():
+            signal.signal(signal_number, handler)
     if (folder / "result.json").exists():
         return {**json.loads((folder / "result.json").read_text()), **result}
     return result or {"error": _describe_death(python, child.returncode)}

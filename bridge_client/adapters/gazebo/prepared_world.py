@@ -41,7 +41,7 @@ class PreparedWorld:
     camera: str | None  # the one that the video shows
 
 
-def draw(launch: Launch, folder: Path) -> PreparedWorld:
+def prepare(launch: Launch, folder: Path) -> PreparedWorld:
     scene = Scene(Path(launch.world), folder)
     rules = Rules(scene.task())
     task_class = _task_class(rules, scene.path)
@@ -106,9 +106,9 @@ def _task_class(rules: Rules, world_file: Path) -> type[Task]:
         raise rules.node.error(
             f"<python>: expected a subclass of bridge_client.adapters.gazebo.Task, got {found!r}."
         )
-    for seat in rules.seats.values():
-        if not seat.observes and found.observe is Task.observe:
-            raise seat.node.error("needs an <observe>, or a Python Task with observe().")
-        if not seat.acts and (found.act is Task.act or found.action_space is None):
-            raise seat.node.error("needs an <act>, or a Python Task with action_space and act().")
+    for agent in rules.agents.values():
+        if not agent.observes and found.observe is Task.observe:
+            raise agent.node.error("needs an <observe>, or a Python Task with observe().")
+        if not agent.acts and (found.act is Task.act or found.action_space is None):
+            raise agent.node.error("needs an <act>, or a Python Task with action_space and act().")
     return found

@@ -12,9 +12,10 @@ import traceback
 from pathlib import Path
 from typing import Any
 
+from bridge_client.adapters.driver import drive
 from bridge_client.adapters.gazebo import prepared_world
 from bridge_client.adapters.gazebo.backend import Backend
-from bridge_client.adapters.gazebo.loop import play_episodes
+from bridge_client.adapters.gazebo.lockstep import GazeboCopies
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.play import Play
 from bridge_client.errors import BridgeError
@@ -22,7 +23,7 @@ from bridge_client.errors import BridgeError
 GRACE_S = 5.0  # from a request to stop, until the process is ended by force
 
 
-def main(folder: Path, lifeline: int) -> None:
+def main(folder: Path, parent_pipe: int) -> None:
     """Reads `folder`/order.json, plays it, and writes `folder`/result.json."""
     logging.basicConfig(format="%(message)s")
     result: dict[str, Any] = {}
@@ -31,7 +32,7 @@ def main(folder: Path, lifeline: int) -> None:
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
-        threading.Thread(target=_follow_parent, args=(lifeline,), daemon=True).start()
+        threading.Thread(target=_follow_parent, args=(parent_pipe,), daemon=True).start()
         _run(launch, play, folder)
     except KeyboardInterrupt:
         result["interrupted"] = True
@@ -51,16 +52,16 @@ def main(folder: Path, lifeline: int) -> None:
 
 
 def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
-    plan = prepared_world.draw(launch, folder)
+    prepared = prepared_world.prepare(launch, folder)
     with contextlib.ExitStack() as stack:
         video = None
         if launch.video is not None:
-            video = Video(Path(launch.video), 1 / (plan.tick_s * plan.ticks))
+            video = Video(Path(launch.video), 1 / (prepared.tick_s * prepared.ticks))
             stack.callback(video.close)
-        backend = Backend(plan)
-        declaration = backend.rehearse()
+        backend = Backend(prepared)
+        declaration = backend.trial_step()
         with play.connect(**declaration) as client:
-            play_episodes(client, backend, play, video)
+            drive(client, GazeboCopies(backend, video), play)
 
 
 def _user_line(error: BaseException) -> str:
@@ -85,9 +86,9 @@ def _interrupt(number: int, frame: object) -> None:
     raise KeyboardInterrupt
 
 
-def _follow_parent(lifeline: int) -> None:
+def _follow_parent(parent_pipe: int) -> None:
     """The parent holds the pipe's other end, and closes it to say stop, or by dying."""
-    os.read(lifeline, 1)
+    os.read(parent_pipe, 1)
     main_thread = threading.main_thread().ident
     assert main_thread is not None
     deadline = time.monotonic() + GRACE_S

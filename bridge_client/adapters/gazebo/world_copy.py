@@ -1,9 +1,9 @@
 """One copy of the world with its task: what an episode is played on."""
 
-import copy
 import math
 import sys
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -26,17 +26,17 @@ class WorldCopy:
 
     def __init__(
         self,
-        blueprint: PreparedWorld,
+        prepared: PreparedWorld,
         simulator: Simulator,
         entities: Entities,
         feeds: dict[str, Feed],
     ) -> None:
-        self.rules = Rules(blueprint.task)
+        self.rules = Rules(prepared.task)
         self.motors = Motors(simulator, entities)
         self.world = World(simulator, entities, self.motors, feeds, self.rules.points)
-        self.task = blueprint.make_task()
-        self.task._rules = self.rules
-        self.feeds = feeds
+        self.task = prepared.make_task()
+        self.task.bind_rules(self.rules)
+        self.entities, self.feeds = entities, feeds
         self.resetting = False
         self.observation: Any = None
         self.reward: Any = 0.0
@@ -48,25 +48,25 @@ class WorldCopy:
         if seed is not None:
             world.random = np.random.default_rng(seed)
         self._warn_of_unused(options)
-        world.options = copy.deepcopy({**self.rules.options, **options})
+        world.options = deepcopy({**self.rules.options, **options})
         world.steps = 0
         world.succeeded = world.failed = False
-        world._refresh(resetting=True)
+        world.refresh(resetting=True)
         self.motors.release()
         self.task.reset(world)
         self.resetting = True
 
     def act(self, action: Any) -> None:
         # For <reward action>, in case the Task's own act() does not call ours.
-        for name, seat in self.rules.seats.items():
+        for name, agent in self.rules.agents.items():
             own = action[name] if self.rules.has_agents else action
             if not isinstance(own, Mapping | tuple):
-                seat.action = np.ravel(own).tolist()
+                agent.action = np.ravel(own).tolist()
         self.task.act(self.world, action)
 
     def measure(self) -> None:
         world, task = self.world, self.task
-        world._refresh()
+        world.refresh()
         if self.resetting:
             self.resetting = self.terminated = self.done = False
             self.rules.begin(world)
@@ -92,21 +92,24 @@ class WorldCopy:
 
     def action_spaces(self) -> dict[str, spaces.Space[Any]]:
         """By agent; the only agent is called ""."""
-        declared = {name: seat.action_space(self.world) for name, seat in self.rules.seats.items()}
+        declared = {
+            name: agent.action_space(self.world) for name, agent in self.rules.agents.items()
+        }
         own = self.task.action_space
         return {name: space if own is None else own for name, space in declared.items()}
 
     def observation_spaces(self) -> dict[str, spaces.Space[Any]]:
         seen = self.observation if self.rules.has_agents else {"": self.observation}
-        if not isinstance(seen, Mapping) or set(seen) != set(self.rules.seats):
-            raise TaskError(f"observe() must return a dict with the keys {list(self.rules.seats)}.")
+        names = list(self.rules.agents)
+        if not isinstance(seen, Mapping) or set(seen) != set(names):
+            raise TaskError(f"observe() must return a dict with the keys {names}.")
         if self.task.observation_space is not None:
             return dict.fromkeys(seen, self.task.observation_space)
         # What a Task makes of a depth image is its own affair; the SDF's are bounded.
         declared = type(self.task).observe is Task.observe
         return {
-            name: _space_of(seen[name], seat.depth_limits(self.world) if declared else {})
-            for name, seat in self.rules.seats.items()
+            name: _space_of(seen[name], agent.depth_limits(self.world) if declared else {})
+            for name, agent in self.rules.agents.items()
         }
 
     def _warn_of_unused(self, options: Mapping[str, Any]) -> None:

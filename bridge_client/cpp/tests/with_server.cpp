@@ -149,7 +149,7 @@ CASE(an_episode_may_outlive_its_client) {
 // The server answers nobody.
 CASE(close_ends_a_wait_on_another_thread) {
   Client client = connect(plain_options());
-  auto waiting = std::async(std::send_step::async, [&] { client.start_episode().act(filled(0)); });
+  auto waiting = std::async(std::launch::async, [&] { client.start_episode().act(filled(0)); });
   hand_over("waiting");
   client.close();
   CHECK_THROWS(BridgeError, "The client is closed.", waiting.get());
@@ -159,7 +159,7 @@ CASE(threads_share_a_client) {
   Client client = connect(plain_options());
   std::vector<std::future<void>> threads;
   for (double thread = 0; thread < 4; ++thread) {
-    threads.push_back(std::async(std::send_step::async, [&client, thread] {
+    threads.push_back(std::async(std::launch::async, [&client, thread] {
       Episode episode = client.start_episode();
       double action = 0;
       for (double t = 0; t < 10; ++t) action = episode.act({thread, t, action, 0}).as<double>();

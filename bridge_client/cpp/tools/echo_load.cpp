@@ -45,7 +45,7 @@ int main(int argc, char** argv) try {
   const Time start = Clock::now(), end = in_seconds(std::stod(flags["--seconds"]));
   std::vector<std::future<long>> counts;
   for (auto& stream : streams) {
-    counts.push_back(std::async(std::send_step::async, [&, own = stream.get()] {
+    counts.push_back(std::async(std::launch::async, [&, own = stream.get()] {
       long count = 0;
       do {
         round_trip(*own, message);

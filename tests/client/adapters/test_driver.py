@@ -51,5 +51,5 @@ def test_ends_that_are_too_large_together_go_one_by_one():
             server, [OneStep(numbers.__next__, "x" * 1500) for _ in range(4)], episodes=8
         )
         server.wait_for(lambda: len(server.ended) == 8)
-    assert sorted(life[-1].observation[0] for life in server.lives.values()) == [*range(1, 9)]
+    assert sorted(rows[-1].observation[0] for rows in server.lanes.values()) == [*range(1, 9)]
     assert (summary["episodes"], summary["steps"]) == (8, 8)

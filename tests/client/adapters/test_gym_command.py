@@ -53,7 +53,7 @@ def test_many_environments_share_each_message_and_get_their_seeds(server, capsys
     assert server.hub.steps_received == max(episode.steps for episode in server.ended) + goodbye
     assert not any(episode.train for episode in server.ended)
     env = gymnasium.make("CartPole-v1")
-    firsts = [life[0].observation.tolist() for life in server.lives.values()]
+    firsts = [rows[0].observation.tolist() for rows in server.lanes.values()]
     assert firsts == [env.reset(seed=seed)[0].tolist() for seed in range(3, 11)]
 
 

@@ -11,7 +11,7 @@ from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils.conversions import parallel_to_aec
 
 from bridge_client import cli
-from bridge_client.adapters.pettingzoo import Cast
+from bridge_client.adapters.pettingzoo import AgentRoles
 from bridge_server import BridgeParallelEnv
 from sims import crowd, two_step
 from tests.server.envs.simulators import ANY_PORT, command, on_thread, playing
@@ -83,9 +83,9 @@ def env():
 )
 def test_roles_come_from_names_where_the_spaces_agree(choices, roles):
     env = Named(choices)
-    cast = Cast(env)
-    assert [cast.role(env, agent) for agent in choices] == roles
-    assert cast.roles.keys() == set(roles)
+    agent_roles = AgentRoles(env)
+    assert [agent_roles.role(env, agent) for agent in choices] == roles
+    assert agent_roles.roles.keys() == set(roles)
 
 
 @pytest.mark.parametrize(

@@ -90,11 +90,11 @@ def test_wrong_values_leave_the_episode_usable():
 def test_agents_come_and_go():
     with Server() as server:
         run_case("agents_come_and_go", server.address)
-        lives = [
+        lanes = [
             (lane.agent, lane.role, [(row.kind, row.observation, row.reward) for row in rows])
-            for lane, rows in server.lives.items()
+            for lane, rows in server.lanes.items()
         ]
-        assert lives == [
+        assert lanes == [
             (7, "judge", [(ACT, 1, 0), (TERMINATED, 1, 1.5)]),
             ("ann", "runner", [(ACT, 1, 0), (ACT, 2, 1), (TRUNCATED, 3, 2)]),
             ("ann", "runner", [(LOGGED, 4, 0), (ACT, 5, 3), (TERMINATED, 6, 0)]),
@@ -133,11 +133,11 @@ def test_close_ends_a_wait_on_another_thread(monkeypatch):
 def test_threads_share_a_client():
     with Server() as server:
         run_case("threads_share_a_client", server.address)
-        assert len(server.lives) == 4
-        for life in server.lives.values():
-            thread, applied = life[0].observation[0], [0, *(row.action for row in life[:-1])]
+        assert len(server.lanes) == 4
+        for rows in server.lanes.values():
+            thread, applied = rows[0].observation[0], [0, *(row.action for row in rows[:-1])]
             expected = [[thread, t, applied[t], 0] for t in range(11)]
-            assert [row.observation.tolist() for row in life] == expected
+            assert [row.observation.tolist() for row in rows] == expected
 
 
 def test_a_call_may_be_repeated_when_the_server_is_back(monkeypatch):
@@ -174,8 +174,8 @@ def test_a_backlog_that_grows_too_large_is_dropped(monkeypatch):
                 server.pause()
             with at("dropped"):
                 server.resume()
-        for life in server.lives.values():
-            steps = [int(row.observation[0]) for row in life]
+        for rows in server.lanes.values():
+            steps = [int(row.observation[0]) for row in rows]
             assert steps == list(range(steps[0], steps[0] + len(steps)))
 
 
@@ -205,10 +205,10 @@ def test_the_cartpole_is_gymnasiums():
         assert not declared.difference(server.hub.declaration)
         assert (summary["episodes"], summary["steps"]) == (9, server.steps)
         assert summary["return_mean"] == pytest.approx(server.steps / 9)
-        assert len({life[0].observation.tobytes() for life in server.lives.values()}) == 9
-        for life in server.lives.values():
+        assert len({rows[0].observation.tobytes() for rows in server.lanes.values()}) == 9
+        for rows in server.lanes.values():
             reference.reset()
-            for row, following in zip(life, life[1:], strict=False):  # noqa: RUF007
+            for row, following in zip(rows, rows[1:], strict=False):  # noqa: RUF007
                 reference.state = row.observation.astype(float)
                 observation, reward, fell, _, _ = reference.step(row.action)
                 np.testing.assert_allclose(following.observation, observation, atol=1e-5)
@@ -253,9 +253,9 @@ def test_each_kind_of_policy_acts_as_in_python(policy_server, kind, rows):
     policy_server.publish(path_of(kind).read_bytes())
     run_case(f"play_{kind}", policy_server.address)
     policy_server.wait_for(lambda: len(policy_server.rows) == rows)
-    for lane, life in policy_server.lives.items():
+    for lane, rows in policy_server.lanes.items():
         policy = Policy.load(path_of(kind))
-        for row in life:
+        for row in rows:
             mask = next(({"gear": flags} for flags in row.mask or () if flags), None)
             if lane.agent is None:
                 greedy = policy.act(row.observation, mask)

@@ -48,12 +48,12 @@ def test_the_gazebo_system_plays_in_lockstep_until_the_run_is_over():
         sim.wait_until(lambda: len(server.ended) >= 5, "five episodes")
         server.listener.close(finished=True)
         assert sim.wait() == 0, sim.output
-        for life in list(server.lives.values())[:5]:
-            assert [row.kind for row in life] == [ACT] * (len(life) - 1) + [TERMINATED]
-            assert np.abs(life[0].observation).max() < 0.06
+        for rows in list(server.lanes.values())[:5]:
+            assert [row.kind for row in rows] == [ACT] * (len(rows) - 1) + [TERMINATED]
+            assert np.abs(rows[0].observation).max() < 0.06
             # A newton for 20 ms speeds the cart of 1 kg up by about 0.02 m/s, in that very step.
-            gained = np.diff([row.observation[2] for row in life])
-            pushes = np.array([row.action[0] for row in life[:-1]])
+            gained = np.diff([row.observation[2] for row in rows])
+            pushes = np.array([row.action[0] for row in rows[:-1]])
             np.testing.assert_allclose(gained, 0.02 * pushes, atol=0.02)
 
 

@@ -29,7 +29,7 @@ def client(server):
 
 
 def rewards_by_agent(server):
-    return sorted((lane.agent, [row.reward for row in rows]) for lane, rows in server.lives.items())
+    return sorted((lane.agent, [row.reward for row in rows]) for lane, rows in server.lanes.items())
 
 
 @pytest.mark.parametrize(("mode", "kind"), [("remote", messages.ACT), ("local", messages.SAMPLED)])
@@ -65,7 +65,7 @@ def test_ids_logged_actions_evaluation_and_abandoning(server, client):
     client.end_episode(judged, ZEROS)
     client.abandon_episode(left)
     server.wait_for(lambda: len(server.ended) == 3)
-    shown, second, third = server.lives.values()
+    shown, second, third = server.lanes.values()
     assert [(row.kind, row.action) for row in shown] == [
         (messages.LOGGED, 2),
         (messages.TERMINATED, None),
@@ -90,9 +90,9 @@ def test_agents_come_and_go_by_their_dicts(server, client):
     client.log_returns(episode, {7: 16, "late": 32}, multiagent_done_dict={"__all__": True})
     client.end_episode(episode, {7: ZEROS})
     server.wait_for(lambda: server.ended)
-    lives = {lane.agent: [row.reward for row in rows] for lane, rows in server.lives.items()}
-    assert lives == {"ann": [0, 1], "bob": [0, 10, 0], 7: [4, 16], "late": [32]}
-    assert next(iter(server.lives.values()))[1].observation[0] == 5
+    lanes = {lane.agent: [row.reward for row in rows] for lane, rows in server.lanes.items()}
+    assert lanes == {"ann": [0, 1], "bob": [0, 10, 0], 7: [4, 16], "late": [32]}
+    assert next(iter(server.lanes.values()))[1].observation[0] == 5
 
 
 def test_an_agent_that_is_done_needs_no_last_observation(server, client):

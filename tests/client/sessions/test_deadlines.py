@@ -165,8 +165,8 @@ def test_a_backlog_that_grows_too_large_is_dropped_with_no_wrong_transition(
         episode.act([200] * 4)
         episode.end([201] * 4, terminated=True)
         server.wait_for(lambda: len(server.ended) == 2)
-    lives = [[row.observation[0] for row in life] for life in server.lives.values()]
-    assert lives == [[0, 1], [200, 201]]
+    lanes = [[row.observation[0] for row in rows] for rows in server.lanes.values()]
+    assert lanes == [[0, 1], [200, 201]]
     assert not any(episode.whole for episode in server.ended)
     assert caplog.text.count("is not keeping up") == 1
 

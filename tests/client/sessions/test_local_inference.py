@@ -107,10 +107,10 @@ def test_several_agents_with_turns_states_and_returns(server, full_uploads):
         episode.act({"prey": 1}, state=3)
         episode.end({"prey": 2}, {"hunter": 4.0}, terminated=True, state=4)
     server.wait_for(lambda: server.ended)
-    lives = sorted(
-        (lane.agent, [row.reward for row in rows]) for lane, rows in server.lives.items()
+    lanes = sorted(
+        (lane.agent, [row.reward for row in rows]) for lane, rows in server.lanes.items()
     )
-    assert lives == [("hunter", [0, 1, 1, 4]), ("prey", [0, 0]), ("prey", [0, 35])]
+    assert lanes == [("hunter", [0, 1, 1, 4]), ("prey", [0, 0]), ("prey", [0, 35])]
     assert [state[0] for state in server.states] == [0, 1, 2, 3, 4]
     assert server.ended[0].total_reward == client.summary()["return_mean"] == 41
     assert server.ended[0].steps == client.summary()["steps"] == 4
@@ -223,7 +223,7 @@ def test_an_episode_goes_on_under_a_new_server_with_its_policy(server):
             play_counter(client, 1)
             client.close()
             new.wait_for(lambda: len(new.ended) == 2)
-    steps = [row.observation[2] for row in next(iter(new.lives.values()))]
+    steps = [row.observation[2] for row in next(iter(new.lanes.values()))]
     assert steps == list(range(31 - len(steps), 31))
     assert len(steps) > 20
     assert {row.draw[2] for row in new.rows if row.draw} == {1}

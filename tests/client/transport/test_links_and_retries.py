@@ -131,7 +131,7 @@ def test_a_call_that_is_repeated_after_a_timeout_makes_no_wrong_transition(serve
         assert isinstance(acting.exception(PATIENCE_S), ServerUnavailable)
         relay.open = True
         episode.act([1, 0, 0, 0], 1.0)
-    assert [[row.observation[0] for row in life] for life in server.lives.values()] == [[0, 1], [1]]
+    assert [[row.observation[0] for row in rows] for rows in server.lanes.values()] == [[0, 1], [1]]
 
 
 def test_the_episodes_of_a_client_that_never_returns_are_dropped(server, relay, monkeypatch):
@@ -191,7 +191,7 @@ def test_a_finished_server_stops_its_client(server, when):
             assert isinstance(acting.exception(PATIENCE_S), ServerStopped)
         if when == "after an end":
             episode.end(ZEROS, terminated=True)
-            wait_until(lambda: client._session._failure, "the end's lone trip")
+            wait_until(lambda: client._session._failure, "the Step with only the end")
         try:
             with client.start_episode() as episode:
                 episode.act(ZEROS)

@@ -68,7 +68,7 @@ def test_random_spaces_and_values_cross_the_wire_unchanged(shared_server, observ
     values = data.draw(st.lists(values_of(observed), min_size=1, max_size=3))
     server.attach()
     for arrange, loosen in ((copy.copy, copy.copy), (reversed_keys, as_lists)):
-        server.lives.clear()
+        server.lanes.clear()
         with server.connect(arrange(observed), arrange(acted)) as client:
             actions = client.act([client.start_episode() for _ in values], [*map(loosen, values)])
         for row, value, action in zip(server.rows, values, actions, strict=True):

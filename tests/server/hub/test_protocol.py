@@ -96,7 +96,7 @@ def test_a_bad_step_is_refused_and_disturbs_nobody(server, raw):
     status = server.hub.describe_clients()[0]
     assert (status["name"], status["last_error"]) == ("sloppy?[2J", reply.refusal)
     assert raw.step(**rows()).actions
-    assert [len(life) for life in server.lives.values()] == [2, len(BAD_STEPS)]
+    assert [len(life) for life in server.lanes.values()] == [2, len(BAD_STEPS)]
 
 
 def test_a_repeated_step_gets_the_same_reply_and_an_older_one_is_refused(server, raw):

@@ -63,8 +63,8 @@ def test_interleaved_episodes_arrive_whole():
     with serving() as (server, url):
         playing = [in_thread(play, url, number) for number in range(3)]
         actions = [each.result(PATIENCE_S) for each in playing]
-    assert len(server.lives) == 3
-    for lane, life in server.lives.items():
+    assert len(server.lanes) == 3
+    for lane, life in server.lanes.items():
         number = int(life[0].observation[0])
         assert [row.observation[:2].tolist() for row in life] == [[number, t] for t in range(5)]
         assert [row.kind for row in life[3:]] == [messages.LOGGED, messages.TERMINATED]

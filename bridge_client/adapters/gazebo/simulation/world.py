@@ -12,6 +12,7 @@ from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.adapters.gazebo.world_file.edits import SensorSpec
 
 _BODY = "model, link or point"
 
@@ -165,8 +166,12 @@ class World:
             raise TaskError(f'"{name}" moves from {low:g} to {high:g}, not to {position:g}.')
         self._motors.joint_states[self._joint_name(name)] = float(position), float(velocity)
 
-    def _refresh(self, *, resetting: bool = False) -> None:
-        """Called when physics has moved, and when a reset begins."""
+    def sensor_spec(self, name: str) -> SensorSpec:
+        """What kind of sensor it is."""
+        return self._feed(name).spec
+
+    def refresh(self, *, resetting: bool = False) -> None:
+        """The adapter calls this when physics has moved, and when a reset begins."""
         self._poses.clear()
         self._resetting = resetting
 

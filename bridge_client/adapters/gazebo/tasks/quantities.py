@@ -58,7 +58,7 @@ def _sensor(node: Node) -> Measure:
     axes = _axes(node, _IMU)
 
     def read_imu(world: World) -> Any:
-        if world._feed(name).spec.kind != "imu":
+        if world.sensor_spec(name).kind != "imu":
             raise TaskError("among sensors, only an IMU has axes.")
         return world.sensor(name, touching)[axes]
 

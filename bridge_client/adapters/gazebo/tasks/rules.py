@@ -7,6 +7,7 @@ import numpy as np
 from gymnasium import spaces
 
 from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.world import Point, World
 from bridge_client.adapters.gazebo.tasks import terms
 from bridge_client.adapters.gazebo.world_file.sdf import Node
@@ -40,7 +41,7 @@ def _by_name(nodes: Iterable[Node]) -> dict[str, Node]:
     return named
 
 
-class Seat:
+class AgentRules:
     """One agent's observation, action and own reward."""
 
     def __init__(self, node: Node, nodes: list[Node], role: str = "") -> None:
@@ -60,7 +61,7 @@ class Seat:
     def depth_limits(self, world: World) -> dict[str, float]:
         """The greatest value in each depth image, by its key."""
         sensed = (term for term in self.observes if "sensor" in term.node.attrib)
-        specs = ((term, world._feed(term.node.word("sensor")).spec) for term in sensed)
+        specs = ((term, world.sensor_spec(term.node.word("sensor"))) for term in sensed)
         return {term.key: spec.far * term.scale for term, spec in specs if spec.kind == "depth"}
 
     def observe(self, world: World) -> Any:
@@ -114,8 +115,8 @@ class Rules:
         self._resets = [terms.Reset(node, self.options) for node in _tagged(nodes, "reset")]
         self.successes = [terms.Ending(node) for node in _tagged(nodes, "success")]
         self.failures = [terms.Ending(node) for node in _tagged(nodes, "failure")]
-        self.seats = self._read_seats(nodes)
-        self.has_agents = "" not in self.seats
+        self.agents = self._read_agents(nodes)
+        self.has_agents = "" not in self.agents
         self._succeeded = self._failed = False
         self._failure_reward = 0.0
 
@@ -151,36 +152,38 @@ class Rules:
             points[name] = point
         return points
 
-    def _read_seats(self, nodes: list[Node]) -> dict[str, Seat]:
-        agents = _by_name(_tagged(nodes, "agent"))
-        if not agents:
-            return {"": Seat(self.node, nodes)}
+    def _read_agents(self, nodes: list[Node]) -> dict[str, AgentRules]:
+        agent_nodes = _by_name(_tagged(nodes, "agent"))
+        if not agent_nodes:
+            return {"": AgentRules(self.node, nodes)}
         for node in _tagged(nodes, "act"):
             raise node.error("with several agents, it belongs inside an <agent>.")
-        seats = {}
-        for name, node in agents.items():
+        agents = {}
+        for name, node in agent_nodes.items():
             node.allow("name", "role")
             own = node.children(_OF_AN_AGENT)
             for child in own:
                 child.children(())
-            seats[name] = Seat(node, [*own, *nodes], node.optional("role") or name)
-        return seats
+            agents[name] = AgentRules(node, [*own, *nodes], node.optional("role") or name)
+        return agents
 
     def sensor_nodes(self) -> list[Any]:
         return [node for node in self.node.iter() if "sensor" in node.attrib]
 
     def driven_joints(self) -> list[str]:
-        return [joint for seat in self.seats.values() for act in seat.acts for joint in act.joints]
+        return [
+            joint for agent in self.agents.values() for act in agent.acts for joint in act.joints
+        ]
 
-    def check(self, world: World) -> None:
-        for name, model in world._entities.models.items():
+    def check(self, world: World, entities: Entities) -> None:
+        for name, model in entities.models.items():
             if model.shared and not model.static:
                 raise self.node.error(
                     f'"{name}" is shared by the copies, so it must be static: otherwise each '
                     "reset would move it under the others."
                 )
         for name, node in self._point_nodes.items():
-            if name in world._entities.bodies:
+            if name in entities.bodies:
                 raise node.error(f'the name "{name}" is taken by a model.')
             at(node, world.position, name)
 
@@ -190,26 +193,26 @@ class Rules:
 
     def begin(self, world: World) -> None:
         """Notes the episode's first state, from which progress counts."""
-        for seat in self.seats.values():
-            seat.action = []
-            for term in seat.rewards:
+        for agent in self.agents.values():
+            agent.action = []
+            for term in agent.rewards:
                 at(term.node, term.begin, world)
 
     def measure(self, world: World) -> None:
         """Evaluates the rewards and endings once, whichever of them a Task then asks for."""
-        for seat in self.seats.values():
-            seat.earned = sum(at(term.node, term, world, seat.action) for term in seat.rewards)
+        for agent in self.agents.values():
+            agent.earned = sum(at(term.node, term, world, agent.action) for term in agent.rewards)
         met = [at(term.node, term, world) for term in self.successes]
         failed = [term for term in self.failures if at(term.node, term, world)]
         self._succeeded, self._failed = bool(met) and all(met), bool(failed)
         self._failure_reward = sum(term.reward for term in failed)
 
     def observe(self, world: World) -> Any:
-        return self._each(lambda seat: seat.observe(world))
+        return self._each(lambda agent: agent.observe(world))
 
     def act(self, world: World, action: Any) -> None:
-        for name, seat in self.seats.items():
-            seat.act(world, action[name] if self.has_agents else action)
+        for name, agent in self.agents.items():
+            agent.act(world, action[name] if self.has_agents else action)
 
     def success(self, world: World) -> bool:
         return self._succeeded
@@ -220,9 +223,9 @@ class Rules:
     def reward(self, world: World) -> Any:
         bonus = self._failure_reward if world.failed else 0.0
         bonus += sum(term.reward for term in self.successes) if world.succeeded else 0.0
-        return self._each(lambda seat: seat.earned + bonus)
+        return self._each(lambda agent: agent.earned + bonus)
 
-    def _each(self, value: Callable[[Seat], Any]) -> Any:
+    def _each(self, value: Callable[[AgentRules], Any]) -> Any:
         if self.has_agents:
-            return {name: value(seat) for name, seat in self.seats.items()}
-        return value(self.seats[""])
+            return {name: value(agent) for name, agent in self.agents.items()}
+        return value(self.agents[""])

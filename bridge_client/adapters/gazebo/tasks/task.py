@@ -23,7 +23,9 @@ class Task:
     #: The sensors that this class reads, besides those that the SDF names.
     sensors: Sequence[str] = ()
 
-    _rules: Rules
+    def bind_rules(self, rules: Rules) -> None:
+        """The adapter calls this first, so that a subclass needs no `super().__init__`."""
+        self._rules = rules
 
     def reset(self, world: World) -> None:
         """Chooses the episode's start, with `world.random`, `place` and `place_joint`."""

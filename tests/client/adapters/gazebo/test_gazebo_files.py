@@ -13,7 +13,7 @@ from tests.support.processes import ROOT
 
 
 def draw(world, **choices):
-    return prepared_world.draw(
+    return prepared_world.prepare(
         prepared_world.Launch(str(world), **choices), world.parent / "staged"
     )
 

@@ -48,5 +48,5 @@ def test_a_world_trains_with_local_inference(command):
         run(*command, "--inference-mode", "local", "--address", server.address)
         server.wait_for(lambda: len(server.ended) == 2)
     assert [row.kind for row in server.rows] == ([messages.SAMPLED] * 6 + [messages.TRUNCATED]) * 2
-    for life in server.lives.values():
-        assert [row.reward for row in life[1:]] == [row.action for row in life[:-1]]
+    for rows in server.lanes.values():
+        assert [row.reward for row in rows[1:]] == [row.action for row in rows[:-1]]

@@ -9,7 +9,7 @@ from bridge_client.checking.plan import Plan
 from bridge_client.checking.ranges import Ranges
 from bridge_client.checking.report import Finding, counted
 from bridge_client.checking.roles import FlatRole
-from bridge_client.checking.traces import Life, Trace
+from bridge_client.checking.traces import LaneTrace, Trace
 from bridge_client.errors import ServerStopped
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
@@ -24,7 +24,7 @@ MAX_ROWS = 300_000
 _LAST = (messages.TERMINATED, messages.TRUNCATED)
 
 
-class Examiner:
+class CheckServer:
     address = "the check"
     sent_at = None
 
@@ -46,15 +46,15 @@ class Examiner:
             self._state = Ranges(Layout(declaration.state_space, "state"), "")
         self._wanted_episodes = episodes
         self._open: dict[int, Trace] = {}
-        self._lanes: dict[int, tuple[Trace, Life]] = {}
+        self._lanes: dict[int, tuple[Trace, LaneTrace]] = {}
         self._most_open = self._ended = self._messages = 0
         self._largest_reward = 0.0
         self._done = False
         self._started = self._answered = time.perf_counter()
 
-    def begin(self, episode: int, seat: int) -> int:
+    def begin(self, episode: int, copy: int) -> int:
         """Returns the seed of an episode that starts."""
-        trace = self._open[episode] = self._plan.begin(seat)
+        trace = self._open[episode] = self._plan.begin(copy)
         self._most_open = max(self._most_open, len(self._open))
         return trace.trial.seed
 
@@ -67,8 +67,8 @@ class Examiner:
         for join in sorted(step.joins, key=lambda join: join.lane):
             trace = self._open[join.episode]
             self._lanes[join.lane] = trace, trace.join(self._roles[join.role])
-        for lane, reward in zip(step.rewards.lanes, step.rewards.values, strict=True):
-            self._lanes[lane][1].owed += reward
+        for number, reward in zip(step.rewards.lanes, step.rewards.values, strict=True):
+            self._lanes[number][1].carried_reward += reward
         for rows in step.rows:
             self._note_rows(rows)
             if messages.ACT in rows.kinds:
@@ -83,7 +83,7 @@ class Examiner:
             raise ServerStopped("The check is over.")
         return reply
 
-    def whereabouts(self) -> str:
+    def location(self) -> str:
         """A sentence that says how to get to where the simulator is, if that is known."""
         if self._most_open != 1:
             return ""
@@ -96,7 +96,7 @@ class Examiner:
         states = [] if self._state is None else [self._state]
         for seen in (*self._ranges, *states):
             findings += seen.outside()
-        if self._plan.has_wandered:
+        if self._plan.has_enough_data:
             several_steps = any(trace.steps > 1 for trace in self._plan.traces)
             for seen in (*self._ranges, *states):
                 findings += seen.unfit(several_steps=several_steps and seen not in states)
@@ -128,30 +128,30 @@ class Examiner:
         columns = role.observations.unpack(rows.observations, len(rows.lanes))
         self._ranges[rows.role].add(columns)
         features = role.features(columns, rows.rewards)
-        for lane, kind, row in zip(rows.lanes, rows.kinds, features, strict=True):
-            trace, life = self._lanes.pop(lane) if kind in _LAST else self._lanes[lane]
+        for number, kind, row in zip(rows.lanes, rows.kinds, features, strict=True):
+            trace, lane = self._lanes.pop(number) if kind in _LAST else self._lanes[number]
             # A lone agent's first reward follows no action, and the server ignores it.
-            row[-1] = row[-1] + life.owed if life.rows or self._multi_agent else 0.0
+            row[-1] = row[-1] + lane.carried_reward if lane.rows or self._multi_agent else 0.0
             self._largest_reward = max(self._largest_reward, abs(row[-1]))
-            life.rows.append(row)
-            life.owed, life.terminated = 0.0, kind == messages.TERMINATED
+            lane.rows.append(row)
+            lane.carried_reward, lane.terminated = 0.0, kind == messages.TERMINATED
             trace.steered &= kind == messages.ACT or kind in _LAST
 
     def _answer(self, rows: messages.Rows) -> messages.Actions:
         role = self._roles[rows.role]
         acting = np.equal(rows.kinds, messages.ACT)
-        lanes = [lane for lane, acts in zip(rows.lanes, acting, strict=True) if acts]
+        numbers = [number for number, acts in zip(rows.lanes, acting, strict=True) if acts]
         masks = None
         if rows.masks:
             every = unpack_masks(role.actions, rows.masks, acting)
             masks = [None if mask is None else mask[acting] for mask in every]
-        lives = [self._lanes[lane][1] for lane in lanes]
-        columns = role.choose(np.array([life.draw() for life in lives]), masks)
-        flat = np.concatenate([column.reshape(len(lives), -1) for column in columns], axis=1)
-        for life, action in zip(lives, flat, strict=True):
-            life.actions.append(action)
+        lanes = [self._lanes[number][1] for number in numbers]
+        columns = role.choose(np.array([lane.draw() for lane in lanes]), masks)
+        flat = np.concatenate([column.reshape(len(lanes), -1) for column in columns], axis=1)
+        for lane, action in zip(lanes, flat, strict=True):
+            lane.actions.append(action)
         packed = [column.tobytes() for column in columns]
-        return messages.Actions(role=rows.role, lanes=lanes, columns=packed)
+        return messages.Actions(role=rows.role, lanes=numbers, columns=packed)
 
     def _note_end(self, end: messages.End) -> None:
         trace = self._open.pop(end.episode)
@@ -168,8 +168,8 @@ class Examiner:
     def dial(self) -> None:
         pass
 
-    def check_size(self, size: int) -> None:
-        pass
+    def check_size(self, size: int, envelope: int) -> int:
+        return size
 
     def disown(self) -> None:
         pass
