@@ -1,4 +1,4 @@
-"""Gymnasium environments that end in the same pass."""
+"""Copies that end in the same pass."""
 
 import itertools
 
@@ -8,9 +8,11 @@ import pytest
 from gymnasium import spaces
 
 from bridge_client import InvalidData
+from bridge_client.adapters.driver import Copies, drive
 from bridge_client.adapters.gym import play_envs
 from bridge_client.adapters.play import Play
-from tests.support.wire import CHOICE, Server
+from bridge_client.steps.requests import Request, gather
+from tests.support.wire import CHOICE, ZEROS, Server
 
 
 class OneStep(gymnasium.Env):
@@ -53,3 +55,35 @@ def test_ends_that_are_too_large_together_go_one_by_one():
         server.wait_for(lambda: len(server.ended) == 8)
     assert sorted(rows[-1].observation[0] for rows in server.lanes.values()) == [*range(1, 9)]
     assert (summary["episodes"], summary["steps"]) == (8, 8)
+
+
+class EndsWhenObserved(Copies):
+    """Like Gazebo's copies, it learns that an episode is over only in `observe`."""
+
+    count, lockstep = 2, True
+
+    def __init__(self):
+        self.resets, self._fresh, self._acted = [], [], []
+
+    def reset(self, batch, records):
+        self.resets.append([(record.copy, record.seed) for record in records])
+        self._fresh = records
+
+    def observe(self, batch):
+        for record in self._acted:
+            batch.episode(record).end(ZEROS, 1.0, terminated=True)
+        fresh, self._fresh = self._fresh, []
+        return gather(batch.packer, [Request(record, ZEROS) for record in fresh])
+
+    def act(self, batch, records):
+        self._acted = list(records)
+
+
+def test_copies_share_the_episodes_and_a_pass_with_only_ends_sends_nothing(server, ends_wait):
+    copies = EndsWhenObserved()
+    with server.connect(seed=10) as client:
+        drive(client, copies, Play(episodes=5))
+        server.wait_for_messages(3)
+        assert len(server.ended) == 4  # The last end still waits for a Step.
+    assert copies.resets == [[(0, 10), (1, 11)], [(0, 12), (1, 13)], [(0, 14)]]
+    assert [(episode.whole, episode.total_reward) for episode in server.ended] == [(True, 1.0)] * 5
