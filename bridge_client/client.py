@@ -7,7 +7,6 @@ import os
 import reprlib
 import socket
 from collections.abc import Collection, Mapping, Sequence, Set
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -108,12 +107,7 @@ class Client:
     def __enter__(self) -> "Client":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, KeyboardInterrupt):
             self._session.close(hurry=True)
         self.close()

@@ -3,7 +3,6 @@
 import numbers
 import reprlib
 from collections.abc import Mapping, Sequence
-from types import TracebackType
 from typing import Any
 
 import numpy as np
@@ -170,12 +169,7 @@ class Episode:
     def __enter__(self) -> "Episode":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         """Abandons an episode that has not ended: its steps train, its return does not count."""
         # The lock's holder may be waiting for a server, and Ctrl-C must not wait with it.
         exiting = isinstance(error, KeyboardInterrupt | SystemExit)

@@ -36,7 +36,7 @@ class Play:
 
     def _open(self, declaration: dict[str, Any]) -> Client:
         if self.check:
-            return checking.open_client(seed=self.seed, episodes=self.episodes, **declaration)
+            return checking.open_client(declare(**declaration), self.seed, self.episodes)
         if self.policy is not None:
             declared = declare(**declaration)
             return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))

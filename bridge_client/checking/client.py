@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from types import TracebackType
 from typing import Any
 
 from gymnasium import spaces
@@ -43,24 +42,20 @@ def check(
     """
     if not callable(loop):
         raise InvalidData(f"loop: expected a function that takes a client, got {loop!r:.80}.")
-    client = open_client(observation_space, action_space, roles, state_space, seed, episodes)
+    client = open_client(
+        declare(observation_space, action_space, roles, state_space), seed, episodes
+    )
     with client:
         loop(client)
     return client.report()
 
 
 def open_client(
-    observation_space: spaces.Space | None = None,
-    action_space: spaces.Space | None = None,
-    roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
-    state_space: spaces.Space | None = None,
-    seed: int | None = None,
-    episodes: int | None = None,
+    declaration: Declaration, seed: int | None, episodes: int | None
 ) -> "CheckingClient":
     for name, value, least in (("seed", seed, 0), ("episodes", episodes, 1)):
         if value is not None and not (hasattr(value, "__index__") and value >= least):
             raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
-    declaration = declare(observation_space, action_space, roles, state_space)
     declaration.to_hello()  # Refuses the spaces that cannot be sent.
     return CheckingClient(declaration, CheckServer(declaration, int(seed or 0), episodes))
 
@@ -103,12 +98,7 @@ class CheckingClient(Client):
     def summary(self) -> dict[str, Any]:
         return {**super().summary(), **self.report().to_summary()}
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, BridgeError) and not isinstance(error, ServerStopped):
             self._refusals.append(_refusal(error, self._server.location()))
         self.close()

@@ -11,6 +11,7 @@ from bridge_client.checking.report import Finding, counted
 from bridge_client.checking.roles import FlatRole
 from bridge_client.checking.traces import LaneTrace, Trace
 from bridge_client.errors import ServerStopped
+from bridge_client.steps.rows import LAST_KINDS
 from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout
@@ -21,7 +22,6 @@ from bridge_client.wire.masks import unpack_masks
 MAX_SECONDS = 120.0
 MAX_MESSAGES = 30_000
 MAX_ROWS = 300_000
-_LAST = (messages.TERMINATED, messages.TRUNCATED)
 
 
 class CheckServer:
@@ -129,13 +129,13 @@ class CheckServer:
         self._ranges[rows.role].add(columns)
         features = role.features(columns, rows.rewards)
         for number, kind, row in zip(rows.lanes, rows.kinds, features, strict=True):
-            trace, lane = self._lanes.pop(number) if kind in _LAST else self._lanes[number]
+            trace, lane = self._lanes.pop(number) if kind in LAST_KINDS else self._lanes[number]
             # A lone agent's first reward follows no action, and the server ignores it.
             row[-1] = row[-1] + lane.carried_reward if lane.rows or self._multi_agent else 0.0
             self._largest_reward = max(self._largest_reward, abs(row[-1]))
             lane.rows.append(row)
             lane.carried_reward, lane.terminated = 0.0, kind == messages.TERMINATED
-            trace.steered &= kind == messages.ACT or kind in _LAST
+            trace.steered &= kind == messages.ACT or kind in LAST_KINDS
 
     def _answer(self, rows: messages.Rows) -> messages.Actions:
         role = self._roles[rows.role]

@@ -6,7 +6,6 @@ import reprlib
 import threading
 import uuid
 from collections.abc import Hashable, Mapping
-from types import TracebackType
 from typing import Any
 
 from gymnasium import spaces
@@ -117,12 +116,7 @@ class PolicyClient:
     def __enter__(self) -> "PolicyClient":
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> bool:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         self._closed.set()
         if self._client is not None:
             self._client.__exit__(kind, error, traceback)
