@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 
 from bridge_client.errors import suggest
+from bridge_server.conformance.harness import run_scenario
 from bridge_server.conformance.scenarios import SCENARIOS
-from bridge_server.conformance.trial import run_trial
 
 _SHOWN_LINES = 10
 
@@ -36,8 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     arguments = parser.parse_args(argv)
     if arguments.list:
-        for name, script in SCENARIOS.items():
-            print(f"{name:18}{script.play.name:12}{script.__doc__}")
+        for name, scenario in SCENARIOS.items():
+            print(f"{name:18}{scenario.play.name:12}{scenario.__doc__}")
         return 0
     if not arguments.command:
         parser.error("the client's command is missing. Put it after --.")
@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _play(names: Sequence[str], command: Sequence[str], patience_s: float) -> int:
     counts: Counter[str] = Counter()
     for name in names:
-        outcome, reason, output = run_trial(SCENARIOS[name](), command, patience_s)
+        outcome, reason, output = run_scenario(SCENARIOS[name](), command, patience_s)
         counts[outcome] += 1
         print(f"{outcome:9}{name}{': ' * bool(reason)}{reason}", flush=True)
         if shown := output.splitlines()[-_SHOWN_LINES:]:

@@ -11,18 +11,25 @@ import grpc
 
 from bridge_client.wire import VERSION, messages
 from bridge_server.conformance import plays
+from bridge_server.conformance.base_scenario import (
+    Cut,
+    EndStream,
+    Scenario,
+    Skip,
+    asks,
+    is_mid_episode,
+)
 from bridge_server.conformance.plays import Fault
-from bridge_server.conformance.script import Cut, EndStream, Script, Skip, asks, is_mid_episode
 from bridge_server.conformance.self_acting import Deadline, Local
 
 
-class Episodes(Script):
+class Episodes(Scenario):
     """Whole episodes, of which some terminate and some are cut short; then the run ends."""
 
     name = "episodes"
 
 
-class SeedAndOptions(Script):
+class SeedAndOptions(Scenario):
     """A seed and options in the Welcome; new options in a Reply of 5 MiB."""
 
     name = "seed-and-options"
@@ -46,43 +53,43 @@ class SeedAndOptions(Script):
         return self.checker.seen["ended"] >= 3
 
 
-class Batch(Script):
+class Batch(Scenario):
     """Three episodes in each message, answered in another order."""
 
     name, play = "batch", plays.BATCH
 
 
-class Spaces(Script):
+class Spaces(Scenario):
     """Every kind of space, nested, in observations and actions."""
 
     name, play = "spaces", plays.SPACES
 
 
-class Masks(Script):
+class Masks(Scenario):
     """Masks and infos."""
 
     name, play = "masks", plays.MASKS
 
 
-class Agents(Script):
+class Agents(Scenario):
     """Two roles that take turns, rewards between turns, and a global state."""
 
     name, play = "agents", plays.TURNS
 
 
-class Evaluation(Script):
+class Evaluation(Scenario):
     """Episodes that are not trained on."""
 
     name, play = "evaluation", plays.EVALUATION
 
 
-class Logged(Script):
+class Logged(Scenario):
     """Actions that were chosen elsewhere."""
 
     name, play = "logged", plays.LOGGED
 
 
-class NewerServer(Script):
+class NewerServer(Scenario):
     """A server of a later minor version, with fields that nobody knows yet."""
 
     name = "newer-server"
@@ -98,7 +105,7 @@ class NewerServer(Script):
         reply.MergeFromString(self._UNKNOWN_FIELD)
 
 
-class LateServer(Script):
+class LateServer(Scenario):
     """The first two dials fail."""
 
     name = "late-server"
@@ -110,7 +117,7 @@ class LateServer(Script):
         raise Cut if self.hellos == 1 else EndStream(grpc.StatusCode.UNAVAILABLE, "not yet")
 
 
-class CutLink(Script):
+class CutLink(Scenario):
     """The link breaks, before and after a Step is applied. Each Step must count once."""
 
     name = "cut-link"
@@ -133,7 +140,7 @@ class CutLink(Script):
         return self.hellos == first + 1 and bool(step.starts)
 
 
-class LostSession(Script):
+class LostSession(Scenario):
     """The server restarts, within an episode and between two. The open one goes on."""
 
     name = "lost-session"
@@ -148,7 +155,7 @@ class LostSession(Script):
         return self.hellos > 2 and super().is_done()
 
 
-class RefusedStep(Script):
+class RefusedStep(Scenario):
     """Steps are refused. Nothing of them counts, the stream lives, and the reason is shown."""
 
     name = "refused-step"
@@ -170,7 +177,7 @@ class RefusedStep(Script):
             raise Fault("It never showed Reply.refusal.")
 
 
-class RefusedHello(Script):
+class RefusedHello(Scenario):
     """FAILED_PRECONDITION. The client shows the details and fails, with no second dial."""
 
     name = "refused-hello"
@@ -197,7 +204,7 @@ class WrongToken(RefusedHello):
     name, code = "wrong-token", grpc.StatusCode.UNAUTHENTICATED
 
 
-class Token(Script):
+class Token(Scenario):
     """BRIDGE_TOKEN travels as metadata."""
 
     name = "token"
@@ -211,7 +218,7 @@ class Token(Script):
             raise Fault(f'The metadata "authorization": expected {expected!r}, got {got!r}.')
 
 
-class Tls(Script):
+class Tls(Scenario):
     """TLS, with the certificate in BRIDGE_TLS_CA."""
 
     name = "tls"
@@ -257,7 +264,7 @@ class Redirect(Token):
             raise Cut
 
 
-class Driven(Script):
+class Driven(Scenario):
     """Each episode waits for a Grant with its seed and options, and some are aborted."""
 
     name = "driven"
@@ -284,9 +291,9 @@ class Driven(Script):
             reply.grants.add(episode=offer.episode, seed={"value": seed}, options=options)
 
 
-SCENARIOS: dict[str, type[Script]] = {
-    script.name: script
-    for script in (
+SCENARIOS: dict[str, type[Scenario]] = {
+    scenario.name: scenario
+    for scenario in (
         *(Episodes, SeedAndOptions, Batch, Spaces, Masks, Agents, Evaluation, Logged),
         *(NewerServer, LateServer, CutLink, LostSession),
         *(RefusedStep, RefusedHello, WrongToken, Token, Tls, Redirect, Driven, Deadline, Local),

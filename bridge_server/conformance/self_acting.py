@@ -6,11 +6,11 @@ from pathlib import Path
 
 from bridge_client.wire import messages
 from bridge_server.conformance import plays, policy
+from bridge_server.conformance.base_scenario import Cut, Scenario, Skip, asks
 from bridge_server.conformance.plays import Fault
-from bridge_server.conformance.script import Cut, Script, Skip, asks
 
 
-class Deadline(Script):
+class Deadline(Scenario):
     """Replies are held back. The client goes on with its fallback, and reports each miss."""
 
     name, play = "deadline", plays.DEADLINE
@@ -34,7 +34,7 @@ class Deadline(Script):
         return bool(self.checker.seen["applied"] and self.checker.seen["FALLBACK"])
 
 
-class Local(Script):
+class Local(Scenario):
     """Local inference: new versions, evaluations, a cut link, and then a lost session."""
 
     name, play = "local", plays.LOCAL

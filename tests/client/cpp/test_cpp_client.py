@@ -16,8 +16,8 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.messages import ACT, FALLBACK, LOGGED, SAMPLED, TERMINATED, TRUNCATED
 from bridge_server import BridgeEnv
+from bridge_server.conformance.harness import run_scenario
 from bridge_server.conformance.scenarios import SCENARIOS
-from bridge_server.conformance.trial import run_trial
 from tests.client.cpp.programs import has_local_inference, program
 from tests.support.policies import assert_close, path_of
 from tests.support.processes import PATIENCE_S, ROOT, free_address, run
@@ -60,14 +60,16 @@ def cartpole(server, *flags):
 
 
 def test_it_refuses_a_server_of_protocol_1_0(monkeypatch):
-    monkeypatch.setattr("bridge_server.conformance.script.VERSION", messages.Version(major=1))
-    verdict = run_trial(SCENARIOS["episodes"](), [program("conformance-player")], PATIENCE_S)
+    monkeypatch.setattr(
+        "bridge_server.conformance.base_scenario.VERSION", messages.Version(major=1)
+    )
+    verdict = run_scenario(SCENARIOS["episodes"](), [program("conformance-player")], PATIENCE_S)
     assert "speaks protocol 1.0, and this client 1.1" in verdict.output
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_it_conforms(name):
-    verdict = run_trial(SCENARIOS[name](), [program("conformance-player")], PATIENCE_S)
+    verdict = run_scenario(SCENARIOS[name](), [program("conformance-player")], PATIENCE_S)
     absent = name == "local" and not has_local_inference()
     assert verdict.outcome == ("skipped" if absent else "passed"), verdict
 

@@ -8,8 +8,8 @@ import pytest
 from bridge_client.wire import messages
 from bridge_server.conformance import plays
 from bridge_server.conformance.__main__ import main
+from bridge_server.conformance.harness import run_scenario
 from bridge_server.conformance.scenarios import SCENARIOS
-from bridge_server.conformance.trial import run_trial
 from tests.support.processes import PATIENCE_S, ROOT, run
 
 PYTHON_CLIENT = [sys.executable, str(ROOT / "sims/conformance.py")]
@@ -39,20 +39,22 @@ SLIPS = [
 
 @pytest.mark.parametrize("name", SCENARIOS)
 def test_the_python_client_conforms(name):
-    verdict = run_trial(SCENARIOS[name](), PYTHON_CLIENT, PATIENCE_S)
+    verdict = run_scenario(SCENARIOS[name](), PYTHON_CLIENT, PATIENCE_S)
     assert verdict.outcome == "passed", verdict
 
 
 def test_the_python_client_refuses_a_server_of_protocol_1_0(monkeypatch):
-    monkeypatch.setattr("bridge_server.conformance.script.VERSION", messages.Version(major=1))
-    verdict = run_trial(SCENARIOS["episodes"](), PYTHON_CLIENT, PATIENCE_S)
+    monkeypatch.setattr(
+        "bridge_server.conformance.base_scenario.VERSION", messages.Version(major=1)
+    )
+    verdict = run_scenario(SCENARIOS["episodes"](), PYTHON_CLIENT, PATIENCE_S)
     assert "speaks protocol 1.0, and this client 1.1" in verdict.output
 
 
 @pytest.mark.parametrize(("slip", "name", "said"), SLIPS)
 def test_a_slip_is_named(slip, name, said):
     command = [sys.executable, str(ROOT / "tests/server/conformance/faulty_client.py"), slip]
-    verdict = run_trial(SCENARIOS[name](), command, PATIENCE_S)
+    verdict = run_scenario(SCENARIOS[name](), command, PATIENCE_S)
     assert verdict.outcome == "failed"
     assert re.search(said, verdict.reason), verdict
 
@@ -98,7 +100,7 @@ def test_a_step_that_lacks_something_is_caught(name, damage, said):
             damage(step)
             return super().exchange(step)
 
-    verdict = run_trial(Damaged(), PYTHON_CLIENT, PATIENCE_S)
+    verdict = run_scenario(Damaged(), PYTHON_CLIENT, PATIENCE_S)
     assert verdict.outcome == "failed"
     assert said in verdict.reason, verdict
 

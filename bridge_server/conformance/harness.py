@@ -18,9 +18,9 @@ from google.protobuf.message import DecodeError
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire import PACKAGE, messages
+from bridge_server.conformance.base_scenario import Cut, EndStream, Scenario, Skip
 from bridge_server.conformance.plays import Fault
 from bridge_server.conformance.relay import Relay
-from bridge_server.conformance.script import Cut, EndStream, Script, Skip
 
 # The exit status of a client that does not know the play.
 UNSUPPORTED = 77
@@ -34,17 +34,17 @@ class Verdict(NamedTuple):
     output: str = ""
 
 
-def run_trial(script: Script, command: Sequence[str], patience_s: float) -> Verdict:
+def run_scenario(scenario: Scenario, command: Sequence[str], patience_s: float) -> Verdict:
     """`patience_s` is how long the client may be silent. Raises OSError if it cannot start."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output")
         log.touch()
         try:
-            script.prepare(Path(folder))
-            status = _Trial(script).play(command, log, patience_s)
-            if status == UNSUPPORTED and script.hello is None:
-                raise Skip(f'the client does not know the play "{script.play.name}"')
-            script.check_exit(status, log.read_text(errors="replace"))
+            scenario.prepare(Path(folder))
+            status = _Harness(scenario).play(command, log, patience_s)
+            if status == UNSUPPORTED and scenario.hello is None:
+                raise Skip(f'the client does not know the play "{scenario.play.name}"')
+            scenario.check_exit(status, log.read_text(errors="replace"))
         except Skip as skip:
             return Verdict("skipped", str(skip))
         except (Fault, InvalidData) as fault:
@@ -52,9 +52,9 @@ def run_trial(script: Script, command: Sequence[str], patience_s: float) -> Verd
         return Verdict("passed")
 
 
-class _Trial:
-    def __init__(self, script: Script) -> None:
-        self._script = script
+class _Harness:
+    def __init__(self, scenario: Scenario) -> None:
+        self._scenario = scenario
         self._lock = threading.Lock()
         self._relays: list[Relay] = []
         self._heard_at = time.monotonic()
@@ -63,13 +63,13 @@ class _Trial:
     def play(self, command: Sequence[str], log: Path, patience_s: float) -> int:
         """Returns the client's exit status."""
         with contextlib.ExitStack() as stack:
-            for port_index in range(self._script.port_count):
+            for port_index in range(self._scenario.port_count):
                 self._open_port(port_index, stack)
             client = stack.enter_context(self._client(command, log))
             while (status := client.poll()) is None and self._error is None:
                 with self._lock:
                     if time.monotonic() - self._heard_at > patience_s:
-                        awaited = self._script.awaited
+                        awaited = self._scenario.awaited
                         raise Fault(f"The server waited {patience_s:g} s in vain for {awaited}.")
                 time.sleep(0.01)
         if self._error is not None:
@@ -85,24 +85,24 @@ class _Trial:
         )
         service = grpc.method_handlers_generic_handler(f"{PACKAGE}.Bridge", {"Connect": connect})
         server.add_generic_rpc_handlers([service])
-        if self._script.credentials is None:
+        if self._scenario.credentials is None:
             port = server.add_insecure_port("127.0.0.1:0")
         else:
-            port = server.add_secure_port("127.0.0.1:0", self._script.credentials)
+            port = server.add_secure_port("127.0.0.1:0", self._scenario.credentials)
         server.start()
         stack.callback(lambda: server.stop(0).wait())
         self._relays.append(stack.enter_context(contextlib.closing(Relay(port))))
-        self._script.ports.append(self._relays[-1].port)
+        self._scenario.ports.append(self._relays[-1].port)
 
     @contextlib.contextmanager
     def _client(self, command: Sequence[str], log: Path) -> Iterator[subprocess.Popen[bytes]]:
         environment = {name: value for name, value in os.environ.items() if name not in _SETTINGS}
-        environment["BRIDGE_ADDRESS"] = f"127.0.0.1:{self._script.ports[0]}"
-        environment["BRIDGE_PLAY"] = self._script.play.name
+        environment["BRIDGE_ADDRESS"] = f"127.0.0.1:{self._scenario.ports[0]}"
+        environment["BRIDGE_PLAY"] = self._scenario.play.name
         with log.open("wb") as output:
             client = subprocess.Popen(
                 command,
-                env=environment | self._script.environment,
+                env=environment | self._scenario.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.STDOUT,
@@ -123,7 +123,7 @@ class _Trial:
             for index, request in enumerate(requests):
                 with self._lock:
                     if index == 0:
-                        self._script.admit(port_index, dict(context.invocation_metadata()))
+                        self._scenario.admit(port_index, dict(context.invocation_metadata()))
                     try:
                         answer = self._answer(port_index, request, "step" if index else "hello")
                     finally:
@@ -149,5 +149,5 @@ class _Trial:
         if (found := message.WhichOneof("kind")) != kind:
             raise Fault(f"Expected a ClientMessage with a {kind}, got {found or 'nothing'}.")
         if kind == "hello":
-            return messages.ServerMessage(welcome=self._script.greet(message.hello, port_index))
-        return messages.ServerMessage(reply=self._script.exchange(message.step))
+            return messages.ServerMessage(welcome=self._scenario.greet(message.hello, port_index))
+        return messages.ServerMessage(reply=self._scenario.exchange(message.step))

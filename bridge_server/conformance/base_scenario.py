@@ -35,7 +35,7 @@ def is_mid_episode(step: messages.Step) -> bool:
     return asks(step) and not step.starts
 
 
-class Script:
+class Scenario:
     name: ClassVar[str]
     play: ClassVar[plays.Play] = plays.SINGLE
     # How many ports the server has.
