@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from bridge_server.envs import BridgeEnv, BridgeParallelEnv, BridgeVectorEnv
+    from bridge_server.envs.parallel import BridgeParallelEnv
+    from bridge_server.envs.single import BridgeEnv
+    from bridge_server.envs.vector import BridgeVectorEnv
     from bridge_server.errors import (
         CheckpointError,
         ConfigError,
@@ -34,10 +36,10 @@ __all__ = [
 
 # Loaded on first use, so that the port can open before Ray and torch are imported.
 _HOMES = {
-    "BridgeEnv": "envs",
-    "BridgeParallelEnv": "envs",
+    "BridgeEnv": "envs.single",
+    "BridgeParallelEnv": "envs.parallel",
     "BridgeTrainable": "tune.trainable",
-    "BridgeVectorEnv": "envs",
+    "BridgeVectorEnv": "envs.vector",
     "Trainer": "training.trainer",
     "load_policy": "rllib.state.saved_policy",
     "tune_process": "process",

@@ -11,6 +11,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_server.envs.config import EnvConfig
 from bridge_server.envs.router import Router
 from bridge_server.envs.slot import Slot
+from bridge_server.envs.values import Translator
 from bridge_server.errors import ConfigError
 from bridge_server.transport.listener import Listener
 
@@ -40,6 +41,10 @@ class Lease:
     def declaration(self) -> Declaration:
         with self.router() as router:
             return router.declaration(self.timeout_s)
+
+    @cached_property
+    def translators(self) -> dict[str, Translator]:
+        return {name: Translator(role) for name, role in self.declaration.roles.items()}
 
     @contextlib.contextmanager
     def router(self) -> Iterator[Router]:

@@ -15,7 +15,7 @@ from bridge_client.wire.layout import Columns, Layout
 from bridge_server.envs.config import read_config
 from bridge_server.envs.lease import Lease
 from bridge_server.envs.slot import Reset, Row
-from bridge_server.envs.values import LOST, Translator, fresh_value
+from bridge_server.envs.values import LOST, fresh_value
 
 Agent = str | int
 Results = tuple[dict, dict, dict, dict, dict]
@@ -105,10 +105,6 @@ class BridgeParallelEnv(ParallelEnv):
         self._lease.close()
 
     @cached_property
-    def _translators(self) -> dict[str, Translator]:
-        return {name: Translator(role) for name, role in self._lease.declaration.roles.items()}
-
-    @cached_property
     def _states(self) -> Layout:
         return Layout(self.state_space, "state")
 
@@ -148,7 +144,7 @@ class BridgeParallelEnv(ParallelEnv):
             if agent not in actions:
                 raise InvalidData(f"actions: agent {agent!r} is missing.")
             try:
-                packed.append((row, self._translators[row.lane.role].action(actions[agent])))
+                packed.append((row, self._lease.translators[row.lane.role].action(actions[agent])))
             except InvalidData as error:
                 raise InvalidData(f"agent {agent!r}: {error}") from None
         return packed
@@ -167,7 +163,7 @@ class BridgeParallelEnv(ParallelEnv):
         rewards = dict.fromkeys(agents, 0.0)
         terminations, truncations = dict.fromkeys(agents, False), dict.fromkeys(agents, False)
         for agent, row in rows.items():
-            translator = self._translators[row.lane.role]
+            translator = self._lease.translators[row.lane.role]
             observations[agent], infos[agent] = translator.observation(row), translator.info(row)
             rewards[agent], terminations[agent] = row.reward, row.terminated
             truncations[agent] = not (row.asks or row.terminated)
@@ -177,7 +173,9 @@ class BridgeParallelEnv(ParallelEnv):
             for agent in self.agents:
                 truncations[agent] = infos[agent][LOST] = True
                 if latest := self._latest.get(agent):
-                    observations[agent] = self._translators[latest.lane.role].observation(latest)
+                    observations[agent] = self._lease.translators[latest.lane.role].observation(
+                        latest
+                    )
             self.agents = []
         self._latest = {a: self._latest[a] for a in self.agents if a in self._latest}
         self._due = {agent: rows[agent] for agent in self.agents if agent in rows}

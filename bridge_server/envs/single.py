@@ -69,17 +69,13 @@ class BridgeEnv(gymnasium.Env):
     def action_space(self) -> gymnasium.Space:  # type: ignore[override]
         return copy.deepcopy(self._lease.declaration.roles[SOLE_ROLE].action_space)
 
-    @cached_property
-    def _translator(self) -> Translator:
-        return Translator(self._lease.declaration.roles[SOLE_ROLE])
-
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Starts an episode in the simulator, which gets `seed` and `options`."""
         reset = Reset.checked(seed, options)
         super().reset(seed=reset.seed)
-        translator, (slot,) = self._translator, self._lease.slots
+        translator, (slot,) = self._lease.translators[SOLE_ROLE], self._lease.slots
         with self._lease.router() as router:
             self._latest = None
             router.begin(slot, reset)
@@ -93,7 +89,7 @@ class BridgeEnv(gymnasium.Env):
             before = self._latest
             if before is None or before.over:
                 raise gymnasium.error.ResetNeeded("No episode is under way. Call reset() first.")
-            translator, (slot,) = self._translator, self._lease.slots
+            translator, (slot,) = self._lease.translators[SOLE_ROLE], self._lease.slots
             router.answer([before.row.lane], translator.action(action))
             self._latest = None
             router.wait([slot], self._lease.timeout_s)

@@ -69,9 +69,9 @@ class BridgeVectorEnv(VectorEnv):
     def action_space(self) -> gymnasium.Space:  # type: ignore[override]
         return batch_space(self.single_action_space, self.num_envs)
 
-    @cached_property
+    @property
     def _translator(self) -> Translator:
-        return Translator(self._lease.declaration.roles[SOLE_ROLE])
+        return self._lease.translators[SOLE_ROLE]
 
     def reset(
         self,
