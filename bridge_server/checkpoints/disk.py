@@ -4,7 +4,8 @@ import contextlib
 import errno
 import fcntl
 import os
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 
@@ -23,6 +24,19 @@ def sync(path: Path) -> None:
 def write_file(path: Path, data: bytes) -> None:
     path.write_bytes(data)
     sync(path)
+
+
+def write_whole(path: Path, write: Callable[[Path], object], durable: bool = True) -> None:
+    """Has `write` fill a draft. Readers, even after a kill, see the old file or the new."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        write(draft)
+        if durable:
+            sync(draft)
+        draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
 
 
 @contextlib.contextmanager

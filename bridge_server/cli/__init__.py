@@ -71,6 +71,8 @@ def _run(words: list[str]) -> int:
             raise ConfigError(f"Unknown flag {word}.{hint}")
         parser.error(f'Unexpected word "{word}". Put quotes around a value that holds spaces')
     require_server_extra()
+    if "checkpoint" in arguments and not arguments.checkpoint.exists():
+        raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")
     return module.run(arguments)
 
 

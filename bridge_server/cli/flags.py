@@ -2,13 +2,12 @@
 
 import argparse
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bridge_server.config.option_types import SIZE, text
 from bridge_server.config.options import Option, defaults, given
 from bridge_server.errors import SettingError
-
-OWN_CLASSES = Option("algo", text("module:callable"), "supplies the checkpoint's own classes")
 
 
 def add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Iterable[Option]]) -> None:
@@ -33,6 +32,24 @@ def add_flag(group: "argparse._ActionsContainer", option: Option) -> None:
     default = f"{option.default / 2**20:g}MiB" if option.type is SIZE else option.default
     about = option.help + ("" if default is None else f" (default: {default})")
     group.add_argument(option.flag, metavar=option.type.metavar, type=parse, help=about)
+
+
+def add_checkpoint(
+    parser: argparse.ArgumentParser, about: str = "such as RUN_DIR/checkpoints/best"
+) -> None:
+    parser.add_argument("checkpoint", metavar="CHECKPOINT", type=Path, help=about)
+    add_flag(
+        parser, Option("algo", text("module:callable"), "supplies the checkpoint's own classes")
+    )
+
+
+def add_output(parser: argparse.ArgumentParser, metavar: str, about: str) -> None:
+    parser.add_argument("-o", "--output", metavar=metavar, type=Path, required=True, help=about)
+
+
+def add_set(group: "argparse._ActionsContainer", about: str) -> None:
+    about = f"{about}; repeatable"
+    group.add_argument("--set", metavar="KEY=VALUE", action="extend", nargs="+", help=about)
 
 
 def values(arguments: argparse.Namespace, options: Sequence[Option]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+from bridge_server.cli import flags
 from bridge_server.plain_text import plain
 
 
@@ -10,9 +11,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="RLLIB_CHECKPOINT", type=Path, help="a directory that RLlib's PPO saved"
     )
-    parser.add_argument(
-        "-o", "--output", metavar="CHECKPOINT", type=Path, required=True, help="a new directory"
-    )
+    flags.add_output(parser, "CHECKPOINT", "a new directory")
 
 
 def run(arguments: argparse.Namespace) -> int:

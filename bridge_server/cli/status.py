@@ -22,10 +22,7 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps({key: value for key, value in status.items() if key != "spaces"}))
         return 0
     print(f"{address}: {one_line(status.get('state', 'running'))}")
-    for name, value in status_text.progress(status):
-        print(f"  {name:12} {value}")
-    for line in [*status_text.details(status), *status_text.accounts(status)]:
-        print(f"  {line}")
+    print(*status_text.report(status), sep="\n")
     for about in status.get("runners", ()):
         print(status_text.runner(about))
     for about in status.get("simulators", ()):

@@ -22,13 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """The arguments that `run_config.load` needs."""
     group = parser.add_argument_group("settings")
-    group.add_argument(
-        "--set",
-        metavar="KEY=VALUE",
-        action="extend",
-        nargs="+",
-        help="a setting of the algorithm, such as lr=3e-4; repeatable",
-    )
+    flags.add_set(group, "a setting of the algorithm, such as lr=3e-4")
     group.add_argument(
         "--config", metavar="FILE", help="YAML or JSON: long flags as keys, and `settings:`"
     )

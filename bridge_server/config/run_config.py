@@ -1,8 +1,9 @@
 """What a run was asked to do: a config file, overlaid by flags."""
 
 import argparse
+import contextlib
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -86,6 +87,17 @@ def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfi
             value = _roles(entry) if name == "roles" else option_value(TRAIN[name], entry)
             config.given[name] = Entry(value, entry.origin)
     return config
+
+
+@contextlib.contextmanager
+def locating_algo_errors(algo: Entry) -> Iterator[None]:
+    """An error about `--algo` names the file and line instead, if that is where it was given."""
+    try:
+        yield
+    except ConfigError as error:
+        if algo.origin == "--algo" or not str(error).startswith("--algo"):
+            raise
+        raise ConfigError(f"{algo.origin}: {str(error).removeprefix('--')}") from None
 
 
 def _roles(entry: Entry) -> dict[str, dict[str, str]]:

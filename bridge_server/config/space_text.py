@@ -120,13 +120,10 @@ class _Reader:
 
     def _call(self, name: str, items: list[Any], named: dict[str, Any]) -> Any:
         if name in ("array", "float") and items:  # As in np.array([...]) and float("inf").
-            return _CONSTANTS["inf"] * _INFINITE[items[0]] if _is_infinity(items[0]) else items[0]
+            return float(items[0]) if items[0] in ("inf", "+inf", "-inf") else items[0]
         if name not in _MAKERS:
-            raise NotASpace(
-                f'"{name[:40]}" is none of {", ".join(_MAKERS)}.{suggest(name, _MAKERS)}'.rstrip(
-                    "."
-                )
-            )
+            hint = suggest(name, _MAKERS)
+            raise NotASpace(f'"{name[:40]}" is none of {", ".join(_MAKERS)}.{hint}'.rstrip("."))
         maker, example = _MAKERS[name]
         try:
             with warnings.catch_warnings():
@@ -151,11 +148,6 @@ class _Reader:
 
 
 _Count = Callable[[Any], tuple[int, ...]]
-_INFINITE = {"inf": 1, "+inf": 1, "-inf": -1}
-
-
-def _is_infinity(value: Any) -> bool:
-    return isinstance(value, str) and value in _INFINITE
 
 
 def _numbers(value: Any, kinds: str, what: str) -> np.ndarray:

@@ -1,16 +1,13 @@
 """A recording's directory: its description, and files that appear whole or not at all."""
 
-import contextlib
 import json
-import uuid
-from collections.abc import Callable
 from pathlib import Path
 
 from bridge_client.errors import BridgeError
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
 from bridge_server.checkpoints import declaration_from_json, declaration_to_json
-from bridge_server.checkpoints.disk import sync
+from bridge_server.checkpoints.disk import write_whole
 from bridge_server.errors import CheckpointError, ConfigError
 
 FORMAT = 1
@@ -85,14 +82,3 @@ def claim(directory: Path, declaration: Declaration) -> None:
         write_whole(path, lambda draft: draft.write_bytes(describe(declaration)))
     elif found := read_description(path.read_bytes(), path).difference(declaration):
         raise RecordingError(f"{directory} holds a recording with other spaces. {found}.")
-
-
-def write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    draft = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        write(draft)
-        sync(draft)
-        draft.replace(path)
-    finally:
-        with contextlib.suppress(OSError):
-            draft.unlink()

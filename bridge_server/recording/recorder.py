@@ -12,10 +12,11 @@ from pathlib import Path
 from bridge_client.errors import BridgeError
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.layout import Columns
+from bridge_server.checkpoints.disk import write_whole
 from bridge_server.hub.arrival import Arrival
 from bridge_server.hub.client import Lane
 from bridge_server.hub.hub import Hub
-from bridge_server.recording.directory import RecordingError, claim, write_whole
+from bridge_server.recording.directory import RecordingError, claim
 from bridge_server.recording.steps import Step, StepJoiner
 
 logger = logging.getLogger(__name__)

@@ -137,12 +137,8 @@ class StepJoiner:
         """An action whose result never came is left out."""
         if (recorded := self._lanes.pop(lane, None)) is None:
             return []
-        step, unfinished, recorded.before, recorded.latest = (
-            recorded.before,
-            recorded.latest,
-            None,
-            None,
-        )
+        step, unfinished = recorded.before, recorded.latest
+        recorded.before = recorded.latest = None
         if step is None or unfinished is None:
             return []
         step.last_seen = unfinished.seen

@@ -9,6 +9,7 @@ import time
 from pathlib import Path
 
 from bridge_client.errors import BridgeError
+from bridge_server.checkpoints.disk import write_whole
 from bridge_server.errors import ConfigError
 
 ADDRESS = "address"
@@ -85,19 +86,10 @@ class RunDirectory:
         except OSError:
             return None
 
-    def write(self, name: str, text: str, sync: bool = True) -> None:
-        """Readers, and a run that is killed meanwhile, see the old text or the new."""
-        draft = self.path / f".{name}.tmp"
+    def write(self, name: str, text: str, durable: bool = True) -> None:
         try:
-            with draft.open("w", encoding="utf-8") as file:
-                file.write(text)
-                if sync:
-                    file.flush()
-                    os.fsync(file.fileno())
-            draft.replace(self.path / name)
+            write_whole(self.path / name, lambda draft: draft.write_text(text, "utf-8"), durable)
         except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             raise BridgeError(f"Cannot write {self.path / name}: {error.strerror}.") from None
 
     def discard_if_empty(self) -> None:

@@ -72,6 +72,12 @@ def accounts(status: Mapping[str, Any]) -> list[str]:
     return lines
 
 
+def report(status: Mapping[str, Any], leave_out: str = "") -> list[str]:
+    """All of the above, as indented lines."""
+    lines = [f"{name:12} {value}" for name, value in progress(status) if name != leave_out]
+    return [f"  {line}" for line in [*lines, *details(status), *accounts(status)]]
+
+
 def _lateness(figures: Mapping[str, Any]) -> list[str]:
     parts = []
     if misses := figures.get("deadline_misses"):

@@ -1,9 +1,11 @@
 """Why and when a server stops: signals, and the stop conditions."""
 
+import contextlib
 import os
 import signal
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import FrameType
 from typing import Any
 
@@ -19,14 +21,12 @@ class Stop:
         self.by_signal = False
         self._interrupt: Callable[[], None] = lambda: None
         self._signalled_at: float | None = None
-        self._numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
-            self._numbers.append(signal.SIGHUP)
 
     def __enter__(self) -> "Stop":
-        self._former = {number: signal.getsignal(number) for number in self._numbers}
-        for number in self._numbers:
-            signal.signal(number, self._on_signal)
+        numbers = [signal.SIGINT, signal.SIGTERM]
+        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # Respect nohup.
+            numbers.append(signal.SIGHUP)
+        self._former = {number: signal.signal(number, self._on_signal) for number in numbers}
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -105,3 +105,21 @@ class TimeLimit:
             return None
         ending = "" if self._has_stepped else ", and no step came"
         return f"{self._seconds:g} s have passed{ending}"
+
+
+@contextlib.contextmanager
+def watching(look: Callable[[], None], every_s: float) -> Iterator[None]:
+    """Calls `look` from a thread of its own while the block runs."""
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(every_s):
+            look()
+
+    watcher = threading.Thread(target=watch, name="watcher", daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        done.set()
+        watcher.join()

@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import shlex
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -22,7 +21,7 @@ from bridge_server.run.run_directory import (
     STEPS,
     RunDirectory,
 )
-from bridge_server.run.stopping import Stop, TimeLimit, condition_met, logged_steps_done
+from bridge_server.run.stopping import Stop, TimeLimit, condition_met, logged_steps_done, watching
 from bridge_server.run.terminal import Terminal
 from bridge_server.training.trainer import Trainer
 from bridge_server.web.curves import Curves
@@ -117,11 +116,8 @@ class TrainingLoop:
         if self._saved_at is None:
             say("No simulator connected, so there is no checkpoint.")
             return
-        for name, value in status_text.progress(status):
-            if name != "clients":
-                say(f"  {name:12} {value}")
-        for line in [*status_text.details(status), *status_text.accounts(status)]:
-            say(f"  {line}")
+        for line in status_text.report(status, leave_out="clients"):
+            say(line)
         results = {name: Path(CHECKPOINTS, name) for name in ("latest", "best")}
         for name, path in (results | {"curve": Path(CURVE), "recording": Path(EPISODES)}).items():
             if (run_dir / path).exists():
@@ -136,7 +132,7 @@ class TrainingLoop:
         if steps != self._noted_steps:
             self._noted_steps = steps
             with contextlib.suppress(BridgeError):
-                self._directory.write(STEPS, f"{steps}\n", sync=False)
+                self._directory.write(STEPS, f"{steps}\n", durable=False)
 
     def _iterate(self) -> None:
         self._result = result = self._trainer.train()
@@ -183,26 +179,21 @@ class TrainingLoop:
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
         """Keep the view and the limits going while `train()` waits."""
-        done = threading.Event()
         seconds, start = self._options["stop_seconds"], self._trainer.status()
         steps = start["env_steps"]
         limit = None if seconds is None else TimeLimit(seconds, steps, time.monotonic())
 
-        def watch() -> None:
-            while not done.wait(WATCH_EVERY_S):
-                status = self._trainer.status()
-                self._note_steps(status["env_steps"])
-                if limit and (reason := limit.passed(status, time.monotonic())):
-                    self._stop.request(reason)
-                if reason := logged_steps_done(self._options, self._result or start, status):
-                    self._stop.request(reason)
-                self._terminal.show_status(status, stopping=self._stop.reason is not None)
+        def look() -> None:
+            status = self._trainer.status()
+            self._note_steps(status["env_steps"])
+            if limit and (reason := limit.passed(status, time.monotonic())):
+                self._stop.request(reason)
+            if reason := logged_steps_done(self._options, self._result or start, status):
+                self._stop.request(reason)
+            self._terminal.show_status(status, stopping=self._stop.reason is not None)
 
-        watcher = threading.Thread(target=watch, name="watcher", daemon=True)
-        watcher.start()
         try:
-            yield
+            with watching(look, WATCH_EVERY_S):
+                yield
         finally:
-            done.set()
-            watcher.join()
             self._terminal.end_progress()

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from bridge_server import process
+from bridge_server.checkpoints import CheckpointStore
 from bridge_server.config import run_config, settings_layer
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, Interrupted
 from bridge_server.run import plot
-from bridge_server.run.listening import open_listener
+from bridge_server.run.ports import Ports
 from bridge_server.run.run_directory import (
     ADDRESS,
     CHECKPOINTS,
@@ -23,12 +24,9 @@ from bridge_server.run.run_directory import (
 )
 from bridge_server.run.stopping import Stop
 from bridge_server.run.terminal import Terminal
-from bridge_server.run.web_ports import web_ports
-from bridge_server.web.curves import Curves
 
 if TYPE_CHECKING:
     from bridge_server.training.trainer import Trainer
-    from bridge_server.transport.listener import Listener
 
 logger = logging.getLogger(__name__)
 
@@ -65,8 +63,6 @@ def _run(
     stop: Stop,
     terminal: Terminal,
 ) -> None:
-    from bridge_server.checkpoints import CheckpointStore
-
     config = asked.over(former or RunConfig())
     options = config.options
     store = CheckpointStore(directory.path / CHECKPOINTS)
@@ -76,28 +72,31 @@ def _run(
         # At once, so that a run killed at any moment can resume.
         directory.write(CONFIG, config.to_yaml(settings_layer.values(config.settings)))
 
-    listener = open_listener(options, directory.read(ADDRESS))
-    finished = False
-    curves, ports = Curves(), contextlib.ExitStack()
+    ports = Ports(options, stop, directory.read(ADDRESS))
+    listener, curves = ports.listener, ports.curves
     try:
-        stop.wake_with(listener.interrupt)
         directory.write(ADDRESS, f"{listener.address}\n")
         terminal.say(f"Listening on {listener.address}", "bold")
         terminal.say(f"Run directory: {directory.path}")
-        ports.enter_context(web_ports(options, listener, curves, str(directory.path), terminal))
+        ports.open_web(str(directory.path), terminal)
         if options["sim"]:
             where = f", on each of {options['runners']} runners" if options["runners"] > 1 else ""
             terminal.say(f"Launching {options['num_sims']} x {options['sim']}{where}")
         terminal.say("Loading RLlib...")
 
         settings = settings_layer.values(config.settings)
-        keywords = _trainer_keywords(options, listener, directory.path)
+        algo, seed = options["algo"], options["seed"]
+        keywords = {"listen": listener, "return_window": options["return_window"]}
+        if options["record"]:
+            keywords["record"] = directory.path / EPISODES
         with settings_layer.locating_errors(config.settings):
             with process.loading():
                 from bridge_server.run.training_loop import TrainingLoop
+                from bridge_server.training.trainer import Trainer
 
                 if checkpoint is None:
-                    trainer = _new_trainer(config, keywords)
+                    with run_config.locating_algo_errors(config.given["algo"]):
+                        trainer = Trainer(algo, settings=settings, seed=seed, **keywords)
                     preset = trainer.resolved_settings.items()
                     settings = {k: v for k, v in preset if k not in trainer.settings} | settings
                 else:
@@ -112,10 +111,9 @@ def _run(
                 else:
                     loop.record_config(config.to_yaml(settings))
                 loop.run()
-        finished = not stop.by_signal
+        ports.finished = not stop.by_signal
     finally:
-        with ports:
-            listener.close(finished=finished)
+        ports.close()
         plot.draw(curves, directory.path.absolute().name, directory.path / CURVE)
     loop.summarize()
 
@@ -138,42 +136,13 @@ def _check_algo(
         )
 
 
-def _trainer_keywords(
-    options: Mapping[str, Any], listener: "Listener", run_dir: Path
-) -> dict[str, Any]:
-    """What a new trainer and a restored one both take."""
-    keywords = {"listen": listener, "return_window": options["return_window"]}
-    if options["record"]:
-        keywords["record"] = run_dir / EPISODES
-    return keywords
-
-
-def _new_trainer(config: RunConfig, keywords: Mapping[str, Any]) -> "Trainer":
-    from bridge_server.training.trainer import Trainer
-
-    options = config.options
-    try:
-        return Trainer(
-            options["algo"],
-            settings=settings_layer.values(config.settings),
-            seed=options["seed"],
-            **keywords,
-        )
-    except ConfigError as error:
-        origin = config.given["algo"].origin
-        if origin == "--algo" or not str(error).startswith("--algo"):
-            raise
-        raise ConfigError(f"{origin}: {str(error).removeprefix('--')}") from None
-
-
 def _restored_trainer(
     checkpoint: Path, asked: RunConfig, former: RunConfig | None, keywords: Mapping[str, Any]
 ) -> "Trainer":
     """A setting that is only repeated does not undo a live change, so one command can restart."""
     from bridge_server.training.trainer import Trainer
 
-    former = former or RunConfig()
-    before = _by_identity(settings_layer.values(former.settings))
+    before = _by_identity(settings_layer.values(former.settings if former else {}))
     given = settings_layer.values(asked.settings)
     repeated = {
         key: value

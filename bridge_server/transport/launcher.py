@@ -39,8 +39,7 @@ class Launcher:
 
     A copy that ends is started again. After several starts in a row that came to nothing,
     `on_failure` is called once, from another thread. `progress` counts the steps that the server
-    has received; without it, only a start that lasted `STEADY_S` came to something. The copies
-    are numbered from `first_index`.
+    has received. The copies are numbered from `first_index`.
     """
 
     def __init__(
@@ -50,11 +49,9 @@ class Launcher:
         copies: int,
         environment: Mapping[str, str],
         on_failure: Callable[[SimulatorFailed], None],
-        progress: Callable[[], int] | None = None,
+        progress: Callable[[], int],
         first_index: int = 0,
     ) -> None:
-        if isinstance(copies, bool) or not isinstance(copies, int) or copies < 1:
-            raise ConfigError(f"num_sims: expected a whole number of 1 or more, got {copies!r}.")
         self._environment = {"PYTHONUNBUFFERED": "1", **os.environ, **environment}
         self._environment["PATH"] = _search_path(self._environment)
         self._arguments = _arguments(command, self._environment["PATH"])
@@ -100,7 +97,7 @@ class Launcher:
         delay_s = FIRST_DELAY_S
         while True:
             output = _Output(index, self._environment.get("BRIDGE_TOKEN"))
-            began, before = time.monotonic(), self._progress() if self._progress else 0
+            began, before = time.monotonic(), self._progress()
             try:
                 status = self._run_once(index, output)
             except OSError as error:
@@ -110,7 +107,7 @@ class Launcher:
                 return
             steady = time.monotonic() - began >= STEADY_S
             enough = 1 if steady or status == 0 else STEPS_BEFORE_A_CRASH
-            worked = self._progress() - before >= enough if self._progress else steady
+            worked = self._progress() - before >= enough
             failed_starts = 0 if worked else failed_starts + 1
             ending = _describe(status)
             if failed_starts and status in _CANNOT_RUN:

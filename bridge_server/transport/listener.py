@@ -5,18 +5,18 @@ import errno
 import os
 import socket
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from bridge_client.errors import InvalidData
-from bridge_client.transport.channel import FilePath, split_address
+from bridge_client.transport.channel import FilePath
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import Limits
-from bridge_server.errors import ConfigError, ListenError
+from bridge_server.errors import ConfigError
 from bridge_server.hub.hub import Hub
 from bridge_server.transport.gateway import Gateway
 from bridge_server.transport.launcher import Launcher
-from bridge_server.transport.runner_plan import WILDCARDS, RunnerPlan, is_loopback
-from bridge_server.transport.security import Security
+from bridge_server.transport.runner_plan import RunnerPlan
+from bridge_server.transport.security import WILDCARDS, Security, cannot_listen, resolve_address
 
 
 class Listener:
@@ -44,27 +44,18 @@ class Listener:
         runner_port: int | None = None,
         first_sim_index: int = 0,
     ) -> None:
-        try:
-            host, port = split_address(listen, "--listen")
-        except InvalidData as error:
-            raise ConfigError(str(error)) from None
-        if not isinstance(num_sims, int) or num_sims < 1:
+        if type(num_sims) is not int or num_sims < 1:
             raise ConfigError(f"--num-sims: expected a whole number from 1, got {num_sims!r}.")
         token = token or os.environ.get("BRIDGE_TOKEN")
-        security = Security.load(token, tls_cert, tls_key, tls_ca)
-        options: dict[str, object] = {
-            "sim": sim,
-            "num_sims": num_sims,
-            "token": token,
-            "limits": limits,
-        }
-        options |= {"tls_cert": tls_cert, "tls_key": tls_key, "tls_ca": tls_ca}
-        options |= {"insecure": insecure}
-        self.plan = RunnerPlan(runners, ray_address, runner_port, host, options)
+        self.security = Security(token, tls_cert, tls_key, tls_ca, insecure)
+        host, port, found = resolve_address("--listen", listen, self.security.guarded or insecure)
+        options = {"sim": sim, "num_sims": num_sims, "token": token, "limits": limits}
+        tls = {"tls_cert": tls_cert, "tls_key": tls_key, "tls_ca": tls_ca, "insecure": insecure}
+        self.plan = RunnerPlan(runners, ray_address, runner_port, host, {**options, **tls})
         self.plan.check_clear_of(port)
-        _check_port(host, port, guarded=bool(token or tls_ca or insecure))
+        _check_port(f"{host}:{port}", found)
         self.hub = Hub(limits)
-        self._gateway = Gateway(self.hub, f"{host}:{port}", security)
+        self._gateway = Gateway(self.hub, f"{host}:{port}", self.security)
         self._launcher: Launcher | None = None
         self._close_runners: Callable[[bool], None] = lambda finished: None
         self.control = self._gateway.control
@@ -114,29 +105,17 @@ class Listener:
             launcher.close(grace_s=3.0 if finished else 0.0)
 
 
-def _check_port(host: str, port: int, guarded: bool) -> None:
+def _check_port(address: str, found: list[Any]) -> None:
     """Tries the port first, because gRPC does not say why it could not bind."""
-    try:
-        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM)
-    except (OSError, UnicodeError) as error:
-        raise ConfigError(f'--listen: the host "{host}" is unknown: {error}.') from None
-    if not guarded and not is_loopback(host):
-        raise ConfigError(
-            f"--listen {host}:{port} can be reached from other machines. Give a token "
-            "(--token-file or BRIDGE_TOKEN), or --insecure to let anybody in."
-        )
     failures = []
-    for family, kind, _, _, address in found:
+    for family, kind, _, _, where in found:
         try:
             with socket.socket(family, kind) as probe:
                 probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                probe.bind(address)
+                probe.bind(where)
         except OSError as error:
             failures.append(error)
     # "localhost" may also name an IPv6 address that this machine lacks.
     fatal = [error for error in failures if error.errno in (errno.EADDRINUSE, errno.EACCES)]
     if fatal or len(failures) == len(found):
-        raise ListenError(
-            f"Cannot listen on {host}:{port}: {(fatal or failures)[0].strerror}. "
-            "Choose another address with --listen; port 0 picks a free one."
-        )
+        raise cannot_listen("--listen", address, (fatal or failures)[0])

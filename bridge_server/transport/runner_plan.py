@@ -1,14 +1,11 @@
 """How many runners a server has, and where each of them listens."""
 
-import ipaddress
-import socket
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from bridge_server.errors import ConfigError
-
-WILDCARDS = {"0.0.0.0": "127.0.0.1", "[::]": "[::1]"}
+from bridge_server.transport.security import WILDCARDS, is_loopback
 
 
 @dataclass(frozen=True)
@@ -60,8 +57,3 @@ class RunnerPlan:
         if node_host is None:
             return f":{port}"  # The host that it dialled, which its TLS already trusts.
         return None if is_loopback(self.host) else f"{node_host}:{port}"
-
-
-def is_loopback(host: str) -> bool:
-    found = socket.getaddrinfo(host.strip("[]"), None, type=socket.SOCK_STREAM)
-    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)

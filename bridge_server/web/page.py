@@ -10,7 +10,7 @@ from bridge_server.transport.listener import Listener
 from bridge_server.web import prometheus
 from bridge_server.web.camera import Camera
 from bridge_server.web.curves import Curves
-from bridge_server.web.port import Access, Port, Refusal, Request, Response
+from bridge_server.web.port import Port, Refusal, Request, Response
 
 _MOST_CONNECTIONS = 128
 _FILES = {
@@ -22,29 +22,20 @@ _FILES = {
 }
 
 
-class Page:
-    def __init__(
-        self, address: str, access: Access, listener: Listener, curves: Curves, title: str
-    ) -> None:
+class Page(Port):
+    flag, method = "--http", "GET"
+
+    def __init__(self, address: str, listener: Listener, curves: Curves, title: str) -> None:
         self._listener, self._curves, self._title = listener, curves, title
         self._camera = Camera(listener.hub)
-        self._port = Port(
-            "--http",
-            address,
-            access,
-            "GET",
-            self._answer,
-            may_be_public=access.guarded or access.insecure,
-            cure="Give a token (--token-file or BRIDGE_TOKEN), or --insecure to let anybody in.",
-            most_connections=_MOST_CONNECTIONS,
+        security = listener.security
+        public = security.guarded or security.insecure
+        super().__init__(
+            address, security, may_be_public=public, most_connections=_MOST_CONNECTIONS
         )
-        self.url = self._port.url
         listener.hub.add_tap(self._camera)
 
-    def close(self) -> None:
-        self._port.close()
-
-    def _answer(self, request: Request) -> Response:
+    def answer(self, request: Request) -> Response:
         path = request.path.partition("?")[0]
         if path in _FILES:
             name, kind = _FILES[path]

@@ -18,8 +18,8 @@ from bridge_client.errors import BridgeError, InvalidData, ServerStopped, Server
 from bridge_client.policy_client import PolicyClient
 from bridge_server.importing.unpickling import UnpicklingError, unpickle
 from bridge_server.transport.listener import Listener
-from bridge_server.transport.runner_plan import WILDCARDS
-from bridge_server.web.port import Access, Port, Refusal, Request, Response
+from bridge_server.transport.security import WILDCARDS, Security
+from bridge_server.web.port import Port, Refusal, Request, Response
 
 logger = logging.getLogger(__name__)
 
@@ -41,40 +41,30 @@ _LONGEST_ID = 256
 _LAUNCHED_END_S = 10.0
 
 
-class PolicyServer:
+class PolicyServer(Port):
     """All scripts share one client of ours, whose checks and reconnection they get with it."""
 
-    def __init__(self, address: str, access: Access, listener: Listener) -> None:
+    flag, method = "--policy-server", "POST"
+    cure = "It speaks pickle, so it stays on loopback unless you add --insecure."
+
+    def __init__(self, address: str, listener: Listener) -> None:
         self._limits = listener.hub.limits
         self._lock = threading.Lock()
         self._open: dict[Any, None] = {}  # The episodes, with the longest silent first.
         self._last_refusal = ""
         self._closed = threading.Event()
         host, _, port = listener.address.rpartition(":")
-        self._client = PolicyClient(
-            f"{WILDCARDS.get(host, host)}:{port}",
-            inference_mode="remote",
-            name="--policy-server",
-            **_credentials(access),
-        )
-        self._port = Port(
-            "--policy-server",
-            address,
-            access,
-            "POST",
-            self._answer,
-            may_be_public=access.insecure,
-            cure="It speaks pickle, so it stays on loopback unless you add --insecure.",
-            most_connections=self._limits.clients,
-        )
-        self.url = self._port.url
+        main_port, security = f"{WILDCARDS.get(host, host)}:{port}", listener.security
+        self._client = PolicyClient(main_port, "remote", name=self.flag, **_credentials(security))
+        public, most = security.insecure, self._limits.clients
+        super().__init__(address, security, may_be_public=public, most_connections=most)
 
     def close(self) -> None:
         self._closed.set()
-        self._port.close()
+        super().close()
         self._client.close()
 
-    def _answer(self, request: Request) -> Response:
+    def answer(self, request: Request) -> Response:
         # Any web page can make a browser post to loopback, and the browser then says so.
         if "Origin" in request.headers:
             raise Refusal(HTTPStatus.FORBIDDEN, "This port takes no requests from web pages.")
@@ -149,13 +139,13 @@ def _checked_id(episode: Any) -> Any:
     )
 
 
-def _credentials(access: Access) -> dict[str, Any]:
+def _credentials(security: Security) -> dict[str, Any]:
     """What a launched simulator gets, and the server's own certificate where one is wanted."""
-    credentials = {"token": access.token}
-    if access.tls_cert:
-        credentials["tls_ca"] = os.environ.get("BRIDGE_TLS_CA") or access.tls_cert
-    if access.tls_ca:
-        credentials |= {"tls_cert": access.tls_cert, "tls_key": access.tls_key}
+    credentials: dict[str, Any] = {"token": security.token}
+    if security.tls_cert:
+        credentials["tls_ca"] = os.environ.get("BRIDGE_TLS_CA") or security.tls_cert
+    if security.tls_ca:
+        credentials |= {"tls_cert": security.tls_cert, "tls_key": security.tls_key}
     return credentials
 
 

@@ -7,19 +7,21 @@ import ipaddress
 import logging
 import socket
 import socketserver
-import ssl
 import sys
 import threading
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
 
-from bridge_client.errors import InvalidData
-from bridge_client.transport.channel import split_address
-from bridge_server.errors import ConfigError, ListenError
-from bridge_server.transport.runner_plan import WILDCARDS, is_loopback
+from bridge_server.transport.security import (
+    GIVE_A_TOKEN,
+    WILDCARDS,
+    Security,
+    cannot_listen,
+    is_loopback,
+    resolve_address,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -37,46 +39,6 @@ _HEADERS = {
 }
 
 
-@dataclass(frozen=True)
-class Access:
-    """The main port's security flags, which it has checked."""
-
-    token: str | None = field(default=None, repr=False)
-    tls_cert: str | None = None
-    tls_key: str | None = None
-    tls_ca: str | None = None
-    insecure: bool = False
-
-    @property
-    def guarded(self) -> bool:
-        return bool(self.token or self.tls_ca)
-
-    def admits(self, authorization: str) -> bool:
-        """A browser and a URL can give the token only as a password, under any user name."""
-        if not self.token:
-            return True
-        scheme, _, text = authorization.strip().partition(" ")
-        given = text.strip().encode(errors="replace")
-        if scheme.lower() == "basic":
-            try:
-                given = base64.b64decode(given).partition(b":")[2]
-            except ValueError:
-                return False
-        elif scheme.lower() != "bearer":
-            return False
-        return hmac.compare_digest(given, self.token.encode())
-
-    def tls(self) -> ssl.SSLContext | None:
-        if self.tls_cert is None:
-            return None
-        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        context.load_cert_chain(self.tls_cert, self.tls_key)
-        if self.tls_ca:
-            context.load_verify_locations(self.tls_ca)
-            context.verify_mode = ssl.CERT_REQUIRED
-        return context
-
-
 class Response(NamedTuple):
     body: bytes
     content_type: str
@@ -88,55 +50,63 @@ class Refusal(Exception):
         self.status = status
 
 
-class Port:
-    """Gives each request of one `method` to `answer`, on a thread for each connection."""
+class Port(socketserver.ThreadingTCPServer):
+    """Gives each request of its `method` to `answer`, on a thread for each connection.
+
+    It is no HTTPServer, because that asks DNS for its own name.
+    """
+
+    flag: str
+    method: str
+    cure = GIVE_A_TOKEN  # For an address beyond loopback that may not be public.
+    allow_reuse_address = True
+    daemon_threads = True
+    request_queue_size = 512
 
     def __init__(
-        self,
-        flag: str,
-        address: str,
-        access: Access,
-        method: str,
-        answer: Callable[["Request"], Response],
-        *,
-        may_be_public: bool,
-        cure: str,
-        most_connections: int,
+        self, address: str, security: Security, *, may_be_public: bool, most_connections: int
     ) -> None:
-        try:
-            host, number = split_address(address, flag)
-            found = socket.getaddrinfo(host.strip("[]"), number, type=socket.SOCK_STREAM)
-        except InvalidData as error:
-            raise ConfigError(str(error)) from None
-        except (OSError, UnicodeError) as error:
-            raise ConfigError(f'{flag}: the host "{host}" is unknown: {error}.') from None
-        is_local = is_loopback(host)
-        if not is_local and not may_be_public:
-            raise ConfigError(f"{flag} {address} can be reached from other machines. {cure}")
-        self.access, self.method, self.answer = access, method, answer
+        host, _, found = resolve_address(self.flag, address, may_be_public, self.cure)
+        self.security = security
         # Any site can point a name of its own at 127.0.0.1, and so pass for this port's origin.
-        self.only_name = host.lower() if is_local and not access.guarded else None
-        family, *_, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
+        self.only_name = host.lower() if is_loopback(host) and not security.guarded else None
+        self._room = threading.Semaphore(most_connections)
+        self.address_family, *_, where = min(found, key=lambda entry: entry[0] != socket.AF_INET)
         try:
-            self._server = _Server(self, family, where, most_connections)
+            super().__init__(where, Request)
         except OSError as error:
-            raise ListenError(
-                f"Cannot listen on {address}: {error.strerror}. "
-                f"Choose another address with {flag}; port 0 picks a free one."
-            ) from None
-        scheme = "https" if access.tls_cert else "http"
-        self.url = f"{scheme}://{WILDCARDS.get(host, host)}:{self._server.server_address[1]}"
+            raise cannot_listen(self.flag, address, error) from None
+        scheme = "https" if security.tls else "http"
+        self.url = f"{scheme}://{WILDCARDS.get(host, host)}:{self.server_address[1]}"
         threading.Thread(
-            target=self._server.serve_forever, args=(0.2,), name=flag, daemon=True
+            target=self.serve_forever, args=(0.2,), name=self.flag, daemon=True
         ).start()
 
+    def answer(self, request: "Request") -> Response:
+        raise NotImplementedError
+
     def close(self) -> None:
-        self._server.shutdown()
-        self._server.server_close()
+        self.shutdown()
+        self.server_close()
+
+    def verify_request(self, request: Any, client_address: Any) -> bool:
+        return self._room.acquire(blocking=False)
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._room.release)
+            request.settimeout(_SILENCE_S)
+            if tls := self.security.tls:  # On this thread, where a slow handshake holds nobody up.
+                request = stack.enter_context(tls.wrap_socket(request, server_side=True))
+            super().finish_request(request, client_address)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(sys.exc_info()[1], OSError):  # That is a client that left.
+            logger.exception("A request to %s failed.", self.url)
 
 
 class Request(BaseHTTPRequestHandler):
-    server: "_Server"
+    server: Port
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -160,7 +130,7 @@ class Request(BaseHTTPRequestHandler):
         status, headers = HTTPStatus.OK, dict(_HEADERS)
         try:
             self._admit()
-            response = self.server.port.answer(self)
+            response = self.server.answer(self)
         except Refusal as refusal:
             status = refusal.status
             text = f"{refusal}\n".encode(errors="replace")
@@ -168,7 +138,7 @@ class Request(BaseHTTPRequestHandler):
         if status == HTTPStatus.UNAUTHORIZED:
             headers["WWW-Authenticate"] = 'Basic realm="bridge-server"'
         if status == HTTPStatus.METHOD_NOT_ALLOWED:
-            headers["Allow"] = self.server.port.method
+            headers["Allow"] = self.server.method
         if self._has_unread_body:
             headers["Connection"] = "close"
         self._send(status, headers, response)
@@ -176,14 +146,14 @@ class Request(BaseHTTPRequestHandler):
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _respond
 
     def _admit(self) -> None:
-        port = self.server.port
+        port, token = self.server, self.server.security.token
         if port.only_name and not _is_this_machine(self.headers.get("Host", ""), port.only_name):
             raise Refusal(
                 HTTPStatus.FORBIDDEN,
                 "With no token, this port answers only to localhost or an IP address. "
                 "To reach it by another name, give the server a token.",
             )
-        if not port.access.admits(self.headers.get("Authorization", "")):
+        if token and not _carries(self.headers.get("Authorization", ""), token):
             raise Refusal(
                 HTTPStatus.UNAUTHORIZED,
                 "The token is missing or wrong. Give it as the password, under any user name.",
@@ -213,35 +183,16 @@ class Request(BaseHTTPRequestHandler):
         pass
 
 
-class _Server(socketserver.ThreadingTCPServer):
-    """Not HTTPServer, which asks DNS for its own name."""
-
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 512
-
-    def __init__(
-        self, port: Port, family: socket.AddressFamily, where: Any, most_connections: int
-    ) -> None:
-        self.port, self.address_family = port, family
-        self._tls = port.access.tls()
-        self._room = threading.Semaphore(most_connections)
-        super().__init__(where, Request)
-
-    def verify_request(self, request: Any, client_address: Any) -> bool:
-        return self._room.acquire(blocking=False)
-
-    def finish_request(self, request: Any, client_address: Any) -> None:
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._room.release)
-            request.settimeout(_SILENCE_S)
-            if self._tls is not None:  # On this thread, where a slow handshake holds nobody up.
-                request = stack.enter_context(self._tls.wrap_socket(request, server_side=True))
-            super().finish_request(request, client_address)
-
-    def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(sys.exc_info()[1], OSError):  # That is a client that left.
-            logger.exception("A request to %s failed.", self.port.url)
+def _carries(authorization: str, token: str) -> bool:
+    """A browser and a URL can give the token only as a password, under any user name."""
+    scheme, _, text = authorization.strip().partition(" ")
+    given = text.strip().encode(errors="replace")
+    if scheme.lower() == "basic":
+        try:
+            given = base64.b64decode(given).partition(b":")[2]
+        except ValueError:
+            return False
+    return scheme.lower() in ("basic", "bearer") and hmac.compare_digest(given, token.encode())
 
 
 def _is_this_machine(host: str, own_name: str) -> bool:

@@ -58,7 +58,7 @@ class _Status(Collector):
             if (value := self._at(place)) is not None:
                 yield kind(f"bridge_{name}", meaning, value=value)
         for name, kind, place, meaning, label in _LABELLED:
-            yield _spec(kind, name, meaning, label, self._at(place) or {})
+            yield _labelled(kind, name, meaning, label, self._at(place) or {})
         clients = _by_unique_name(self._status.get("simulators", ()))
         for name, kind, key, meaning, factor in _OF_A_CLIENT:
             values = {
@@ -66,7 +66,7 @@ class _Status(Collector):
                 for client, about in clients.items()
                 if about.get(key) is not None
             }
-            yield _spec(kind, name, meaning, "client", values)
+            yield _labelled(kind, name, meaning, "client", values)
 
     def _at(self, place: str) -> Any:
         value: Any = self._status
@@ -75,7 +75,7 @@ class _Status(Collector):
         return value
 
 
-def _spec(
+def _labelled(
     kind: _Family, name: str, meaning: str, label: str, values: Mapping[str, float]
 ) -> Metric:
     family = kind(f"bridge_{name}", meaning, labels=[label])

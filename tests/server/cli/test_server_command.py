@@ -19,9 +19,8 @@ from tensorboardX.proto.event_pb2 import Event
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.cli import main
 from bridge_server.config.options import TRAIN, defaults
-from bridge_server.run.listening import open_listener
-from bridge_server.run.web_ports import web_ports
-from bridge_server.web.curves import Curves
+from bridge_server.run.ports import Ports
+from bridge_server.run.stopping import Stop
 from sims.demonstrator import demonstrate
 from tests.support.commands import CARTPOLE, assert_calm, assert_only_loopback
 from tests.support.processes import Process, alive, free_address, read_metrics, run, wait_until
@@ -209,9 +208,8 @@ def test_a_token_from_a_pipe_is_read_once_and_guards_the_page_too():
     terminal = SimpleNamespace(say=lambda text, _: said.append(text))
     with contextlib.ExitStack() as stack:
         stack.callback(os.close, reading)
-        listener = open_listener(options)
-        stack.callback(listener.close, False)
-        stack.enter_context(web_ports(options, listener, Curves(), "run", terminal))
+        ports = stack.enter_context(contextlib.closing(Ports(options, Stop())))
+        ports.open_web("run", terminal)
         session = stack.enter_context(requests.Session())
         session.trust_env, url = False, re.search(r"http://\S+", said[0])[0]
         assert session.get(url).status_code == 401

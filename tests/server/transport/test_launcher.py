@@ -31,7 +31,8 @@ time.sleep(120)
 SERVER = """
 import sys, time
 from bridge_server.transport.launcher import Launcher
-Launcher([sys.executable, "-c", sys.argv[1]], copies=1, environment={}, on_failure=print)
+Launcher([sys.executable, "-c", sys.argv[1]], copies=1, environment={}, on_failure=print,
+         progress=int)
 time.sleep(120)
 """
 
@@ -49,6 +50,7 @@ def launch(failures, tmp_path, monkeypatch):
 
         def start(command, copies=1, **options):
             environment = {"BRIDGE_ADDRESS": "127.0.0.1:1"}
+            options.setdefault("progress", lambda: 0)
             started = Launcher(
                 command, copies=copies, environment=environment, on_failure=failures.put, **options
             )

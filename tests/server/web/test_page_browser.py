@@ -7,6 +7,7 @@ from gymnasium import spaces
 from PIL import Image
 
 import bridge_client
+from bridge_client.wire import VERSION
 from bridge_client.wire.declaration import Declaration
 from tests.support.processes import Process, read_metrics, wait_until
 from tests.support.wire import RawClient, in_thread, opening
@@ -60,7 +61,8 @@ def test_the_page_follows_a_run_and_then_its_serving(browser, tmp_path):
 
         with RawClient(address, [("authorization", f"Bearer {TOKEN}")]) as raw:
             hello = Declaration.single(*SPACES).to_hello()
-            hello.version.major, hello.client_id, hello.name = 1, "x" * 16, MARKUP
+            hello.version.CopyFrom(VERSION)
+            hello.client_id, hello.name = "x" * 16, MARKUP
             raw.greet(hello)
             refusal = raw.step(**opening(1)).refusal
             wait_for_text(browser, "#clients", refusal)

@@ -18,7 +18,6 @@ from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.status import describe
 from bridge_server.web.curves import Curve, Curves
 from bridge_server.web.page import Page
-from bridge_server.web.port import Access
 from tests.support.wire import PATIENCE_S, ZEROS, Server
 
 PATHS = ["/", "/page.js", "/state.json", "/curves.json", "/metrics"]
@@ -26,8 +25,8 @@ ODD = 'a"b\\<script>'
 
 
 @contextlib.contextmanager
-def page_of(server, address="127.0.0.1:0", **access):
-    with contextlib.closing(Page(address, Access(**access), server.listener, Curves(), "")) as page:
+def page_of(server):
+    with contextlib.closing(Page("127.0.0.1:0", server.listener, Curves(), "")) as page:
         yield page.url
 
 
@@ -43,9 +42,9 @@ def server():
         yield server
 
 
-def test_only_the_token_opens_it(server):
+def test_only_the_token_opens_it():
     wrong = [None, "s3cret", "Bearer s3cre", "Bearer ü", "Basic s3cret", "Basic ü", "Other s3cret"]
-    with page_of(server, token="s3cret") as url:
+    with Server(token="s3cret") as server, page_of(server) as url:
         for path in [*PATHS, "/camera/0.png"]:
             for header in wrong:
                 refusal = ask(url + path, headers={"Authorization": header})
@@ -59,8 +58,8 @@ def test_only_the_token_opens_it(server):
             assert "s3cret" not in answer.text
 
 
-def test_with_no_token_a_strange_host_name_is_refused(server):
-    with page_of(server, insecure=True) as url:
+def test_with_no_token_a_strange_host_name_is_refused():
+    with Server(insecure=True) as server, page_of(server) as url:
         for host in ("rebound.test", "127.0.0.1.rebound.test:80", "localhost.test"):
             assert ask(url + "/state.json", headers={"Host": host}).status_code == 403
         for host in ("localhost:8080", "127.0.0.1", "[::1]:9"):
@@ -78,14 +77,14 @@ def test_it_only_reads_and_only_its_own_files(server):
 
 def test_beyond_loopback_it_needs_a_token_and_a_used_port_names_the_flag(server):
     with pytest.raises(ConfigError, match=r"--http 0\.0\.0\.0:0 can be reached from other"):
-        Page("0.0.0.0:0", Access(), server.listener, Curves(), "")
+        Page("0.0.0.0:0", server.listener, Curves(), "")
     with pytest.raises(ListenError, match="Choose another address with --http"):
-        Page(server.address, Access(), server.listener, Curves(), "")
+        Page(server.address, server.listener, Curves(), "")
 
 
-def test_it_shares_the_tls_of_the_main_port(server, pem):
+def test_it_shares_the_tls_of_the_main_port(pem):
     ca = str(pem("ca")["tls_cert"])
-    with page_of(server, **pem("server"), tls_ca=ca) as url:
+    with Server(**pem("server"), tls_ca=ca) as server, page_of(server) as url:
         # A caller that never begins its handshake holds nobody up.
         with socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))):
             assert ask(url, verify=ca, cert=tuple(map(str, pem("client").values()))).ok

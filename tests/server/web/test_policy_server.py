@@ -16,7 +16,6 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_server.errors import ConfigError
 from bridge_server.web.policy_server import COMMAND_ENUMS, PolicyServer
-from bridge_server.web.port import Access
 from tests.server.web import ray_script
 from tests.support.processes import Process, read_metrics
 from tests.support.wire import CHOICE, PATIENCE_S, VECTOR, ZEROS, Server, in_thread
@@ -33,7 +32,7 @@ def no_proxy(monkeypatch):
 def serving(declaration=ONE_AGENT, limits=None, **access):
     with (
         Server(spaces=declaration, limits=limits, **access) as server,
-        contextlib.closing(PolicyServer("127.0.0.1:0", Access(**access), server.listener)) as port,
+        contextlib.closing(PolicyServer("127.0.0.1:0", server.listener)) as port,
     ):
         yield server, port.url
 
@@ -170,11 +169,14 @@ def test_the_token_and_tls_hold_here_too(pem, monkeypatch):
 
 
 def test_it_refuses_web_pages_and_stays_on_loopback_even_with_a_token():
-    with serving() as (server, url):
+    with serving() as (_, url):
         start = pickle.dumps({"command": "START_EPISODE"})
         assert post(url, start, headers={"Origin": "http://page.test"}).status_code == 403
-        with pytest.raises(ConfigError, match="stays on loopback unless you add --insecure"):
-            PolicyServer("0.0.0.0:0", Access(token="s3cret"), server.listener)
+    with (
+        Server(token="s3cret") as server,
+        pytest.raises(ConfigError, match="stays on loopback unless you add --insecure"),
+    ):
+        PolicyServer("0.0.0.0:0", server.listener)
 
 
 def test_the_command_trains_on_it_with_the_spaces_of_its_config(tmp_path):
