@@ -30,6 +30,12 @@ _YOUNG_OBJECTS = 20_000
 # By default the learner's Python code keeps the gateway's thread waiting for 5 ms at each turn.
 _SWITCH_INTERVAL_S = 0.0002
 _FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
+_SEARCH_ENVIRONMENT = {
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints tables even at `verbose=0`.
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",
+}
 
 
 class _Changes:
@@ -115,6 +121,19 @@ def starting_grpc() -> Iterator[None]:
     with _changes.block():
         _changes.make(_disable_fork_support)
         yield
+
+
+def prepare_search() -> None:
+    """For `bridge-server tune`, before it imports Ray."""
+    os.environ.pop("RAY_ADDRESS", None)  # The trials need this machine's files and simulators.
+    os.environ.update(_SEARCH_ENVIRONMENT)
+
+
+def silence_search() -> None:
+    """For `bridge-server tune`, once Ray runs. It reports failures itself, in fewer words."""
+    for name in ("ray", "ray.tune", "ray.train"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "All-NaN")  # ASHA, before any episode has ended.
 
 
 def _disable_fork_support() -> Callable[[], object]:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge_server.config import settings_layer
-from bridge_server.config.run_config import RunConfig
+from bridge_server.config.run_config import RunConfig, locating_algo_errors
 from bridge_server.config.settings_layer import Layer, identity
 from bridge_server.errors import ConfigError, SettingError
 from bridge_server.rllib.learning.loops import ReplayLoop
@@ -83,13 +83,8 @@ class Plan:
     def _base(self, trial: Mapping[str, Any]) -> ConfigBuilder:
         algo = str(trial.get("algo", self._config.options["algo"]))
         if algo not in self._bases:
-            try:
+            with locating_algo_errors({**self._config.given, **self._section.searched_at}["algo"]):
                 self._bases[algo] = ConfigBuilder(algo)
-            except ConfigError as error:
-                origin = {**self._config.given, **self._section.searched_at}["algo"].origin
-                if origin == "--algo":
-                    raise
-                raise ConfigError(f"{origin}: {str(error).removeprefix('--')}") from None
         return self._bases[algo]
 
     def _fitted(self, trial: Mapping[str, Any]) -> dict[str, Any]:

@@ -3,12 +3,10 @@
 import contextlib
 import logging
 import math
-import os
 import pickle
 import random
 import shutil
 import time
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -18,6 +16,7 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 
 from bridge_client.errors import BridgeError
+from bridge_server import process
 from bridge_server.errors import Interrupted
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.setup.cluster import ensure_ray
@@ -31,12 +30,6 @@ from bridge_server.tune.trainable import BridgeTrainable
 _LAST_ITERATION_S = 20.0
 _CHECKPOINTS_KEPT = 2
 _OBJECT_STORE_BYTES = 100 * 2**20  # Only results pass through it.
-_ENVIRONMENT = {
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
-    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
-    "RAY_AIR_NEW_OUTPUT": "0",  # The new one prints tables even at `verbose=0`.
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-}
 # What Tune adds to a result.
 _TUNES_OWN = {
     *("config", "date", "done", "hostname", "node_ip", "pid", "should_checkpoint", "timestamp"),
@@ -85,7 +78,6 @@ def search(
 
 @contextlib.contextmanager
 def _local_ray(concurrency: int) -> Iterator[None]:
-    os.environ.update(_ENVIRONMENT)
     try:
         with internals.ray_in_own_sessions():
             # Each trial takes one CPU. Tune's own limit would cut a PBT population down to size.
@@ -95,12 +87,8 @@ def _local_ray(concurrency: int) -> Iterator[None]:
                 object_store_memory=_OBJECT_STORE_BYTES,
                 log_to_driver=False,
             )
-        # The ranking reports failures, in fewer words.
-        for name in ("ray", "ray.tune", "ray.train"):
-            logging.getLogger(name).setLevel(logging.CRITICAL)
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "All-NaN")  # ASHA, before any episode has ended.
-            yield
+        process.silence_search()
+        yield
     finally:
         ray.shutdown()
 

@@ -137,10 +137,8 @@ def _complete(section: TuneSection, entries: Mapping[str, Entry], config: RunCon
     if section.scheduler != "none":
         if trials < 2:
             raise refuse("scheduler", "it compares trials, and there is one. Add `samples: 4`.")
-        key, steps = (
-            "grace_steps" if section.scheduler == "asha" else "interval_steps",
-            options["stop_steps"],
-        )
+        key = "grace_steps" if section.scheduler == "asha" else "interval_steps"
+        steps = options["stop_steps"]
         if key not in entries and steps is None:
             raise refuse("scheduler", f"{section.scheduler} needs {key}, or stop_steps.")
         if key not in entries:

@@ -63,9 +63,7 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         return self._trainer
 
     def step(self) -> dict[str, Any]:
-        if self._is_inherited:
-            self._rebuild()
-        self._await_simulator()
+        self._get_ready()
         result = self.trainer.train()
         seconds = self._options["stop_seconds"]
         done = bool(condition_met(self._options, result))
@@ -83,9 +81,7 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         }
 
     def save_checkpoint(self, checkpoint_dir: str) -> None:
-        if self._is_inherited:
-            self._rebuild()
-        self._await_simulator()
+        self._get_ready()
         self.trainer.save(checkpoint_dir)
         self._saved_at = time.monotonic()
 
@@ -108,7 +104,13 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
 
     def cleanup(self) -> None:
         self._close_trainer()
-        self._close_listener()
+        listener, self._listener = self._listener, None
+        if listener is not None:
+            # On a shared address, clients wait for the next trial, or for the end of the search.
+            listener.close(finished=self._port_lock is None or self.trial_id == "default")
+        if self._port_lock is not None:
+            self._port_lock.close()
+            self._port_lock = None
 
     def _configure(self, config: dict[str, Any]) -> None:
         if self.trial_id != "default" and "TUNE_ORIG_WORKING_DIR" in os.environ:
@@ -190,7 +192,10 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         for stage in self._builder.value("curriculum")[:reached]:
             self.trainer.reset_config({"options": stage["options"]})
 
-    def _await_simulator(self) -> None:
+    def _get_ready(self) -> None:
+        """Drops another trial's weights if no checkpoint replaced them, and awaits a simulator."""
+        if self._is_inherited:
+            self._rebuild()
         assert self._listener is not None
         hub = self._listener.hub
         # A launched simulator that fails is reported by its launcher.
@@ -214,12 +219,3 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         trainer, self._trainer = self._trainer, None
         if trainer is not None:
             trainer.close()
-
-    def _close_listener(self) -> None:
-        listener, self._listener = self._listener, None
-        if listener is not None:
-            # On a shared address, clients wait for the next trial, or for the end of the search.
-            listener.close(finished=self._port_lock is None or self.trial_id == "default")
-        if self._port_lock is not None:
-            self._port_lock.close()
-            self._port_lock = None

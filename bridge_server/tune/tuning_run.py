@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.errors import BridgeError
+from bridge_server import process
 from bridge_server.config import run_config, settings_layer
 from bridge_server.config.options import NOT_OF_A_SEARCH, OF_ONE_START, defaults
 from bridge_server.config.run_config import RunConfig
@@ -66,7 +67,7 @@ def _run(
         _try_address(options | {"listen": any_port, "sim": None, "num_sims": 1})
     terminal.say("Loading RLlib...")
 
-    os.environ.pop("RAY_ADDRESS", None)  # The trials need this machine's files and simulators.
+    process.prepare_search()
     from bridge_server.tune import search
     from bridge_server.tune.plan import Plan
 
