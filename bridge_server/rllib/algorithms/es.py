@@ -12,8 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
 from bridge_server.rllib.algorithms.spec import (
@@ -24,7 +22,7 @@ from bridge_server.rllib.algorithms.spec import (
 )
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
 from bridge_server.sampling.actor import Rows
@@ -104,19 +102,14 @@ class ESLearner(MaskingLearner):
         return config.l2_coeff * (weights @ weights) / 2 - weights @ ascent
 
 
-class ESConfig(AlgorithmConfig):
+class ESConfig(BridgeConfig):
+    default_learner, default_module = ESLearner, VariantModule
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or ES)
         self.episodes_per_batch = 64
         self.noise_stdev = 0.1
         self.l2_coeff = 0.005
-        self.rollout_fragment_length = "auto"
-
-    def get_default_learner_class(self) -> type:
-        return ESLearner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(VariantModule)
 
 
 class ES(BridgeAlgorithm):

@@ -14,10 +14,8 @@ import numpy as np
 import torch
 import tree
 from pydantic import AfterValidator, Field, JsonValue
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import LEARNER_RESULTS
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
@@ -32,7 +30,7 @@ from bridge_server.rllib.algorithms.spec import (
 )
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
 from bridge_server.rllib.models.distributions import mask_logits
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
@@ -149,7 +147,9 @@ def _select(batch: Batch, rows: torch.Tensor) -> Batch:
     return tree.map_structure(lambda leaf: leaf[rows], dict(batch))
 
 
-class MAMLConfig(AlgorithmConfig):
+class MAMLConfig(BridgeConfig):
+    default_learner, default_module = MAMLLearner, VariantModule
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or MAML)
         self.tasks: list[dict[str, Any]] | None = None
@@ -158,13 +158,6 @@ class MAMLConfig(AlgorithmConfig):
         self.inner_lr = 0.1
         self.clip_param = 0.2
         self.batch_mode = "complete_episodes"
-        self.trajectory_fragment_length = "auto"
-
-    def get_default_learner_class(self) -> type:
-        return MAMLLearner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(VariantModule)
 
 
 class MAML(BridgeAlgorithm):

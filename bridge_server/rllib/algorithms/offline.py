@@ -12,9 +12,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils import metrics as names
 
 from bridge_client.wire.declaration import Declaration
@@ -24,7 +22,7 @@ from bridge_server.recording import recorded_spaces
 from bridge_server.rllib.algorithms.ppo import ACTOR_CRITIC
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
 from bridge_server.rllib.learning.offline_dataset import CHOSEN, OfflineDataset
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic, Batch
@@ -58,7 +56,9 @@ class ImitationLearner(MaskingLearner):
         return policy_loss + config.vf_loss_coeff * value_loss
 
 
-class MARWILConfig(AlgorithmConfig):
+class MARWILConfig(BridgeConfig):
+    default_learner, default_module = ImitationLearner, ActorCritic
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or MARWIL)
         self.input: str | None = None
@@ -67,13 +67,6 @@ class MARWILConfig(AlgorithmConfig):
         self.vf_loss_coeff = 0.5
         self.dataset_num_iters_per_learner = 200
         self.evaluation_episodes_per_iteration = 10
-        self.rollout_fragment_length = "auto"
-
-    def get_default_learner_class(self) -> type:
-        return ImitationLearner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(ActorCritic)
 
 
 class MARWIL(BridgeAlgorithm):

@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, PolicyModule
 
@@ -43,17 +41,12 @@ class PGLearner(MaskingLearner):
         return -((weights * logp)[real] * standardized(batch[RETURNS][real])).mean()
 
 
-class PGConfig(AlgorithmConfig):
+class PGConfig(BridgeConfig):
+    default_learner, default_module = PGLearner, PolicyModule
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or PG)
         self.batch_mode = "complete_episodes"
-        self.rollout_fragment_length = "auto"
-
-    def get_default_learner_class(self) -> type:
-        return PGLearner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(PolicyModule)
 
 
 class PG(BridgeAlgorithm):

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 import torch
 from gymnasium import spaces
-from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors import learner as connectors
 from ray.rllib.core.columns import Columns
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
 from torch import nn
 
@@ -26,7 +24,7 @@ from bridge_server.rllib.algorithms.spec import (
     is_discrete_or_bounded,
 )
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.loops import BridgeConfig, ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, least_value
 from bridge_server.rllib.models.networks import Encoder, Head
@@ -169,7 +167,7 @@ class TD3Learner(DeterministicLearner):
         return loss - fwd_out["policy_value"].mean() if module.moves else loss
 
 
-class DeterministicConfig(AlgorithmConfig):
+class DeterministicConfig(BridgeConfig):
     """What TD3 shares with MADDPG."""
 
     def __init__(self, algo_class: type | None = None) -> None:
@@ -201,18 +199,14 @@ class DeterministicConfig(AlgorithmConfig):
 
 
 class TD3Config(DeterministicConfig):
+    default_learner, default_module = TD3Learner, TD3Module
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or TD3)
         self.n_step = 1
         self.twin_q = True
         self.target_noise = 0.2
         self.target_noise_clip = 0.5
-
-    def get_default_learner_class(self) -> type:
-        return TD3Learner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(TD3Module)
 
     def build_learner_connector(self, *args: Any, **kwargs: Any) -> Any:
         pipeline = super().build_learner_connector(*args, **kwargs)

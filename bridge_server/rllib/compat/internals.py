@@ -74,8 +74,7 @@ def module_class(config: AlgorithmConfig) -> type | None:
 
 def set_model_config(config: AlgorithmConfig, values: dict[str, Any]) -> None:
     """Adds to the model config. `rl_module(model_config=)` would replace it."""
-    own = config._model_config
-    config._model_config = (own if isinstance(own, dict) else vars(own)) | values
+    config._model_config = introspection.model_config_dict(config._model_config) | values
 
 
 def set_frozen(config: AlgorithmConfig, name: str, value: Any) -> None:

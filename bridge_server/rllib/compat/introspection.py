@@ -24,6 +24,11 @@ def has_replay_buffer(config: Any) -> bool:
     return hasattr(config, "replay_buffer_config")
 
 
+def model_config_dict(model_config: Any) -> dict[str, Any]:
+    """RLlib takes a dict or a dataclass."""
+    return dict(model_config if isinstance(model_config, dict) else vars(model_config))
+
+
 def is_epsilon_greedy(module: Any) -> bool:
     """Whether a module acts as RLlib's for DQN does."""
     return hasattr(module, "epsilon_schedule") and hasattr(module, "compute_q_values")

@@ -6,14 +6,16 @@ RLlib's own steps for these algorithms assume that each `sample()` holds a fixed
 import secrets
 import tempfile
 import uuid
-from typing import Any, NoReturn
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
+from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.core import COMPONENT_LEARNER, COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as names
@@ -34,6 +36,23 @@ def as_batch(columns: dict[str, dict[str, Any]], env_steps: int) -> MultiAgentBa
     """Each policy's columns, as a learner takes them."""
     tensors = {name: SampleBatch(convert_to_torch_tensor(own)) for name, own in columns.items()}
     return MultiAgentBatch(tensors, env_steps)
+
+
+class BridgeConfig(AlgorithmConfig):
+    """For an algorithm that RLlib lacks. A subclass names its parts, and adds its settings."""
+
+    default_learner: ClassVar[type]
+    default_module: ClassVar[type]
+
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class)
+        self.rollout_fragment_length: int | str = "auto"
+
+    def get_default_learner_class(self) -> type:
+        return self.default_learner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(self.default_module)
 
 
 class BridgeAlgorithm(Algorithm):

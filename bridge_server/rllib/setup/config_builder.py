@@ -17,7 +17,7 @@ from bridge_server.config import settings as schema
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import internals, introspection
 from bridge_server.rllib.setup.learner_group import SETTINGS as LEARNER_SETTINGS
 from bridge_server.rllib.setup.learner_group import check_learners
 
@@ -191,7 +191,9 @@ class ConfigBuilder:
         if self.uses_default_module():
             own = internals.own_parts(config)["module"]
             if own is not None and own.model_config is not None:
-                internals.set_model_config(config, _as_dict(own.model_config))
+                internals.set_model_config(
+                    config, introspection.model_config_dict(own.model_config)
+                )
             config.rl_module(rl_module_spec=RLModuleSpec(self.spec.module))
         model = schema.group(self.values, "model")
         internals.set_model_config(config, model)
@@ -201,7 +203,9 @@ class ConfigBuilder:
                 if not (own.module_class or own.catalog_class or own.load_state_path):
                     own.module_class = self.spec.module
         elif spec is not None and spec.model_config is not None:
-            spec.model_config = _as_dict(spec.model_config) | model  # The spec's own would win.
+            spec.model_config = (
+                introspection.model_config_dict(spec.model_config) | model
+            )  # The spec's own would win.
         for name, value in self.values.items():
             group, _, key = name.partition(".")
             if group in ("replay_buffer_config", "learner_config_dict"):
@@ -260,10 +264,6 @@ class ConfigBuilder:
         except ValueError as error:
             reason = str(error).partition("\nTo suppress")[0]
             raise ConfigError(f"RLlib refuses these settings: {reason}") from None
-
-
-def _as_dict(model_config: Any) -> dict[str, Any]:
-    return dict(model_config if isinstance(model_config, dict) else vars(model_config))
 
 
 @functools.singledispatch

@@ -238,7 +238,7 @@ def test_the_unpickler_rebuilds_plain_data_and_arrays(protocol):
 
 @pytest.mark.parametrize(
     "value",
-    [print, Path("a"), collections.deque([1]), np.array([None]), np.zeros(1, "f4,i4"), np.ndarray],
+    [len, Path("a"), collections.deque([1]), np.array([None]), np.zeros(1, "f4,i4"), np.ndarray],
 )
 def test_anything_else_is_a_stub_or_in_strict_form_an_error(value):
     data = pickle.dumps([value])

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 import tree
-from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from ray.rllib.utils.metrics import TD_ERROR_KEY
 from torch import nn
 from torch.nn import functional
@@ -164,15 +163,11 @@ def _mean(values: torch.Tensor, counted: torch.Tensor) -> torch.Tensor:
 
 
 class MADDPGConfig(td3.DeterministicConfig):
+    default_learner, default_module = MADDPGLearner, AgentModule
+
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class or MADDPG)
         self.policy_delay = 1
-
-    def get_default_learner_class(self) -> type:
-        return MADDPGLearner
-
-    def get_default_rl_module_spec(self) -> RLModuleSpec:
-        return RLModuleSpec(AgentModule)
 
 
 class MADDPG(TeamLoop):
