@@ -7,9 +7,8 @@ from typing import Any
 from bridge_client.episode import Episode
 from bridge_client.errors import InvalidData
 from bridge_client.sessions.base import Session
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.steps.rows import Row
+from bridge_client.steps.rows import PendingRows, Row
 from bridge_client.wire import messages
 
 # The last row of an episode with one agent, and the episode's statistics.

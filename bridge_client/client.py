@@ -20,9 +20,8 @@ from bridge_client.sessions.background import BackgroundSession
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.blocking import BlockingSession
 from bridge_client.sessions.fallback import Fallback
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.steps.requests import Request, gather
+from bridge_client.steps.rows import PendingRows, Request
 from bridge_client.transport.channel import Endpoint, FilePath
 from bridge_client.transport.connection import Connection
 from bridge_client.wire.declaration import Declaration, declare
@@ -80,7 +79,7 @@ class Client:
                 by_row = (own if type(own) is np.ndarray else list(own) for own in columns)
                 return act_single(self._session, records, *by_row)
             requests = list(map(Request, records, *columns, each_state))
-            self._session.ask(gather(self._session.packer, requests))
+            self._session.ask(self._session.packer.pack_requests(requests))
             return [request.actions() for request in requests]
 
     def batch(self, count: int, *, episodes: int | None, train: bool, lockstep: bool) -> Batch:

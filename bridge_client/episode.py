@@ -9,10 +9,8 @@ import numpy as np
 
 from bridge_client.errors import EpisodeAborted, InvalidData, suggest
 from bridge_client.sessions.base import Session
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Agent, Lane, Record
-from bridge_client.steps.requests import Request, gather
-from bridge_client.steps.rows import Kind, Row
+from bridge_client.steps.rows import Kind, PendingRows, Request, Row
 from bridge_client.wire import messages
 from bridge_client.wire.values import checked_stats
 
@@ -57,7 +55,7 @@ class Episode:
                 records = [self._record]
                 return act_single(self._session, records, [observation], [reward], masks, infos)[0]
             request = Request(self._record, observation, reward, mask, info, state)
-            self._session.ask(gather(self._session.packer, [request]))
+            self._session.ask(self._session.packer.pack_requests([request]))
             return request.actions()
 
     def log_action(
@@ -87,7 +85,7 @@ class Episode:
                 row._replace(kind=messages.LOGGED, action=actions[row.lane.agent])
                 for row in request.rows
             ]
-            self._session.log(gather(self._session.packer, [request]))
+            self._session.log(self._session.packer.pack_requests([request]))
 
     def end(
         self,
@@ -123,8 +121,7 @@ class Episode:
     def join(self, agent: Agent, role: str | None = None) -> None:
         """Adds an agent. `role` may be left out if there is only one."""
         with self._session.lock:
-            self._record.check_open()
-            self._check_multi_agent("join")
+            self._check_open_with_agents("join")
             roles = list(self._session.declaration.roles)
             if isinstance(agent, numbers.Integral) and abs(int(agent)) < 2**63:
                 agent = int(agent)
@@ -155,8 +152,7 @@ class Episode:
         If it is terminated, the observation may be None.
         """
         with self._session.lock:
-            self._record.check_open()
-            self._check_multi_agent("leave")
+            self._check_open_with_agents("leave")
             lane, kind = self._record.lane(agent), _last_kind(terminated)
             last = self._placeholder(lane, kind) if observation is None else observation
             row = Row(lane, kind, last, reward, mask, info)
@@ -182,7 +178,8 @@ class Episode:
                 self._session.lock.release()
         return isinstance(error, EpisodeAborted) and self._record.aborted
 
-    def _check_multi_agent(self, call: str) -> None:
+    def _check_open_with_agents(self, call: str) -> None:
+        self._record.check_open()
         if not self._record.multi_agent:
             raise InvalidData(f"{call}() is for several agents. Give connect() their roles.")
 
@@ -191,10 +188,8 @@ class Episode:
     ) -> list[Row]:
         masks = self._record.by_agent(mask, "mask")
         observations = self._record.by_agent(observation, "observation")
-        rewards, infos = (
-            self._record.by_agent(reward, "reward"),
-            self._record.by_agent(info, "info"),
-        )
+        rewards = self._record.by_agent(reward, "reward")
+        infos = self._record.by_agent(info, "info")
         rows = []
         for agent, lane in self._record.lanes.items():
             if isinstance(terminated, Mapping):
@@ -236,8 +231,7 @@ def act_single(
         if record.closed:
             record.check_open()
         lanes.append(record.lanes[None])
-    packed = session.packer.pack_requests(lanes, observations, rewards, masks, infos)
-    session.ask(PendingRows([packed]))
+    session.ask(session.packer.pack_single_agent(lanes, observations, rewards, masks, infos))
     actions = []
     for lane in lanes:
         if lane.record.closed:

@@ -9,8 +9,8 @@ from bridge_client.adapters.play import Play
 from bridge_client.batch import Batch
 from bridge_client.client import Client
 from bridge_client.errors import InvalidData
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
+from bridge_client.steps.rows import PendingRows
 from bridge_client.wire.spaces import difference
 
 

@@ -15,9 +15,8 @@ from bridge_client.batch import Batch, Ending
 from bridge_client.errors import InvalidData
 from bridge_client.loading import load_callable
 from bridge_client.steps.infos import find_mask, find_stats, json_part
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Lane, Record
-from bridge_client.steps.rows import Row
+from bridge_client.steps.rows import PendingRows, Row
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.values import checked_stats
@@ -82,11 +81,11 @@ class GymCopies(Copies):
         if not self._rows:
             return PendingRows()
         _, lanes, observations, rewards, infos = zip(*self._rows)  # noqa: B905
-        pack = batch.packer.pack_requests
+        pack = batch.packer.pack_single_agent
         if not (self._may_hold_masks or any(infos)):
-            return PendingRows([pack(lanes, observations, rewards)])
+            return pack(lanes, observations, rewards)
         masks = list(map(find_mask, observations, infos))
-        return PendingRows([pack(lanes, observations, rewards, masks, list(map(json_part, infos)))])
+        return pack(lanes, observations, rewards, masks, list(map(json_part, infos)))
 
     def act(self, batch: Batch, records: Iterable[Record]) -> None:
         envs, endings = self._envs, []

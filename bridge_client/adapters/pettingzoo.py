@@ -16,9 +16,8 @@ from bridge_client.batch import Batch
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.loading import load_callable
 from bridge_client.steps.infos import find_mask, find_stats, json_part
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.steps.requests import Request, gather
+from bridge_client.steps.rows import PendingRows, Request
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.spaces import difference
 from bridge_client.wire.values import checked_stats
@@ -139,7 +138,7 @@ class PettingZooCopies(Copies):
 
     def observe(self, batch: Batch) -> PendingRows:
         unsent, self._unsent = self._unsent, {}
-        return gather(batch.packer, [unsent[copy] for copy in sorted(unsent)])
+        return batch.packer.pack_requests([unsent[copy] for copy in sorted(unsent)])
 
     def act(self, batch: Batch, records: Iterable[Record]) -> None:
         for record in records:

@@ -11,8 +11,8 @@ from bridge_client.checking.server import CheckServer
 from bridge_client.client import Client
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.sessions.blocking import BlockingSession
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
+from bridge_client.steps.rows import PendingRows
 from bridge_client.wire.declaration import Declaration, declare
 
 _SLOW_STEPS_PER_S = 100.0

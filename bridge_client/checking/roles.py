@@ -7,7 +7,7 @@ import numpy as np
 
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import Masks, choice_counts
+from bridge_client.wire.masks import Masks, split_by_element
 
 # A larger leaf, such as an image, is kept as this many weighted sums, and is judged as a whole.
 LARGE_LEAF = 64
@@ -107,8 +107,7 @@ def _range(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
 
 def _legal_choices(leaf: Leaf, draws: np.ndarray, mask: np.ndarray) -> np.ndarray:
     chosen = []
-    by_element = np.split(mask, np.cumsum(choice_counts(leaf.space))[:-1], axis=1)
-    for flags, draw in zip(by_element, draws.T, strict=True):
+    for flags, draw in zip(split_by_element(leaf, mask), draws.T, strict=True):
         rank = flags.cumsum(axis=1)
         chosen.append((rank > (draw * rank[:, -1])[:, None]).argmax(axis=1))
     return np.stack(chosen, axis=1)

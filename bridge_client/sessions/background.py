@@ -8,9 +8,8 @@ from bridge_client.sessions.fallback import Fallback
 from bridge_client.sessions.local_actor import Actor
 from bridge_client.sessions.uploader import LocalPolicy, Uploader
 from bridge_client.steps.builder import ENVELOPE_BYTES
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.steps.rows import Packed
+from bridge_client.steps.rows import Packed, PendingRows
 from bridge_client.transport.connection import Connection
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
@@ -139,8 +138,8 @@ class BackgroundSession(Session):
         by_lane: dict[int, Any] = {}
         for actions in reply.actions:
             if actions.role == packed.role:
-                columns = layout.unpack(actions.columns, len(actions.lanes))
-                by_lane.update(zip(actions.lanes, layout.values(columns), strict=True))
+                values = layout.read(actions.columns, len(actions.lanes))
+                by_lane.update(zip(actions.lanes, values, strict=True))
         return layout.pack([by_lane[lane.number] for lane in packed.lanes])
 
     def _fall_back(self, pending: PendingRows) -> None:

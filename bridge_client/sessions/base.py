@@ -5,10 +5,9 @@ import itertools
 import threading
 
 from bridge_client.errors import BridgeError, InvalidData
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.play_counts import PlayCounts
 from bridge_client.steps.records import Agent, Lane, Record
-from bridge_client.steps.rows import RowPacker
+from bridge_client.steps.rows import PendingRows, RowPacker
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json

@@ -8,8 +8,8 @@ import time
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.sessions.base import Session
 from bridge_client.steps.builder import ENVELOPE_BYTES, Announced, StepBuilder, plain_step
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
+from bridge_client.steps.rows import PendingRows
 from bridge_client.transport.connection import (
     SLOW_REPLY_S,
     Connection,
@@ -70,7 +70,22 @@ class BlockingSession(Session):
         if self._failure is not None or self._closed.is_set():
             self._check_usable()
         try:
-            self._ask(pending, partial)
+            while True:
+                try:
+                    reply = self._send(pending, partial)
+                    break
+                except SessionLost:
+                    self._forget()
+                    if self.driven:
+                        return
+            if pending.rows and pending.rows[0].actions is not None:
+                self._hand_out(pending)
+            else:
+                self.counts.count(pending)
+                for packed in pending.rows:
+                    for index, lane in enumerate(packed.lanes):
+                        lane.waiting, lane.latest = True, (packed.columns, index)
+            self._apply_reply(reply)
         except ServerStopped as stopped:
             self._failure = stopped
             raise
@@ -112,24 +127,6 @@ class BlockingSession(Session):
         self._connection.close()
         self._thread.join(_GOODBYE_S)
 
-    def _ask(self, pending: PendingRows, partial: bool) -> None:
-        while True:
-            try:
-                reply = self._send(pending, partial=partial)
-                break
-            except SessionLost:
-                self._forget()
-                if self.driven:
-                    return
-        if pending.rows and pending.rows[0].actions is not None:
-            self._hand_out(pending)
-        else:
-            self.counts.count(pending)
-            for packed in pending.rows:
-                for index, lane in enumerate(packed.lanes):
-                    lane.waiting, lane.latest = True, (packed.columns, index)
-        self._apply_reply(reply)
-
     def _say_goodbye(self) -> None:
         deadline = threading.Timer(_GOODBYE_S, self._connection.close)
         # No thread can start while Python exits.
@@ -148,7 +145,7 @@ class BlockingSession(Session):
         self.check_open()
 
     def _send(
-        self, pending: PendingRows, *, partial: bool = False, last: bool = False
+        self, pending: PendingRows, partial: bool = False, last: bool = False
     ) -> messages.Reply:
         alone = not (self._unsent or self._to_offer or last)
         if alone and (step := plain_step(pending, self._epoch)) is not None:
@@ -226,7 +223,7 @@ class BlockingSession(Session):
             if lingering and self._failure is None and self.lock.acquire(blocking=False):
                 try:
                     if self._unsent and not self._closed.is_set():
-                        self._ask(PendingRows(), partial=False)
+                        self.ask(PendingRows())
                 except ServerUnavailable:
                     pass  # The next call tries again, and reports it.
                 except BridgeError as error:

@@ -8,10 +8,9 @@ import numpy as np
 
 from bridge_client.errors import InvalidData, suggest
 from bridge_client.steps.rows import Packed
-from bridge_client.wire.actions import check_actions, is_legal
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import choice_counts
+from bridge_client.wire.masks import check_actions, is_legal, split_by_element
 
 
 class Fallback:
@@ -69,6 +68,5 @@ def _by_role(declaration: Declaration, action: Any) -> Mapping[str, Any]:
 
 
 def _first_legal(leaf: Leaf, mask: np.ndarray) -> np.ndarray:
-    by_element = np.split(mask, np.cumsum(choice_counts(leaf.space))[:-1], axis=1)
-    choices = np.stack([flags.argmax(axis=1) for flags in by_element], axis=1)
+    choices = np.stack([flags.argmax(axis=1) for flags in split_by_element(leaf, mask)], axis=1)
     return choices.reshape(len(mask), *leaf.shape) + leaf.low

@@ -3,24 +3,20 @@
 from bridge_client.inference.graph import Graph
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.local_actor import Actor
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.wire import VERSION, messages
+from bridge_client.steps.rows import PendingRows
+from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import INT32_MAX
 
-_TERMS = messages.Welcome(version=VERSION, max_open_episodes=INT32_MAX)
-
 
 class OfflineSession(Session):
+    welcome = messages.Welcome(max_open_episodes=INT32_MAX)
+
     def __init__(self, graph: Graph, declaration: Declaration, seed: int | None) -> None:
         super().__init__(declaration, seed)
         self._graph = graph
         self._actor = Actor(declaration, seed)
-
-    @property
-    def welcome(self) -> messages.Welcome:
-        return _TERMS
 
     def open(self, train: bool, copy: int | None = None) -> Record:
         return super().open(False, copy)

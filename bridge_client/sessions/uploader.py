@@ -10,7 +10,7 @@ from typing import NamedTuple
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.inference.graph import Graph
 from bridge_client.steps.builder import ENVELOPE_BYTES, StepBuilder
-from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.rows import PendingRows
 from bridge_client.transport.connection import SLOW_REPLY_S, Connection, SessionLost
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
@@ -235,7 +235,6 @@ class Uploader:
                 return
 
     def _run_epoch(self) -> None:
-        """Serves one epoch."""
         self._epoch += 1
         self.options = self._connection.welcome.options
         self._send(StepBuilder(), last=False)

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Lane, Record
-from bridge_client.steps.rows import LAST_KINDS, Kind, Packed
+from bridge_client.steps.rows import LAST_KINDS, Kind, Packed, PendingRows
 from bridge_client.wire import messages
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
@@ -32,7 +31,13 @@ class StepBuilder:
 
     def add(self, pending: PendingRows) -> None:
         if pending.rewards or pending.states or pending.ends:
-            self._add_the_rest(pending)
+            self._rewards.update(pending.rewards)
+            if self._ticks:  # Such a Step has no Rewards, so each waits for its lane's next row.
+                for lane, reward in pending.rewards.items():
+                    lane.carried_reward += reward
+            for record, columns in pending.states.items():
+                self._states[self._tick, record] = columns
+            self._ends.update(pending.ends)
         for packed in pending.rows:
             if (rows := self._by_role.get(packed.role)) is None:
                 rows = self._by_role[packed.role] = _Rows()
@@ -74,15 +79,6 @@ class StepBuilder:
             return step, []
         step.ends.extend(self._ends.values())
         return step, self._announce(step, joining, epoch)
-
-    def _add_the_rest(self, pending: PendingRows) -> None:
-        self._rewards.update(pending.rewards)
-        if self._ticks:  # Such a Step has no Rewards, so each waits for its lane's next row.
-            for lane, reward in pending.rewards.items():
-                lane.carried_reward += reward
-        for record, columns in pending.states.items():
-            self._states[self._tick, record] = columns
-        self._ends.update(pending.ends)
 
     def _lanes(self) -> list[Lane]:
         """With ticks, a lane may be there many times."""

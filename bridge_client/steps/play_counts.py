@@ -2,10 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping
 from typing import Any
 
-from bridge_client.steps.pending_rows import PendingRows
+from bridge_client.steps.rows import PendingRows
 
 
 class PlayCounts:
@@ -34,8 +33,17 @@ class PlayCounts:
                 record.acted = False
                 if self._multi_agent or lane.latest is not None:
                     record.total_reward += packed.rewards[index]
-        if pending.rewards or pending.ends:
-            self._count_the_rest(pending)
+        if not (pending.rewards or pending.ends):
+            return
+        for lane, reward in pending.rewards.items():
+            lane.record.total_reward += reward
+        for record, end in pending.ends.items():
+            if not end.abandoned:
+                self._episodes += 1
+                self._return_sum += record.total_reward
+                for name, value in end.stats.items():
+                    self._stat_sums[name] = self._stat_sums.get(name, 0.0) + value
+                    self._stat_counts[name] += 1
 
     def summary(self) -> dict[str, Any]:
         seconds = 0.0 if self._first_at is None else self._latest_at - self._first_at
@@ -51,17 +59,3 @@ class PlayCounts:
         if self.deadline_misses is not None:
             summary["deadline_misses"] = self.deadline_misses
         return summary
-
-    def _count_the_rest(self, pending: PendingRows) -> None:
-        for lane, reward in pending.rewards.items():
-            lane.record.total_reward += reward
-        for record, end in pending.ends.items():
-            if not end.abandoned:
-                self._count_episode(record.total_reward, end.stats)
-
-    def _count_episode(self, total_reward: float, stats: Mapping[str, float]) -> None:
-        self._episodes += 1
-        self._return_sum += total_reward
-        for name, value in stats.items():
-            self._stat_sums[name] = self._stat_sums.get(name, 0.0) + value
-            self._stat_counts[name] += 1

@@ -1,24 +1,25 @@
 """Checks what a call hands in, and packs it as rows for the wire."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bridge_client.errors import InvalidData
-from bridge_client.steps.records import Lane
+from bridge_client.steps.records import Lane, Record
 from bridge_client.wire import messages
-from bridge_client.wire.actions import check_actions
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout
-from bridge_client.wire.masks import Masks, choice_counts, pack_masks
-from bridge_client.wire.values import encode_json, finite_numbers
+from bridge_client.wire.masks import Masks, check_actions, choice_counts, pack_masks
+from bridge_client.wire.values import encode_json, finite_number, finite_numbers
 
 Kind = Any  # A value of messages.RowKind.
 LAST_KINDS = (messages.TERMINATED, messages.TRUNCATED)
 # Room for a row's numbers, and for the Start, the Join and the End that may come with it.
 _ROW_OVERHEAD_BYTES = 96
+# Room for a Start, a Join and a reward, or for a Start and the framing of a state or an End.
+_ENTRY_BYTES = 64
 
 
 class Row(NamedTuple):
@@ -52,6 +53,72 @@ class Packed:
     version: int = 0
 
 
+class PendingRows:
+    """What one call adds to a Step. All of it has been checked."""
+
+    __slots__ = ("ends", "rewards", "rows", "states")
+
+    def __init__(
+        self, rows: Sequence[Packed] = (), ends: dict[Record, messages.End] | None = None
+    ) -> None:
+        self.rows = rows
+        self.ends = ends or {}
+        self.rewards: dict[Lane, float] = {}
+        self.states: dict[Record, Columns] = {}
+
+    def size(self) -> int:
+        """The most bytes that it takes on the wire."""
+        size = 0
+        for packed in self.rows:
+            size += packed.size
+        if self.rewards or self.states or self.ends:
+            size += _ENTRY_BYTES * (len(self.rewards) + len(self.states) + len(self.ends))
+            size += sum(lane.name_bytes() for lane in self.rewards)
+            size += sum(column.nbytes for columns in self.states.values() for column in columns)
+            size += sum(end.ByteSize() for end in self.ends.values())
+        return size
+
+
+class Request:
+    """One episode's call for actions."""
+
+    def __init__(
+        self,
+        record: Record,
+        observation: Any,
+        reward: Any = 0.0,
+        mask: Any = None,
+        info: Any = None,
+        state: Any = None,
+    ) -> None:
+        if record.closed:
+            record.check_open()
+        self.record, self.state = record, state
+        # Of the agents whose turn it is not.
+        self.rewards: dict[Lane, float] = {}
+        lanes = record.lanes
+        if not record.multi_agent:
+            self.rows = [Row(lanes[None], messages.ACT, observation, reward, mask, info)]
+            return
+        observations = record.by_agent(observation, "observation")
+        rewards = record.by_agent(reward, "reward")
+        masks, infos = record.by_agent(mask, "mask"), record.by_agent(info, "info")
+        self.rows = [
+            Row(lanes[a], messages.ACT, seen, rewards.get(a, 0.0), masks.get(a), infos.get(a))
+            for a, seen in observations.items()
+        ]
+        for agent in rewards:
+            if agent not in observations:
+                self.rewards[lanes[agent]] = finite_number(rewards[agent], f"reward[{agent!r}]")
+
+    def actions(self) -> Any:
+        if self.record.closed:
+            self.record.check_open()
+        if self.record.multi_agent:
+            return {row.lane.agent: row.lane.action for row in self.rows}
+        return self.rows[0].lane.action
+
+
 class RowPacker:
     def __init__(self, declaration: Declaration) -> None:
         roles = declaration.roles.values()
@@ -74,22 +141,35 @@ class RowPacker:
             self._blame(rows)
             raise
 
-    def pack_requests(
+    def pack_requests(self, requests: Iterable[Request]) -> PendingRows:
+        """Checks and packs the requests, for one message."""
+        rows, pending = [], PendingRows()
+        for request in requests:
+            rows += request.rows
+            if request.rewards:
+                pending.rewards.update(request.rewards)
+            if request.state is not None:
+                pending.states[request.record] = self.pack_state(request.state)
+        pending.rows = self.pack(rows)
+        return pending
+
+    def pack_single_agent(
         self,
         lanes: Sequence[Lane],
         observations: Sequence[Any],
         rewards: Sequence[Any],
         masks: Sequence[Any] | None = None,
         infos: Sequence[Any] | None = None,
-    ) -> Packed:
-        """Packs ACT rows of the first role, given by column. There is at least one."""
+    ) -> PendingRows:
+        """Packs ACT rows that are given by column, with no Request. There is at least one."""
         kinds = [messages.ACT] * len(lanes)
         try:
-            return self._pack_columns(0, lanes, kinds, observations, rewards, masks, infos)
+            packed = self._pack_columns(0, lanes, kinds, observations, rewards, masks, infos)
         except InvalidData:
             extras = ([None] * len(lanes) if own is None else own for own in (masks, infos))
             self._blame(list(map(Row, lanes, kinds, observations, rewards, *extras)))
             raise
+        return PendingRows([packed])
 
     def pack_state(self, state: Any) -> Columns:
         if self._states is None:

@@ -1,4 +1,4 @@
-"""Action masks: for each leaf of an action space, a column with one flag for each choice."""
+"""Which actions are legal. A mask has, for each leaf, a column with one flag for each choice."""
 
 import reprlib
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from bridge_client.errors import InvalidData, suggest
-from bridge_client.wire.layout import Layout, Leaf
+from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.spaces import Path, label
 
 # None stands for a leaf whose choices are all legal.
@@ -22,6 +22,11 @@ def choice_counts(space: spaces.Space) -> list[int]:
     if isinstance(space, spaces.MultiDiscrete):
         return [int(count) for count in space.nvec.flat]
     return []
+
+
+def split_by_element(leaf: Leaf, mask: np.ndarray) -> list[np.ndarray]:
+    """The flags of each element of a Discrete or MultiDiscrete leaf."""
+    return np.split(mask, np.cumsum(choice_counts(leaf.space))[:-1], axis=-1)
 
 
 def pack_masks(actions: Layout, masks: Sequence[Any], acting: np.ndarray) -> Masks:
@@ -58,6 +63,25 @@ def unpack_masks(actions: Layout, packed: Sequence[bytes], acting: np.ndarray) -
         flags = np.frombuffer(data, np.uint8).reshape(len(acting), -1)
         columns.append(_checked(leaf, flags, acting))
     return columns
+
+
+def check_actions(layout: Layout, columns: Columns, masks: Masks | None) -> None:
+    """Refuses an action that is outside its space, or that its row's mask forbids."""
+    for index, (leaf, column) in enumerate(zip(layout.leaves, columns, strict=True)):
+        leaf.check(column)
+        leaf.check_bounds(column)
+        if masks and (mask := masks[index]) is not None:
+            legal = is_legal(leaf, column, mask)
+            if not legal.all():
+                where = tuple(np.argwhere(~legal)[0])
+                raise InvalidData(f"{leaf.place(where[1:])}: the mask forbids {column[where]}.")
+
+
+def is_legal(leaf: Leaf, column: np.ndarray, mask: np.ndarray) -> np.ndarray:
+    """Whether each element of a Discrete or MultiDiscrete column is one that its mask allows."""
+    starts = np.cumsum([0, *choice_counts(leaf.space)[:-1]])
+    choices = (column - leaf.low).reshape(len(column), leaf.size)
+    return np.take_along_axis(mask, starts + choices, axis=1).reshape(column.shape)
 
 
 def _width(leaf: Leaf) -> int:

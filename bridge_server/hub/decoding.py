@@ -10,10 +10,9 @@ import numpy as np
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
-from bridge_client.wire.actions import check_actions
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import Masks, unpack_masks
+from bridge_client.wire.masks import Masks, check_actions, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
 from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
 from bridge_server.hub.arrival import ENDING, GIVEN, Block, Draws

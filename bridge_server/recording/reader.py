@@ -12,10 +12,9 @@ from pyarrow import compute, parquet
 from bridge_client.errors import InvalidData
 from bridge_client.inference.graph import tensor_name
 from bridge_client.transport.channel import FilePath
-from bridge_client.wire.actions import is_legal
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import Masks, choice_counts
+from bridge_client.wire.masks import Masks, choice_counts, is_legal
 from bridge_server.recording.directory import RecordingError, files_of, spaces_of_file
 from bridge_server.recording.steps import FALLBACK, LOGGED
 from bridge_server.recording.table import flat_values, role_prefix

@@ -8,9 +8,8 @@ from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.gazebo.world_copy import WorldCopy
 from bridge_client.batch import Batch
-from bridge_client.steps.pending_rows import PendingRows
 from bridge_client.steps.records import Record
-from bridge_client.steps.requests import Request, gather
+from bridge_client.steps.rows import PendingRows, Request
 
 
 class GazeboCopies(Copies):
@@ -53,7 +52,7 @@ class GazeboCopies(Copies):
                 copy.motors.release()
             else:
                 self._requests[record] = Request(record, copy.observation, copy.reward)
-        return gather(batch.packer, self._requests.values())
+        return batch.packer.pack_requests(self._requests.values())
 
     def act(self, batch: Batch, records: Iterable[Record]) -> None:
         for record in records:

@@ -11,7 +11,7 @@ from bridge_client import InvalidData
 from bridge_client.adapters.driver import Copies, drive
 from bridge_client.adapters.gym import play_envs
 from bridge_client.adapters.play import Play
-from bridge_client.steps.requests import Request, gather
+from bridge_client.steps.rows import Request
 from tests.support.wire import CHOICE, ZEROS, Server
 
 
@@ -73,7 +73,7 @@ class EndsWhenObserved(Copies):
         for record in self._acted:
             batch.episode(record).end(ZEROS, 1.0, terminated=True)
         fresh, self._fresh = self._fresh, []
-        return gather(batch.packer, [Request(record, ZEROS) for record in fresh])
+        return batch.packer.pack_requests([Request(record, ZEROS) for record in fresh])
 
     def act(self, batch, records):
         self._acted = list(records)
