@@ -7,12 +7,9 @@ from typing import Any
 from gymnasium import spaces
 
 from bridge_client.checking.report import Finding, Report
-from bridge_client.checking.server import CheckServer
+from bridge_client.checking.session import CheckSession
 from bridge_client.client import Client
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
-from bridge_client.sessions.blocking import BlockingSession
-from bridge_client.steps.records import Record
-from bridge_client.steps.rows import PendingRows
 from bridge_client.wire.declaration import Declaration, declare
 
 _SLOW_STEPS_PER_S = 100.0
@@ -57,35 +54,22 @@ def open_client(
         if value is not None and not (hasattr(value, "__index__") and value >= least):
             raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
     declaration.to_hello()  # Refuses the spaces that cannot be sent.
-    return CheckingClient(declaration, CheckServer(declaration, int(seed or 0), episodes))
-
-
-class _Session(BlockingSession):
-    def __init__(self, server: CheckServer, declaration: Declaration) -> None:
-        connection: Any = server
-        super().__init__(connection, declaration, None)
-        self._server = server
-
-    def open(self, train: bool, copy: int | None = None) -> Record:
-        self.ask(PendingRows())  # How to play this episode depends on how the last one ended.
-        record = super().open(train, copy)
-        record.seed = self._server.begin(record.number, record.copy)
-        return record
+    return CheckingClient(CheckSession(declaration, int(seed or 0), episodes))
 
 
 class CheckingClient(Client):
     """Its `with` block turns an error of the bridge's into a finding."""
 
-    def __init__(self, declaration: Declaration, server: CheckServer) -> None:
-        super().__init__(_Session(server, declaration))
-        self._server = server
+    def __init__(self, session: CheckSession) -> None:
+        super().__init__(session)
+        self._check = session
         self._refusals: list[Finding] = []
 
     def report(self) -> Report:
         played = super().summary()
-        steps, seconds = played["steps"], self._server.simulator_s
+        steps, seconds = played["steps"], self._check.simulator_s
         steps_per_s = steps / seconds if seconds else 0.0
-        findings, skipped = self._server.conclude()
+        findings, skipped = self._check.conclude()
         findings = self._refusals + findings
         if steps >= _STEPS_TO_TIME and steps_per_s < _SLOW_STEPS_PER_S:
             findings.append(_slow(steps_per_s))
@@ -100,7 +84,7 @@ class CheckingClient(Client):
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> bool:
         if isinstance(error, BridgeError) and not isinstance(error, ServerStopped):
-            self._refusals.append(_refusal(error, self._server.location()))
+            self._refusals.append(_refusal(error, self._check.location()))
         self.close()
         return isinstance(error, BridgeError)
 

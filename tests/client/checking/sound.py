@@ -7,7 +7,7 @@ import math
 from unittest import mock
 
 from bridge_client import cli
-from bridge_client.checking import server
+from bridge_client.checking import session
 
 CLASSIC_CONTROL = [
     f"gym {name}"
@@ -31,7 +31,7 @@ OURS = [
 
 def no_time_limit():
     """On a loaded machine, the check's own would make a test a matter of luck."""
-    return mock.patch.object(server, "MAX_SECONDS", math.inf)
+    return mock.patch.object(session, "MAX_SECONDS", math.inf)
 
 
 def check_command(*words: object) -> tuple[int, dict]:

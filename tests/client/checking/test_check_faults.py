@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import bridge_client
-from bridge_client.checking import plan, server
+from bridge_client.checking import plan, session
 from tests.client.checking import faulty
 from tests.client.checking.catalogue import FAULTS, examine, found
 from tests.client.checking.faulty import acting, observing
@@ -54,7 +54,7 @@ def test_a_slow_simulator_is_reported_with_its_rate():
 
 
 def test_an_endless_episode_ends_the_check_and_what_was_missed_is_said(monkeypatch):
-    monkeypatch.setattr(server, "MAX_MESSAGES", 1100)
+    monkeypatch.setattr(session, "MAX_CALLS", 1100)
     report = examine(faulty.Endless)
     assert [(each.fault, each.severity) for each in found(report)] == [("time-limit", "warning")]
     assert "No episode ended within 1,099 steps" in found(report)[0].message
