@@ -6,6 +6,7 @@ import numpy as np
 
 from bridge_client.checking.report import Finding
 from bridge_client.checking.roles import LARGE_LEAF
+from bridge_client.errors import listed
 from bridge_client.wire.layout import Columns, Layout, Leaf
 
 _ENOUGH_ROWS = 30
@@ -128,6 +129,4 @@ def _first(flags: np.ndarray) -> tuple[int, ...]:
 def _names(leaf: Leaf, flags: np.ndarray) -> str:
     if flags.all():
         return leaf.label
-    names = [leaf.place(index) for index in np.argwhere(flags)]
-    more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more
+    return listed([leaf.place(index) for index in np.argwhere(flags)], _NAMES_SHOWN)

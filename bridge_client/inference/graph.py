@@ -1,6 +1,5 @@
 """Runs a policy's ONNX file on columns. docs/export.md holds the file's contract."""
 
-import base64
 import functools
 import json
 import math
@@ -12,17 +11,13 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from bridge_client.errors import BridgeError, InvalidData, suggest
-from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Columns
-from bridge_client.wire.limits import Limits
 from bridge_client.wire.masks import Masks
 from bridge_client.wire.spaces import Path, walk
 
 FORMAT = 1
 FORMAT_KEY, HELLO_KEY, POLICIES_KEY = "bridge.format", "bridge.hello", "bridge.policies"
-# The server that wrote the file has held its spaces to that run's limits.
-_LIMITS = Limits(message_bytes=2**31, space_depth=32, space_leaves=2**20)
 
 
 def tensor_name(prefix: str, kind: str, path: Path = ()) -> str:
@@ -67,8 +62,7 @@ class Graph:
                 f"{FORMAT}. Upgrade rllib-bridge."
             )
         try:
-            hello = messages.Hello.FromString(base64.b64decode(metadata[HELLO_KEY]))
-            self.declaration = _agreed(Declaration.from_hello(hello, _LIMITS), declaration)
+            self.declaration = _agreed(Declaration.from_base64(metadata[HELLO_KEY]), declaration)
             described = json.loads(metadata[POLICIES_KEY])
             # The role of each agent that training saw.
             self.agents: dict[str, str] = dict(described["agents"])
@@ -132,10 +126,6 @@ class GraphPolicy:
             self._greedy_outputs.append(f"{prefix}next_state")
         self._exploring_outputs = [*self._greedy_outputs, f"{prefix}sample"]
 
-    def initial_state(self, rows: int = 1) -> np.ndarray | None:
-        """The state at a lane's start; None if the policy keeps none."""
-        return np.zeros((rows, self.state_size), np.float32) if self.state_size else None
-
     def run(
         self,
         observations: Columns,
@@ -153,7 +143,9 @@ class GraphPolicy:
                 pair for pair in zip(self._masks, masks, strict=True) if pair[1] is not None
             )
         if self.state_size:
-            feeds[self._state] = self.initial_state(rows) if state is None else state
+            feeds[self._state] = (
+                np.zeros((rows, self.state_size), np.float32) if state is None else state
+            )
         if random is None:
             outputs = self._run(self._greedy_outputs, feeds, self._options)
         else:

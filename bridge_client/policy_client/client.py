@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, check_inference_mode, connect
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
-from bridge_client.policy_client.pending import Pending
+from bridge_client.policy_client.logged_episode import LoggedEpisode
 from bridge_client.policy_client.spaces import fetch_declaration, fit_to
 from bridge_client.transport.channel import Endpoint
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration, declare
@@ -54,7 +54,7 @@ class PolicyClient:
             self._declaration = declare(*declared)  # type: ignore[arg-type]
         self._options = {**options, "inference_mode": inference_mode}
         self._client: Client | None = None
-        self._episodes: dict[Hashable, Pending] = {}
+        self._episodes: dict[Hashable, LoggedEpisode] = {}
         self._dialling = threading.Lock()
         self._closed = threading.Event()
 
@@ -63,8 +63,8 @@ class PolicyClient:
         episode_id = uuid.uuid4().hex if episode_id is None else episode_id
         if not isinstance(episode_id, Hashable):
             raise InvalidData(f"episode_id: expected a str, got {reprlib.repr(episode_id)}.")
-        pending = Pending(bool(training_enabled))
-        if self._episodes.setdefault(episode_id, pending) is not pending:
+        logged = LoggedEpisode(bool(training_enabled))
+        if self._episodes.setdefault(episode_id, logged) is not logged:
             raise InvalidData(f"episode_id: {episode_id!r} has started already.")
         return episode_id
 
@@ -122,22 +122,22 @@ class PolicyClient:
             self._client.__exit__(kind, error, traceback)
         return isinstance(error, ServerStopped)
 
-    def _find(self, episode_id: Any) -> Pending:
-        pending = self._episodes.get(episode_id) if isinstance(episode_id, Hashable) else None
-        if pending is None:
+    def _find(self, episode_id: Any) -> LoggedEpisode:
+        logged = self._episodes.get(episode_id) if isinstance(episode_id, Hashable) else None
+        if logged is None:
             raise InvalidData(
                 f"episode_id: {reprlib.repr(episode_id)} is not an open episode. "
                 "Use the id that start_episode() returned, until end_episode()."
             )
-        return pending
+        return logged
 
-    def _begin(self, episode_id: Any, observation: Any) -> Pending:
-        pending = self._find(episode_id)
+    def _begin(self, episode_id: Any, observation: Any) -> LoggedEpisode:
+        logged = self._find(episode_id)
         client = self._client or self._dial(observation)
-        if pending.episode is None:
+        if logged.episode is None:
             assert self._declaration is not None
-            pending.begin(client.start_episode(train=pending.train), self._declaration)
-        return pending
+            logged.begin(client.start_episode(train=logged.train), self._declaration)
+        return logged
 
     def _dial(self, observation: Any) -> Client:
         with self._dialling:
@@ -155,11 +155,10 @@ class PolicyClient:
             return self._client
 
     def _connect(self, declaration: Declaration) -> Client:
-        declared: dict[str, Any] = {
-            "roles": declaration.roles,
-            "state_space": declaration.state_space,
-        }
-        if not declaration.multi_agent:
+        declared: dict[str, Any]
+        if declaration.multi_agent:
+            declared = {"roles": declaration.roles, "state_space": declaration.state_space}
+        else:
             declared = declaration.roles[SOLE_ROLE]._asdict()
         return connect(self._endpoint.address, **declared, **self._options)
 

@@ -1,6 +1,5 @@
 """Finds the spaces of a script that declares none."""
 
-import base64
 import math
 import time
 from collections.abc import Mapping
@@ -16,11 +15,8 @@ from bridge_client.transport.waiting import Wait
 from bridge_client.wire import PACKAGE, messages
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Layout
-from bridge_client.wire.limits import INT32_MAX, Limits
 from bridge_client.wire.values import decode_json
 
-# The server has held the spaces to its own limits.
-_LIMITS = Limits(message_bytes=INT32_MAX, space_depth=32, space_leaves=2**20)
 _ANSWER_S = 30.0
 _ABSENT = (
     grpc.StatusCode.UNAVAILABLE,
@@ -43,8 +39,7 @@ def fetch_declaration(endpoint: Endpoint, timeout_s: float | None, closed: Event
             wait.pause(error.details())
             continue
         if status.get("spaces"):
-            hello = messages.Hello.FromString(base64.b64decode(status["spaces"]))
-            return Declaration.from_hello(hello, _LIMITS)
+            return Declaration.from_base64(status["spaces"])
         # A server that is starting may yet find them in a checkpoint.
         if status.get("state") != "starting" or time.monotonic() >= wait.until:
             raise InvalidData(

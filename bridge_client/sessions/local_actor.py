@@ -24,7 +24,6 @@ class Actor:
 
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self._roles = list(declaration.roles)
-        self._multi_agent = declaration.multi_agent
         noise = Noise(None if seed is None else [seed, _NOISE_KEY])
         self._noise: dict[bool, Any] = {True: noise, False: NoNoise()}
         # The latest graph's quick ways to act on one row, by policy and whether it explores.
@@ -45,7 +44,7 @@ class Actor:
                 quick = self._quick[key]
             if quick is not None:
                 decision = quick(packed.columns)
-            elif len(lanes) == 1 or self._are_alike(lanes):
+            elif len(lanes) == 1 or _are_alike(lanes):
                 decision = self._run(policy, lanes, packed.columns, packed.masks, states)
             else:
                 decision = self._run_in_groups(graph, packed, states)
@@ -57,9 +56,6 @@ class Actor:
     def watch(self, graph: Graph, rows: Sequence[Packed]) -> None:
         """Shows a recurrent policy rows whose actions were chosen elsewhere."""
         self.decide(graph, [dataclasses.replace(packed) for packed in rows])
-
-    def _are_alike(self, lanes: Sequence[Lane]) -> bool:
-        return not self._multi_agent and len({lane.record.train for lane in lanes}) == 1
 
     def _run_in_groups(self, graph: Graph, packed: Packed, states: _States) -> Decision:
         role, lanes = self._roles[packed.role], packed.lanes
@@ -94,6 +90,10 @@ class Actor:
         assert decision.state is not None
         states += zip(lanes, decision.state, strict=True)
         return decision
+
+
+def _are_alike(lanes: Sequence[Lane]) -> bool:
+    return lanes[0].agent is None and len({lane.record.train for lane in lanes}) == 1
 
 
 def _merge(parts: Sequence[Decision], order: np.ndarray) -> Decision:

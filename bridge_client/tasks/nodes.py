@@ -5,11 +5,7 @@ from collections.abc import Collection, Sequence
 from typing import Any
 from xml.etree import ElementTree
 
-from bridge_client.errors import BridgeError, suggest
-
-
-class TaskError(BridgeError):
-    """A fault in a model, in its task, or in how its simulator is installed."""
+from bridge_client.errors import TaskError, suggest
 
 
 class Node(ElementTree.Element):

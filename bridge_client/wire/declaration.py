@@ -1,5 +1,6 @@
 """What a simulator declares in its hello: the spaces of its roles, and of its global state."""
 
+import base64
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -57,6 +58,12 @@ class Declaration:
         if hello.HasField("state_space"):
             state_space = decoder.decode(hello.state_space, "state_space")
         return cls(roles, hello.multi_agent, state_space)
+
+    @classmethod
+    def from_base64(cls, text: str) -> "Declaration":
+        """Reads a Hello that a server wrote, having held its spaces to that run's limits."""
+        limits = Limits(message_bytes=2**31, space_depth=32, space_leaves=2**20)
+        return cls.from_hello(messages.Hello.FromString(base64.b64decode(text)), limits)
 
     def to_hello(self) -> messages.Hello:
         hello = messages.Hello(multi_agent=self.multi_agent)

@@ -11,8 +11,7 @@ import numpy as np
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task import Task
 from bridge_client.adapters.fmu.unit import Unit, UnitFailed
-from bridge_client.errors import suggest
-from bridge_client.tasks.nodes import TaskError
+from bridge_client.errors import TaskError, suggest
 from bridge_client.wire.values import FLOAT32_MAX
 
 logger = logging.getLogger("bridge_client")

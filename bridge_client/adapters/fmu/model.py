@@ -9,7 +9,7 @@ from typing import Any
 
 import fmpy
 
-from bridge_client.tasks.nodes import TaskError
+from bridge_client.errors import TaskError
 
 _REALS = ("Real", "Float32", "Float64")
 # For no limit, some tools write the end of a type's range, or Modelica's infinity of 1e60.

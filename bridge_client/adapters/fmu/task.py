@@ -10,7 +10,7 @@ from gymnasium import spaces
 from bridge_client.adapters.fmu import task_file, terms
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task_file import Node
-from bridge_client.tasks.nodes import TaskError
+from bridge_client.errors import TaskError
 
 _REQUIRED = {
     "step": "step: 0.1",

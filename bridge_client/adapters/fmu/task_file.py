@@ -2,10 +2,9 @@
 
 from pathlib import Path
 
-from bridge_client.errors import suggest
+from bridge_client.errors import TaskError, suggest
 from bridge_client.files.yaml_reader import Entry, Reader, missing_space_hint
 from bridge_client.tasks import nodes
-from bridge_client.tasks.nodes import TaskError
 
 MAX_BYTES = 2**20
 _SETTINGS = ("step", "horizon", "communication_step", "new_instance")

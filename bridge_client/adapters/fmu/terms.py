@@ -8,7 +8,7 @@ import numpy as np
 
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task_file import Node
-from bridge_client.errors import suggest
+from bridge_client.errors import listed, suggest
 from bridge_client.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
 
 TIME = "time"
@@ -60,8 +60,7 @@ class Names:
 
 
 def _listed(names: Sequence[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return (", ".join(names[:_NAMES_SHOWN]) or "nothing") + more
+    return listed(names, _NAMES_SHOWN) or "nothing"
 
 
 class Quantity:

@@ -14,7 +14,7 @@ from fmpy.fmi1 import FMICallException
 
 from bridge_client.adapters.fmu.interrupts import interrupts
 from bridge_client.adapters.fmu.model import Model, Variable
-from bridge_client.tasks.nodes import TaskError
+from bridge_client.errors import TaskError
 
 logger = logging.getLogger("bridge_client")
 

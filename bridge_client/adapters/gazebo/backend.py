@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.sensors import PATIENCE_S, Feed, Feeds
 from bridge_client.adapters.gazebo.simulation.simulator import NOT_LOADED, Simulator
 from bridge_client.adapters.gazebo.world_copy import WorldCopy
 from bridge_client.adapters.gazebo.world_file.edits import SensorSpec
+from bridge_client.errors import TaskError
 from bridge_client.wire.spaces import difference
 
 # Gazebo creates a sensor in one tick and wires it up in the next.
@@ -152,11 +152,11 @@ class Backend:
         self._feeds = feeds = Feeds(self._simulator)
         self._simulator.advance(self._ticks_to_start - 1)
         if prepared.camera is not None:
-            topic = self._entities[0].topic(prepared.camera, "camera")
+            topic = self._entities[0].topic(prepared.camera)
             self._video_feed = feeds.subscribe(prepared.camera, SensorSpec("camera"), topic)
         return [
             {
-                name: feeds.subscribe(name, spec, entities.topic(name, spec.kind))
+                name: feeds.subscribe(name, spec, entities.topic(name))
                 for name, spec in prepared.sensors.items()
             }
             for entities in self._entities

@@ -16,11 +16,11 @@ from typing import Any
 
 from bridge_client.adapters.arguments import number, whole_number
 from bridge_client.adapters.gazebo import installation, process, video
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.prepared_world import Launch
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.world_file.scene import Scene
 from bridge_client.adapters.play import Play
+from bridge_client.errors import TaskError
 
 _SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
 

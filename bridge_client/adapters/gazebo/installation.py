@@ -7,9 +7,9 @@ import uuid
 from pathlib import Path
 
 import bridge_client
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.simulation import bindings
 from bridge_client.adapters.gazebo.world_file.scene import resource_paths
+from bridge_client.errors import TaskError
 
 SETTING = "BRIDGE_GAZEBO_PYTHON"
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 
 from bridge_client.adapters.driver import Copies
 from bridge_client.adapters.gazebo.backend import Backend
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.gazebo.world_copy import WorldCopy
 from bridge_client.batch import Batch
+from bridge_client.errors import TaskError
 from bridge_client.steps.records import Record
 from bridge_client.steps.rows import PendingRows, Request
 

@@ -5,13 +5,12 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.tasks.rules import Rules, at
 from bridge_client.adapters.gazebo.tasks.task import Task
 from bridge_client.adapters.gazebo.world_file import copies, edits
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene
 from bridge_client.adapters.gazebo.world_file.sdf import Node
-from bridge_client.errors import InvalidData
+from bridge_client.errors import InvalidData, TaskError
 from bridge_client.loading import load_callable
 
 

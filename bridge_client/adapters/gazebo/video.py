@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.errors import TaskError
 
 # Common players need even sides and yuv420p. A GIF looks far better with its own palette.
 _FOR_PLAYERS = ["-vf", "pad=ceil(iw/2)*2:ceil(ih/2)*2", "-pix_fmt", "yuv420p"]

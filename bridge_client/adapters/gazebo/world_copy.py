@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
@@ -18,7 +17,7 @@ from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.simulation.world import World
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.errors import suggest
+from bridge_client.errors import TaskError, suggest
 
 
 class WorldCopy:

@@ -6,7 +6,7 @@ import importlib.util
 from dataclasses import dataclass
 from typing import Any
 
-from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.errors import TaskError
 
 # The suffixes of gz.sim, gz.math and sdformat.
 _RELEASES = {"Jetty": ("", "", ""), "Harmonic": ("8", "7", "14")}
@@ -26,8 +26,8 @@ class Bindings:
     def transport(self) -> Any:
         return _sensor_module("gz.transport")
 
-    def message(self, module: str, name: str) -> Any:
-        return getattr(_sensor_module(f"gz.msgs.{module}_pb2"), name)
+    def message(self, name: str) -> Any:
+        return getattr(_sensor_module(f"gz.msgs.{name.lower()}_pb2"), name)
 
 
 def _sensor_module(name: str) -> Any:

@@ -7,14 +7,6 @@ from typing import Any
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_file.copies import Site
 
-_TOPICS = {
-    "camera": "image",
-    "contact": "contact",
-    "depth": "depth_image",
-    "imu": "imu",
-    "lidar": "scan",
-}
-
 
 @dataclass(frozen=True)
 class Body:
@@ -90,9 +82,9 @@ class Entities:
         before = self._before.get(link.entity())
         return before is not None and _exact(before) != _exact(link.world_pose(ecm))
 
-    def topic(self, sensor: str, kind: str) -> str:
-        """Gazebo's default topic for a sensor."""
-        return f"/world/{self._world_name}/{self.sensors[sensor]}/{_TOPICS[kind]}".replace(" ", "_")
+    def topic(self, sensor: str) -> str:
+        """Where Gazebo's default topics for a sensor begin."""
+        return f"/world/{self._world_name}/{self.sensors[sensor]}".replace(" ", "_")
 
     def _add_model(
         self, handle: Any, scope: str, path: str, top: Model

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.simulation.entities import Entities, Model
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.errors import TaskError
 
 _PARKING = 1.5 * 2**14  # metres; all within 8 km of it has one floating-point exponent
 _NUDGE = 0.0123  # metres or radians

@@ -6,17 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_file.edits import FENCE_IN, FENCE_OUT, SensorSpec
+from bridge_client.errors import TaskError
 
 PATIENCE_S = 120.0  # software rendering compiles its shaders at the first frame
-_MESSAGES = {
+# For each kind of sensor: the end of its topic, and its message's class.
+_OUTPUTS = {
     "camera": ("image", "Image"),
-    "contact": ("contacts", "Contacts"),
-    "depth": ("image", "Image"),
+    "contact": ("contact", "Contacts"),
+    "depth": ("depth_image", "Image"),
     "imu": ("imu", "IMU"),
-    "lidar": ("laserscan", "LaserScan"),
+    "lidar": ("scan", "LaserScan"),
 }
 
 
@@ -43,11 +44,8 @@ class Feed:
     def read(self, gz_math: Any) -> np.ndarray:
         message = self.message
         if self.spec.kind == "imu":
-            q, turn, push = (
-                message.orientation,
-                message.angular_velocity,
-                message.linear_acceleration,
-            )
+            q = message.orientation
+            turn, push = message.angular_velocity, message.linear_acceleration
             angles = gz_math.Quaterniond(q.w, q.x, q.y, q.z).euler()
             orientation = [angles.x(), angles.y(), angles.z()]
             return np.array([*orientation, turn.x, turn.y, turn.z, push.x, push.y, push.z])
@@ -85,11 +83,12 @@ class Feeds:
     def subscribe(self, name: str, spec: SensorSpec, topic: str) -> Feed:
         feed = Feed(name, spec)
         self._feeds.append(feed)
-        self._listen(topic, _MESSAGES[spec.kind], feed.receive)
+        ending, message = _OUTPUTS[spec.kind]
+        self._listen(f"{topic}/{ending}", message, feed.receive)
         if spec.kind == "contact" and self._fence is None:
-            self._empty = self._simulator.gz.message("empty", "Empty")
+            self._empty = self._simulator.gz.message("Empty")
             self._fence = self._node.advertise(FENCE_IN, self._empty)
-            self._listen(FENCE_OUT, ("empty", "Empty"), self._pass_fence)
+            self._listen(FENCE_OUT, "Empty", self._pass_fence)
         return feed
 
     def wait(self, patience_s: float = PATIENCE_S) -> list[str]:
@@ -122,11 +121,11 @@ class Feeds:
     def _pass_fence(self, message: Any) -> None:
         self._fence_passed = True
 
-    def _listen(self, topic: str, kind: tuple[str, str], receive: Callable[[Any], None]) -> None:
+    def _listen(self, topic: str, kind: str, receive: Callable[[Any], None]) -> None:
         def deliver(message: Any) -> None:
             with self._arrived:
                 receive(message)
                 self._arrived.notify()
 
-        if not self._node.subscribe(self._simulator.gz.message(*kind), topic, deliver):
+        if not self._node.subscribe(self._simulator.gz.message(kind), topic, deliver):
             raise TaskError(f'Gazebo refuses the topic "{topic}". Use plain names in the world.')

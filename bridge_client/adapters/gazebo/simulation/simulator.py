@@ -5,8 +5,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.simulation import bindings, heap
+from bridge_client.errors import TaskError
 
 NOT_LOADED = "Gazebo could not load the world. Its own message is above."
 BeforeTick = Callable[[int], None]  # takes the number of ticks still to come after this one

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from bridge_client.adapters.gazebo.errors import TaskError, resolve
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_file.edits import SensorSpec
+from bridge_client.adapters.gazebo.world_file.scene import resolve
+from bridge_client.errors import TaskError
 
 _BODY = "model, link or point"
 

@@ -6,11 +6,11 @@ from typing import Any, TypeVar
 import numpy as np
 from gymnasium import spaces
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.world import Point, World
 from bridge_client.adapters.gazebo.tasks import terms
 from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.errors import TaskError
 
 _SINGLE = ("control_rate", "horizon", "copies", "python", "reset_world")
 _OF_AN_AGENT = ("observe", "act", "reward")
@@ -112,13 +112,13 @@ class Rules:
             self.options[name] = numbers[0] if len(numbers) == 1 else numbers
         self._point_nodes = _by_name(_tagged(nodes, "point"))
         self.points = self._read_points()
-        self._resets = [terms.Reset(node, self.options) for node in _tagged(nodes, "reset")]
+        self.resets = [terms.Reset(node, self.options) for node in _tagged(nodes, "reset")]
         self.successes = [terms.Ending(node) for node in _tagged(nodes, "success")]
         self.failures = [terms.Ending(node) for node in _tagged(nodes, "failure")]
         self.agents = self._read_agents(nodes)
         self.has_agents = "" not in self.agents
-        self._succeeded = self._failed = False
-        self._failure_reward = 0.0
+        self.succeeded = self.failed = False
+        self.failure_reward = 0.0
 
     def _read_settings(self, nodes: list[Node]) -> None:
         found: dict[str, Node] = {}
@@ -187,10 +187,6 @@ class Rules:
                 raise node.error(f'the name "{name}" is taken by a model.')
             at(node, world.position, name)
 
-    def reset(self, world: World) -> None:
-        for term in self._resets:
-            at(term.node, term, world)
-
     def begin(self, world: World) -> None:
         """Notes the episode's first state, from which progress counts."""
         for agent in self.agents.values():
@@ -204,28 +200,14 @@ class Rules:
             agent.earned = sum(at(term.node, term, world, agent.action) for term in agent.rewards)
         met = [at(term.node, term, world) for term in self.successes]
         failed = [term for term in self.failures if at(term.node, term, world)]
-        self._succeeded, self._failed = bool(met) and all(met), bool(failed)
-        self._failure_reward = sum(term.reward for term in failed)
+        self.succeeded, self.failed = bool(met) and all(met), bool(failed)
+        self.failure_reward = sum(term.reward for term in failed)
 
     def observe(self, world: World) -> Any:
-        return self._each(lambda agent: agent.observe(world))
+        return self.each_agent(lambda agent: agent.observe(world))
 
-    def act(self, world: World, action: Any) -> None:
-        for name, agent in self.agents.items():
-            agent.act(world, action[name] if self.has_agents else action)
-
-    def success(self, world: World) -> bool:
-        return self._succeeded
-
-    def failure(self, world: World) -> bool:
-        return self._failed
-
-    def reward(self, world: World) -> Any:
-        bonus = self._failure_reward if world.failed else 0.0
-        bonus += sum(term.reward for term in self.successes) if world.succeeded else 0.0
-        return self._each(lambda agent: agent.earned + bonus)
-
-    def _each(self, value: Callable[[AgentRules], Any]) -> Any:
+    def each_agent(self, value: Callable[[AgentRules], Any]) -> Any:
+        """A dict by agent, or the only agent's value."""
         if self.has_agents:
             return {name: value(agent) for name, agent in self.agents.items()}
         return value(self.agents[""])

@@ -6,7 +6,7 @@ from typing import Any
 from gymnasium import spaces
 
 from bridge_client.adapters.gazebo.simulation.world import World
-from bridge_client.adapters.gazebo.tasks.rules import Rules
+from bridge_client.adapters.gazebo.tasks.rules import Rules, at
 
 
 class Task:
@@ -29,25 +29,29 @@ class Task:
 
     def reset(self, world: World) -> None:
         """Chooses the episode's start, with `world.random`, `place` and `place_joint`."""
-        self._rules.reset(world)
+        for term in self._rules.resets:
+            at(term.node, term, world)
 
     def observe(self, world: World) -> Any:
         return self._rules.observe(world)
 
     def act(self, world: World, action: Any) -> None:
-        self._rules.act(world, action)
+        for name, agent in self._rules.agents.items():
+            agent.act(world, action[name] if self._rules.has_agents else action)
 
     def success(self, world: World) -> bool:
         """True ends the episode."""
-        return self._rules.success(world)
+        return self._rules.succeeded
 
     def failure(self, world: World) -> bool:
         """True ends the episode, and outranks a success in the same step."""
-        return self._rules.failure(world)
+        return self._rules.failed
 
     def reward(self, world: World) -> Any:
         """What the step just taken has earned."""
-        return self._rules.reward(world)
+        bonus = self._rules.failure_reward if world.failed else 0.0
+        bonus += sum(term.reward for term in self._rules.successes) if world.succeeded else 0.0
+        return self._rules.each_agent(lambda agent: agent.earned + bonus)
 
     def stats(self, world: World) -> Mapping[str, float]:
         """Numbers about the episode that just ended, reported beside `success` and `failure`."""

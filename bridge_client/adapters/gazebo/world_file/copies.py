@@ -5,9 +5,8 @@ import math
 from dataclasses import dataclass
 from xml.etree.ElementTree import Element, SubElement
 
-from bridge_client.adapters.gazebo.errors import resolve
 from bridge_client.adapters.gazebo.world_file import sdf
-from bridge_client.adapters.gazebo.world_file.scene import Scene, name_of
+from bridge_client.adapters.gazebo.world_file.scene import Scene, name_of, resolve
 
 
 @dataclass(frozen=True)

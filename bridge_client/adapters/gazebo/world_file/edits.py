@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from bridge_client.adapters.gazebo.errors import TaskError, resolve
 from bridge_client.adapters.gazebo.world_file import sdf
-from bridge_client.adapters.gazebo.world_file.scene import Part, Scene
+from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, resolve
+from bridge_client.errors import TaskError
 
 FENCE_IN, FENCE_OUT = "/bridge/fence/in", "/bridge/fence/out"
 OVERVIEW = "bridge_overview"

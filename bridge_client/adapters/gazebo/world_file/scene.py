@@ -1,16 +1,17 @@
 """A world file and the model files that it includes, held in memory so that they can be edited."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.world_file import sdf
+from bridge_client.errors import TaskError, listed, suggest
 
 TASK_TAG = "bridge:task"
+_NAMES_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -30,13 +31,27 @@ def resource_paths(world_file: Path) -> list[Path]:
     """Where `model://NAME` is looked for: Gazebo's own settings, then around the world file."""
     folder = world_file.resolve().parent
     settings = (os.environ.get(name, "") for name in ("GZ_SIM_RESOURCE_PATH", "SDF_PATH"))
-    listed = [Path(entry).resolve() for value in settings for entry in value.split(":") if entry]
-    return list(dict.fromkeys([*listed, folder, folder / "models", folder.parent / "models"]))
+    given = [Path(entry).resolve() for value in settings for entry in value.split(":") if entry]
+    return list(dict.fromkeys([*given, folder, folder / "models", folder.parent / "models"]))
 
 
 def name_of(element: Element) -> str:
     """The name of a model, an include, a frame or a joint."""
     return (element.get("name") or element.findtext("name") or "").strip()
+
+
+def resolve(name: str, known: Collection[str], kind: str) -> str:
+    """Finds the scoped name that `name` stands for: itself, or the only one that ends so."""
+    if name in known:
+        return name
+    matches = [scoped for scoped in known if scoped.endswith(f"::{name}")]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise TaskError(f'"{name}" could be {" or ".join(matches)}. Write the full name.')
+    names = listed(list(known), _NAMES_SHOWN) or "none"
+    spellings = [*known, *(scoped.rpartition("::")[2] for scoped in known)]
+    raise TaskError(f'no {kind} "{name}".{suggest(name, spellings)} The world has: {names}.')
 
 
 class Scene:
@@ -144,10 +159,12 @@ def _model_file(path: Path) -> Path:
     if not path.is_dir():
         return path
     config = path / "model.config"
-    listed = sdf.read(config).findall("sdf") if config.exists() else []
-    if not listed:
+    versions = sdf.read(config).findall("sdf") if config.exists() else []
+    if not versions:
         return path / "model.sdf"
-    newest = max(listed, key=lambda node: [p.zfill(3) for p in node.get("version", "").split(".")])
+    newest = max(
+        versions, key=lambda node: [p.zfill(3) for p in node.get("version", "").split(".")]
+    )
     return path / (newest.text or "").strip()
 
 

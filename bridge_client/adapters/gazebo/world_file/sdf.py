@@ -7,8 +7,7 @@ from typing import Any
 from xml.etree import ElementTree
 from xml.parsers import expat
 
-from bridge_client.adapters.gazebo.errors import TaskError
-from bridge_client.errors import suggest
+from bridge_client.errors import TaskError, suggest
 from bridge_client.tasks import nodes
 
 # Gazebo accepts "--" in a comment and blank lines before the declaration. Strict XML does not.

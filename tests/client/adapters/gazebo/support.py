@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from bridge_client.adapters.gazebo import installation
-from bridge_client.adapters.gazebo.errors import TaskError
+from bridge_client.errors import TaskError
 from bridge_server import BridgeEnv
 from tests.support.processes import ROOT
 

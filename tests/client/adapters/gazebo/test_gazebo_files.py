@@ -5,9 +5,9 @@ import re
 import pytest
 
 from bridge_client.adapters.gazebo import prepared_world
-from bridge_client.adapters.gazebo.errors import TaskError
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.world_file import sdf
+from bridge_client.errors import TaskError
 from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, lab
 from tests.support.processes import ROOT
 

@@ -12,7 +12,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import finite_number
 
 
-class Pending:
+class LoggedEpisode:
     """A lone agent's entries are kept under None."""
 
     def __init__(self, train: bool) -> None:
@@ -48,7 +48,9 @@ class Pending:
         episode = self._started()
         if self._declaration.multi_agent:
             self._let_leave(episode, _by_agent(observation, "observation"))
-            observation = self._let_join(episode, observation)
+            observation = self._without_done(observation)
+            for agent in observation:
+                self._join(episode, agent)
             logged = tuple(self._without_done(_by_agent(each, "action")) for each in logged)
             earned = {a: value for a, value in self._rewards.items() if a in self._present}
             reward: Any = earned
@@ -103,13 +105,6 @@ class Pending:
             episode.leave(agent, last, reward, terminated=True, info=self._info_of(agent))
             self._present.remove(agent)
             self._rewards.pop(agent, None)
-
-    def _let_join(self, episode: Episode, observations: Mapping[Any, Any]) -> dict[Any, Any]:
-        """Returns the observations of those that act."""
-        acting = self._without_done(observations)
-        for agent in acting:
-            self._join(episode, agent)
-        return acting
 
     def _join(self, episode: Episode, agent: Any) -> None:
         if agent not in self._present:
