@@ -159,12 +159,10 @@ def _model_file(path: Path) -> Path:
     if not path.is_dir():
         return path
     config = path / "model.config"
-    versions = sdf.read(config).findall("sdf") if config.exists() else []
-    if not versions:
+    files = sdf.read(config).findall("sdf") if config.exists() else []
+    if not files:
         return path / "model.sdf"
-    newest = max(
-        versions, key=lambda node: [p.zfill(3) for p in node.get("version", "").split(".")]
-    )
+    newest = max(files, key=lambda node: [p.zfill(3) for p in node.get("version", "").split(".")])
     return path / (newest.text or "").strip()
 
 
