@@ -83,26 +83,25 @@ class DirectStream:
     def ask(self, message: bytes) -> bytes | Ending:
         try:
             with self._in_use:
-                return _CANCELLED if self._closed else self._ask(message)
+                if self._closed:
+                    return _CANCELLED
+                receive = self._receive(0)
+                if self._call.operate((self._send(message, 0), receive), "turn"):
+                    self._due.add("turn")
+                    self._wait_for("turn")
+                    if (answer := receive.message()) is not None:
+                        return answer
+                self._wait_for("status")
         finally:
             if self._closed:
                 self._free()
+        codes = (code for code in grpc.StatusCode if code.value[0] == self._status.code())
+        return Ending(next(codes, grpc.StatusCode.UNKNOWN), self._status.details() or "")
 
     def close(self) -> None:
         self._closed = True
         self._call.cancel(grpc.StatusCode.CANCELLED.value[0], "closed")
         self._free()
-
-    def _ask(self, message: bytes) -> bytes | Ending:
-        receive = self._receive(0)
-        if self._call.operate((self._send(message, 0), receive), "turn"):
-            self._due.add("turn")
-            self._wait_for("turn")
-            if (answer := receive.message()) is not None:
-                return answer
-        self._wait_for("status")
-        codes = (code for code in grpc.StatusCode if code.value[0] == self._status.code())
-        return Ending(next(codes, grpc.StatusCode.UNKNOWN), self._status.details() or "")
 
     def _wait_for(self, tag: str) -> None:
         try:
