@@ -51,7 +51,7 @@ class Router(Consumer):
 
     def declaration(self, timeout_s: float) -> Declaration:
         """Waits for the first hello."""
-        self._wait_for(lambda: self.hub.declaration, timeout_s, self._describe_vacancy)
+        self._wait_for(lambda: self.hub.declaration, timeout_s, self._describe_shortage)
         assert self.hub.declaration is not None
         return self.hub.declaration
 
@@ -220,12 +220,12 @@ class Router(Consumer):
         slot = next(slot for slot in slots if not slot.ready)
         client = slot.copy and slot.copy.client
         if not client or client.gone or (slot.needs_grant and client.deliver):
-            return self._describe_vacancy()
+            return self._describe_shortage()
         task = "step" if slot.reset is None else "start an episode"
         refusal = f" Its latest error: {client.last_error}" if client.last_error else ""
         return f'the simulator "{client.name}" to {task}.{refusal}'
 
-    def _describe_vacancy(self) -> str:
+    def _describe_shortage(self) -> str:
         address = self.listener.address
         assigned = sum(slot.copy is not None and not slot.copy.client.gone for slot in self.slots)
         if not assigned:

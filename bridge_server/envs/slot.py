@@ -15,7 +15,7 @@ from bridge_server.hub.client import ConnectedClient, Episode, Lane
 
 
 class Copy(NamedTuple):
-    """One of a client's simulators."""
+    """One of the environments that a client plays side by side."""
 
     client: ConnectedClient
     number: int

@@ -62,7 +62,9 @@ class Launcher:
         self._lock = threading.Lock()
         self._running: dict[int, subprocess.Popen[bytes]] = {}
         self._threads = [
-            threading.Thread(target=self._supervise, args=(n,), name=f"simulator-{n}", daemon=True)
+            threading.Thread(
+                target=self._keep_running, args=(n,), name=f"simulator-{n}", daemon=True
+            )
             for n in range(first_index, first_index + copies)
         ]
         for thread in self._threads:
@@ -80,7 +82,7 @@ class Launcher:
         finally:
             with self._lock:
                 for process in self._running.values():
-                    _dismiss(process)
+                    _end_simulator(process)
         self._join(3 * supervisor.TERM_GRACE_S)
         with self._lock:
             for process in self._running.values():
@@ -92,7 +94,7 @@ class Launcher:
             if thread is not threading.current_thread():
                 thread.join(max(0.0, deadline - time.monotonic()))
 
-    def _supervise(self, index: int) -> None:
+    def _keep_running(self, index: int) -> None:
         failed_starts = 0
         delay_s = FIRST_DELAY_S
         while True:
@@ -148,7 +150,7 @@ class Launcher:
         status = process.wait()
         with self._lock:
             del self._running[index]
-            _dismiss(process)
+            _end_simulator(process)
             _kill_group(process)  # In case the supervisor itself was killed.
         reader.join(supervisor.TERM_GRACE_S)
         return status
@@ -254,7 +256,7 @@ def _describe(status: int) -> str:
     return f"exited with status {status}"
 
 
-def _dismiss(process: subprocess.Popen[bytes]) -> None:
+def _end_simulator(process: subprocess.Popen[bytes]) -> None:
     """Tell a supervisor to end its simulator."""
     assert process.stdin is not None
     # A byte as well as the close, because a forked child of ours may hold the pipe open.

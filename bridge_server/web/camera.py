@@ -17,7 +17,7 @@ _LONGEST_SIDE = 720
 _PATIENCE_S = 2.0
 
 
-class _Shot(NamedTuple):
+class _Frame(NamedTuple):
     number: int
     client: str
     pictures: dict[str, np.ndarray]
@@ -31,7 +31,7 @@ class Camera:
         self._leaves: dict[str, dict[str, int]] = {}
         self._lane: Lane | None = None
         self._seen_at = 0.0
-        self._shot = _Shot(0, "", {})
+        self._frame = _Frame(0, "", {})
 
     def arrived(self, arrival: Arrival) -> None:
         for block in arrival.blocks:
@@ -43,7 +43,7 @@ class Camera:
             if self._lane in block.lanes:
                 row = len(block.lanes) - 1 - block.lanes[::-1].index(self._lane)
                 pictures = {name: block.observations[leaf][row] for name, leaf in leaves.items()}
-                self._shot = _Shot(self._shot.number + 1, arrival.client.name, pictures)
+                self._frame = _Frame(self._frame.number + 1, arrival.client.name, pictures)
                 self._seen_at = now
         if self._lane is not None and self._lane.episode in arrival.ended:
             self._lane = None
@@ -52,16 +52,16 @@ class Camera:
         pass
 
     def describe(self) -> list[dict[str, Any]]:
-        shot = self._shot
+        frame = self._frame
         return [
-            {"name": name, "client": shot.client, "shape": picture.shape, "frame": shot.number}
-            for name, picture in shot.pictures.items()
+            {"name": name, "client": frame.client, "shape": picture.shape, "frame": frame.number}
+            for name, picture in frame.pictures.items()
         ]
 
     def png(self, index: int) -> bytes | None:
         from PIL import Image
 
-        pictures = list(self._shot.pictures.values())
+        pictures = list(self._frame.pictures.values())
         if index >= len(pictures):
             return None
         image, file = Image.fromarray(_visible(pictures[index])), io.BytesIO()

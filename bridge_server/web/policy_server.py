@@ -73,7 +73,9 @@ class PolicyServer(Port):
             body = request.body(limit)
             with self._lock:
                 message = unpickle(body, strict=True, enums=COMMAND_ENUMS, max_bytes=limit)
-                return Response(_portable_pickle(self._obey(message)), "application/octet-stream")
+                return Response(
+                    _portable_pickle(self._pass_on(message)), "application/octet-stream"
+                )
         except UnpicklingError as error:
             raise self._refusal(f"The request {error}.") from None
         except (ServerStopped, ServerUnavailable) as error:
@@ -90,7 +92,7 @@ class PolicyServer(Port):
             logger.warning("Refused a PolicyClient's call. %.500s", reason)
         return Refusal(HTTPStatus.BAD_REQUEST, reason)
 
-    def _obey(self, message: Any) -> dict[str, Any]:
+    def _pass_on(self, message: Any) -> dict[str, Any]:
         command = message.get("command") if isinstance(message, dict) else None
         if not isinstance(command, str):
             raise InvalidData(f"Expected a PolicyClient's command, got {reprlib.repr(message)}.")
