@@ -8,7 +8,6 @@ import contextlib
 import gc
 import logging
 import os
-import re
 import sys
 import threading
 import warnings
@@ -24,7 +23,6 @@ _NOISY_LOGGERS = (
     "ray.rllib.algorithms.sac.sac",
     "ray.tune.trainable.trainable",
 )
-_NOISY_WARNINGS = (DeprecationWarning, FutureWarning)
 # A batch's rows live until it is cut, so frequent collections would walk them for nothing.
 _YOUNG_OBJECTS = 20_000
 # By default the learner's Python code keeps the gateway's thread waiting for 5 ms at each turn.
@@ -45,7 +43,7 @@ class _Changes:
         self.lasting = False
         self._lock = threading.RLock()
         self._blocks = 0
-        self._undo: dict[object, Callable[[], object]] = {}
+        self._made: dict[object, Iterator[None]] = {}
 
     @contextlib.contextmanager
     def block(self) -> Iterator[None]:
@@ -56,14 +54,14 @@ class _Changes:
         finally:
             with self._lock:
                 self._blocks -= 1
-                while self._undo and not (self._blocks or self.lasting):
-                    self._undo.popitem()[1]()
+                while self._made and not (self._blocks or self.lasting):
+                    next(self._made.popitem()[1], None)
 
-    def make(self, change: Callable[[], Callable[[], object]]) -> None:
-        """`change` returns its undoing."""
+    def make(self, change: Callable[..., Iterator[None]], *arguments: object) -> None:
         with self._lock:
-            if (self._blocks or self.lasting) and change not in self._undo:
-                self._undo[change] = change()
+            if (self._blocks or self.lasting) and change not in self._made:
+                self._made[change] = change(*arguments)
+                next(self._made[change])
 
 
 _changes = _Changes()
@@ -85,12 +83,17 @@ def quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tuned(images: bool) -> Iterator[None]:
+def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
     """For sampling and learning."""
     with quiet():
         _changes.make(_collect_rarely)
         if "OMP_NUM_THREADS" not in os.environ:
-            _changes.make(_use_half_the_cores if images else _use_one_core)
+            # Small networks run faster on one thread, and the simulators need cores too.
+            _changes.make(
+                _limit_threads, max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1
+            )
+        if seeded:
+            _changes.make(_be_deterministic)
         if images and _changes.lasting:
             keep_freed_memory()
         yield
@@ -136,59 +139,81 @@ def silence_search() -> None:
     warnings.filterwarnings("ignore", "All-NaN")  # ASHA, before any episode has ended.
 
 
-def _disable_fork_support() -> Callable[[], object]:
-    if _FORK_SUPPORT in os.environ:
-        return lambda: None
-    os.environ[_FORK_SUPPORT] = "0"
-    return lambda: os.environ.pop(_FORK_SUPPORT, None)
+# Each change is made up to its `yield`, and undone after it.
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    return not any(phrase in record.getMessage() for phrase in _NOISE)
+def _disable_fork_support() -> Iterator[None]:
+    with _keeping_variable(_FORK_SUPPORT):
+        os.environ.setdefault(_FORK_SUPPORT, "0")
+        yield
 
 
-def _hide_noise() -> Callable[[], object]:
-    def undo() -> None:
-        for name in _NOISY_LOGGERS:
-            logging.getLogger(name).removeFilter(_is_news)
-        # catch_warnings would also remove the filters that others have added meanwhile.
-        warnings.filters[:] = [entry for entry in warnings.filters if entry[3] != rays]  # type: ignore[index]
+def _hide_noise() -> Iterator[None]:
+    def is_news(record: logging.LogRecord) -> bool:
+        return not any(phrase in record.getMessage() for phrase in _NOISE)
 
-    rays = re.compile(r"ray\b(?# hidden by bridge_server)")
+    former = list(warnings.filters)
+    for category in (DeprecationWarning, FutureWarning):
+        warnings.filterwarnings("ignore", category=category, module=r"ray\b")
+    ours = [entry for entry in warnings.filters if entry not in former]
     for name in _NOISY_LOGGERS:
-        logging.getLogger(name).addFilter(_is_news)
-    for category in _NOISY_WARNINGS:
-        warnings.filterwarnings("ignore", category=category, module=rays.pattern)
-    return undo
+        logging.getLogger(name).addFilter(is_news)
+    yield
+    for name in _NOISY_LOGGERS:
+        logging.getLogger(name).removeFilter(is_news)
+    # catch_warnings would also remove the filters that others have added meanwhile.
+    vars(warnings)["filters"][:] = [entry for entry in warnings.filters if entry not in ours]
 
 
-def _collect_rarely() -> Callable[[], object]:
+def _collect_rarely() -> Iterator[None]:
     if _changes.lasting:
         gc.freeze()  # Each full collection would walk all of Ray's and torch's objects.
     young, *older = gc.get_threshold()
     gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
-    return lambda: gc.set_threshold(young, *older)
+    yield
+    gc.set_threshold(young, *older)
 
 
-def _use_one_core() -> Callable[[], object]:
-    """Small networks run faster on one thread."""
-    return _set_torch_threads(1)
-
-
-def _use_half_the_cores() -> Callable[[], object]:
-    """The simulators need cores too."""
-    return _set_torch_threads(max(len(os.sched_getaffinity(0)) // 2, 1))
-
-
-def _set_torch_threads(count: int) -> Callable[[], object]:
+def _limit_threads(count: int) -> Iterator[None]:
     import torch
 
     former = torch.get_num_threads()
     torch.set_num_threads(count)
-    return lambda: torch.set_num_threads(former)
+    yield
+    torch.set_num_threads(former)
 
 
-def _shorten_switch_interval() -> Callable[[], object]:
+def _be_deterministic() -> Iterator[None]:
+    """As RLlib's `set_torch_seed` does, which would leave it so for good."""
+    import torch
+
+    switch = torch._C._set_deterministic_algorithms  # The public one imports torch's compiler.
+    strict = torch.are_deterministic_algorithms_enabled()
+    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
+    cudnn = torch.backends.cudnn
+    former = cudnn.deterministic, cudnn.benchmark
+    with _keeping_variable("CUBLAS_WORKSPACE_CONFIG"):
+        if torch.version.cuda is None:
+            switch(True)
+        else:
+            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
+        cudnn.deterministic, cudnn.benchmark = True, False
+        yield
+    switch(strict, warn_only=warn_only)
+    cudnn.deterministic, cudnn.benchmark = former
+
+
+def _shorten_switch_interval() -> Iterator[None]:
     former = sys.getswitchinterval()
     sys.setswitchinterval(min(former, _SWITCH_INTERVAL_S))
-    return lambda: sys.setswitchinterval(former)
+    yield
+    sys.setswitchinterval(former)
+
+
+@contextlib.contextmanager
+def _keeping_variable(name: str) -> Iterator[None]:
+    former = os.environ.get(name)
+    yield
+    os.environ.pop(name, None)
+    if former is not None:
+        os.environ[name] = former

@@ -296,7 +296,8 @@ class Trainer:
     @contextlib.contextmanager
     def _working(self) -> Iterator[None]:
         """Keeps other threads off the algorithm, and tunes the process for it meanwhile."""
-        with self._busy, process.tuned(has_images(self._sampler.policy_map.declaration)):
+        images = has_images(self._sampler.policy_map.declaration)
+        with self._busy, process.tuned(images, seeded=self._seed is not None):
             yield
 
     def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:

@@ -36,6 +36,10 @@ def state():
         "frozen": gc.get_freeze_count() > 0,
         "switch interval": sys.getswitchinterval(),
         "threads": torch.get_num_threads(),
+        "deterministic": (
+            torch.are_deterministic_algorithms_enabled(),
+            torch.backends.cudnn.deterministic,
+        ),
         "warnings": list(warnings.filters),
         "log": list(logging.getLogger("ray._common.deprecation").filters),
     }
@@ -56,7 +60,7 @@ def train(folder):
     torch.set_num_threads(2)
     before, during = state(), []
     config = preset_config("PPO", on_sample_end=lambda **_: during.append(state()))
-    with Trainer(config, SMALL, listen="127.0.0.1:0", sim=SIM) as trainer:
+    with Trainer(config, SMALL, listen="127.0.0.1:0", sim=SIM, seed=0) as trainer:
         between = changed(before, state())
         for call in (trainer.train, lambda: trainer.evaluate(1), lambda: trainer.save(folder)):
             call()
@@ -73,7 +77,7 @@ def test_importing_changes_nothing():
 def test_a_trainer_tunes_the_process_only_while_it_works(tmp_path):
     between, during, after = train(tmp_path)
     assert between == after == set()
-    assert during == {"threshold", "switch interval", "threads", "warnings", "log"}
+    assert during == {"threshold", "switch interval", "threads", "deterministic", "warnings", "log"}
 
 
 @pytest.mark.own_process
@@ -82,4 +86,4 @@ def test_a_process_that_asks_stays_tuned(tmp_path):
 
     tune_process()
     _, _, after = train(tmp_path)
-    assert after == {"threshold", "frozen", "switch interval", "threads"}
+    assert after == {"threshold", "frozen", "switch interval", "threads", "deterministic"}
