@@ -1,5 +1,6 @@
 """Turn a `tune:` section into trials, each of them checked."""
 
+import os
 import random
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +24,7 @@ class Plan:
 
     def __init__(self, config: RunConfig, section: TuneSection) -> None:
         self._config = config
-        self._section = section
+        self.section = section
         self._rng = random.Random(config.options["seed"])
         self._bases: dict[str, ConfigBuilder] = {}
         # One spelling for each setting, wherever it stands.
@@ -39,14 +40,18 @@ class Plan:
         ]
         self._check(space)
         self.trials = [self._completed(trial) for trial in self.trials]
+        # By default, as many as have a core for themselves and for each of their simulators.
+        room = len(os.sched_getaffinity(0)) // (1 + config.options["num_sims"])
+        default = max(room, 1) if config.options["sim"] else 1
+        self.concurrency = min(section.concurrency or default, len(self.trials))
 
     def mutate(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        mutations = self._section.mutations.items()
+        mutations = self.section.mutations.items()
         changes = {key: each.mutate(settings[key], self._rng) for key, each in mutations}
         return self._fitted({**settings, **changes})
 
     def _check(self, space: Mapping[str, Dimension]) -> None:
-        section, fixed = self._section, self._config.settings
+        section, fixed = self.section, self._config.settings
         searched = settings_layer.merge(fixed, section.searched_at)
         mutated = settings_layer.merge(searched, section.mutated_at)
         starts = settings_layer.merge(section.mutated_at, searched)
@@ -75,7 +80,7 @@ class Plan:
                 raise SettingError(error.key, error.args[1] + self._advice(error)) from None
 
     def _advice(self, error: SettingError) -> str:
-        dimensions = [*self._section.search.items(), *self._section.mutations.items()]
+        dimensions = [*self.section.search.items(), *self.section.mutations.items()]
         kinds = [each.kind for key, each in dimensions if identity(key) == identity(error.key)]
         is_real = any(kind.endswith("uniform") for kind in kinds)
         return " Use `integer:` or a list." if is_real and "whole number" in str(error) else ""
@@ -83,7 +88,7 @@ class Plan:
     def _base(self, trial: Mapping[str, Any]) -> ConfigBuilder:
         algo = str(trial.get("algo", self._config.options["algo"]))
         if algo not in self._bases:
-            with locating_algo_errors({**self._config.given, **self._section.searched_at}["algo"]):
+            with locating_algo_errors({**self._config.given, **self.section.searched_at}["algo"]):
                 self._bases[algo] = ConfigBuilder(algo)
         return self._bases[algo]
 
@@ -93,7 +98,7 @@ class Plan:
         return trial_config.fit_minibatch(self._base(trial), trial)
 
     def _completed(self, trial: Mapping[str, Any]) -> dict[str, Any]:
-        if self._section.scheduler == "pbt" and self._base(trial).spec.loop is ReplayLoop:
+        if self.section.scheduler == "pbt" and self._base(trial).spec.loop is ReplayLoop:
             # PBT pauses trials, and each pause would cost one its replay buffer.
             trial = trial_config.merge({"store_buffer_in_checkpoints": True}, trial)
         return self._fitted(trial)

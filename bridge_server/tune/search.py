@@ -7,7 +7,7 @@ import pickle
 import random
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,8 @@ from bridge_server.rllib.compat import internals
 from bridge_server.rllib.setup.cluster import ensure_ray
 from bridge_server.run.metrics_log import figures
 from bridge_server.run.stopping import Stop
+from bridge_server.tune.plan import Plan
 from bridge_server.tune.ranking import LOG, LOG_FORMAT, Ranking, trial_name
-from bridge_server.tune.section import TuneSection
 from bridge_server.tune.trainable import BridgeTrainable
 
 # After a signal, how long the running trials have to end their iterations and save.
@@ -37,18 +37,9 @@ _TUNES_OWN = {
     *("training_iteration", "trial_id"),
 }
 
-Mutate = Callable[[Mapping[str, Any]], dict[str, Any]]
 
-
-def search(
-    options: Mapping[str, Any],
-    trials: list[dict[str, Any]],
-    mutate: Mutate,
-    section: TuneSection,
-    concurrency: int,
-    ranking: Ranking,
-    stop: Stop,
-) -> None:
+def search(options: Mapping[str, Any], plan: Plan, ranking: Ranking, stop: Stop) -> None:
+    trials, section = plan.trials, plan.section
     config = {name: value for name, value in options.items() if not any(name in t for t in trials)}
     if section.scheduler == "pbt":
         # It saves at its own interval, and counts on each trial's latest checkpoint being its own.
@@ -59,11 +50,11 @@ def search(
         "metric": section.metric,
     }
     random.seed(options["seed"])  # PBT picks its donors with it.
-    with _local_ray(concurrency), contextlib.suppress(Interrupted):
+    with _local_ray(plan.concurrency), contextlib.suppress(Interrupted):
         tune.run(
             _Trial,
             config=config,
-            scheduler=_scheduler(section, mutate),
+            scheduler=_scheduler(plan),
             stop=lambda _trial, _result: stop.reason is not None,
             callbacks=[_Reporter(ranking, stop)],
             reuse_actors=True,
@@ -93,7 +84,8 @@ def _local_ray(concurrency: int) -> Iterator[None]:
         ray.shutdown()
 
 
-def _scheduler(section: TuneSection, mutate: Mutate) -> Any:
+def _scheduler(plan: Plan) -> Any:
+    section = plan.section
     # Steps, because iterations differ in size once the batch size is searched.
     common = {"time_attr": "env_steps", "metric": "score", "mode": section.mode}
     if section.scheduler == "asha":
@@ -104,7 +96,7 @@ def _scheduler(section: TuneSection, mutate: Mutate) -> Any:
         return PopulationBasedTraining(
             **common,
             perturbation_interval=section.interval_steps,
-            custom_explore_fn=lambda config: config | {"settings": mutate(config["settings"])},
+            custom_explore_fn=lambda config: config | {"settings": plan.mutate(config["settings"])},
         )
     return None
 

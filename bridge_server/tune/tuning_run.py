@@ -72,14 +72,14 @@ def _run(
     from bridge_server.tune.plan import Plan
 
     plan = Plan(config, section)
-    concurrency = min(section.concurrency or _default_concurrency(options), len(plan.trials))
     ranking = Ranking(plan.trials, plan.varied, section, options, directory, terminal)
     if stop.reason is None:
         goal = f"{'highest' if section.mode == 'max' else 'lowest'} {section.metric}"
         trials = status_text.count(len(plan.trials), "trial")
-        terminal.say(f"Starting Ray for {trials}, {concurrency} at a time, to find the {goal}.")
+        pace = f"{plan.concurrency} at a time"
+        terminal.say(f"Starting Ray for {trials}, {pace}, to find the {goal}.")
         with contextlib.closing(ranking):
-            search.search(options, plan.trials, plan.mutate, section, concurrency, ranking, stop)
+            search.search(options, plan, ranking, stop)
     if stop.reason is not None:
         terminal.say(f"Stopped by {stop.reason}.", "bold")
     if not ranking.has_results:
@@ -114,9 +114,3 @@ def _try_address(options: Mapping[str, Any]) -> str:
     listener = open_listener(options)
     listener.close(finished=False)
     return listener.address
-
-
-def _default_concurrency(options: Mapping[str, Any]) -> int:
-    if options["sim"] is None:
-        return 1
-    return max(1, len(os.sched_getaffinity(0)) // (1 + options["num_sims"]))
