@@ -11,7 +11,7 @@ from google.protobuf.message import DecodeError
 
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped
 from bridge_client.transport.channel import Endpoint
-from bridge_client.transport.stream import Ending, Stream, open_stream
+from bridge_client.transport.stream import CallStatus, Stream, open_stream
 from bridge_client.transport.waiting import RETRY_S, Wait
 from bridge_client.wire import VERSION, is_supported, messages
 
@@ -152,7 +152,7 @@ class Connection:
 
     def _ask(self, stream: Stream, message: bytes) -> messages.ServerMessage:
         answer = stream.ask(message)
-        if not isinstance(answer, Ending):
+        if not isinstance(answer, CallStatus):
             try:
                 return messages.ServerMessage.FromString(answer)
             except (DecodeError, UnicodeDecodeError):  # The second, if protobuf is pure Python.

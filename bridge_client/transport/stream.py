@@ -12,12 +12,12 @@ from bridge_client.wire import PACKAGE
 _METHOD = f"/{PACKAGE}.Bridge/Connect"
 
 
-class Ending(NamedTuple):
+class CallStatus(NamedTuple):
     code: grpc.StatusCode
     details: str
 
 
-_CANCELLED = Ending(grpc.StatusCode.CANCELLED, "")
+_CANCELLED = CallStatus(grpc.StatusCode.CANCELLED, "")
 
 
 class PublicStream:
@@ -29,14 +29,14 @@ class PublicStream:
         connect = channel.stream_stream(_METHOD)
         self._call = connect(iter(self._outgoing.get, None), metadata=endpoint.metadata)
 
-    def ask(self, message: bytes) -> bytes | Ending:
+    def ask(self, message: bytes) -> bytes | CallStatus:
         self._outgoing.put(message)
         try:
             return next(self._call)
         except StopIteration:
-            return Ending(grpc.StatusCode.OK, "")
+            return CallStatus(grpc.StatusCode.OK, "")
         except grpc.RpcError:
-            return Ending(self._call.code(), self._call.details())
+            return CallStatus(self._call.code(), self._call.details())
         except ValueError:  # Another thread closed the channel.
             return _CANCELLED
 
@@ -80,7 +80,7 @@ class DirectStream:
         self._in_use = threading.Lock()
         self._closed = False
 
-    def ask(self, message: bytes) -> bytes | Ending:
+    def ask(self, message: bytes) -> bytes | CallStatus:
         try:
             with self._in_use:
                 if self._closed:
@@ -96,7 +96,7 @@ class DirectStream:
             if self._closed:
                 self._free()
         codes = (code for code in grpc.StatusCode if code.value[0] == self._status.code())
-        return Ending(next(codes, grpc.StatusCode.UNKNOWN), self._status.details() or "")
+        return CallStatus(next(codes, grpc.StatusCode.UNKNOWN), self._status.details() or "")
 
     def close(self) -> None:
         self._closed = True

@@ -1,5 +1,6 @@
 """The values beside observations and actions: rewards, statistics and JSON."""
 
+import contextlib
 import json
 import math
 import reprlib
@@ -22,10 +23,8 @@ def finite_number(value: Any, name: str) -> float:
         return number
     number = math.nan
     if not isinstance(value, str | bytes):
-        try:
+        with contextlib.suppress(TypeError, ValueError, OverflowError, RuntimeError):
             number = float(np.asarray(value).item())
-        except (TypeError, ValueError, OverflowError, RuntimeError):
-            number = math.nan
     if not math.isfinite(number):
         raise InvalidData(f"{name}: expected a finite number, got {reprlib.repr(value)}.")
     if abs(number) > FLOAT32_MAX:

@@ -51,17 +51,17 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
         folder = Path(scratch)
         Rules(Scene(Path(launch.world), folder).task())  # many faults need no Gazebo to show
         python = installation.find_python()
-        options = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
-        order = {"launch": dataclasses.asdict(launch), "play": options}
-        (folder / "order.json").write_text(json.dumps(order))
+        shared = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
+        options = {"launch": dataclasses.asdict(launch), "play": shared}
+        (folder / "launch.json").write_text(json.dumps(options))
         variables = installation.environment(python, Path(launch.world), folder)
         with _viewer(variables) if launch.gui else contextlib.nullcontext():
             result = _supervise(python, folder, variables)
     if "interrupted" in result:
         if "summary" in result:
             # The client lived in Gazebo's process. This stands in for it, for the closing line.
-            departed: Any = types.SimpleNamespace(summary=lambda: result["summary"])
-            play.clients.append(departed)
+            stand_in: Any = types.SimpleNamespace(summary=lambda: result["summary"])
+            play.clients.append(stand_in)
         raise KeyboardInterrupt
     if "error" in result:
         raise TaskError(result["error"])

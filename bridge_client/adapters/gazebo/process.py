@@ -24,11 +24,11 @@ GRACE_S = 5.0  # from a request to stop, until the process is ended by force
 
 
 def main(folder: Path, parent_pipe: int) -> None:
-    """Reads `folder`/order.json, plays it, and writes `folder`/result.json."""
+    """Reads `folder`/launch.json, plays it, and writes `folder`/result.json."""
     logging.basicConfig(format="%(message)s")
     result: dict[str, Any] = {}
-    order = json.loads((folder / "order.json").read_text())
-    launch, play = prepared_world.Launch(**order["launch"]), Play(**order["play"])
+    options = json.loads((folder / "launch.json").read_text())
+    launch, play = prepared_world.Launch(**options["launch"]), Play(**options["play"])
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
