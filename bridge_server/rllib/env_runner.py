@@ -107,8 +107,8 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
     def get_metrics(self) -> dict[str, Any]:
         # RLlib's schedules run on its lifetime count, which must follow ours through a restore.
         total = self.sampler.metrics.env_steps
-        news, self._steps_reported = total - self._steps_reported, total
-        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED_LIFETIME, news, reduce="lifetime_sum")
+        gain, self._steps_reported = total - self._steps_reported, total
+        self.metrics.log_value(names.NUM_ENV_STEPS_SAMPLED_LIFETIME, gain, reduce="lifetime_sum")
         return self.metrics.reduce()
 
     def get_state(

@@ -7,16 +7,16 @@ import math
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import ray
+from ray import cloudpickle
 
 from bridge_client.transport.channel import FilePath
 from bridge_server.errors import ConfigError
 from bridge_server.hub.admission import Unready
-from bridge_server.rllib.remote.link import Closing, Link, Lost, RunnerFailed
-from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, dumps
+from bridge_server.rllib.remote.link import Closing, Link, Lost, RunnerFailed, RunnerState
+from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup
 from bridge_server.rllib.setup import cluster
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.learner_group import learner_cpus
@@ -28,42 +28,8 @@ logger = logging.getLogger(__name__)
 _HEARTBEAT_S = 0.5
 # Otherwise the first runner to start would get every simulator that has been waiting.
 _ALL_UP_S = 30.0
-# A client counts toward its runner's load for this long before it shows up there.
-_ON_THE_WAY_S = 5.0
 _OVERDUE_S = 10.0
 _MOST_FAILED_STARTS = 4
-
-
-@dataclass
-class _RunnerState:
-    """What is known of one runner, for as long as it lives."""
-
-    builder: bytes | None = None
-    has_spaces: bool = False
-    status: dict[str, Any] = field(default_factory=dict)
-    # The clients whose episodes it holds, each with whether it is connected.
-    clients: dict[str, bool] = field(default_factory=dict)
-    # When each of the clients that it has not yet reported was sent there.
-    expected: dict[str, float] = field(default_factory=dict)
-
-    def load(self) -> int:
-        return sum(self.clients.values()) + len(self.expected)
-
-    def holds(self, client_id: str) -> bool:
-        return client_id in self.clients or client_id in self.expected
-
-    def expect(self, client_id: str) -> None:
-        if not self.clients.get(client_id):
-            self.expected[client_id] = time.monotonic()
-
-    def update(self, status: dict[str, Any], clients: dict[str, bool]) -> None:
-        self.status, self.clients = status, clients
-        since = time.monotonic() - _ON_THE_WAY_S
-        self.expected = {
-            client: at
-            for client, at in self.expected.items()
-            if at > since and not clients.get(client)
-        }
 
 
 class Work(Protocol):
@@ -75,8 +41,8 @@ class Work(Protocol):
 
     def absorb(self, link: Link, orders: Orders, report: Report) -> None: ...
 
-    def write_off(self, link: Link) -> str:
-        """Forgets a runner, and returns a sentence on the steps that went with it."""
+    def drop_steps(self, link: Link) -> str:
+        """Drops the steps that went with a lost runner, and returns a sentence on them."""
 
 
 class Fleet:
@@ -102,11 +68,10 @@ class Fleet:
         self.work: Work | None = None
         self.size = listener.plan.count
         self._links = {
-            link: threading.Thread(target=self._keep, args=[link], name="runner", daemon=True)
+            link: threading.Thread(None, self._keep, f"runner-{link.index}", [link], daemon=True)
             for link in map(Link, range(self.size))
         }
         self._listener, self._hub, self._seed, self._record = listener, listener.hub, seed, record
-        self._states: dict[Link, _RunnerState] = {}
         self._all_up_at = math.inf
         self._node = ""
         self._actor_options: dict[str, Any] = {}
@@ -139,7 +104,7 @@ class Fleet:
 
     def set_builder(self, builder: ConfigBuilder) -> None:
         try:
-            self._builder, self._pickled_builder = builder, dumps(builder)
+            self._builder, self._pickled_builder = builder, cloudpickle.dumps(builder)
         except Exception as error:  # Whatever the user's own objects raise.
             raise ConfigError(
                 f"--runners: the config is sent to each runner, and cannot be pickled: {error}."
@@ -147,37 +112,37 @@ class Fleet:
 
     def redirect(self, client_id: str) -> str:
         """The least loaded runner, unless one may still hold this client's episodes."""
-        addresses = {link: link.location and link.location.redirect for link in self._links}
-        ready = [link for link in self._links if addresses[link]]
-        home = next((link for link in ready if self._states[link].holds(client_id)), None)
+        ready = {
+            link: location.redirect
+            for link in self._links
+            if (location := link.state.location) and location.redirect
+        }
+        home = next((link for link in ready if link.state.holds(client_id)), None)
         if home is None:
             if not ready or time.monotonic() < self._all_up_at:
                 raise Unready(self._why_unready())
-            home = min(ready, key=lambda k: (k.silent_s() > _OVERDUE_S, self._states[k].load()))
-        self._states[home].expect(client_id)
-        return addresses[home] or ""
+            home = min(ready, key=lambda link: (link.silent_s() > _OVERDUE_S, link.state.load()))
+        home.state.expect(client_id)
+        return ready[home]
 
     def up(self) -> list[Link]:
-        return list(self._states)
-
-    def status_of(self, link: Link) -> dict[str, Any]:
-        return self._states[link].status if link in self._states else {}
+        return [link for link in self._links if link.state.location]
 
     def simulators(self) -> list[dict[str, Any]]:
         return [
             simulator | {"runner": link.index}
             for link in self._links
-            for simulator in self.status_of(link).get("simulators", ())
+            for simulator in link.state.simulators
         ]
 
     def describe(self) -> list[dict[str, Any]]:
         return [
             {
                 "index": link.index,
-                **{name: getattr(link.location, name, None) for name in ("address", "node", "pid")},
-                "clients": len(self.status_of(link).get("simulators", ())),
+                **{n: getattr(link.state.location, n, None) for n in ("address", "node", "pid")},
+                "clients": len(link.state.simulators),
                 "restarts": link.restarts,
-                "time_s": self.status_of(link).get("time_s", {}),
+                "time_s": link.state.time_s,
             }
             for link in self._links
         ]
@@ -185,10 +150,10 @@ class Fleet:
     def notes(self) -> list[str]:
         return [
             f"Runner {link.index} has not answered for {link.silent_s():.0f} s."
-            if link.location
+            if link.state.location
             else f"Runner {link.index} is starting."
             for link in self._links
-            if link.location is None or link.silent_s() > _OVERDUE_S
+            if link.state.location is None or link.silent_s() > _OVERDUE_S
         ]
 
     def _keep(self, link: Link) -> None:
@@ -216,7 +181,7 @@ class Fleet:
         setup = RunnerSetup(link.index, plan, self._node, self._pickled_builder, seed, self._record)
         location = link.open(self._actor_options, setup)
         with self._hub.lock:
-            self._welcome(link, location)
+            self._note_start(link, location)
         for serial in itertools.count(1):
             with self._hub.lock:
                 orders = link.pending = self._await_orders(link)
@@ -227,17 +192,16 @@ class Fleet:
                 self._absorb(link, orders, report)
             yield report
 
-    def _welcome(self, link: Link, location: Location) -> None:
-        link.location = location
-        self._states[link] = _RunnerState()
+    def _note_start(self, link: Link, location: Location) -> None:
+        link.state.location = location
         self._all_up_at = min(self._all_up_at, time.monotonic() + _ALL_UP_S)
-        if len(self._states) == len(self._links):
+        if len(self.up()) == self.size:
             self._all_up_at = 0.0
         _, address, node, pid = location
         logger.info("Runner %d is at %s, as process %d on %s.", link.index, address, pid, node)
 
     def _await_orders(self, link: Link) -> Orders:
-        state = self._states[link]
+        state = link.state
 
         def is_due() -> bool:
             return (
@@ -263,7 +227,7 @@ class Fleet:
         if report.declaration is not None and self._hub.declaration is None:
             self._hub.declare(report.declaration)
         if report.status is not None:
-            self._states[link].update(report.status, report.clients)
+            link.state.update(report.status)
         if self.work is not None:
             self.work.absorb(link, orders, report)
         self._hub.wake()
@@ -271,9 +235,8 @@ class Fleet:
     def _note_loss(self, link: Link, reason: str, failed_starts: int) -> None:
         link.kill()
         with self._hub.lock:
-            losses = "" if self.work is None else self.work.write_off(link)
-            self._states.pop(link, None)
-            link.location = link.pending = None
+            losses = "" if self.work is None else self.work.drop_steps(link)
+            link.state, link.pending = RunnerState(), None
             link.restarts += 1
             self._hub.wake()
         if failed_starts >= _MOST_FAILED_STARTS:
@@ -284,7 +247,7 @@ class Fleet:
         logger.warning("Runner %d was lost (%s). %sStarting another.", link.index, reason, losses)
 
     def _why_unready(self) -> str:
-        if self._states and len(self._states) == len(self._links):
+        if len(self.up()) == self.size:
             return (
                 "every runner is on another node, and listens on loopback there. Give the server "
                 "a --listen address that other machines can reach"

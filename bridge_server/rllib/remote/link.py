@@ -3,17 +3,21 @@
 import itertools
 import logging
 import math
+import pickle
 import threading
 import time
+from dataclasses import dataclass, field
 from typing import Any
 
 import ray
+from ray import cloudpickle
 from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError, RayTaskError
 
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ListenError, SimulatorFailed
-from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, dumps, loads
+from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, Share, Status
 from bridge_server.rllib.remote.runner import Runner
+from bridge_server.sampling.metrics import Outcome
 
 logger = logging.getLogger(__name__)
 
@@ -23,6 +27,8 @@ _START_S = 300.0
 _REMINDER_S = 30.0
 _CLOSE_S = 15.0
 _POLL_S = 0.25
+# A client counts toward its runner's load for this long before it shows up there.
+_ON_THE_WAY_S = 5.0
 
 
 class RunnerFailed(SimulatorFailed):
@@ -37,14 +43,57 @@ class Closing(Exception):
     pass
 
 
+@dataclass
+class RunnerState:
+    """What is known of one runner, for as long as it lives."""
+
+    # None while it starts.
+    location: Location | None = None
+    # What it has been sent.
+    builder: bytes | None = None
+    weights: bytes | None = None
+    has_spaces: bool = False
+    simulators: list[dict[str, Any]] = field(default_factory=list)
+    time_s: dict[str, float] = field(default_factory=dict)
+    # The clients whose episodes it holds, each with whether it is connected.
+    clients: dict[str, bool] = field(default_factory=dict)
+    # When each of the clients that it has not yet reported was sent there.
+    expected: dict[str, float] = field(default_factory=dict)
+    queued: int = 0
+    # Steps that it holds, which the rollout counts; and those that it has stopped counting.
+    promised: int = 0
+    overdue: int = 0
+    owes_cut: bool = False
+    share: Share | None = None
+    outcomes: list[Outcome] | None = None
+
+    def load(self) -> int:
+        return sum(self.clients.values()) + len(self.expected)
+
+    def holds(self, client_id: str) -> bool:
+        return client_id in self.clients or client_id in self.expected
+
+    def expect(self, client_id: str) -> None:
+        if not self.clients.get(client_id):
+            self.expected[client_id] = time.monotonic()
+
+    def update(self, status: Status) -> None:
+        self.simulators, self.time_s, self.clients = status
+        since = time.monotonic() - _ON_THE_WAY_S
+        self.expected = {
+            client: at
+            for client, at in self.expected.items()
+            if at > since and not self.clients.get(client)
+        }
+
+
 class Link:
-    """The fleet changes what it knows of its runner only while the sampler is paused."""
+    """It outlives its runners. What it knows of the present one is guarded by the hub's lock."""
 
     def __init__(self, index: int) -> None:
         self.index = index
         self.restarts = 0
-        # None while the runner starts.
-        self.location: Location | None = None
+        self.state = RunnerState()
         # The orders that await their report, and since when.
         self.pending: Orders | None = None
         self.pending_since = 0.0
@@ -65,9 +114,11 @@ class Link:
 
     def exchange(self, orders: Orders) -> Report:
         self._check_open()
-        reported = self._actor.serve.remote(dumps(orders))
+        # As bytes: Ray would hand arrays over read-only, and keep them pinned in its object store.
+        reported = self._actor.serve.remote(cloudpickle.dumps(orders))
         # The first orders of a built algorithm have it build its modules.
-        return loads(self._await(reported, "its report", _START_S if orders.declaration else None))
+        patience_s = _START_S if orders.declaration else SILENCE_S
+        return pickle.loads(self._await(reported, "its report", patience_s))
 
     def kill(self) -> None:
         self._check_open()
@@ -85,7 +136,7 @@ class Link:
     def begin_closing(self, finished: bool) -> Any:
         """Returns what `finish_closing` takes, so that all runners can close side by side."""
         self.closing.set()
-        if self.location is None or not ray.is_initialized():
+        if self.state.location is None or not ray.is_initialized():
             return None
         return self._actor.close.remote(finished)
 
@@ -108,7 +159,7 @@ class Link:
         if not ray.is_initialized():  # Any call would start a new one.
             raise RunnerFailed("Ray was shut down under the runners.")
 
-    def _await(self, result: Any, what: str, patience_s: float | None) -> Any:
+    def _await(self, result: Any, what: str, patience_s: float) -> Any:
         # Polls are counted, not seconds: if this process was frozen, the runner is not to blame.
         for polls in itertools.count(1):
             self._check_open()
@@ -123,7 +174,7 @@ class Link:
                 raise
             except RayError as error:
                 raise Lost(_reason(error)) from None
-            if polls * _POLL_S >= (patience_s or SILENCE_S):
+            if polls * _POLL_S >= patience_s:
                 raise Lost(f"it has not answered for {polls * _POLL_S:.0f} s")
             if polls * _POLL_S % _REMINDER_S == 0:
                 logger.warning("Runner %d: still waiting for %s.", self.index, what)

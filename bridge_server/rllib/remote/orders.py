@@ -2,12 +2,9 @@
 
 import logging
 import os
-import pickle
 import sys
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
-
-from ray import cloudpickle
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
@@ -16,15 +13,6 @@ from bridge_server.rllib.remote.running_stats import RunningStats
 from bridge_server.sampling.metrics import Outcome
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.transport.runner_plan import RunnerPlan
-
-
-def dumps(value: Any) -> bytes:
-    """Ray would hand arrays over read-only, and keep them pinned in its object store."""
-    return cloudpickle.dumps(value)
-
-
-def loads(pickled: bytes) -> Any:
-    return pickle.loads(pickled)
 
 
 @dataclass
@@ -49,6 +37,13 @@ class Location(NamedTuple):
     address: str
     node: str
     pid: int
+
+
+class Status(NamedTuple):
+    simulators: list[dict[str, Any]]
+    time_s: dict[str, float]
+    # Each with whether it is connected.
+    clients: dict[str, bool]
 
 
 @dataclass
@@ -97,7 +92,6 @@ class Report:
     callback_metrics: dict[str, Any] | None = None
     # Those of its share, once that is over.
     outcomes: list[Outcome] | None = None
-    # These three come a few times a second. Each client is there with whether it is connected.
-    status: dict[str, Any] | None = None
-    clients: dict[str, bool] = field(default_factory=dict)
+    # These two come a few times a second.
+    status: Status | None = None
     agents: dict[str, str] = field(default_factory=dict)

@@ -4,8 +4,9 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
+
+from ray import cloudpickle
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
@@ -15,8 +16,8 @@ from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.env_runner import BridgeEnvRunner
 from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.fleet import Fleet
-from bridge_server.rllib.remote.link import Link
-from bridge_server.rllib.remote.orders import Orders, Report, Share, dumps
+from bridge_server.rllib.remote.link import Link, RunnerState
+from bridge_server.rllib.remote.orders import Orders, Report, Share
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.evaluation import STALLED_S
 from bridge_server.sampling.metrics import Metrics, Outcome
@@ -28,20 +29,6 @@ from bridge_server.transport.listener import Listener
 _QUOTAS_PER_BATCH, _LEAST_QUOTA = 4, 8
 # A batch goes ahead without a runner that takes longer than this to hand over its steps.
 _HANDOVER_S = 2.0
-
-
-@dataclass
-class _Progress:
-    """How things stand with one runner."""
-
-    weights: bytes | None = None
-    queued: int = 0
-    # Steps that it holds, which the rollout counts; and those that it has stopped counting.
-    promised: int = 0
-    overdue: int = 0
-    owes_cut: bool = False
-    share: Share | None = None
-    outcomes: list[Outcome] | None = None
 
 
 class Pool(Sampler):
@@ -58,7 +45,6 @@ class Pool(Sampler):
     ) -> None:
         super().__init__(listener.hub, metrics, map_policies)
         self.fleet = Fleet(listener, builder, seed, record)
-        self._progress_of: dict[Link, _Progress] = {}
         self._weights: bytes | None = None
         self._goal: Callable[[], bool] | None = None
         self._gathering = self._evaluating = False
@@ -108,8 +94,8 @@ class Pool(Sampler):
                 if self._goal is None or self._goal():
                     break
                 self.run(self._goal)  # A runner has failed to deliver its part of the batch.
-            for progress in self._progress_of.values():
-                progress.promised = 0
+            for link in self.fleet.up():
+                link.state.promised = 0
             while self._callback_metrics:
                 self._env_runner.metrics.aggregate([self._callback_metrics.pop(0)])
             self.hub.wake()
@@ -142,41 +128,38 @@ class Pool(Sampler):
                     patience_s *= 2
             finally:
                 self._evaluating = False
-                for progress in self._progress_of.values():
-                    progress.share = progress.outcomes = None
+                for link in self.fleet.up():
+                    link.state.share = link.state.outcomes = None
         return outcomes
 
     def has_work(self, link: Link) -> bool:
-        progress = self._progress(link)
-        return progress.owes_cut or progress.share is not None or self._wants_steps()
+        return link.state.owes_cut or link.state.share is not None or self._wants_steps()
 
     def instruct(self, link: Link, orders: Orders) -> None:
         orders.env_steps = self.metrics.env_steps
         if not self.has_work(link):
             return
-        progress = self._progress(link)
-        self._weights = self._weights or dumps(self._env_runner.get_state())
-        if progress.weights is not self._weights:
-            orders.weights = progress.weights = self._weights
+        state = link.state
+        self._weights = self._weights or cloudpickle.dumps(self._env_runner.get_state())
+        if state.weights is not self._weights:
+            orders.weights = state.weights = self._weights
         orders.stats = running_stats.read(self._env_runner.policy_set)
-        orders.chunk_length, orders.cuts_silent = (
-            self.collector.chunk_length,
-            self.collector.cuts_silent,
-        )
+        orders.chunk_length = self.collector.chunk_length
+        orders.cuts_silent = self.collector.cuts_silent
         orders.batch_steps = self.batch_steps / self.fleet.size
-        if progress.share is not None:
-            orders.share = progress.share
-        elif progress.owes_cut:
+        if state.share is not None:
+            orders.share = state.share
+        elif state.owes_cut:
             orders.cut = True
         else:
             orders.quota = self._quota()
 
     def absorb(self, link: Link, orders: Orders, report: Report) -> None:
-        progress, ours, theirs = self._progress(link), self.rollout, report.rollout
+        state, ours, theirs = link.state, self.rollout, report.rollout
         report.new_counts.add_to(self.metrics, self.hub)
-        progress.queued = report.new_counts.queued
-        progress.promised = min(progress.promised + theirs.env_steps, progress.queued)
-        for chunk in theirs.chunks if progress.weights is not self._weights else ():
+        state.queued = report.new_counts.queued
+        state.promised = min(state.promised + theirs.env_steps, state.queued)
+        for chunk in theirs.chunks if state.weights is not self._weights else ():
             chunk.custom_data[OFF_POLICY] = True
         ours.chunks += theirs.chunks
         ours.outcomes += theirs.outcomes
@@ -185,10 +168,10 @@ class Pool(Sampler):
         for policy, steps in theirs.agent_steps.items():
             ours.agent_steps[policy] = ours.agent_steps.get(policy, 0) + steps
         if orders.cut:
-            ours.env_steps += progress.overdue
-            progress.owes_cut, progress.promised, progress.overdue = False, 0, 0
-        if report.outcomes is not None and progress.share and orders.share is progress.share:
-            progress.outcomes, progress.share = report.outcomes, None
+            ours.env_steps += state.overdue
+            state.owes_cut, state.promised, state.overdue = False, 0, 0
+        if report.outcomes is not None and state.share and orders.share is state.share:
+            state.outcomes, state.share = report.outcomes, None
         if report.stats is not None:
             policy_set = self._env_runner.policy_set
             triples = zip(running_stats.read(policy_set), *report.stats, strict=True)
@@ -199,19 +182,16 @@ class Pool(Sampler):
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)
 
-    def write_off(self, link: Link) -> str:
-        progress = self._progress_of.pop(link, _Progress())
-        if progress.weights is None and not progress.queued:
+    def drop_steps(self, link: Link) -> str:
+        state = link.state
+        if state.weights is None and not state.queued:
             return ""
-        self._stop_counting(progress)
-        self.metrics.step_counts.drop(progress.queued, "runner_lost")
+        self._stop_counting(state)
+        self.metrics.step_counts.drop(state.queued, "runner_lost")
         return (
-            f"The {progress.queued:,} steps that it held are dropped. Those since its last report, "
+            f"The {state.queued:,} steps that it held are dropped. Those since its last report, "
             f"normally up to {self._quota():,} more, were not yet counted. "
         )
-
-    def _progress(self, link: Link) -> _Progress:
-        return self._progress_of.setdefault(link, _Progress())
 
     def _quota(self) -> int:
         share = min(self.batch_steps, 2**20) / _QUOTAS_PER_BATCH / self.fleet.size
@@ -228,23 +208,22 @@ class Pool(Sampler):
             link.recall()
 
     def _collect_cuts(self) -> None:
-        for link, progress in self._progress_of.items():
+        for link in self.fleet.up():
             serving = link.pending is not None and link.pending.quota
-            progress.owes_cut |= bool(progress.queued or serving)
+            link.state.owes_cut |= bool(link.state.queued or serving)
         self.hub.wake()
         self.hub.wait_for(
             lambda: all(
-                not progress.owes_cut or link.silent_s() > _HANDOVER_S
-                for link, progress in self._progress_of.items()
+                not link.state.owes_cut or link.silent_s() > _HANDOVER_S for link in self.fleet.up()
             )
         )
-        for progress in self._progress_of.values():
-            self._stop_counting(progress)
+        for link in self.fleet.up():
+            self._stop_counting(link.state)
 
-    def _stop_counting(self, progress: _Progress) -> None:
-        steps = min(progress.promised, self.rollout.env_steps)
+    def _stop_counting(self, state: RunnerState) -> None:
+        steps = min(state.promised, self.rollout.env_steps)
         self.rollout.env_steps -= steps
-        progress.promised, progress.overdue = 0, progress.overdue + steps
+        state.promised, state.overdue = 0, state.overdue + steps
 
     def _active(self, patience_s: float) -> list[Link]:
         """Each runner that answers, once for each of its simulators that is at work."""
@@ -252,7 +231,7 @@ class Pool(Sampler):
             link
             for link in self.fleet.up()
             if link.silent_s() < patience_s
-            for simulator in self.fleet.status_of(link).get("simulators", ())
+            for simulator in link.state.simulators
             if simulator["idle_s"] < patience_s
         ]
 
@@ -272,24 +251,23 @@ class Pool(Sampler):
         shares = {
             k: Share(next(self._share_numbers), takers.count(k), longest) for k in set(takers)
         }
-        progress_of = {link: self._progress(link) for link in shares}
+        # A runner that is lost takes its state, and so its share, with it.
+        states = {link: link.state for link in shares}
         for link, share in shares.items():
-            progress_of[link].share, progress_of[link].outcomes = share, None
+            link.state.share, link.state.outcomes = share, None
         self.hub.wake()
 
         def are_settled() -> bool:
-            busy = [
-                k for k, own in progress_of.items() if own.share and self._progress_of.get(k) is own
-            ]
+            busy = [link for link in shares if link.state.share]
             for link in busy:
                 shares[link].cancelled |= has_stalled(link)
             return all(shares[link].cancelled and link.silent_s() > _HANDOVER_S for link in busy)
 
         self.hub.wait_for(are_settled)
         found, gave_up = [], False
-        for link, progress in progress_of.items():
-            if (own := progress.outcomes) is not None:
+        for link, state in states.items():
+            if (own := state.outcomes) is not None:
                 found += own
                 gave_up |= len(own) < shares[link].episodes and not shares[link].cancelled
-            progress.share = None
+            state.share = None
         return found, gave_up

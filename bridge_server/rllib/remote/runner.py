@@ -4,12 +4,14 @@ import concurrent.futures
 import contextlib
 import logging
 import os
+import pickle
 import sys
 import time
 from collections import deque
 
 import numpy as np
 import ray
+from ray import cloudpickle
 
 from bridge_client.wire.declaration import Declaration
 from bridge_server import process
@@ -19,15 +21,7 @@ from bridge_server.policy.observations import has_images
 from bridge_server.recording import Recorder
 from bridge_server.rllib.env_runner import BridgeEnvRunner, RunnerContext
 from bridge_server.rllib.remote import running_stats
-from bridge_server.rllib.remote.orders import (
-    Location,
-    Orders,
-    Report,
-    RunnerSetup,
-    Share,
-    dumps,
-    loads,
-)
+from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, Share, Status
 from bridge_server.rllib.remote.runner_metrics import Counts, RunnerMetrics
 from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.binding import bind, map_policies
@@ -71,7 +65,7 @@ class Runner:
         sys.path += [path for path in (*setup.import_path, setup.directory) if path not in sys.path]
         self._setup = setup
         try:
-            self._builder: ConfigBuilder = loads(setup.builder)
+            self._builder: ConfigBuilder = pickle.loads(setup.builder)
         except Exception as error:  # Whatever importing the user's code raises.
             raise ConfigError(
                 f"--runners: the node {node} cannot load the config ({error!r}). Install your "
@@ -101,20 +95,20 @@ class Runner:
         return Location(plan.redirect_address(port, host), listener.address, node, os.getpid())
 
     def serve(self, pickled: bytes) -> bytes:
-        orders: Orders = loads(pickled)
+        orders: Orders = pickle.loads(pickled)
         self._sampler.check_running()  # It raises if the launched simulators keep failing.
         if self._share is not None and orders.share != self._share:
             self._share.cancelled = True
             concurrent.futures.wait([self._outcomes])
         with self._sampler.paused():
-            self._take_new_counts(orders)
+            self._update(orders)
         outcomes = None if orders.share is None else self._evaluate(orders.share)
         with self._sampler.paused():
             if orders.quota:
                 self._sample(orders)
             report = self._report(orders)
         report.outcomes = outcomes
-        return dumps(report)
+        return cloudpickle.dumps(report)
 
     def recall(self, serial: int) -> None:
         with self._sampler.paused():
@@ -133,11 +127,11 @@ class Runner:
             self._sampler, declaration=declaration, seed=self._setup.seed, options=options
         )
 
-    def _take_new_counts(self, orders: Orders) -> None:
+    def _update(self, orders: Orders) -> None:
         if orders.env_steps is not None:
             self._metrics.catch_up(orders.env_steps)
         if orders.builder is not None:
-            former, self._builder = self._builder.values, loads(orders.builder)
+            former, self._builder = self._builder.values, pickle.loads(orders.builder)
             self._hub.set_options(schema.group(self._builder.values, "options"))
             if self._env_runner is not None:
                 values = self._builder.values.items()
@@ -151,7 +145,7 @@ class Runner:
         if orders.stats:
             self._share_stats(orders.stats)
         if orders.weights is not None:
-            self._env_runner.set_state(loads(orders.weights))
+            self._env_runner.set_state(pickle.loads(orders.weights))
 
     def _build(self, declaration: Declaration) -> None:
         hub, builder, seed = self._hub, self._builder, self._setup.seed
@@ -217,8 +211,8 @@ class Runner:
         if orders.cut or time.monotonic() > self._status_at + _STATUS_S:
             self._status_at = time.monotonic()
             seconds = {part: round(own, 3) for part, own in self._metrics.seconds.items()}
-            report.status = {"simulators": hub.describe_clients(), "time_s": seconds}
-            report.clients = {id_: client.stream is not None for id_, client in hub.clients.items()}
+            clients = {id_: client.stream is not None for id_, client in hub.clients.items()}
+            report.status = Status(hub.describe_clients(), seconds, clients)
             if env_runner is not None:
                 report.agents = dict(self._sampler.policy_map.agents)
         return report

@@ -1,6 +1,6 @@
 """A runner's counts, which it passes on to the run's metrics."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 from bridge_server.hub.hub import Hub
@@ -46,7 +46,9 @@ class RunnerMetrics(Metrics):
     def __init__(self) -> None:
         super().__init__(window=1)
         self._new_counts = Counts()
-        self._told = Counts()  # The totals at the previous report.
+        # The totals at the previous report.
+        self._told_steps = 0
+        self._told: defaultdict[str, Counter[str]] = defaultdict(Counter)
 
     def add_episode(self, outcome: Outcome, train: bool) -> None:
         self._new_counts.episodes.append((outcome, train))
@@ -56,30 +58,25 @@ class RunnerMetrics(Metrics):
 
     def catch_up(self, env_steps: int) -> None:
         """Takes the run's count, which holds all that this runner has reported."""
-        self.env_steps += env_steps - self._told.env_steps
-        self._told.env_steps = env_steps
+        self.env_steps += env_steps - self._told_steps
+        self._told_steps = env_steps
 
     def drain(self, hub: Hub) -> Counts:
         steps = self.step_counts.report(sum(arrival.agent_steps for arrival in hub.unread()))
-        counts = Counter(
-            received=steps["received"],
-            evaluation=steps["evaluation"],
-            evaluation_steps=self.evaluation_steps,
-            deadline_misses=self.deadline_misses,
-        )
-        totals = Counts(
-            self.env_steps, counts, Counter(steps["dropped"]), Counter(hub.watch.counts)
-        )
-        new_counts, told, self._new_counts, self._told = (
-            self._new_counts,
-            self._told,
-            Counts(),
-            totals,
-        )
-        new_counts.env_steps, new_counts.queued = totals.env_steps - told.env_steps, steps["queued"]
-        new_counts.counts, new_counts.dropped = (
-            totals.counts - told.counts,
-            totals.dropped - told.dropped,
-        )
-        new_counts.out_of_bounds = totals.out_of_bounds - told.out_of_bounds
-        return new_counts
+        counts = {
+            "received": steps["received"],
+            "evaluation": steps["evaluation"],
+            "evaluation_steps": self.evaluation_steps,
+            "deadline_misses": self.deadline_misses,
+        }
+        new, self._new_counts = self._new_counts, Counts()
+        new.env_steps, self._told_steps = self.env_steps - self._told_steps, self.env_steps
+        new.counts = self._gain("counts", counts)
+        new.dropped = self._gain("dropped", steps["dropped"])
+        new.out_of_bounds = self._gain("out_of_bounds", hub.watch.counts)
+        new.queued = steps["queued"]
+        return new
+
+    def _gain(self, kind: str, totals: dict[str, int]) -> Counter[str]:
+        told, self._told[kind] = self._told[kind], Counter(totals)
+        return self._told[kind] - told

@@ -7,6 +7,7 @@ import numpy as np
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 from bridge_server.errors import ConfigError
+from bridge_server.policy.observations import Normalizer
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.state import connector_state
@@ -34,12 +35,7 @@ class RunningStats(NamedTuple):
 
 def read(policy_set: PolicySet) -> list[RunningStats]:
     """Those of each normaliser, and then those of each MeanStdFilter."""
-    found = []
-    for policy in policy_set.policies.values():
-        state = policy.observations.get_state()
-        for leaf in _leaves(state):
-            count, mean, variance = (state[f"{leaf}/{n}"] for n in ("count", "mean", "variance"))
-            found.append(RunningStats(float(count), mean, variance))
+    found = [RunningStats(own.count, own.mean, own.variance) for own in _normalizers(policy_set)]
     for stat in _filter_statistics(policy_set):
         variance = stat.sum_sq_diff_array / max(stat.num_pushes, 1)
         found.append(RunningStats(stat.num_pushes, np.array(stat.mean_array), variance))
@@ -48,33 +44,33 @@ def read(policy_set: PolicySet) -> list[RunningStats]:
 
 def write(policy_set: PolicySet, stats: list[RunningStats]) -> None:
     remaining = iter(stats)
-    for policy in policy_set.policies.values():
-        state = policy.observations.get_state()
-        for leaf in _leaves(state):
-            for name, value in zip(("count", "mean", "variance"), next(remaining), strict=True):
-                state[f"{leaf}/{name}"] = np.array(value)
-        policy.observations.set_state(state)
+    for normalizer in _normalizers(policy_set):
+        normalizer.count, normalizer.mean, normalizer.variance = next(remaining)
     for stat, own in zip(_filter_statistics(policy_set), remaining, strict=True):
         stat.num_pushes, stat.mean_array = round(own.rows), np.array(own.mean)
         stat.sum_sq_diff_array = np.array(own.variance * own.rows)
 
 
 def require_shareable(policy_set: PolicySet) -> None:
+    for connector in _connectors(policy_set):
+        if not isinstance(connector, MeanStdFilter) and connector.get_state():
+            raise ConfigError(
+                f"--runners: the connector {type(connector).__name__} has a state, which "
+                "runners cannot share. Only MeanStdFilter may have one."
+            )
+
+
+def _normalizers(policy_set: PolicySet) -> Iterator[Normalizer]:
+    for policy in policy_set.policies.values():
+        yield from policy.observations.normalizers.values()
+
+
+def _connectors(policy_set: PolicySet) -> Iterator[Any]:
     for pipelines in policy_set.pipelines.values():
-        for _, connector in connector_state.places(pipelines):
-            if not isinstance(connector, MeanStdFilter) and connector.get_state():
-                raise ConfigError(
-                    f"--runners: the connector {type(connector).__name__} has a state, which "
-                    "runners cannot share. Only MeanStdFilter may have one."
-                )
-
-
-def _leaves(state: dict[str, np.ndarray]) -> list[str]:
-    return [key.removesuffix("/count") for key in state if key.endswith("/count")]
+        yield from dict(connector_state.places(pipelines)).values()
 
 
 def _filter_statistics(policy_set: PolicySet) -> Iterator[Any]:
-    for pipelines in policy_set.pipelines.values():
-        for _, connector in connector_state.places(pipelines):
-            if isinstance(connector, MeanStdFilter):
-                yield from internals.running_stats(connector)
+    for connector in _connectors(policy_set):
+        if isinstance(connector, MeanStdFilter):
+            yield from internals.running_stats(connector)
