@@ -4,7 +4,7 @@ It gives the same chunks as RLlib's default connectors do.
 """
 
 import uuid
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,7 +20,6 @@ from bridge_client.wire.layout import Columns
 from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabilities
-from bridge_server.rllib.acting.rollout_storage import RolloutStorage, as_index
 from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.sampling.actor import Rows
@@ -63,7 +62,7 @@ class DirectActor(ModuleActor):
         columns: dict[Hashable, np.ndarray] = dict(enumerate(rows.observations))
         if rows.mask is not None:
             columns[MASK] = rows.mask
-        rows.prepared = as_index(slots)
+        rows.prepared = _as_index(slots)
         self._storage.put(rows.prepared, columns)
         for buffer, row in zip(buffers, zip(slots, rows.rewards, rows.infos)):  # noqa: B905
             buffer.rows.append(row)
@@ -107,7 +106,7 @@ class DirectActor(ModuleActor):
         amended = {Column.ACTIONS: self.actions.layout.join(actions)}
         if Column.ACTION_LOGP in (self._outputs or ()):
             amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
-        self._storage.put(as_index([self._buffers[lane].rows[-1][0]]), amended)
+        self._storage.put(_as_index([self._buffers[lane].rows[-1][0]]), amended)
 
     def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
         buffer, take = self._buffers[lane], self._storage.take
@@ -199,6 +198,63 @@ class DirectActor(ModuleActor):
         actions = outputs[Column.ACTIONS] = distribution.sample()
         if rows.train and Column.ACTION_LOGP not in outputs:
             outputs[Column.ACTION_LOGP] = distribution.logp(actions)
+
+
+class RolloutStorage:
+    """A row has one slot in every column. A column is an array, or a nest of them.
+
+    Rows come by batch and leave by lane, and either takes one numpy call for each column.
+    """
+
+    def __init__(self) -> None:
+        self._columns: dict[Hashable, Any] = {}
+        self._free: list[int] = []
+        self._size = 0
+
+    def claim(self, count: int) -> list[int]:
+        if count > len(self._free):
+            self._grow(max(2 * self._size, self._size + count))
+        slots = self._free[-count:]
+        del self._free[-count:]
+        return slots
+
+    def release(self, slots: Iterable[int]) -> None:
+        self._free += slots
+
+    def put(self, slots: np.ndarray | slice, columns: Mapping[Any, Any]) -> None:
+        for name, rows in columns.items():
+            if (column := self._columns.get(name)) is None:
+                column = self._columns[name] = tree.map_structure(self._room_for, rows)
+            if isinstance(column, np.ndarray):
+                column[slots] = rows
+            else:
+                for leaf, own in zip(tree.flatten(column), tree.flatten(rows), strict=True):
+                    leaf[slots] = own
+
+    def take(self, slots: np.ndarray, name: Hashable) -> Any:
+        """Returns a copy."""
+        if isinstance(column := self._columns[name], np.ndarray):
+            return column.take(slots, 0)
+        return tree.map_structure(lambda leaf: leaf.take(slots, 0), column)
+
+    def _room_for(self, rows: np.ndarray) -> np.ndarray:
+        return np.empty((self._size, *rows.shape[1:]), rows.dtype)
+
+    def _grow(self, size: int) -> None:
+        def grown(old: np.ndarray) -> np.ndarray:
+            new = self._room_for(old)
+            new[: len(old)] = old
+            return new
+
+        # The newest slots are claimed last, so memory that is never needed is never touched.
+        self._free[:0] = range(size - 1, self._size - 1, -1)
+        self._size = size
+        self._columns = {name: tree.map_structure(grown, c) for name, c in self._columns.items()}
+
+
+def _as_index(slots: list[int]) -> np.ndarray | slice:
+    """numpy writes to a slice several times sooner than to an array's places."""
+    return slice(slots[0], slots[0] + 1) if len(slots) == 1 else np.array(slots)
 
 
 def _tensor(array: np.ndarray) -> torch.Tensor:

@@ -5,6 +5,7 @@ simulator waits for all of it. The noise is torch's, so a seed gives the same ac
 """
 
 import math
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -12,8 +13,9 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns as Column
+from torch.nn import functional
 
-from bridge_server.rllib.acting.fast_cnn import FastCnn
+from bridge_server.policy.observations import channel_axis
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 
 # Each works in place.
@@ -138,6 +140,47 @@ class NumpyPolicy:
         noise = self._noise(len(mean)) if explore else np.zeros_like(mean)
         log_p = -np.add.reduce(noise * noise / 2 + log_std + LOG_SQRT_TAU, 1)
         return whole, mean + np.exp(log_std) * noise, log_p
+
+
+class _Kept(threading.local):
+    """Threads may share a loaded policy, so each has a canvas of its own."""
+
+    canvas: np.ndarray = np.empty(0)
+
+
+class FastCnn:
+    """The default CNN, without the four copies that its own first layer makes.
+
+    Pixels go straight into a padded canvas that is kept.
+    """
+
+    def __init__(self, encoder: Any, shape: tuple[int, ...]) -> None:
+        (leaf,) = encoder.leaves
+        self._mlp, self._cnn, self._scale = encoder.mlp, leaf.cnn, leaf.scale[0]
+        (left, right, top, bottom), (height, width, channels) = leaf.cnn.paddings[0], shape
+        self._picture = slice(top, top + height), slice(left, left + width)
+        self._padded = top + height + bottom, left + width + right, channels
+        self._kept = _Kept()
+
+    @staticmethod
+    def suits(space: spaces.Box) -> bool:
+        return (
+            (len(space.shape), space.dtype) == (3, np.uint8)
+            and channel_axis(space.shape) == 2
+            and not space.low.any()
+            and bool((space.high == 255).all())
+        )
+
+    def __call__(self, images: np.ndarray) -> torch.Tensor:
+        if len(self._kept.canvas) < len(images):
+            self._kept.canvas = np.zeros((len(images), *self._padded), np.float32)
+        canvas, first = self._kept.canvas[: len(images)], self._cnn.convs[0]
+        canvas[:, self._picture[0], self._picture[1]] = images
+        # There are far fewer weights to scale than pixels.
+        weight = first.weight * self._scale
+        padded = torch.from_numpy(canvas).permute(0, 3, 1, 2)
+        convolved = functional.conv2d(padded, weight, first.bias, first.stride)
+        return self._mlp(self._cnn.finish(convolved))
 
 
 def log_probabilities(choices: dict[str, np.ndarray]) -> np.ndarray:

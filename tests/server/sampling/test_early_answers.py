@@ -171,7 +171,7 @@ def test_a_policy_that_has_diverged_ends_the_run_and_sends_no_action(early):
 def test_after_a_fault_in_booking_the_client_is_not_blamed(early, monkeypatch):
     with lone_client(early) as (run, wire):
         monkeypatch.setattr(
-            "bridge_server.rllib.acting.rollout_storage.RolloutStorage.claim", lambda *_: 1 / 0
+            "bridge_server.rllib.acting.direct_actor.RolloutStorage.claim", lambda *_: 1 / 0
         )
         assert wire.send(rows=[asking()]).actions
         heard = len(wire.replies)

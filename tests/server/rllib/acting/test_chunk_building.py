@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
+from bridge_server.rllib.acting.direct_actor import RolloutStorage
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy
-from bridge_server.rllib.acting.rollout_storage import RolloutStorage
 from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.modules import ActorCritic
 
