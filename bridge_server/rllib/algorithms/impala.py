@@ -16,8 +16,7 @@ from bridge_server.policy.actions import MASK, NEVER
 from bridge_server.rllib.algorithms.ppo import ACTOR_CRITIC
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec
 from bridge_server.rllib.compat import internals
-from bridge_server.rllib.learning.fast_learner import FastLearner
-from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.learning.learners import FastLearner, MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.fast_paths import FastPath

@@ -1,5 +1,12 @@
-"""RLlib's PPO, with a correction for policy lag."""
+"""RLlib's PPO, with a correction for policy lag.
 
+PPO clips its step around the policy that sampled. For stale steps that is the wrong centre, so the
+present policy takes its place, and each advantage is weighted by how much likelier the action is
+now than it was (Hilton et al., "Batch size-invariance for policy optimization", 2021).
+"""
+
+import math
+from collections.abc import MutableMapping
 from typing import Any
 
 import torch
@@ -7,12 +14,17 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.core.columns import Columns
 from torch.nn import functional
 
+from bridge_server.policy.actions import MASK, NEVER, OFF_POLICY
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec
-from bridge_server.rllib.learning import lag
 from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic
 
+MOST_WEIGHT = 2.0
+_LEAST_WEIGHT = 1e-6
+# Above any log-probability, so that PPO's ratio stays 0. An infinite one times 0 would be NaN.
+_OUT_OF_REACH = 1e9
 ACTOR_CRITIC = {
     "gamma": 0.98,
     "vf_loss_coeff": 0.5,
@@ -24,6 +36,23 @@ ACTOR_CRITIC = {
 }
 
 
+@torch.no_grad()
+def correct_lag(module: Any, batch: MutableMapping[str, Any]) -> None:
+    """Corrects a policy's batch in place, after its advantages have been estimated."""
+    outputs = module.forward_train(batch)
+    mask_output(outputs, Columns.ACTION_DIST_INPUTS, batch.get(MASK))
+    logits = outputs[Columns.ACTION_DIST_INPUTS]
+    present = module.get_train_action_dist_cls().from_logits(logits).logp(batch[Columns.ACTIONS])
+    behaviour = batch[Columns.ACTION_LOGP]
+    log_weight = (present - behaviour).clamp(max=math.log(MOST_WEIGHT))
+    idle = (behaviour == NEVER) | (log_weight < math.log(_LEAST_WEIGHT))
+    if Columns.LOSS_MASK in batch:
+        idle |= ~batch[Columns.LOSS_MASK].bool()
+    batch[Columns.ADVANTAGES] = torch.where(idle, 0.0, batch[Columns.ADVANTAGES] * log_weight.exp())
+    batch[Columns.ACTION_LOGP] = torch.where(idle, _OUT_OF_REACH, present)
+    batch[Columns.ACTION_DIST_INPUTS] = logits
+
+
 class PpoLearner(MaskingLearner):
     """Corrects for policy lag, after whichever connectors the config has."""
 
@@ -32,12 +61,11 @@ class PpoLearner(MaskingLearner):
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         batch = super()._make_batch_if_necessary(training_data)
         # Chunks that RLlib splits between remote learners lose their custom_data.
-        if training_data.episodes and (
-            self.config.num_learners or lag.any_stale(training_data.episodes)
-        ):
+        chunks, is_remote = training_data.episodes or (), self.config.num_learners
+        if any(is_remote or chunk.custom_data.get(OFF_POLICY) for chunk in chunks):
             for policy, own in batch.policy_batches.items():
                 if Columns.ADVANTAGES in own and self.should_module_be_updated(policy, batch):
-                    lag.correct(self.module[policy].unwrapped(), own)
+                    correct_lag(self.module[policy].unwrapped(), own)
         return batch
 
     def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:

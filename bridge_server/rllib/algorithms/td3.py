@@ -126,11 +126,6 @@ class DeterministicLearner(MaskingLearner):
             actor.moves = self._actors_move
             actor.updates += 1
 
-    def compute_gradients(self, loss_per_module: Batch, **kwargs: Any) -> Batch:
-        # An actor that rests has no gradients, and RLlib expects one for every parameter.
-        gradients = super().compute_gradients(loss_per_module, **kwargs)
-        return {key: value for key, value in gradients.items() if value is not None}
-
     @torch.no_grad()
     def after_gradient_based_update(self, *, timesteps: Batch) -> None:
         super().after_gradient_based_update(timesteps=timesteps)

@@ -169,11 +169,6 @@ class QMIXLearner(DQNTorchLearner):
         self.metrics.log_value((TEAM, "qf_mean"), taken[counted].mean(), window=1)
         return finite({TEAM: loss})
 
-    def compute_gradients(self, loss_per_module: Batch, **kwargs: Any) -> Batch:
-        # VDN leaves the mixer without gradients, and RLlib expects one for every parameter.
-        gradients = super().compute_gradients(loss_per_module, **kwargs)
-        return {key: value for key, value in gradients.items() if value is not None}
-
 
 class QMIXConfig(DQNConfig):
     def __init__(self, algo_class: type | None = None) -> None:

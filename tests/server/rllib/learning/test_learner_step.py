@@ -16,8 +16,9 @@ from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from bridge_server.policy.actions import NEVER, OFF_POLICY
+from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
 from bridge_server.rllib.compat import internals
-from bridge_server.rllib.learning import columnar, lag
+from bridge_server.rllib.learning import columnar
 from bridge_server.rllib.learning.adam import FusedAdam
 from tests.support.harness import SIMULATORS, bench, preset_config
 from tests.support.own_parts import Named, gearbox
@@ -257,7 +258,7 @@ def test_stale_steps_are_weighted_and_clipped_around_the_present_policy(algo, si
     with bench(algo, {**settings, "lr": 0}) as run:
         chunks = sample(run, simulator)
         fresh = first_batch(run, chunks)
-        for shift, weight in [(0.5, np.exp(-0.5)), (-0.3, np.exp(0.3)), (-3, lag.MOST_WEIGHT)]:
+        for shift, weight in [(0.5, np.exp(-0.5)), (-0.3, np.exp(0.3)), (-3, MOST_WEIGHT)]:
             corrected = first_batch(run, stale(chunks, lambda logp, by=shift: logp + by))
             for policy, own in fresh.items():
                 real, other = own["loss_mask"], corrected[policy]
