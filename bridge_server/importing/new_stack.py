@@ -27,6 +27,7 @@ _KNOWN_CONNECTORS = {
     "NumpyToTensor",
 }
 _CLIP = "log_std_clip_param_const"
+_STEPS, _EPISODES = "num_env_steps_sampled_lifetime", "num_episodes_lifetime"
 
 
 def read_new_stack(source: Path, state: dict[str, Any]) -> SavedRun:
@@ -37,7 +38,9 @@ def read_new_stack(source: Path, state: dict[str, Any]) -> SavedRun:
     learner = source / "learner_group" / "learner"
     optimizers = pickled.load(learner / "state.pkl").get("optimizer", {})
     pipeline = _Pipeline(source / "env_runner" / "env_to_module_connector")
-    metrics = _Metrics(state)
+    # The new stack saves the KL coefficient and its counters only among its metrics.
+    stats = state.get("metrics_logger", {}).get("stats", {})
+    stats = {key if isinstance(key, str) else "--".join(key): own for key, own in stats.items()}
     policies = {}
     for path in sorted(path for path in (learner / "rl_module").iterdir() if path.is_dir()):
         module = _module_arguments(path)
@@ -52,24 +55,20 @@ def read_new_stack(source: Path, state: dict[str, Any]) -> SavedRun:
             pickled.attributes(module.get("model_config") or module.get("model_config_dict") or {}),
             role.observation_space,
         )
-        kl_coeff = metrics.latest(f"learners--{path.name}--curr_kl_coeff")
+        kl_coeff = _latest(stats, f"learners--{path.name}--curr_kl_coeff")
         policies[path.name] = SavedPolicy(
             role, parameters, settings, pipeline.filter(path.name), kl_coeff
         )
     runner = pickled.load(source / "env_runner" / "state.pkl")
-    episodes = metrics.latest("num_episodes_lifetime", "env_runners--num_episodes_lifetime")
+    episodes = _latest(stats, _EPISODES, f"env_runners--{_EPISODES}")
+    # With remote runners, the local one hears of the latest steps an iteration late.
+    env_steps = _latest(stats, _STEPS, f"env_runners--{_STEPS}") or runner.get(_STEPS, 0)
     return SavedRun(
         config=config,
         policies=policies,
         multi_agent=pipeline.multi_agent or list(policies) != [SOLE_POLICY],
         iteration=int(state.get("training_iteration", 0)),
-        # With remote runners, the local one hears of the latest steps an iteration late.
-        env_steps=int(
-            metrics.latest(
-                "num_env_steps_sampled_lifetime", "env_runners--num_env_steps_sampled_lifetime"
-            )
-            or runner.get("num_env_steps_sampled_lifetime", 0)
-        ),
+        env_steps=int(env_steps),
         episodes=None if episodes is None else int(episodes),
     )
 
@@ -168,20 +167,13 @@ def _width(space: spaces.Space) -> int:
     return sum(spaces.flatdim(leaf) for _, leaf in walk(space))
 
 
-class _Metrics:
-    """The new stack saves the KL coefficient and its counters only among its metrics."""
-
-    def __init__(self, state: dict[str, Any]) -> None:
-        stats = state.get("metrics_logger", {}).get("stats", {})
-        self._stats = {k if isinstance(k, str) else "--".join(k): v for k, v in stats.items()}
-
-    def latest(self, *keys: str) -> float | None:
-        for stat in (self._stats[key] for key in keys if key in self._stats):
-            if "lifetime_sum" in stat:
-                return float(stat["lifetime_sum"])
-            history = stat.get("_hist") or [None]
-            for values in (stat.get("values"), stat.get("latest_merged"), history[-1]):
-                values = values.items if isinstance(values, Stub) else values  # A deque.
-                if isinstance(values, list) and values and values[-1] == values[-1]:
-                    return float(values[-1])
-        return None
+def _latest(stats: dict[str, Any], *keys: str) -> float | None:
+    for stat in (stats[key] for key in keys if key in stats):
+        if "lifetime_sum" in stat:
+            return float(stat["lifetime_sum"])
+        history = stat.get("_hist") or [None]
+        for values in (stat.get("values"), stat.get("latest_merged"), history[-1]):
+            values = values.items if isinstance(values, Stub) else values  # A deque.
+            if isinstance(values, list) and values and values[-1] == values[-1]:
+                return float(values[-1])
+    return None

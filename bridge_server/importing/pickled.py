@@ -114,9 +114,8 @@ def to_parameters(weights: dict[str, Any], optimizer: Any) -> dict[str, Paramete
 
 
 def to_filter(state: dict[str, Any]) -> Filter:
-    if not all(state.get(key, True) for key in ("demean", "de_mean_to_zero")) or not all(
-        state.get(key, True) for key in ("destd", "de_std_to_one")
-    ):
+    switches = "demean", "de_mean_to_zero", "destd", "de_std_to_one"
+    if not all(state.get(key, True) for key in switches):
         raise Refusal("its MeanStdFilter only centres or only scales, and ours does both.")
     means, deviations = [], []
     for stats in state["running_stats"]:

@@ -14,8 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-__all__ = ["Stub", "UnpicklingError", "unpickle"]
-
 
 class UnpicklingError(ValueError):
     """The bytes are no pickle, or hold more than is allowed."""

@@ -72,9 +72,10 @@ def module_class(config: AlgorithmConfig) -> type | None:
     return getattr(config._rl_module_spec, "module_class", None)
 
 
-def set_model_config(config: AlgorithmConfig, values: dict[str, Any]) -> None:
+def set_model_config(config: AlgorithmConfig, values: Any) -> None:
     """Adds to the model config. `rl_module(model_config=)` would replace it."""
-    config._model_config = introspection.model_config_dict(config._model_config) | values
+    as_dict = introspection.model_config_dict
+    config._model_config = as_dict(config._model_config) | as_dict(values)
 
 
 def set_frozen(config: AlgorithmConfig, name: str, value: Any) -> None:

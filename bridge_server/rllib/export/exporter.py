@@ -13,8 +13,8 @@ from bridge_server.checkpoints import declaration_to_json, read_checkpoint
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, assemble
+from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.observations import add_observations
-from bridge_server.rllib.export.state import Memory
 from bridge_server.rllib.export.tracing import add_module
 from bridge_server.rllib.state.saved_policy import ACTING_PARTS
 from bridge_server.rllib.state.snapshot import policy_set_of

@@ -17,7 +17,7 @@ from bridge_server.rllib.acting.pipeline_actor import Pipelines
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.compat.introspection import is_exactly
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder
-from bridge_server.rllib.export.state import Memory
+from bridge_server.rllib.export.memory import Memory
 
 # These only carry values to and from the module.
 _DEFAULT_CONNECTORS = {

@@ -22,8 +22,8 @@ from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import OPSET, ExportError, GraphBuilder
+from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.observations import tensor_dtype
-from bridge_server.rllib.export.state import Memory
 from bridge_server.rllib.models.distributions import DistributionFactory, SquashedGaussian
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 

@@ -92,7 +92,7 @@ def encode(encoder: Any, batch: Batch, state_out: Batch, prefix: str = "") -> to
 
 
 class PolicyModule(DefaultModule):
-    """A policy with no critic."""
+    """A policy. It has no critic of its own."""
 
     fast_paths = FastPath.UPDATE | FastPath.ACTING | FastPath.EXPORT
 
@@ -109,14 +109,12 @@ class PolicyModule(DefaultModule):
         return outputs | {Columns.STATE_OUT: state} if state else outputs
 
 
-class ActorCritic(DefaultModule, ValueFunctionAPI):
+class ActorCritic(PolicyModule, ValueFunctionAPI):
     fast_paths = FastPath.UPDATE | FastPath.ACTING | FastPath.EXPORT
     followed = ("encoder", "policy_head")
 
     def setup(self) -> None:
         super().setup()
-        self.encoder = Encoder(self.observation_space, self.settings)
-        self.policy_head = PolicyHead(self.encoder.size, self.actions, self.settings)
         self.value_encoder = None
         if not self.settings.vf_share_layers:
             self.value_encoder = Encoder(self.observation_space, self.settings)

@@ -1,7 +1,6 @@
 """An algorithm with its settings: all that it takes to make RLlib's config."""
 
 import copy
-import functools
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -191,9 +190,7 @@ class ConfigBuilder:
         if self.uses_default_module():
             own = internals.own_parts(config)["module"]
             if own is not None and own.model_config is not None:
-                internals.set_model_config(
-                    config, introspection.model_config_dict(own.model_config)
-                )
+                internals.set_model_config(config, own.model_config)
             config.rl_module(rl_module_spec=RLModuleSpec(self.spec.module))
         model = schema.group(self.values, "model")
         internals.set_model_config(config, model)
@@ -203,9 +200,8 @@ class ConfigBuilder:
                 if not (own.module_class or own.catalog_class or own.load_state_path):
                     own.module_class = self.spec.module
         elif spec is not None and spec.model_config is not None:
-            spec.model_config = (
-                introspection.model_config_dict(spec.model_config) | model
-            )  # The spec's own would win.
+            # The spec's own would win.
+            spec.model_config = introspection.model_config_dict(spec.model_config) | model
         for name, value in self.values.items():
             group, _, key = name.partition(".")
             if group in ("replay_buffer_config", "learner_config_dict"):
@@ -266,9 +262,10 @@ class ConfigBuilder:
             raise ConfigError(f"RLlib refuses these settings: {reason}") from None
 
 
-@functools.singledispatch
 def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:
     """Returns the config to start from, and whether it is the user's own."""
+    if isinstance(algo, str):
+        algo = _named(algo)
     if isinstance(algo, type) and issubclass(algo, Algorithm):
         config = cast(Any, algo).get_default_config()
         config.algo_class = algo
@@ -280,18 +277,16 @@ def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:
     )
 
 
-@_resolve.register
-def _(algo: str) -> tuple[AlgorithmConfig, bool]:
+def _named(algo: str) -> Any:
     if ":" not in algo:
         if (spec := SPECS.get(algo.strip().upper())) is None:
             raise ConfigError(
                 f'--algo: "{algo}" is none of {", ".join(SPECS)}, nor module:callable.'
                 + suggest(algo, SPECS)
             )
-        return _resolve(spec.algorithm)
+        return spec.algorithm
     try:
         found: Any = load_callable(algo)
     except InvalidData as error:
         raise ConfigError(f"--algo {error}") from None
-    made = found if isinstance(found, type) and issubclass(found, Algorithm) else found()
-    return _resolve.dispatch(object)(made)
+    return found if isinstance(found, type) and issubclass(found, Algorithm) else found()

@@ -1,29 +1,79 @@
 """What a trainer starts from: nothing, a checkpoint, another run's weights, or a recording."""
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from bridge_client.wire.declaration import Declaration
-from bridge_server.checkpoints import Checkpoint, declaration_from_json
+from bridge_server.checkpoints import Checkpoint, declaration_from_json, read_checkpoint
+from bridge_server.errors import CheckpointError, SettingError
+from bridge_server.rllib.algorithms import SPECS
+from bridge_server.rllib.models.modules import ActorCritic
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.state.saved_policy import ACTING_PARTS
 from bridge_server.rllib.state.snapshot import builder_of
-from bridge_server.rllib.state.start_from import apply_start_from
+
+# The settings that the weights were fitted to.
+_SHAPING = ("normalize_observations", "normalize_actions", "frame_stack", "policy_of.", "model.")
+_TARGETS = "/targets."
 
 
-class Origin(NamedTuple):
-    builder: ConfigBuilder
-    saved: Checkpoint | None
-    # None if the first simulator is to bring them.
-    spaces: Declaration | None
+def origin_of(
+    algo: Any, settings: Mapping[str, Any] | None, saved: Checkpoint | None
+) -> tuple[ConfigBuilder, Checkpoint | None, Declaration | None]:
+    """The spaces are None if the first simulator is to bring them.
 
-
-def origin_of(algo: Any, settings: Mapping[str, Any] | None, saved: Checkpoint | None) -> Origin:
-    """With a checkpoint to resume, `algo` is None or supplies the user's own classes."""
+    With a checkpoint to resume, `algo` is None or supplies the user's own classes.
+    """
     if saved is None:
-        builder, saved = apply_start_from(ConfigBuilder(algo, settings))
+        builder, saved = _apply_start_from(ConfigBuilder(algo, settings))
     else:
         builder = builder_of(saved, algo, training=True).changed(settings)
     if saved is not None:
-        return Origin(builder, saved, declaration_from_json(saved.content["spaces"]))
+        return builder, saved, declaration_from_json(saved.content["spaces"])
     read_spaces = builder.spec.recorded_spaces
-    return Origin(builder, None, read_spaces(builder.config) if read_spaces else None)
+    return builder, None, read_spaces(builder.config) if read_spaces else None
+
+
+def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint | None]:
+    """Returns the builder with the saved model's settings, and a checkpoint of it at step 0."""
+    if (path := builder.value("start_from")) is None:
+        return builder, None
+    try:
+        saved = read_checkpoint(path, ACTING_PARTS)
+    except CheckpointError as error:
+        raise SettingError("start_from", str(error)) from None
+    content, tensors = saved.content, dict(saved.tensors)
+    if content["algorithm"] != builder.spec.name:
+        tensors["weights"] = _for_other_algorithm(saved, builder)
+    inherited = {
+        name: value
+        for name, value in content["settings"].items()
+        if name.startswith(_SHAPING)
+        and name not in builder.settings
+        and value != builder.value(name)
+    }
+    kept: dict[str, Any]
+    kept = {key: content[key] for key in ("spaces", "agents", "connectors") if key in content}
+    counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
+    fresh = Checkpoint({**kept, "settings": {}, "counters": counters}, tensors)
+    return builder.changed(inherited), fresh
+
+
+def _for_other_algorithm(saved: Checkpoint, builder: ConfigBuilder) -> dict[str, Any]:
+    source = SPECS.get(saved.content["algorithm"])
+    if source is not None and source.module is not builder.spec.module:
+        alike = [name for name, spec in SPECS.items() if spec.module is source.module]
+        raise SettingError(
+            "start_from",
+            f"{builder.name} has other networks than {source.name}, which trained that checkpoint. "
+            f"It can start {', '.join(alike)}.",
+        )
+    weights = {
+        name: value for name, value in saved.tensors["weights"].items() if _TARGETS not in name
+    }
+    if builder.spec.target_policy:
+        for name, value in list(weights.items()):
+            policy, _, parameter = name.partition("/")
+            if parameter.partition(".")[0] in ActorCritic.followed:
+                weights[f"{policy}{_TARGETS}{parameter}"] = value
+    return weights
