@@ -1,18 +1,7 @@
 """The errors that a trainer can meet."""
 
-from bridge_client.errors import BridgeError, suggest
-
-__all__ = [
-    "CheckpointError",
-    "ConfigError",
-    "Interrupted",
-    "ListenError",
-    "NeedsRebuild",
-    "SettingError",
-    "SimulatorFailed",
-    "TrainingDiverged",
-    "suggest",
-]
+from bridge_client.errors import BridgeError
+from bridge_client.errors import suggest as suggest
 
 
 class ConfigError(BridgeError, ValueError):

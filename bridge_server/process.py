@@ -5,13 +5,16 @@ else's they last for a `quiet` or `tuned` block, and those that cannot be undone
 """
 
 import contextlib
+import functools
 import gc
 import logging
 import os
+import re
 import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from bridge_client.allocator import keep_freed_memory
 
@@ -23,11 +26,12 @@ _NOISY_LOGGERS = (
     "ray.rllib.algorithms.sac.sac",
     "ray.tune.trainable.trainable",
 )
+_NOISY_MODULES = re.compile(r"ray\b")
 # A batch's rows live until it is cut, so frequent collections would walk them for nothing.
 _YOUNG_OBJECTS = 20_000
 # By default the learner's Python code keeps the gateway's thread waiting for 5 ms at each turn.
 _SWITCH_INTERVAL_S = 0.0002
-_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT"
+_NO_FORK_SUPPORT = "GRPC_ENABLE_FORK_SUPPORT", "0"
 _SEARCH_ENVIRONMENT = {
     "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -43,25 +47,23 @@ class _Changes:
         self.lasting = False
         self._lock = threading.RLock()
         self._blocks = 0
-        self._made: dict[object, Iterator[None]] = {}
+        self._undo: dict[str, Callable[[], object]] = {}
 
-    @contextlib.contextmanager
-    def block(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         with self._lock:
             self._blocks += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._blocks -= 1
-                while self._made and not (self._blocks or self.lasting):
-                    next(self._made.popitem()[1], None)
 
-    def make(self, change: Callable[..., Iterator[None]], *arguments: object) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
-            if (self._blocks or self.lasting) and change not in self._made:
-                self._made[change] = change(*arguments)
-                next(self._made[change])
+            self._blocks -= 1
+            while self._undo and not (self._blocks or self.lasting):
+                self._undo.popitem()[1]()
+
+    def make(self, name: str, write: Callable[[Any], object], value: Any, former: Any) -> None:
+        with self._lock:
+            if (self._blocks or self.lasting) and name not in self._undo:
+                write(value)
+                self._undo[name] = lambda: write(former)
 
 
 _changes = _Changes()
@@ -70,38 +72,44 @@ _changes = _Changes()
 def tune_process() -> None:
     """Lets the bridge tune this process for good, as `bridge-server` does its own."""
     _changes.lasting = True
-    _changes.make(_disable_fork_support)
-    _changes.make(_hide_noise)
+    _default_variable(*_NO_FORK_SUPPORT)
+    _changes.make("noise", _hide_noise, True, False)
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
     """Hides the warnings that RLlib gives of every run."""
-    with _changes.block():
-        _changes.make(_hide_noise)
+    with _changes:
+        _changes.make("noise", _hide_noise, True, False)
         yield
 
 
 @contextlib.contextmanager
 def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
     """For sampling and learning."""
+    import torch
+
     with quiet():
-        _changes.make(_collect_rarely)
+        young = gc.get_threshold()[0]
+        _changes.make("collector", gc.set_threshold, young and max(young, _YOUNG_OBJECTS), young)
         if "OMP_NUM_THREADS" not in os.environ:
             # Small networks run faster on one thread, and the simulators need cores too.
-            _changes.make(
-                _limit_threads, max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1
-            )
+            threads = max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1
+            _changes.make("threads", torch.set_num_threads, threads, torch.get_num_threads())
         if seeded:
-            _changes.make(_be_deterministic)
-        if images and _changes.lasting:
-            keep_freed_memory()
+            _be_deterministic(torch)
+        if _changes.lasting:
+            # Each full collection would walk all of Ray's and torch's objects.
+            _changes.make("frozen", lambda _: gc.freeze(), True, False)
+            if images:
+                keep_freed_memory()
         yield
 
 
 def switch_threads_quickly() -> None:
     """For clients with a deadline."""
-    _changes.make(_shorten_switch_interval)
+    former = sys.getswitchinterval()
+    _changes.make("switching", sys.setswitchinterval, min(former, _SWITCH_INTERVAL_S), former)
 
 
 @contextlib.contextmanager
@@ -121,8 +129,8 @@ def starting_grpc() -> Iterator[None]:
 
     gRPC reads the variable once, when it is first used.
     """
-    with _changes.block():
-        _changes.make(_disable_fork_support)
+    with _changes:
+        _default_variable(*_NO_FORK_SUPPORT)
         yield
 
 
@@ -139,81 +147,39 @@ def silence_search() -> None:
     warnings.filterwarnings("ignore", "All-NaN")  # ASHA, before any episode has ended.
 
 
-# Each change is made up to its `yield`, and undone after it.
-
-
-def _disable_fork_support() -> Iterator[None]:
-    with _keeping_variable(_FORK_SUPPORT):
-        os.environ.setdefault(_FORK_SUPPORT, "0")
-        yield
-
-
-def _hide_noise() -> Iterator[None]:
-    def is_news(record: logging.LogRecord) -> bool:
-        return not any(phrase in record.getMessage() for phrase in _NOISE)
-
-    former = list(warnings.filters)
-    for category in (DeprecationWarning, FutureWarning):
-        warnings.filterwarnings("ignore", category=category, module=r"ray\b")
-    ours = [entry for entry in warnings.filters if entry not in former]
-    for name in _NOISY_LOGGERS:
-        logging.getLogger(name).addFilter(is_news)
-    yield
-    for name in _NOISY_LOGGERS:
-        logging.getLogger(name).removeFilter(is_news)
-    # catch_warnings would also remove the filters that others have added meanwhile.
-    vars(warnings)["filters"][:] = [entry for entry in warnings.filters if entry not in ours]
-
-
-def _collect_rarely() -> Iterator[None]:
-    if _changes.lasting:
-        gc.freeze()  # Each full collection would walk all of Ray's and torch's objects.
-    young, *older = gc.get_threshold()
-    gc.set_threshold(young and max(young, _YOUNG_OBJECTS), *older)
-    yield
-    gc.set_threshold(young, *older)
-
-
-def _limit_threads(count: int) -> Iterator[None]:
-    import torch
-
-    former = torch.get_num_threads()
-    torch.set_num_threads(count)
-    yield
-    torch.set_num_threads(former)
-
-
-def _be_deterministic() -> Iterator[None]:
-    """As RLlib's `set_torch_seed` does, which would leave it so for good."""
-    import torch
-
-    switch = torch._C._set_deterministic_algorithms  # The public one imports torch's compiler.
-    strict = torch.are_deterministic_algorithms_enabled()
-    warn_only = torch.is_deterministic_algorithms_warn_only_enabled()
-    cudnn = torch.backends.cudnn
-    former = cudnn.deterministic, cudnn.benchmark
-    with _keeping_variable("CUBLAS_WORKSPACE_CONFIG"):
-        if torch.version.cuda is None:
-            switch(True)
+def _default_variable(name: str, value: str) -> None:
+    def write(text: str | None) -> None:
+        if text is None:
+            os.environ.pop(name, None)
         else:
-            os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":4096:8"
-        cudnn.deterministic, cudnn.benchmark = True, False
-        yield
-    switch(strict, warn_only=warn_only)
-    cudnn.deterministic, cudnn.benchmark = former
+            os.environ[name] = text
+
+    if name not in os.environ:
+        _changes.make(name, write, value, None)
 
 
-def _shorten_switch_interval() -> Iterator[None]:
-    former = sys.getswitchinterval()
-    sys.setswitchinterval(min(former, _SWITCH_INTERVAL_S))
-    yield
-    sys.setswitchinterval(former)
+def _is_news(record: logging.LogRecord) -> bool:
+    return not any(phrase in record.getMessage() for phrase in _NOISE)
 
 
-@contextlib.contextmanager
-def _keeping_variable(name: str) -> Iterator[None]:
-    former = os.environ.get(name)
-    yield
-    os.environ.pop(name, None)
-    if former is not None:
-        os.environ[name] = former
+def _hide_noise(hidden: bool) -> None:
+    for logger in map(logging.getLogger, _NOISY_LOGGERS):
+        (logger.addFilter if hidden else logger.removeFilter)(_is_news)
+    # catch_warnings would also remove the filters that others have added meanwhile.
+    filters: Any = warnings.filters
+    ours = [
+        ("ignore", None, kind, _NOISY_MODULES, 0) for kind in (DeprecationWarning, FutureWarning)
+    ]
+    filters[:] = ours + filters if hidden else [entry for entry in filters if entry not in ours]
+
+
+def _be_deterministic(torch: Any) -> None:
+    """As RLlib's `set_torch_seed` does, which would leave it so for good."""
+    if torch.version.cuda is not None:
+        _default_variable("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    elif not torch.are_deterministic_algorithms_enabled():
+        # The public switch imports torch's compiler.
+        _changes.make("algorithms", torch._C._set_deterministic_algorithms, True, False)
+    for name, value in (("deterministic", True), ("benchmark", False)):
+        write = functools.partial(setattr, torch.backends.cudnn, name)
+        _changes.make(name, write, value, getattr(torch.backends.cudnn, name))

@@ -66,17 +66,6 @@ def _note_real_time(arrival: Arrival) -> None:
 
 def _count_steps(arrival: Arrival) -> None:
     """However many of its agents report on a tick's actions, that was one step of an episode."""
-    if (
-        len(arrival.blocks) == 1
-        and (block := arrival.blocks[0]).actions is None
-        and not block.ticks
-    ):
-        for lane in block.lanes:
-            if (episode := lane.episode).acted:
-                episode.acted = False
-                episode.steps += 1
-                arrival.stepped.append(episode)
-        return
     rows = [
         (block.ticks[index] if block.ticks else 0, lane.episode, block.kinds[index])
         for block in arrival.blocks

@@ -1,13 +1,13 @@
 """A run's counters, and the means over its latest episodes."""
 
 import time
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
 from bridge_server.hub.client import Episode
-from bridge_server.sampling.step_counts import StepCounts
 
 # A client that invents a name for each episode must not grow the metrics without end.
 _MOST_STATS = 256
@@ -42,6 +42,43 @@ def summarize(outcomes: Iterable[Outcome]) -> dict[str, Any]:
 
 def _mean(values: list[Any]) -> float | None:
     return fmean(values) if values else None
+
+
+@dataclass
+class StepCounts:
+    """A step is one agent's action with its result. Each is in exactly one of the four places."""
+
+    received: int = 0
+    # Handed to the learner, or to its replay buffer.
+    trained: int = 0
+    queued: int = 0
+    evaluation: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)
+
+    def train(self, steps: int) -> None:
+        self.queued -= steps
+        self.trained += steps
+
+    def drop(self, steps: int, reason: str) -> None:
+        if steps:
+            self.queued -= steps
+            self.dropped[reason] += steps
+
+    def report(self, unread: int = 0) -> dict[str, Any]:
+        """`unread` steps have been accepted, and wait in the hub."""
+        return {
+            "received": self.received + unread,
+            "trained": self.trained,
+            "queued": self.queued + unread,
+            "evaluation": self.evaluation,
+            "dropped": dict(self.dropped),
+        }
+
+    def restore(self, saved: Mapping[str, Any]) -> None:
+        """Goes on from a report. What was queued then is gone; what is queued now stays."""
+        self.received = saved["received"] + self.queued
+        self.trained, self.evaluation = saved["trained"], saved["evaluation"]
+        self.dropped = Counter(saved["dropped"]) + Counter(restart=saved["queued"])
 
 
 class Metrics:

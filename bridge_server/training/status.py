@@ -1,16 +1,49 @@
 """What a server says of itself, in the metrics and in the status."""
 
+import dataclasses
 import math
 import numbers
 from collections.abc import Mapping
 from typing import Any
 
+from bridge_server.sampling.metrics import Metrics
 from bridge_server.sampling.sampler import Sampler
+from bridge_server.training.curriculum import Curriculum
 
 _IDLE_S = 5.0
 _STEPS_WITHOUT_AN_END = 2000
 _BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad", "last_target")
 _RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
+
+
+class Progress:
+    """How far a run has got. Callers pause the sampler, which counts into the metrics."""
+
+    def __init__(self, return_window: int) -> None:
+        self.iteration = 0
+        self.metrics = Metrics(return_window)
+        self.curriculum = Curriculum()
+
+    def describe(self, sampler: Sampler) -> dict[str, Any]:
+        status = {
+            "iteration": self.iteration,
+            **describe(sampler),
+            "episodes_in_window": self.curriculum.episodes_in_window(self.metrics),
+        }
+        rate = status["env_steps"] / status["elapsed_s"] if status["elapsed_s"] else 0.0
+        return status | {"steps_per_s": round(rate, 1)}
+
+    def get_state(self) -> dict[str, Any]:
+        return {
+            "counters": {"iteration": self.iteration, **self.metrics.get_state()},
+            "curriculum": dataclasses.asdict(self.curriculum),
+            "return_window": self.metrics.window,
+        }
+
+    def set_state(self, content: Mapping[str, Any]) -> None:
+        self.metrics.set_state(content["counters"])
+        self.iteration = content["counters"]["iteration"]
+        self.curriculum = Curriculum(**content.get("curriculum", {}))
 
 
 def describe(sampler: Sampler) -> dict[str, Any]:
