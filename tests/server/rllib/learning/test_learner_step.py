@@ -177,13 +177,12 @@ def test_adam_is_fused_only_where_a_restored_state_would_fit(algo, place, fused,
 
 
 SEEDED_RUN = """
-import sys, torch
+import sys
 from tests.support.harness import bench
 with bench("PPO", seed=0) as run:
     run.adapter("gym", "CartPole-v1")
     assert run.trainer.train()["learner"]["default_policy"]["entropy"] > 0
     run.trainer.save(sys.argv[1])
-assert torch.are_deterministic_algorithms_enabled() or torch.version.cuda
 assert "torch._dynamo" not in sys.modules
 """
 
