@@ -38,8 +38,8 @@ class Block:
     kinds: list[int]  # messages.RowKind
     rewards: list[float]  # Summed since each lane's previous row.
     observations: Columns
-    masks: Masks | None
-    infos: list[dict[str, Any]] | None
+    masks: Masks | None = None
+    infos: list[dict[str, Any]] | None = None
     # None if all are 0. Otherwise a lane may be there several times, in order.
     ticks: list[int] | None = None
     # None if no row is given. Rows that are not given hold zeros.
@@ -81,6 +81,9 @@ class Arrival:
     client: ConnectedClient
     applied: Sequence[Applied] = ()
     started: list[Episode] = field(default_factory=list)
+    joined: Sequence[Lane] = ()
+    # Rewards for lanes that have no row.
+    carried: Sequence[tuple[Lane, float]] = ()
     blocks: list[Block] = field(default_factory=list)
     # The global states at tick 0, and at later ticks: one value for each leaf of the state space.
     states: dict[Episode, list[np.ndarray]] = field(default_factory=dict)

@@ -3,17 +3,16 @@
 from bridge_client.wire import messages
 from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
 from bridge_server.hub.client import Episode, plain_text
-from bridge_server.hub.step_check import CheckedStep
 
 
-def book(step: messages.Step, checked: CheckedStep) -> None:
-    arrival, client = checked.arrival, checked.arrival.client
+def book(step: messages.Step, arrival: Arrival) -> None:
+    client = arrival.client
     client.sequence, client.partial = step.sequence, step.partial
     for episode in arrival.started:
         client.episodes[episode.number] = episode
-    for number, lane in checked.joined.items():
-        lane.episode.lanes[number] = client.lanes[number] = lane
-    for lane, reward in checked.carried:
+    for lane in arrival.joined:
+        lane.episode.lanes[lane.number] = client.lanes[lane.number] = lane
+    for lane, reward in arrival.carried:
         lane.carried_reward += reward
     _count_steps(arrival)
     for block in arrival.blocks:

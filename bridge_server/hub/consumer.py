@@ -10,15 +10,13 @@ from bridge_server.hub.arrival import Arrival
 from bridge_server.hub.client import ConnectedClient, Lane
 
 
-class EarlyAnswer(NamedTuple):
-    """The actions for a Step that has only been checked, so that its client need not wait.
-
-    The hub sends them, books the Step and calls `take_in`, all under one hold of its lock. Nobody
-    sees the state in between, and the arrival never enters the inbox.
-    """
+class Decision(NamedTuple):
+    """The actions for an arrival that has only been checked."""
 
     actions: list[tuple[list[Lane], Columns]]
-    take_in: Callable[[], None]
+    # Called in place of `serve`, once the Step is booked. If the actions were one batch, it may
+    # return a quicker `decide_early` for the next arrival, should that hold just these lanes.
+    take_in: Callable[[], "Callable[[Arrival], Decision | None] | None"]
 
 
 class Consumer:
@@ -37,10 +35,10 @@ class Consumer:
         """Gives another address for a new client to dial, or None to keep it."""
         return None
 
-    def check_step(self, arrival: Arrival, joined: list[Lane]) -> None:
-        """Sees a Step and its new lanes before it is booked, and raises InvalidData to refuse."""
+    def check_step(self, arrival: Arrival) -> None:
+        """Sees a Step before it is booked, and raises InvalidData to refuse it."""
 
-    def answer_early(self, arrival: Arrival) -> EarlyAnswer | None:
+    def decide_early(self, arrival: Arrival) -> Decision | None:
         """Asked only while one client has the hub to itself, and waits for each Reply."""
         return None
 

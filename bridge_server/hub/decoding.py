@@ -26,7 +26,7 @@ _FEW = 32
 _ALL = slice(None)
 _NUMBER_OF = attrgetter("number")
 # Columns with values beyond their bounds, each with its name.
-_Outliers = list[tuple[str, Leaf, np.ndarray]]
+Outliers = list[tuple[str, Leaf, np.ndarray]]
 
 
 class BoundsWatch:
@@ -68,7 +68,7 @@ class _Observed(_Reordered):
         leaves = layout.leaves
         self._leaves = [(at, leaves[at], _SafeRange(leaves[at]).holds) for at in self.to_run]
 
-    def decode(self, packed: Sequence[bytes], rows: int, outliers: _Outliers) -> Columns:
+    def decode(self, packed: Sequence[bytes], rows: int, outliers: Outliers) -> Columns:
         if len(packed) != len(self._leaves):
             self.layout.unpack(packed, rows)  # It says what is wrong.
         columns = []
@@ -116,14 +116,14 @@ class Codec:
         self.roles = list(declaration.roles)
         self.order = column_order(declaration)
         self._watch = watch
-        self._outliers: _Outliers = []
-        self._observations = {}
-        self._actions = {}
+        self._outliers: Outliers = []
+        self.observations = {}
+        self.actions = {}
         for name, role in declaration.roles.items():
             prefix = f"{name}: " if declaration.multi_agent else ""
             layout = Layout(role.observation_space, "observation")
-            self._observations[name] = _Observed(layout, prefix)
-            self._actions[name] = _Reordered(Layout(role.action_space, "action"))
+            self.observations[name] = _Observed(layout, prefix)
+            self.actions[name] = _Reordered(Layout(role.action_space, "action"))
         self._states = None
         if declaration.state_space is not None:
             self._states = _Observed(Layout(declaration.state_space, "state"), "")
@@ -147,17 +147,16 @@ class Codec:
         if not _KINDS.issuperset(kinds):
             raise InvalidData(f"rows: unknown kind {max(set(kinds) - _KINDS)}.")
         check_numbers(rewards, "reward")
-        observations = self._observations[role].decode(rows.observations[:], count, self._outliers)
-        masks = infos = None
+        observations = self.observations[role].decode(rows.observations[:], count, self._outliers)
+        block = Block(role, lanes, kinds, rewards, observations)
         if rows.masks:
-            actions = self._actions[role]
+            actions = self.actions[role]
             flags = unpack_masks(actions.layout, rows.masks, ~np.isin(kinds, list(ENDING)))
-            masks = [flags[index] for index in actions.to_run]
+            block.masks = [flags[index] for index in actions.to_run]
         if rows.infos:
             if len(rows.infos) != count:
                 raise InvalidData(f"info: expected 0 or {count}, got {len(rows.infos)}.")
-            infos = [decode_json(text, "info") for text in rows.infos]
-        block = Block(role, lanes, kinds, rewards, observations, masks, infos)
+            block.infos = [decode_json(text, "info") for text in rows.infos]
         if rows.ticks:
             block.ticks = check_ticks(rows.ticks, count)
         if not GIVEN.isdisjoint(kinds):
@@ -165,7 +164,7 @@ class Codec:
         return block
 
     def decode_actions(self, role: str, packed: Sequence[bytes], count: int) -> Columns:
-        actions = self._actions[role]
+        actions = self.actions[role]
         columns = actions.layout.unpack(packed, count)
         check_actions(actions.layout, columns, None)
         return [columns[index] for index in actions.to_run]
@@ -173,7 +172,7 @@ class Codec:
     def check_legal(self, role: str, actions: Columns, masks: Masks | None, rows: Any) -> None:
         """Refuses actions that those `rows` of the masks forbid: no loss is finite for them."""
         if masks:
-            layout, order = self._actions[role].layout, self._actions[role].to_client
+            layout, order = self.actions[role].layout, self.actions[role].to_client
             theirs = [None if (mask := masks[index]) is None else mask[rows] for index in order]
             check_actions(layout, [actions[index] for index in order], theirs)
 
@@ -193,7 +192,7 @@ class Codec:
         self, reply: messages.Reply, lanes: Sequence[Lane], columns: Columns, rows: slice = _ALL
     ) -> None:
         role, packed = lanes[0].role, []
-        for index in self._actions[role].to_client:
+        for index in self.actions[role].to_client:
             packed.append(columns[index][rows].tobytes())
         numbers = list(map(_NUMBER_OF, lanes))
         reply.actions.add(role=self.roles.index(role), lanes=numbers, columns=packed)
@@ -206,7 +205,7 @@ class Codec:
         block.actions = [_spread(column, given) for column in actions]
         if not (count := int(sampled.sum())):
             return
-        width = sum(leaf.size for leaf in self._actions[block.role].layout.leaves)
+        width = sum(leaf.size for leaf in self.actions[block.role].layout.leaves)
         found = len(rows.samples), len(rows.log_probabilities), len(rows.policy_versions)
         if found != (4 * width * count, count, count):
             raise InvalidData(

@@ -22,8 +22,9 @@ from bridge_server.hub.admission import Full, Unready, Unsuited, read_hello
 from bridge_server.hub.arrival import Arrival, Inbox
 from bridge_server.hub.booking import book
 from bridge_server.hub.client import ConnectedClient, Deliver, Episode, Lane, Offer, plain_text
-from bridge_server.hub.consumer import Consumer, EarlyAnswer, Tap
+from bridge_server.hub.consumer import Consumer, Tap
 from bridge_server.hub.decoding import BoundsWatch, Codec, column_order
+from bridge_server.hub.early_answer import EarlyAnswer
 from bridge_server.hub.monitor import Monitor
 from bridge_server.hub.step_check import CheckedStep
 
@@ -44,6 +45,7 @@ class Hub(Monitor):
         self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
         self._consumer = Consumer()
         self._taps: list[Tap] = []
+        self._early: dict[ConnectedClient, EarlyAnswer] = {}
         self._codecs: dict[ConnectedClient, Codec] = {}
         self._seeds: np.random.Generator | None = None
         self._run_options: Mapping[str, Any] = {}
@@ -159,18 +161,13 @@ class Hub(Monitor):
                     client.deliver = deliver
             else:
                 try:
-                    checked = self._check(client, step)
+                    answered = self._take_step(client, step, deliver)
                 except InvalidData as error:
                     client.last_error = plain_text(str(error), 300)
                     deliver(messages.Reply(sequence=step.sequence, refusal=str(error)))
-                    return True
-                self.steps_received += 1
-                if self._is_alone(client) and not step.last:
-                    early = self._consumer.answer_early(checked.arrival)
-                    if early is not None:
-                        self._answer_first(step, checked, early, deliver)
-                        return False
-                self._accept(step, checked, deliver)
+                else:
+                    self.steps_received += 1
+                    return not answered
             return True
 
     def pump(self) -> None:
@@ -305,13 +302,35 @@ class Hub(Monitor):
             # Room is left above for the episodes' own numbers, within a signed 32-bit seed.
             client.seed = int(self._seeds.integers(2**30))
         self.clients[client.id], self._codecs[client] = client, Codec(declaration, self.watch)
+        self._early[client] = EarlyAnswer(client, self._codecs[client], self._taps)
 
     def _forget(self, client: ConnectedClient) -> None:
         client.gone, client.stream = True, None
-        del self.clients[client.id], self._codecs[client]
+        del self.clients[client.id], self._codecs[client], self._early[client]
         self.absent.pop(client, None)
 
-    def _check(self, client: ConnectedClient, step: messages.Step) -> CheckedStep:
+    def _take_step(self, client: ConnectedClient, step: messages.Step, deliver: Deliver) -> bool:
+        """Returns whether it has been answered early."""
+        early = self._early[client] if self._is_alone(client) else None
+        if early and early.send_expected(step, deliver):
+            return True
+        arrival = self._check(client, step)
+        plain = not (step.last or client.carries)
+        if early and plain and (decision := self._consumer.decide_early(arrival)):
+            early.send(step, arrival, decision, deliver)
+            return True
+        book(step, arrival)
+        client.deliver = deliver
+        self._enqueue(arrival)
+        if step.last:
+            self.dismiss(client)
+            self._reply(client)
+        elif not client.unanswered or self._consumer.driven:
+            self._answered.add(client)
+            self.send()
+        return False
+
+    def _check(self, client: ConnectedClient, step: messages.Step) -> Arrival:
         if step.sequence <= client.sequence or client.deliver is not None:
             raise InvalidData(
                 f"sequence: expected a number above {client.sequence}, after that Step's Reply; "
@@ -319,14 +338,14 @@ class Hub(Monitor):
             )
         codec, consumer = self._codecs[client], self._consumer
         try:
-            checked = CheckedStep(step, client, codec, self.limits, consumer.driven)
-            consumer.check_step(checked.arrival, list(checked.joined.values()))
+            arrival = CheckedStep(step, client, codec, self.limits, consumer.driven).arrival
+            consumer.check_step(arrival)
         except InvalidData:
             codec.settle(accepted=False)
             raise
         codec.settle(accepted=True)
-        client.carries |= bool(checked.carried)
-        return checked
+        client.carries |= bool(arrival.carried)
+        return arrival
 
     def _is_alone(self, client: ConnectedClient) -> bool:
         """Whether nobody else waits, and its Reply needs nothing but actions."""
@@ -335,38 +354,8 @@ class Hub(Monitor):
             or self._real_time_inbox.queues
             or client.local
             or client.real_time
-            or client.carries
             or client.options != self._options
         )
-
-    def _answer_first(
-        self, step: messages.Step, checked: CheckedStep, early: EarlyAnswer, deliver: Deliver
-    ) -> None:
-        client, reply = checked.arrival.client, messages.Reply(sequence=step.sequence)
-        for lanes, actions in early.actions:
-            self._codecs[client].encode_actions(reply, lanes, actions)
-        deliver(reply)
-        book(step, checked)
-        client.note_reply(reply)
-        for tap in self._taps:
-            tap.arrived(checked.arrival)
-        early.take_in()
-        for lanes, actions in early.actions:
-            client.note_answered(lanes)
-            for tap in self._taps:
-                tap.answered(lanes, actions)
-
-    def _accept(self, step: messages.Step, checked: CheckedStep, deliver: Deliver) -> None:
-        client = checked.arrival.client
-        book(step, checked)
-        client.deliver = deliver
-        self._enqueue(checked.arrival)
-        if step.last:
-            self.dismiss(client)
-            self._reply(client)
-        elif not client.unanswered or self._consumer.driven:
-            self._answered.add(client)
-            self.send()
 
     def _enqueue(self, arrival: Arrival) -> None:
         client = arrival.client

@@ -1,7 +1,7 @@
 """Holds a Step to the protocol's rules, and changes nothing."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from bridge_client.errors import InvalidData
@@ -27,9 +27,7 @@ class CheckedStep:
         driven: bool,
     ) -> None:
         self.arrival = Arrival(client)
-        self.joined: dict[int, Lane] = {}
-        # Rewards for lanes that have no row.
-        self.carried: list[tuple[Lane, float]] = []
+        self._joined: dict[int, Lane] = {}
         self._step, self._client, self._codec = step, client, codec
         self._limits, self._driven = limits, driven
         self._started: dict[int, Episode] = {}
@@ -42,8 +40,8 @@ class CheckedStep:
         if step.HasField("rewards"):
             self._check_rewards()
         self._check_rows()
-        if self.joined and client.multi_agent:
-            _check_agents(list(self.joined.values()), self.arrival.blocks)
+        if self._joined and client.multi_agent:
+            _check_agents(self.arrival.joined, self.arrival.blocks)
         if step.HasField("states"):
             self._check_states()
         if step.ends or step.last:
@@ -58,7 +56,7 @@ class CheckedStep:
         return _find("episode", number, self._client.episodes, self._started)
 
     def _lane(self, number: int) -> Lane:
-        return _find("lane", number, self._client.lanes, self.joined)
+        return _find("lane", number, self._client.lanes, self._joined)
 
     def _applied(self) -> list[Applied]:
         replaced, unreplaced = [], dict(self._client.asked)
@@ -96,7 +94,7 @@ class CheckedStep:
         _require_within("open lanes", len(client.lanes) + len(joins), limit)
         occupied = set()
         for join in joins:
-            _require_new("lane", join.lane, client.lanes, self.joined)
+            _require_new("lane", join.lane, client.lanes, self._joined)
             episode, agent = self._episode(join.episode), None
             if client.multi_agent:
                 if (kind := join.WhichOneof("agent")) is None:
@@ -106,14 +104,17 @@ class CheckedStep:
                 raise InvalidData(f"episode {join.episode}: without multi_agent, it has one lane.")
             occupied.add(episode)
             role = self._codec.role(join.role, "joins")
-            self.joined[join.lane] = Lane(episode, join.lane, role, agent)
+            self._joined[join.lane] = Lane(episode, join.lane, role, agent)
+        self.arrival.joined = list(self._joined.values())
 
     def _check_rewards(self) -> None:
         rewards = self._step.rewards
         if len(rewards.lanes) != len(rewards.values):
             raise InvalidData("rewards: expected one value for each lane.")
         check_numbers(rewards.values, "reward")
-        self.carried = list(zip(map(self._lane, rewards.lanes), rewards.values, strict=True))
+        self.arrival.carried = list(
+            zip(map(self._lane, rewards.lanes), rewards.values, strict=True)
+        )
 
     def _check_rows(self) -> None:
         known, blocks = self._client.lanes, self.arrival.blocks
@@ -126,7 +127,7 @@ class CheckedStep:
             if block.actions is not None:
                 self._check_given(block)
         shares_a_role = len(blocks) > 1 and len({block.role for block in blocks}) < len(blocks)
-        if (shares_a_role or self.carried) and any(block.ticks for block in blocks):
+        if (shares_a_role or self.arrival.carried) and any(block.ticks for block in blocks):
             raise InvalidData("ticks: with them, a Step has one Rows for a role, and no Rewards.")
 
     def _is_plain(self) -> bool:
@@ -194,7 +195,7 @@ class CheckedStep:
         self.arrival.offers = list(offers.values())
 
 
-def _check_agents(joined: list[Lane], blocks: list[Block]) -> None:
+def _check_agents(joined: Sequence[Lane], blocks: list[Block]) -> None:
     """An agent has one lane, though it may leave and return within one Step."""
     leaving = {
         lane

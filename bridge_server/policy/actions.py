@@ -98,7 +98,8 @@ class ActionMap:
             start += leaf.size
 
     def logit_mask(self, masks: Masks | None, rows: int) -> np.ndarray:
-        flags = np.ones((rows, self._offsets[-1]), bool)
+        flags = np.empty((rows, self._offsets[-1]), bool)
+        flags.fill(True)  # np.ones takes several times as long for a few rows.
         for index, mask in enumerate(masks or ()):
             if mask is not None:
                 flags[:, self._offsets[index] : self._offsets[index + 1]] = mask

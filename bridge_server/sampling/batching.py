@@ -41,6 +41,24 @@ def batch_rows(
     ]
 
 
+def batch_again(last: Rows, block: Block, policy: Policy) -> Rows:
+    """The batch of a block that holds the lanes of `last` again, with no mask or info."""
+    seen = policy.observations(last.lanes, block.observations, learn=last.train)
+    infos: list[dict] = [{} for _ in last.lanes]
+    return Rows(
+        last.policy,
+        last.lanes,
+        last.train,
+        last.kinds,
+        block.rewards,
+        seen,
+        last.mask,
+        infos,
+        None,
+        False,
+    )
+
+
 def _sort(block: Block, policy_of: Callable[[Lane], str]) -> list[tuple[_Key, Block]]:
     """Splits a block by stage, policy and whether its rows train."""
     lanes, kinds = block.lanes, block.kinds

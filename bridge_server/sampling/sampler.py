@@ -5,7 +5,6 @@ are always served. The work itself is done on the gateway's thread, as each mess
 """
 
 import contextlib
-import functools
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -19,12 +18,12 @@ from bridge_server import process
 from bridge_server.errors import SettingError
 from bridge_server.hub.admission import Unsuited
 from bridge_server.hub.arrival import ENDING, Applied, Arrival, Block
-from bridge_server.hub.client import ConnectedClient, Lane
-from bridge_server.hub.consumer import Consumer, EarlyAnswer
+from bridge_server.hub.client import ConnectedClient
+from bridge_server.hub.consumer import Consumer, Decision
 from bridge_server.hub.hub import Hub
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
-from bridge_server.sampling.batching import batch_rows
+from bridge_server.sampling.batching import batch_again, batch_rows
 from bridge_server.sampling.evaluation import Evaluation
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
@@ -179,8 +178,8 @@ class Sampler(Consumer):
                 self.hub.fail(error)
             raise Unsuited(str(error)) from None
 
-    def check_step(self, arrival: Arrival, joined: list[Lane]) -> None:
-        for lane in joined:
+    def check_step(self, arrival: Arrival) -> None:
+        for lane in arrival.joined:
             try:
                 self.policy_map.policy_for(lane.role, lane.agent, remember=False)
             except Exception as error:  # A user's mapping function may raise anything.
@@ -192,7 +191,7 @@ class Sampler(Consumer):
         self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
         reply.evaluate = self._evaluation is not None or not self.trains
 
-    def answer_early(self, arrival: Arrival) -> EarlyAnswer | None:
+    def decide_early(self, arrival: Arrival) -> Decision | None:
         steps, asks = self.collector.rollout.env_steps, False
         for block in arrival.blocks:
             if block.actions is not None or block.ticks:
@@ -202,18 +201,7 @@ class Sampler(Consumer):
         busy = self._held or self._failure or arrival.later_states
         if steps >= self._early_below or busy or not asks:
             return None
-        self._clock("simulator")
-        try:
-            batches, answers = self._batch([arrival]), []
-            for rows in batches:
-                if rows.kinds[0] == messages.ACT:
-                    policy = self.policies[rows.policy]
-                    actions = policy.actions.to_simulator(policy.actor.decide(rows))
-                    answers.append((rows.lanes, actions))
-        except Exception as error:
-            self._failure = error
-            return None
-        return EarlyAnswer(answers, functools.partial(self._take_in_answered, arrival, batches))
+        return self._decide(arrival, None)
 
     def serve(self) -> None:
         if self._enough is None:
@@ -237,9 +225,9 @@ class Sampler(Consumer):
         if sampling and (self._failure is not None or not everyone):
             hub.wake()
 
-    def _clock(self, part: str) -> None:
+    def _clock(self, part: str, now: float | None = None) -> None:
         """Books the time since the previous call."""
-        now = time.monotonic()
+        now = now or time.monotonic()
         self.metrics.add_time(part, self._clocked_at, now)
         self._clocked_at = now
 
@@ -255,14 +243,42 @@ class Sampler(Consumer):
                 self.collector.cut_silent(now - _SILENCE_S)
         return self._enough is None or self._enough()
 
-    def _take_in_answered(self, arrival: Arrival, batches: list[Rows]) -> None:
+    def _decide(self, arrival: Arrival, like: Rows | None) -> Decision | None:
+        """With `like`, the arrival holds the lanes of those rows again, and nothing else."""
         try:
-            for rows in self._take_in([arrival], batches):
-                self._act(rows)
-                self.policies[rows.policy].actor.anticipate(rows)
+            if like is None:
+                batches = self._batch([arrival])
+            elif self.rollout.env_steps + len(like.lanes) < self._early_below:
+                batches = [batch_again(like, arrival.blocks[0], self.policies[like.policy])]
+            else:
+                return None
+            answers = []
+            for rows in batches:
+                if rows.kinds[0] == messages.ACT:
+                    policy = self.policies[rows.policy]
+                    actions = policy.actions.to_simulator(policy.actor.decide(rows))
+                    answers.append((rows.lanes, actions))
         except Exception as error:
             self._failure = error
+            return None
+        return Decision(answers, lambda: self._take_in_answered(arrival, batches))
+
+    def _take_in_answered(
+        self, arrival: Arrival, batches: list[Rows]
+    ) -> Callable[[Arrival], Decision | None] | None:
+        self._clock("simulator", arrival.client.heard_at)
+        try:
+            asked = self._take_in([arrival], batches)
+            for rows in asked:
+                self._act(rows)
+        except Exception as error:
+            self._failure = error
+            return None
         self._clock("inference")
+        if len(asked) > 1 or (like := asked[0]).masked:
+            return None
+        self.policies[like.policy].actor.anticipate(like)
+        return lambda again: self._decide(again, like)
 
     def _answer(self, everyone: bool) -> None:
         held, self._held = self._held, []

@@ -252,8 +252,8 @@ def test_a_wrong_value_is_refused_at_once_and_the_episode_lives(server, caplog):
 
 
 def test_a_refusal_by_the_server_reaches_the_simulator(server, full_uploads, caplog):
-    def refuse(arrival, lanes):
-        if lanes:
+    def refuse(arrival):
+        if arrival.joined:
             raise InvalidData("No policy plays this agent.")
 
     server.check_step = refuse

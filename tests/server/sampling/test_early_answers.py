@@ -1,5 +1,6 @@
 """A lone client is answered before its Step is booked. That must change nothing but the wait."""
 
+import collections
 import contextlib
 import math
 import threading
@@ -10,54 +11,61 @@ import tree
 
 from bridge_client.wire import messages
 from bridge_server.errors import TrainingDiverged
-from bridge_server.hub.hub import Hub
+from bridge_server.hub.early_answer import EarlyAnswer
 from tests.server.sampling.raw_steps import ACT, END, OPENING, Wire
 from tests.support.harness import bench, chunk_collector, preset_config
 from tests.support.wire import PATIENCE_S, in_thread
 
 
 @pytest.fixture
-def early(monkeypatch):
-    """The Steps that have been answered early."""
-    steps, answer_first = [], Hub._answer_first
+def ways(monkeypatch):
+    """Counts the Replies that have gone early: to a Step checked in full, and to an expected one."""
+    counts = collections.Counter()
 
-    def noting(hub, step, *rest):
-        steps.append(step)
-        answer_first(hub, step, *rest)
+    def count(name):
+        def counting(*arguments):
+            result = real(*arguments)
+            counts[name] += result is not False
+            return result
 
-    monkeypatch.setattr(Hub, "_answer_first", noting)
-    return steps
+        real = getattr(EarlyAnswer, name)
+        monkeypatch.setattr(EarlyAnswer, name, counting)
+
+    count("send")
+    count("send_expected")
+    return counts
 
 
 @pytest.mark.parametrize(
-    ("kind", "env", "settings"),
+    ("kind", "env", "settings", "steady"),
     [
-        ("gym", "CartPole-v1", {}),
-        ("gym", "Pendulum-v1", {"normalize_observations": True, "frame_stack": 2}),
-        ("gym", "tests.server.sampling.simulators:Mixed", {}),
-        ("gym", "benchmarks.simulators:Camera", {}),
-        ("pettingzoo", "sims.carry:parallel_env", {}),
+        ("gym", "CartPole-v1", {}, True),
+        ("gym", "Pendulum-v1", {"normalize_observations": True, "frame_stack": 2}, True),
+        ("gym", "tests.server.sampling.simulators:Mixed", {}, False),
+        ("gym", "benchmarks.simulators:Camera", {}, True),
+        ("pettingzoo", "sims.carry:parallel_env", {}, False),
     ],
 )
-def test_training_is_the_same_bit_for_bit(kind, env, settings, early):
-    def train(allowed):
+def test_training_is_the_same_bit_for_bit(kind, env, settings, steady, ways):
+    def train(early):
         chunks, collect = chunk_collector()
         with bench(preset_config("PPO", on_sample_end=collect), settings) as run:
             run.adapter(kind, env, num_envs=2)
             for actor in run.trainer.algorithm.env_runner.policy_set.actors.values():
-                actor.decides_early &= allowed
+                actor.decides_early &= early
             run.train_until(lambda line: line["iteration"] == 4)
             return [{**chunk, "id": 0} for chunk in chunks], run.weights()
 
-    plain = train(allowed=False)
-    assert not early
-    tree.map_structure(np.testing.assert_array_equal, train(allowed=True), plain)
-    assert early
+    plain = train(early=False)
+    assert not ways.total()
+    tree.map_structure(np.testing.assert_array_equal, train(early=True), plain)
+    assert ways["send"]
+    assert bool(ways["send_expected"]) == steady
 
 
 @contextlib.contextmanager
-def lone_client(early):
-    """Yields a client whose Steps are being answered early."""
+def expecting(ways):
+    """Yields a client whose next Step is expected to be like its last."""
     with bench() as run:
         hub, over = run.trainer._hub, threading.Event()
         wire = Wire(hub)
@@ -66,7 +74,7 @@ def lone_client(early):
         assert hub.wait_for(lambda: sampler._early_below, PATIENCE_S)
         wire.send(**OPENING, rows=[asking()])
         wire.send(rows=[asking()])
-        assert len(early) == 2
+        assert ways == {"send": 1, "send_expected": 1}
         try:
             yield run, wire
         finally:
@@ -79,8 +87,8 @@ def asking(value=1.0, **fields):
     return messages.Rows(**whole | {"observations": [np.float32(value).tobytes()]} | fields)
 
 
-def test_the_reply_leaves_before_the_step_counts_and_a_repeat_gets_the_same(early):
-    with lone_client(early) as (run, wire):
+def test_the_reply_leaves_before_the_step_counts_and_a_repeat_gets_the_same(ways):
+    with expecting(ways) as (run, wire):
         step, heard = messages.Step(sequence=9, rows=[asking()]), []
 
         def deliver(reply):
@@ -112,8 +120,8 @@ def test_the_reply_leaves_before_the_step_counts_and_a_repeat_gets_the_same(earl
         ({"rows": [asking()], "partial": True, **OPENING}, "episode 0 is open already"),
     ],
 )
-def test_a_bad_step_is_only_refused(fields, refusal, early):
-    with lone_client(early) as (run, wire):
+def test_a_bad_step_that_looks_like_the_expected_one_is_only_refused(fields, refusal, ways):
+    with expecting(ways) as (run, wire):
         wire.replies.clear()
         wire.send(**fields)
         (reply,) = wire.replies
@@ -122,8 +130,8 @@ def test_a_bad_step_is_only_refused(fields, refusal, early):
         assert run.trainer.status()["env_steps"] == 2
 
 
-def test_all_that_a_step_holds_is_heeded(early):
-    with lone_client(early) as (run, wire):
+def test_what_an_unexpected_step_adds_is_heeded(ways):
+    with expecting(ways) as (run, wire):
         for choice in [0, 1, 2] * 3:
             mask = np.arange(3) == choice
             (actions,) = wire.send(rows=[asking(masks=[mask.tobytes()])]).actions
@@ -141,35 +149,35 @@ def test_all_that_a_step_holds_is_heeded(early):
     assert chunk.is_terminated
 
 
-def test_no_reply_is_filled_twice_since_its_message_would_grow_for_ever(early):
-    with lone_client(early) as (_, wire):
+def test_no_reply_is_filled_twice_since_its_message_would_grow_for_ever(ways):
+    with expecting(ways) as (_, wire):
         replies = [wire.send(rows=[asking()]) for _ in range(3)]
-    assert ([reply.sequence for reply in replies], len(early)) == ([3, 4, 5], 5)
+    assert ([reply.sequence for reply in replies], ways["send_expected"]) == ([3, 4, 5], 4)
 
 
-def test_new_options_go_with_the_next_reply(early):
-    with lone_client(early) as (_, wire):
+def test_new_options_go_with_the_next_reply(ways):
+    with expecting(ways) as (_, wire):
         wire.hub.set_options({"level": 2})
         assert wire.send(rows=[asking()]).options == '{"level": 2}'
 
 
-def test_a_second_client_ends_the_early_answers(early):
-    with lone_client(early) as (_, wire):
+def test_a_second_client_ends_the_early_answers(ways):
+    with expecting(ways) as (_, wire):
         other = Wire(wire.hub)
         assert other.send(rows=[asking()]).refusal == "lane 0 is not open."
         assert wire.send(rows=[asking()]).actions
-        assert len(early) == 2
+        assert ways.total() == 2
 
 
-def test_a_policy_that_has_diverged_ends_the_run_and_sends_no_action(early):
-    with lone_client(early) as (run, wire):
+def test_a_policy_that_has_diverged_ends_the_run_and_sends_no_action(ways):
+    with expecting(ways) as (run, wire):
         run.trainer.algorithm.env_runner.module.policy_head.output.bias.data.fill_(math.nan)
         assert wire.send(rows=[asking()]) is None
         assert isinstance(run.serving.exception(PATIENCE_S), TrainingDiverged)
 
 
-def test_after_a_fault_in_booking_the_client_is_not_blamed(early, monkeypatch):
-    with lone_client(early) as (run, wire):
+def test_after_a_fault_in_booking_the_client_is_not_blamed(ways, monkeypatch):
+    with expecting(ways) as (run, wire):
         monkeypatch.setattr(
             "bridge_server.rllib.acting.direct_actor.RolloutStorage.claim", lambda *_: 1 / 0
         )
