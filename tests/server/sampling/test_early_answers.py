@@ -19,7 +19,7 @@ from tests.support.wire import PATIENCE_S, in_thread
 
 @pytest.fixture
 def ways(monkeypatch):
-    """Counts the Replies that have gone early: to a Step checked in full, and to an expected one."""
+    """Counts the Replies that have gone early: after a full check, and to an expected Step."""
     counts = collections.Counter()
 
     def count(name):
