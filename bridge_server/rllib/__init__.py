@@ -1,4 +1,4 @@
-"""All that imports Ray or torch. The rest of the server loads it only when it is needed."""
+"""All that depends on RLlib. The rest of the server loads it only when it is needed."""
 
 import os
 
