@@ -1,6 +1,6 @@
 """Connects a simulator to a trainer. See `connect`."""
 
-from bridge_client.checking import check
+from bridge_client.checking.client import check
 from bridge_client.client import Client, connect
 from bridge_client.episode import Episode
 from bridge_client.errors import (
@@ -11,7 +11,7 @@ from bridge_client.errors import (
     ServerUnavailable,
 )
 from bridge_client.inference.policy import Policy
-from bridge_client.policy_client import PolicyClient
+from bridge_client.policy_client.client import PolicyClient
 
 __all__ = [
     "BridgeError",

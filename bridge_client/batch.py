@@ -1,8 +1,7 @@
 """Plays one episode after another on each of several copies, with one message for them all."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+import math
+from collections.abc import Iterable, Sequence
 
 from bridge_client.episode import Episode
 from bridge_client.errors import InvalidData
@@ -27,9 +26,7 @@ class Batch:
         #: The copies with no episode under way. The session adds each whose episode closes.
         self.idle = session.idle_copies = set(range(count))
         self._session, self._train, self._partial = session, train, not lockstep
-        self._supply: Iterator[Any] = (
-            itertools.count() if episodes is None else iter(range(episodes))
-        )
+        self._episodes_left = math.inf if episodes is None else episodes
 
     def __enter__(self) -> "Batch":
         # No answer may arrive between looking at the copies and waiting for the server.
@@ -54,11 +51,13 @@ class Batch:
         for copy in sorted(self.idle):
             record = self.records.get(copy)
             if record is None or record.closed:
-                # An episode that the trainer has aborted is played again, and uses up no supply.
-                if not (record and record.aborted) and next(self._supply, None) is None:
-                    self.records.pop(copy, None)
-                    self.idle.remove(copy)
-                    continue
+                # An episode that the trainer has aborted is played again, and counts once.
+                if not (record and record.aborted):
+                    self._episodes_left -= 1
+                    if self._episodes_left < 0:
+                        self.records.pop(copy, None)
+                        self.idle.remove(copy)
+                        continue
                 record = self.records[copy] = self._session.open(self._train, copy)
             if record.granted:
                 self.idle.discard(copy)
@@ -100,7 +99,5 @@ class Batch:
         except InvalidData:
             if len(endings) == 1:
                 raise
-        else:
-            return
-        for ending in endings:  # They are too large together, or one is to blame.
-            self.end([ending])
+            for ending in endings:  # They are too large together, or one is to blame.
+                self.end([ending])

@@ -9,10 +9,10 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bridge_client import checking
 from bridge_client.adapters.arguments import number, whole_number
 from bridge_client.adapters.play import Play
 from bridge_client.allocator import keep_freed_memory
+from bridge_client.checking.report import Report
 from bridge_client.client import DEFAULT_TIMEOUT_S, INFERENCE_MODES
 from bridge_client.errors import BridgeError
 
@@ -62,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return status
         summary = play.clients[-1].summary()
     if arguments.check:
-        report = checking.Report.from_summary(summary)
+        report = Report.from_summary(summary)
         print(json.dumps(summary) if arguments.json else report)
         return status or int(not report.ok)
     print(json.dumps(summary) if arguments.json else _describe(summary))

@@ -82,7 +82,7 @@ class Client:
             self._session.ask(self._session.packer.pack_requests(requests))
             return [request.actions() for request in requests]
 
-    def batch(self, count: int, *, episodes: int | None, train: bool, lockstep: bool) -> Batch:
+    def batch(self, count: int, episodes: int | None, train: bool, lockstep: bool) -> Batch:
         """For the adapters' driver: plays `episodes` in all, or for ever, on `count` copies."""
         return Batch(self._session, count, episodes, train, lockstep)
 

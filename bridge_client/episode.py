@@ -70,12 +70,9 @@ class Episode:
     ) -> None:
         """As `act`, for an action that was chosen elsewhere: a demonstration."""
         with self._session.lock:
-            request = Request(self._record, observation, reward, mask, info, state)
-            actions = (
-                self._record.by_agent(action, "action")
-                if self._record.multi_agent
-                else {None: action}
-            )
+            record = self._record
+            request = Request(record, observation, reward, mask, info, state)
+            actions = record.by_agent(action, "action") if record.multi_agent else {None: action}
             if set(actions) != set(agents := [row.lane.agent for row in request.rows]):
                 raise InvalidData(
                     f"action: expected one for each agent in observation, {reprlib.repr(agents)}; "

@@ -39,9 +39,7 @@ class Copies(abc.ABC):
 
 def drive(client: Client, copies: Copies, play: Play) -> None:
     """Plays until `play.episodes` have ended, or for ever."""
-    with client.batch(
-        copies.count, episodes=play.episodes, train=play.train, lockstep=copies.lockstep
-    ) as batch:
+    with client.batch(copies.count, play.episodes, play.train, copies.lockstep) as batch:
         while True:
             while batch.idle and (starting := batch.start()):
                 copies.reset(batch, starting)

@@ -19,7 +19,6 @@ from bridge_client.steps.records import Lane, Record
 from bridge_client.steps.rows import PendingRows, Row
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Role
-from bridge_client.wire.values import checked_stats
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -107,4 +106,4 @@ def _ending(lane: Lane, observation: Any, reward: Any, terminated: bool, info: A
     kind = messages.TERMINATED if terminated else messages.TRUNCATED
     mask = None if terminated else find_mask(observation, info)
     row = Row(lane, kind, observation, reward, mask, json_part(info))
-    return row, checked_stats(find_stats(info)) if info else None
+    return row, find_stats(info) if info else None

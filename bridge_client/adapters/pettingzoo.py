@@ -20,7 +20,6 @@ from bridge_client.steps.records import Record
 from bridge_client.steps.rows import PendingRows, Request
 from bridge_client.wire.declaration import Role
 from bridge_client.wire.spaces import difference
-from bridge_client.wire.values import checked_stats
 
 logger = logging.getLogger("bridge_client")
 
@@ -195,9 +194,9 @@ class AgentTracker:
 
     def leave(self, agent: Any, last: LastRow) -> None:
         latest = self._present.pop(agent)
-        self._last_rows[agent] = (
-            last._replace(observation=latest) if last.observation is None else last
-        )
+        if last.observation is None:
+            last = last._replace(observation=latest)
+        self._last_rows[agent] = last
 
     def request(self, observations: dict, rewards: dict, infos: Mapping) -> Request:
         self._send_last_rows()
@@ -211,15 +210,12 @@ class AgentTracker:
 
     def end(self) -> None:
         last_rows = self._last_rows.items()
+        truncated = [(agent, last) for agent, last in last_rows if not last.terminated]
         self._episode.end(
             {agent: last.observation for agent, last in last_rows if last.observation is not None},
             {agent: last.reward for agent, last in last_rows},
             terminated={agent: last.terminated for agent, last in last_rows},
-            mask={
-                a: find_mask(last.observation, last.info)
-                for a, last in last_rows
-                if not last.terminated
-            },
+            mask={agent: find_mask(last.observation, last.info) for agent, last in truncated},
             info={agent: json_part(last.info) for agent, last in last_rows},
             stats=_mean_stats(last.info for _, last in last_rows),
             state=self._state(),
@@ -250,7 +246,7 @@ class AgentTracker:
 def _mean_stats(infos: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     values: dict[str, list[float]] = {}
     for info in infos:
-        for name, value in checked_stats(find_stats(info)).items():
+        for name, value in find_stats(info).items():
             values.setdefault(name, []).append(value)
     return {name: statistics.fmean(numbers) for name, numbers in values.items()}
 

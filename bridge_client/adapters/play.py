@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from bridge_client import checking
+from bridge_client.checking.client import CheckingClient
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, connect
 from bridge_client.inference.policy import load_graph
 from bridge_client.sessions.offline import OfflineSession
@@ -36,7 +36,7 @@ class Play:
 
     def _open(self, declaration: dict[str, Any]) -> Client:
         if self.check:
-            return checking.open_client(declare(**declaration), self.seed, self.episodes)
+            return CheckingClient(declare(**declaration), self.seed, self.episodes)
         if self.policy is not None:
             declared = declare(**declaration)
             return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))

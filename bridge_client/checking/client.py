@@ -39,31 +39,24 @@ def check(
     """
     if not callable(loop):
         raise InvalidData(f"loop: expected a function that takes a client, got {loop!r:.80}.")
-    client = open_client(
-        declare(observation_space, action_space, roles, state_space), seed, episodes
-    )
+    declaration = declare(observation_space, action_space, roles, state_space)
+    client = CheckingClient(declaration, seed, episodes)
     with client:
         loop(client)
     return client.report()
 
 
-def open_client(
-    declaration: Declaration, seed: int | None, episodes: int | None
-) -> "CheckingClient":
-    for name, value, least in (("seed", seed, 0), ("episodes", episodes, 1)):
-        if value is not None and not (hasattr(value, "__index__") and value >= least):
-            raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
-    declaration.to_hello()  # Refuses the spaces that cannot be sent.
-    return CheckingClient(CheckSession(declaration, int(seed or 0), episodes))
-
-
 class CheckingClient(Client):
     """Its `with` block turns an error of the bridge's into a finding."""
 
-    def __init__(self, session: CheckSession) -> None:
-        super().__init__(session)
-        self._check = session
+    def __init__(self, declaration: Declaration, seed: int | None, episodes: int | None) -> None:
+        for name, value, least in (("seed", seed, 0), ("episodes", episodes, 1)):
+            if value is not None and not (hasattr(value, "__index__") and value >= least):
+                raise InvalidData(f"{name}: expected a whole number from {least}, got {value!r}.")
+        declaration.to_hello()  # Refuses the spaces that cannot be sent.
+        self._check = CheckSession(declaration, int(seed or 0), episodes)
         self._refusals: list[Finding] = []
+        super().__init__(self._check)
 
     def report(self) -> Report:
         played = super().summary()

@@ -44,8 +44,11 @@ class Probe:
 
     def next_original(self, distinct: Sequence[Trace]) -> Trace | None:
         used = set(self.twins.values())
-        fit = (trace for trace in distinct if trace.comparable and trace not in used)
-        return next((trace for trace in fit if _plays(trace, self.control.role)), None)
+        for trace in distinct:
+            acting_roles = (lane.role.index for lane in trace.lanes if lane.actions)
+            if trace.comparable and trace not in used and self.control.role in acting_roles:
+                return trace
+        return None
 
     def note(self, twin: Trace) -> None:
         original = self.twins[twin]
@@ -60,10 +63,6 @@ class Probe:
             if one.role.index == self.control.role and one.actions:
                 changed = np.array(one.actions)[:, part] != np.array(other.actions)[:, part]
                 self.changes += int(changed.any(axis=1).sum())
-
-
-def _plays(trace: Trace, role: int) -> bool:
-    return any(lane.role.index == role and lane.actions for lane in trace.lanes)
 
 
 def from_twins(role: FlatRole, probes: Sequence[Probe]) -> Iterator[Finding]:

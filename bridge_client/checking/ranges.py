@@ -28,27 +28,29 @@ class Ranges:
         self.rows = 0
         self.layout = layout
         self._prefix = prefix
-        self._least = [np.full(leaf.shape, np.inf) for leaf in layout.leaves]
-        self._most = [np.full(leaf.shape, -np.inf) for leaf in layout.leaves]
+        # Each leaf, with the least and the greatest of its numbers so far.
+        self._leaves = [
+            (leaf, np.full(leaf.shape, np.inf), np.full(leaf.shape, -np.inf))
+            for leaf in layout.leaves
+        ]
 
     def add(self, columns: Columns) -> None:
         self.rows += len(columns[0])
-        for column, least, most in zip(columns, self._least, self._most, strict=True):
+        for column, (_, least, most) in zip(columns, self._leaves, strict=True):
             np.minimum(least, column.min(axis=0), out=least)
             np.maximum(most, column.max(axis=0), out=most)
 
     def outside(self) -> Iterator[Finding]:
-        for each in self._leaves():
+        for each in self._leaves:
             yield from self._outside(*each)
 
     def unfit(self, *, several_steps: bool) -> Iterator[Finding]:
         """What is constant or badly scaled. It takes some exploring to tell."""
-        leaves = self._leaves()
         if self.rows < _ENOUGH_ROWS:
             return
-        if all((least == most).all() for _, least, most in leaves):
+        if all((least == most).all() for _, least, most in self._leaves):
             # A bandit or a matrix game has nothing to observe, and declares a token for it.
-            measured = any(leaf.dtype.kind == "f" or leaf.size > 1 for leaf, _, _ in leaves)
+            measured = any(leaf.dtype.kind == "f" or leaf.size > 1 for leaf in self.layout.leaves)
             yield Finding(
                 "error" if several_steps and measured else "warning",
                 "constant",
@@ -56,12 +58,9 @@ class Ranges:
                 "Read it afresh from the simulator after each step.",
             )
             return
-        for each in leaves:
+        for each in self._leaves:
             yield from self._constant(*each)
             yield from self._badly_scaled(*each)
-
-    def _leaves(self) -> list[tuple[Leaf, np.ndarray, np.ndarray]]:
-        return list(zip(self.layout.leaves, self._least, self._most, strict=True))
 
     def _outside(self, leaf: Leaf, least: np.ndarray, most: np.ndarray) -> Iterator[Finding]:
         low, high = np.broadcast_to(leaf.low, leaf.shape), np.broadcast_to(leaf.high, leaf.shape)

@@ -20,12 +20,8 @@ class Finding:
     cure: str
 
     def __str__(self) -> str:
-        return "\n".join(
-            [
-                _wrap(f"{self.severity} [{self.fault}]: {self.message}"),
-                _wrap(f"  Cure: {self.cure}"),
-            ]
-        )
+        fact = _wrap(f"{self.severity} [{self.fault}]: {self.message}")
+        return fact + "\n" + _wrap(f"  Cure: {self.cure}")
 
 
 @dataclass(frozen=True)

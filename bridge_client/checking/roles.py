@@ -37,11 +37,9 @@ class FlatRole:
             "the reward",
         ]
         self._ranges = [_range(leaf) for leaf in self.actions.leaves]
-        self._starts = np.cumsum([0, *(leaf.size for leaf in self.actions.leaves)]).tolist()
-        self.action_size = self._starts[-1]
-        self.is_box = np.repeat(
-            [leaf.is_box for leaf in self.actions.leaves], np.diff(self._starts)
-        )
+        sizes = [leaf.size for leaf in self.actions.leaves]
+        self._starts, self.action_size = np.cumsum([0, *sizes]).tolist(), sum(sizes)
+        self.is_box = np.repeat([leaf.is_box for leaf in self.actions.leaves], sizes)
         self.controls = self._controls()
 
     def features(self, columns: Columns, rewards: Sequence[float]) -> np.ndarray:

@@ -63,9 +63,6 @@ class CheckSession(Session):
         self._take(pending)
         self._hand_out(pending)
 
-    def log(self, pending: PendingRows) -> None:
-        self.ask(pending)
-
     def tell(self, pending: PendingRows) -> None:
         super().tell(pending)
         if not self._stopped:

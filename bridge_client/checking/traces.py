@@ -91,9 +91,8 @@ def divergence(one: Trace, other: Trace, *, rewards: bool = True) -> Divergence 
         differs = _differs(np.array(first.rows[:steps]), np.array(second.rows[:steps]), rewards)
         if differs.any():
             step = int(differs.any(axis=1).argmax())
-            found.append(
-                Divergence(first.first_step + step, index, np.flatnonzero(differs[step]).tolist())
-            )
+            features = np.flatnonzero(differs[step]).tolist()
+            found.append(Divergence(first.first_step + step, index, features))
         elif (len(first.rows), first.terminated) != (len(second.rows), second.terminated):
             found.append(Divergence(first.first_step + steps - 1, index, []))
     if not found and len(one.lanes) != len(other.lanes):

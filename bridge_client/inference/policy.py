@@ -25,11 +25,8 @@ class BasePolicy(abc.ABC):
     def __init__(self, declaration: Declaration, agents: Mapping[str, str]) -> None:
         self._declaration, self._agents = declaration, agents
         self._layouts = {
-            name: (
-                Layout(role.observation_space, "observation"),
-                Layout(role.action_space, "action"),
-            )
-            for name, role in declaration.roles.items()
+            name: (Layout(observation_space, "observation"), Layout(action_space, "action"))
+            for name, (observation_space, action_space) in declaration.roles.items()
         }
 
     def act(self, observation: Any, mask: Any = None) -> Any:

@@ -147,8 +147,7 @@ class PolicyClient:
                     self._endpoint, timeout_s, self._closed
                 )
                 declaration = fit_to(known, observation)
-                client = self._connect(declaration)
-                self._declaration, self._client = declaration, client
+                self._declaration, self._client = declaration, self._connect(declaration)
             if self._client is None or self._closed.is_set():
                 self.close()
                 raise BridgeError("The client is closed.")

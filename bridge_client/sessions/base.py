@@ -20,7 +20,7 @@ class Session(abc.ABC):
         self.lock = threading.RLock()
         self.declaration = declaration
         self.packer = RowPacker(declaration)
-        self.counts = PlayCounts(declaration.multi_agent)
+        self.counts = PlayCounts()
         # Welcome.driven, which is slow to read at every step.
         self.driven = False
         # The copies whose episode has closed. The next episode goes to the lowest.
@@ -42,9 +42,9 @@ class Session(abc.ABC):
     def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
         """Gets actions for the rows, and puts them into their lanes."""
 
-    @abc.abstractmethod
     def log(self, pending: PendingRows) -> None:
-        """Takes LOGGED rows."""
+        """Takes LOGGED rows, which come with their actions."""
+        self.ask(pending)
 
     def tell(self, pending: PendingRows) -> None:
         """Closes lanes and episodes. It never waits for the server."""

@@ -10,12 +10,8 @@ from bridge_client.sessions.base import Session
 from bridge_client.steps.builder import ENVELOPE_BYTES, Announced, StepBuilder, plain_step
 from bridge_client.steps.records import Record
 from bridge_client.steps.rows import PendingRows
-from bridge_client.transport.connection import (
-    SLOW_REPLY_S,
-    Connection,
-    SessionLost,
-    require_given_rows,
-)
+from bridge_client.transport.connection import Connection, SessionLost, require_given_rows
+from bridge_client.transport.waiting import SLOW_REPLY_S
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json
@@ -60,10 +56,6 @@ class BlockingSession(Session):
         if not record.granted:
             self._to_offer.append(record)
         return record
-
-    def withdraw(self, record: Record) -> None:
-        self._to_offer = [other for other in self._to_offer if other is not record]
-        super().withdraw(record)
 
     def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
         """Makes one round trip. Actions go to their lanes, and grants to their records."""
@@ -154,14 +146,14 @@ class BlockingSession(Session):
         step, announced = StepBuilder([*self._unsent, pending]).compose(self._epoch)
         if self._unsent and step.ByteSize() > self.welcome.max_message_bytes - ENVELOPE_BYTES:
             while self._unsent:
-                self._apply_reply(
-                    self._exchange(*StepBuilder(self._unsent[:1]).compose(self._epoch))
-                )
+                step, announced = StepBuilder(self._unsent[:1]).compose(self._epoch)
+                self._apply_reply(self._exchange(step, announced))
                 del self._unsent[0]
             step, announced = StepBuilder([pending]).compose(self._epoch)
         step.partial, step.last = partial, last
         for record in self._to_offer:
-            step.offers.add(episode=record.number, seat=record.copy)
+            if not record.closed:  # It may have been withdrawn.
+                step.offers.add(episode=record.number, seat=record.copy)
         reply = self._exchange(step, announced)
         self._unsent.clear()
         self._to_offer.clear()

@@ -11,7 +11,8 @@ from bridge_client.errors import BridgeError, InvalidData, ServerStopped, Server
 from bridge_client.inference.graph import Graph
 from bridge_client.steps.builder import ENVELOPE_BYTES, StepBuilder
 from bridge_client.steps.rows import PendingRows
-from bridge_client.transport.connection import SLOW_REPLY_S, Connection, SessionLost
+from bridge_client.transport.connection import Connection, SessionLost
+from bridge_client.transport.waiting import SLOW_REPLY_S
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 

@@ -29,7 +29,7 @@ def json_part(info: Mapping[str, Any] | None) -> dict[str, Any] | None:
     return {key: value for key, value in info.items() if _is_json({key: value})}
 
 
-def find_stats(info: Mapping[str, Any]) -> dict[str, Any]:
+def find_stats(info: Mapping[str, Any]) -> dict[str, float]:
     """The numbers among `stats` in its last info, and `is_success` as `success`."""
     stats = dict(info["stats"]) if isinstance(info.get("stats"), Mapping) else {}
     if "is_success" in info:
@@ -38,7 +38,7 @@ def find_stats(info: Mapping[str, Any]) -> dict[str, Any]:
     numbers = {}
     for name, value in stats.items():
         with contextlib.suppress(InvalidData):
-            numbers[name] = finite_number(value, name)
+            numbers[str(name)] = finite_number(value, name)
     return numbers
 
 

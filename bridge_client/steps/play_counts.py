@@ -1,22 +1,21 @@
 """A client's own count of what it has played."""
 
 import time
-from collections import Counter
+from collections import defaultdict
 from typing import Any
 
 from bridge_client.steps.rows import PendingRows
 
 
 class PlayCounts:
-    def __init__(self, multi_agent: bool) -> None:
+    def __init__(self) -> None:
         # None unless the client has a deadline.
         self.deadline_misses: int | None = None
-        self._multi_agent = multi_agent
         self._episodes = 0
         self._steps = 0
         self._return_sum = 0.0
-        self._stat_sums: dict[str, float] = {}
-        self._stat_counts: Counter[str] = Counter()
+        self._stat_sums: dict[str, float] = defaultdict(float)
+        self._stat_counts: dict[str, int] = defaultdict(int)
         self._first_at: float | None = None
         self._latest_at = 0.0
 
@@ -31,7 +30,7 @@ class PlayCounts:
                 # However many agents report on an action, it was one step of the simulator.
                 self._steps += record.acted
                 record.acted = False
-                if self._multi_agent or lane.latest is not None:
+                if lane.latest is not None or record.multi_agent:
                     record.total_reward += packed.rewards[index]
         if not (pending.rewards or pending.ends):
             return
@@ -42,7 +41,7 @@ class PlayCounts:
                 self._episodes += 1
                 self._return_sum += record.total_reward
                 for name, value in end.stats.items():
-                    self._stat_sums[name] = self._stat_sums.get(name, 0.0) + value
+                    self._stat_sums[name] += value
                     self._stat_counts[name] += 1
 
     def summary(self) -> dict[str, Any]:
@@ -52,9 +51,7 @@ class PlayCounts:
             "steps": self._steps,
             "return_mean": self._return_sum / self._episodes if self._episodes else None,
             "steps_per_s": self._steps / seconds if seconds else 0.0,
-            "stats": {
-                name: sum_ / self._stat_counts[name] for name, sum_ in self._stat_sums.items()
-            },
+            "stats": {name: self._stat_sums[name] / n for name, n in self._stat_counts.items()},
         }
         if self.deadline_misses is not None:
             summary["deadline_misses"] = self.deadline_misses

@@ -17,7 +17,6 @@ from bridge_client.wire import VERSION, is_supported, messages
 
 logger = logging.getLogger("bridge_client")
 
-SLOW_REPLY_S = 60.0
 _LONGEST_PAUSE_S = 1.0
 _LONGEST_GREETING_S = 30.0
 # However short the timeout, a server that takes the call gets this long to answer the hello.

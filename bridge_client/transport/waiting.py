@@ -11,6 +11,7 @@ from bridge_client.transport.channel import Endpoint
 logger = logging.getLogger("bridge_client")
 
 RETRY_S = 0.1
+SLOW_REPLY_S = 60.0
 _QUIET_WAIT_S = 1.0
 _REMINDER_S = 30.0
 # gRPC tells a bad certificate from an absent server only in words.

@@ -60,9 +60,8 @@ def difference(name: str, expected: spaces.Space | None, found: spaces.Space | N
 
 
 def _contrast(where: str, one: spaces.Space | None, other: spaces.Space | None) -> str:
-    both_boxes = isinstance(one, spaces.Box) and isinstance(other, spaces.Box)
-    boxes: Any = (one, other)
-    if both_boxes and len({(box.shape, box.dtype) for box in boxes}) == 1:
+    boxes: Any = [space for space in (one, other) if isinstance(space, spaces.Box)]
+    if len(boxes) == 2 and len({(box.shape, box.dtype) for box in boxes}) == 1:
         # A printed Box hides most of its bounds, or buries the one that differs.
         differs = (boxes[0].low != boxes[1].low) | (boxes[0].high != boxes[1].high)
         if not differs.all():

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from bridge_client.errors import BridgeError, InvalidData, ServerStopped, ServerUnavailable
-from bridge_client.policy_client import PolicyClient
+from bridge_client.policy_client.client import PolicyClient
 from bridge_server.importing.unpickling import UnpicklingError, unpickle
 from bridge_server.transport.listener import Listener
 from bridge_server.transport.security import WILDCARDS, Security
