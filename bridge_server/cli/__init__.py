@@ -5,10 +5,10 @@ import importlib
 import re
 import sys
 from collections.abc import Sequence
+from importlib.util import find_spec
 from typing import NoReturn
 
 from bridge_client.errors import BridgeError
-from bridge_server.cli.extras import require_server_extra
 from bridge_server.errors import ConfigError, suggest
 from bridge_server.plain_text import plain
 from bridge_server.process import tune_process
@@ -27,6 +27,24 @@ COMMANDS = {
     "tune": ("tune", "search for the best settings, with Ray Tune"),
     "import": ("import_rllib", "turn a checkpoint of RLlib's own into one of ours"),
 }
+# Looked up before anything imports them, to tell a missing extra from a bug.
+_SERVER_EXTRA = (
+    "ray",
+    "torch",
+    "charset_normalizer",
+    "grpc_health",
+    "grpc_reflection",
+    "matplotlib",
+    "onnx",
+    "PIL",
+    "prometheus_client",
+    "pyarrow",
+    "pydantic",
+    "rich",
+    "ruamel",
+    "safetensors",
+    "tensorboardX",
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -70,7 +88,12 @@ def _run(words: list[str]) -> int:
             hint = suggest(word, _flags_of(parser)) or f" See {parser.prog} -h."
             raise ConfigError(f"Unknown flag {word}.{hint}")
         parser.error(f'Unexpected word "{word}". Put quotes around a value that holds spaces')
-    require_server_extra()
+    if missing := [name for name in _SERVER_EXTRA if find_spec(name) is None]:
+        raise BridgeError(
+            f"This command needs the server extra, rllib-bridge[server] "
+            f"(missing: {', '.join(missing)}). "
+            'In a clone of the project, run: pip install ".[server]"'
+        )
     if "checkpoint" in arguments and not arguments.checkpoint.exists():
         raise ConfigError(f"There is no checkpoint at {arguments.checkpoint}.")
     return module.run(arguments)

@@ -27,6 +27,7 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
         "--config", metavar="FILE", help="YAML or JSON: long flags as keys, and `settings:`"
     )
     flags.add_flag(group, options.MAX_CONFIG_BYTES)
+    parser.set_defaults(max_config_bytes=options.MAX_CONFIG_BYTES.default)
 
 
 def run(arguments: argparse.Namespace) -> int:

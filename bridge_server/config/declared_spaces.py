@@ -24,19 +24,18 @@ def declaration_of(options: Mapping[str, Any], limits: Limits) -> Declaration | 
     if state and not roles:
         raise ConfigError("state_space is for several agents. Give their roles too.")
     if roles:
-        declaration = Declaration(
-            {
-                name: Role(*(parse_space(role[key]) for key in Role._fields))
-                for name, role in roles.items()
-            },
-            multi_agent=True,
-            state_space=parse_space(state) if state else None,
-        )
+        parsed = {name: _role(texts) for name, texts in roles.items()}
+        state_space = parse_space(state) if state else None
+        declaration = Declaration(parsed, multi_agent=True, state_space=state_space)
     elif all(pair):
-        declaration = Declaration.single(*(parse_space(str(text)) for text in pair))
+        declaration = Declaration.single(*_role(options))
     else:
         return None
     try:
         return Declaration.from_hello(declaration.to_hello(), limits).canonical()
     except InvalidData as error:
         raise ConfigError(str(error)) from None
+
+
+def _role(texts: Mapping[str, str]) -> Role:
+    return Role(*(parse_space(texts[key]) for key in Role._fields))

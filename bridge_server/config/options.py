@@ -11,21 +11,8 @@ from typing import Any
 
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_client.wire.limits import Limits
-from bridge_server.config.option_types import (
-    ADDRESS,
-    COMMAND,
-    FILE,
-    SECONDS,
-    SIZE,
-    SPACE,
-    SWITCH,
-    OptionType,
-    Refused,
-    path,
-    real,
-    text,
-    whole,
-)
+from bridge_server.config import option_types as types
+from bridge_server.config.option_types import OptionType, Refused, path, real, text, whole
 from bridge_server.errors import SettingError
 
 
@@ -65,44 +52,40 @@ class Option:
         return SettingError(self.name, f"expected {expected}, got {shown}.{refusal.hint}")
 
 
-ALGO = Option(
-    "algo", text("NAME", (object,)), "PPO, APPO, IMPALA, DQN, SAC, ..., or module:callable"
-)
 RUN_DIR = Option(
     "run_dir", path("DIR"), "for metrics and checkpoints (default: a new one under runs/)"
 )
-RESUME = Option("resume", SWITCH, "carry on with the run in --run-dir", False)
-SEED = Option("seed", whole(0, 2**32 - 1), "seeds the trainer and the episodes")
+RESUME = Option("resume", types.SWITCH, "carry on with the run in --run-dir", False)
 RUN = (
-    ALGO,
+    Option("algo", text("NAME", (object,)), "PPO, APPO, IMPALA, DQN, SAC, ..., or module:callable"),
     RUN_DIR,
     RESUME,
-    SEED,
-    Option("checkpoint_seconds", SECONDS, "time between checkpoints", 60),
+    Option("seed", whole(0, 2**32 - 1), "seeds the trainer and the episodes"),
+    Option("checkpoint_seconds", types.SECONDS, "time between checkpoints", 60),
     Option("return_window", whole(1, 10**7), "episodes in the mean return", 100),
 )
 _RETURN = real("R", "a number, such as 450, 0.5 or 3e-4", math.isfinite)
 STOPPING = (
     Option("stop_return", _RETURN, "stop when the mean return of a full window reaches R"),
     Option("stop_steps", whole(1), "stop after N steps, resumes included"),
-    Option("stop_seconds", SECONDS, "stop S seconds after the first step, or if none comes"),
+    Option("stop_seconds", types.SECONDS, "stop S seconds after the first step, or if none comes"),
 )
 
-LISTEN = Option("listen", ADDRESS, "port 0 picks a free one", DEFAULT_ADDRESS)
+LISTEN = Option("listen", types.ADDRESS, "port 0 picks a free one", DEFAULT_ADDRESS)
 SIMULATORS = (
-    Option("sim", COMMAND, "launch and supervise a simulator; it gets BRIDGE_ADDRESS"),
+    Option("sim", types.COMMAND, "launch and supervise a simulator; it gets BRIDGE_ADDRESS"),
     Option("num_sims", whole(1), "copies of it, for each runner", 1),
 )
-TOKEN_FILE = Option("token_file", FILE, "holds the shared token (or set BRIDGE_TOKEN)")
+TOKEN_FILE = Option("token_file", types.FILE, "holds the shared token (or set BRIDGE_TOKEN)")
 SECURITY = (
-    Option("tls_cert", FILE, "the server's certificate, in PEM"),
-    Option("tls_key", FILE, "its private key"),
-    Option("tls_ca", FILE, "admit only clients with a certificate from this authority"),
-    Option("insecure", SWITCH, "listen beyond loopback with no token", False),
+    Option("tls_cert", types.FILE, "the server's certificate, in PEM"),
+    Option("tls_key", types.FILE, "its private key"),
+    Option("tls_ca", types.FILE, "admit only clients with a certificate from this authority"),
+    Option("insecure", types.SWITCH, "listen beyond loopback with no token", False),
 )
 _COUNT = whole(1, 2**31 - 1)
 LIMITS = (
-    Option("max_message_bytes", SIZE, "of one message", Limits().message_bytes),
+    Option("max_message_bytes", types.SIZE, "of one message", Limits().message_bytes),
     Option("max_space_depth", _COUNT, "levels of a space", Limits().space_depth),
     Option("max_space_leaves", _COUNT, "leaves of a space", Limits().space_leaves),
     Option("max_open_episodes", _COUNT, "of one client", Limits().open_episodes),
@@ -117,21 +100,23 @@ LISTENING_GROUPS = {
 LISTENING = tuple(option for group in LISTENING_GROUPS.values() for option in group)
 
 WEB = (
-    Option("http", ADDRESS, "serve a live page, and /metrics for Prometheus"),
-    Option("policy_server", ADDRESS, "also accept RLlib's own PolicyClient"),
+    Option("http", types.ADDRESS, "serve a live page, and /metrics for Prometheus"),
+    Option("policy_server", types.ADDRESS, "also accept RLlib's own PolicyClient"),
 )
-RECORD = Option("record", SWITCH, "write every episode to RUN_DIR/episodes, as Parquet", False)
+RECORD = Option(
+    "record", types.SWITCH, "write every episode to RUN_DIR/episodes, as Parquet", False
+)
 SCALING = (
     Option("runners", whole(0, 10_000), "Ray actors that serve simulators and launch --sim", 0),
     Option("ray_address", text("ADDRESS"), "HOST:PORT of the Ray cluster to join, or auto"),
     Option("runner_port", whole(1, 65535, "PORT"), "runner N, from 0, listens on PORT + N"),
 )
 SPACES = (
-    Option("observation_space", SPACE, "such as 'Box(-inf, inf, (4,), float32)'"),
-    Option("action_space", SPACE, "such as 'Discrete(2)'"),
-    Option("state_space", SPACE, "with several agents, whose `roles:` are in the config"),
+    Option("observation_space", types.SPACE, "such as 'Box(-inf, inf, (4,), float32)'"),
+    Option("action_space", types.SPACE, "such as 'Discrete(2)'"),
+    Option("state_space", types.SPACE, "with several agents, whose `roles:` are in the config"),
 )
-MAX_CONFIG_BYTES = Option("max_config_bytes", SIZE, "of the config file", 2**20)
+MAX_CONFIG_BYTES = Option("max_config_bytes", types.SIZE, "of the config file", 2**20)
 
 # These say where and how one start runs. A config.yaml leaves them out, and Tune has its own say.
 OF_ONE_START = (RUN_DIR, RESUME)

@@ -17,8 +17,6 @@ from bridge_server.config.options import MAX_CONFIG_BYTES, OF_ONE_START, TRAIN, 
 from bridge_server.config.settings_layer import Layer
 from bridge_server.errors import ConfigError, suggest
 
-_COMMAND_LINE_ONLY = ("config", MAX_CONFIG_BYTES.name)
-
 
 @dataclass(frozen=True)
 class RunConfig:
@@ -61,11 +59,7 @@ def load(arguments: argparse.Namespace, sections: Collection[str] = ()) -> RunCo
     if arguments.config is None:
         return config
     path = Path(os.path.expanduser(arguments.config))
-    return config.over(read(path, max_config_bytes(arguments), sections))
-
-
-def max_config_bytes(arguments: argparse.Namespace) -> int:
-    return arguments.max_config_bytes or MAX_CONFIG_BYTES.default
+    return config.over(read(path, arguments.max_config_bytes, sections))
 
 
 def read(path: Path, max_bytes: int, sections: Collection[str] = ()) -> RunConfig:
@@ -129,7 +123,7 @@ def _settings(name: str, entry: Entry) -> Layer:
 
 
 def _unknown_key(key: str, name: str, sections: Collection[str]) -> str:
-    if name in _COMMAND_LINE_ONLY:
+    if name in ("config", MAX_CONFIG_BYTES.name):
         return f'"{key}" can be given on the command line only.'
     hint = missing_space_hint(key) or (
         suggest(name, [*TRAIN, "roles", "settings", *sections])

@@ -6,17 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    TypeAdapter,
-    ValidationError,
-)
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field, NonNegativeInt, PositiveInt
 
 from bridge_client.errors import InvalidData
 from bridge_client.wire.values import decode_json, encode_json
@@ -58,8 +49,7 @@ _Schedule = (
 )
 
 
-class _Stage(BaseModel):
-    model_config = ConfigDict(extra="forbid")
+class _Stage(pydantic.BaseModel, extra="forbid"):
     at_return: _Real
     options: dict[str, Any]
 
@@ -189,15 +179,15 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
     elif name in KINDS:
         annotation, description = KINDS[name]
     elif isinstance(default, bool):
-        annotation, description = bool, "true or false"
+        annotation, description = SWITCH
     elif isinstance(default, int | float):
         annotation, description = int | float, "a number"
     else:
         return value
-    adapter = _adapter(name) if name in KINDS else TypeAdapter(annotation)
+    adapter = _adapter(name) if name in KINDS else pydantic.TypeAdapter(annotation)
     try:
         checked = adapter.validate_python(value)
-    except ValidationError as error:
+    except pydantic.ValidationError as error:
         reasons = dict.fromkeys(problem["msg"] for problem in error.errors())
         expected = description or " or ".join(reasons).replace("Input should be ", "")
         raise SettingError(name, f"expected {expected}, got {value!r}.") from None
@@ -210,8 +200,8 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
 
 
 @functools.cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    return TypeAdapter(KINDS[name].annotation)
+def _adapter(name: str) -> pydantic.TypeAdapter[Any]:
+    return pydantic.TypeAdapter(KINDS[name].annotation)
 
 
 def group(settings: Mapping[str, Any], name: str) -> dict[str, Any]:

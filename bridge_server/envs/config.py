@@ -8,15 +8,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from bridge_client.wire import DEFAULT_ADDRESS
 from bridge_server.config.option_types import OptionType, real, whole
-from bridge_server.config.options import (
-    LIMITS,
-    LISTEN,
-    SECURITY,
-    SIMULATORS,
-    Option,
-    given,
-    listener_keywords,
-)
+from bridge_server.config.options import LIMITS, LISTEN, SECURITY, SIMULATORS, Option
 from bridge_server.errors import ConfigError, suggest
 
 _SECONDS = real("S", "seconds above 0, or None", lambda value: value > 0)
@@ -42,13 +34,6 @@ class EnvConfig:
     # What was given for the keys of one adapter alone.
     own: dict[str, Any]
     under_rllib: bool
-
-    def listener_arguments(self) -> dict[str, Any]:
-        return {
-            "listen": self.listen,
-            **given(self.shared, [TOKEN]),
-            **listener_keywords(self.shared),
-        }
 
 
 def read_config(

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from bridge_client.errors import BridgeError
 from bridge_client.wire.declaration import Declaration
+from bridge_server.config.options import listener_keywords
 from bridge_server.envs.config import EnvConfig
 from bridge_server.envs.router import Router
 from bridge_server.envs.slot import Slot
@@ -30,7 +31,8 @@ class Lease:
         with _lock:
             router = _find(config, multi_agent)
             if router is None:
-                router = Router(Listener(**config.listener_arguments()), multi_agent)
+                token, keywords = config.shared.get("token"), listener_keywords(config.shared)
+                router = Router(Listener(config.listen, token=token, **keywords), multi_agent)
                 _open[router] = config
             with router.lock:
                 router.slots += self.slots
@@ -71,20 +73,19 @@ class Lease:
 
 def _find(config: EnvConfig, multi_agent: bool) -> Router | None:
     for router, first in list(_open.items()):
+        same_kind = multi_agent == router.multi_agent
         if config.listen == router.listener.address:
-            _check_agrees(config, first, multi_agent != router.multi_agent)
+            _check_agrees(config, first, same_kind)
             return router
         # Port 0 names no port, so it takes the same config to mean the same one.
-        if (config.listen, config.shared) == (first.listen, first.shared) and (
-            multi_agent == router.multi_agent
-        ):
+        if same_kind and (config.listen, config.shared) == (first.listen, first.shared):
             return router
     return None
 
 
-def _check_agrees(config: EnvConfig, first: EnvConfig, other_kind: bool) -> None:
+def _check_agrees(config: EnvConfig, first: EnvConfig, same_kind: bool) -> None:
     keys = [key for key, value in config.shared.items() if first.shared.get(key) != value]
-    if keys or other_kind:
+    if keys or not same_kind:
         what = f'another "{keys[0]}"' if keys else "another number of agents"
         raise ConfigError(
             f"listen: an environment of this process has {config.listen} open, with {what}. "

@@ -151,7 +151,7 @@ class BridgeParallelEnv(ParallelEnv):
 
     def _read(self, living: list[Agent]) -> Results:
         """Returns what has come. `living` holds the agents from before the step."""
-        slot = self._slot
+        slot, translators = self._slot, self._lease.translators
         rows = self._take_rows(living)
         lanes = slot.episode.lanes.values() if slot.episode else ()
         joined: list[tuple[Any, str]] = [(lane.agent, lane.role) for lane in lanes]
@@ -163,7 +163,7 @@ class BridgeParallelEnv(ParallelEnv):
         rewards = dict.fromkeys(agents, 0.0)
         terminations, truncations = dict.fromkeys(agents, False), dict.fromkeys(agents, False)
         for agent, row in rows.items():
-            translator = self._lease.translators[row.lane.role]
+            translator = translators[row.lane.role]
             observations[agent], infos[agent] = translator.observation(row), translator.info(row)
             rewards[agent], terminations[agent] = row.reward, row.terminated
             truncations[agent] = not (row.asks or row.terminated)
@@ -173,9 +173,7 @@ class BridgeParallelEnv(ParallelEnv):
             for agent in self.agents:
                 truncations[agent] = infos[agent][LOST] = True
                 if latest := self._latest.get(agent):
-                    observations[agent] = self._lease.translators[latest.lane.role].observation(
-                        latest
-                    )
+                    observations[agent] = translators[latest.lane.role].observation(latest)
             self.agents = []
         self._latest = {a: self._latest[a] for a in self.agents if a in self._latest}
         self._due = {agent: rows[agent] for agent in self.agents if agent in rows}

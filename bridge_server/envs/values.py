@@ -42,12 +42,11 @@ class Translator:
         infos, masks = row.block.infos, row.block.masks
         info = infos[row.place] if infos else {}
         if row.asks and masks and any(column is not None for column in masks):
-            info["action_mask"] = self._actions.join(
-                [
-                    None if column is None else _gymnasium_mask(leaf, column[row.place])
-                    for leaf, column in zip(self._actions.leaves, masks, strict=True)
-                ]
-            )
+            by_leaf = [
+                None if column is None else _gymnasium_mask(leaf, column[row.place])
+                for leaf, column in zip(self._actions.leaves, masks, strict=True)
+            ]
+            info["action_mask"] = self._actions.join(by_leaf)
         elif "action_mask" in info and isinstance(self._actions.space, spaces.Discrete):
             # A last row's mask comes only as JSON.
             with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -63,11 +62,10 @@ class Translator:
         return self.clipped(self.wide_actions.pack([action]))
 
     def clipped(self, columns: Columns) -> Columns:
+        by_leaf = zip(self._actions.leaves, self._bounds, columns, strict=True)
         return [
             column if bounds is None else column.clip(*bounds).astype(leaf.dtype)
-            for leaf, bounds, column in zip(
-                self._actions.leaves, self._bounds, columns, strict=True
-            )
+            for leaf, bounds, column in by_leaf
         ]
 
 

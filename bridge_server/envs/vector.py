@@ -130,14 +130,9 @@ class BridgeVectorEnv(VectorEnv):
                 self._add_info(infos, last, index)
             self._add_info(infos, self._latest[slot].info, index)
         outcomes = [finals.get(slot) or self._latest[slot] for slot in slots]
-        _, rewards, terminations, truncations, _ = zip(*outcomes, strict=True)
-        return (
-            self._observations(),
-            np.array(rewards),
-            np.array(terminations),
-            np.array(truncations),
-            infos,
-        )
+        _, *fields, _ = zip(*outcomes, strict=True)
+        rewards, terminations, truncations = map(np.array, fields)
+        return self._observations(), rewards, terminations, truncations, infos
 
     def render(self) -> None:
         """Does nothing: the simulators draw their own pictures."""

@@ -77,9 +77,8 @@ class Terminal(logging.Handler):
             self._curve.add(result["env_steps"], result["episode_return_mean"])
             if not self._is_live and time.monotonic() - self._line_at >= LINE_EVERY_S:
                 self._line_at = time.monotonic()
-                self.say(
-                    "  ".join([status_text.progress_line(result), *status_text.details(result)])
-                )
+                parts = [status_text.progress_line(result), *status_text.details(result)]
+                self.say("  ".join(parts))
 
     def show_status(self, status: Mapping[str, Any], stopping: bool) -> None:
         with self._guard, contextlib.suppress(OSError):

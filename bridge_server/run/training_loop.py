@@ -11,16 +11,9 @@ from typing import Any
 from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import CheckpointStore
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
-from bridge_server.run import status_text
+from bridge_server.run import run_directory, status_text
 from bridge_server.run.metrics_log import MetricsLog
-from bridge_server.run.run_directory import (
-    CHECKPOINTS,
-    CONFIG,
-    CURVE,
-    EPISODES,
-    STEPS,
-    RunDirectory,
-)
+from bridge_server.run.run_directory import RunDirectory
 from bridge_server.run.stopping import Stop, TimeLimit, condition_met, logged_steps_done, watching
 from bridge_server.run.terminal import Terminal
 from bridge_server.training.trainer import Trainer
@@ -63,7 +56,7 @@ class TrainingLoop:
         iteration, steps = status["iteration"], status["env_steps"]
         lost = self._metrics.cut_back(iteration, steps)
         with contextlib.suppress(ValueError):
-            lost = max(lost, int(self._directory.read(STEPS) or 0) - steps)
+            lost = max(lost, int(self._directory.read(run_directory.STEPS) or 0) - steps)
         self._note_steps(steps)
         for line in self._metrics.lines():
             self._curves.add(line)
@@ -92,7 +85,7 @@ class TrainingLoop:
 
     def record_config(self, text: str) -> None:
         try:
-            self._directory.write(CONFIG, text)
+            self._directory.write(run_directory.CONFIG, text)
         except BridgeError as error:
             logger.warning("%s", error)
 
@@ -118,8 +111,9 @@ class TrainingLoop:
             return
         for line in status_text.report(status, leave_out="clients"):
             say(line)
-        results = {name: Path(CHECKPOINTS, name) for name in ("latest", "best")}
-        for name, path in (results | {"curve": Path(CURVE), "recording": Path(EPISODES)}).items():
+        results = {name: f"{run_directory.CHECKPOINTS}/{name}" for name in ("latest", "best")}
+        results |= {"curve": run_directory.CURVE, "recording": run_directory.EPISODES}
+        for name, path in results.items():
             if (run_dir / path).exists():
                 say(f"  {name:12} {run_dir / path}")
         if self._stop.by_signal:
@@ -132,7 +126,7 @@ class TrainingLoop:
         if steps != self._noted_steps:
             self._noted_steps = steps
             with contextlib.suppress(BridgeError):
-                self._directory.write(STEPS, f"{steps}\n", durable=False)
+                self._directory.write(run_directory.STEPS, f"{steps}\n", durable=False)
 
     def _iterate(self) -> None:
         self._result = result = self._trainer.train()

@@ -12,16 +12,9 @@ from bridge_server.checkpoints import CheckpointStore
 from bridge_server.config import run_config, settings_layer
 from bridge_server.config.run_config import RunConfig
 from bridge_server.errors import ConfigError, Interrupted
-from bridge_server.run import plot
+from bridge_server.run import plot, run_directory
 from bridge_server.run.ports import Ports
-from bridge_server.run.run_directory import (
-    ADDRESS,
-    CHECKPOINTS,
-    CONFIG,
-    CURVE,
-    EPISODES,
-    RunDirectory,
-)
+from bridge_server.run.run_directory import RunDirectory
 from bridge_server.run.stopping import Stop
 from bridge_server.run.terminal import Terminal
 
@@ -43,11 +36,7 @@ def train(arguments: argparse.Namespace) -> int:
         directory = RunDirectory(path, algo=options["algo"] or "", resume=options["resume"])
         with contextlib.closing(directory):
             try:
-                former = None
-                if (directory.path / CONFIG).exists():
-                    limit = run_config.max_config_bytes(arguments)
-                    former = run_config.read(directory.path / CONFIG, limit)
-                _run(asked, former, directory, stop, terminal)
+                _run(asked, arguments.max_config_bytes, directory, stop, terminal)
             except Interrupted:
                 terminal.say(f"Stopped by {stop.reason}, before training began.", "bold")
             except Exception:
@@ -57,25 +46,24 @@ def train(arguments: argparse.Namespace) -> int:
 
 
 def _run(
-    asked: RunConfig,
-    former: RunConfig | None,
-    directory: RunDirectory,
-    stop: Stop,
-    terminal: Terminal,
+    asked: RunConfig, max_config_bytes: int, directory: RunDirectory, stop: Stop, terminal: Terminal
 ) -> None:
+    path = directory.path / run_directory.CONFIG
+    former = run_config.read(path, max_config_bytes) if path.exists() else None
     config = asked.over(former or RunConfig())
     options = config.options
-    store = CheckpointStore(directory.path / CHECKPOINTS)
+    store = CheckpointStore(directory.path / run_directory.CHECKPOINTS)
     checkpoint = store.resumable() if options["resume"] else None
     _check_algo(asked, former, directory.path, has_checkpoint=checkpoint is not None)
+    settings = settings_layer.values(config.settings)
     if former is None:
         # At once, so that a run killed at any moment can resume.
-        directory.write(CONFIG, config.to_yaml(settings_layer.values(config.settings)))
+        directory.write(run_directory.CONFIG, config.to_yaml(settings))
 
-    ports = Ports(options, stop, directory.read(ADDRESS))
+    ports = Ports(options, stop, directory.read(run_directory.ADDRESS))
     listener, curves = ports.listener, ports.curves
     try:
-        directory.write(ADDRESS, f"{listener.address}\n")
+        directory.write(run_directory.ADDRESS, f"{listener.address}\n")
         terminal.say(f"Listening on {listener.address}", "bold")
         terminal.say(f"Run directory: {directory.path}")
         ports.open_web(str(directory.path), terminal)
@@ -84,11 +72,10 @@ def _run(
             terminal.say(f"Launching {options['num_sims']} x {options['sim']}{where}")
         terminal.say("Loading RLlib...")
 
-        settings = settings_layer.values(config.settings)
         algo, seed = options["algo"], options["seed"]
         keywords = {"listen": listener, "return_window": options["return_window"]}
         if options["record"]:
-            keywords["record"] = directory.path / EPISODES
+            keywords["record"] = directory.path / run_directory.EPISODES
         with settings_layer.locating_errors(config.settings):
             with process.loading():
                 from bridge_server.run.training_loop import TrainingLoop
@@ -114,7 +101,7 @@ def _run(
         ports.finished = not stop.by_signal
     finally:
         ports.close()
-        plot.draw(curves, directory.path.absolute().name, directory.path / CURVE)
+        plot.draw(curves, directory.path.absolute().name, directory.path / run_directory.CURVE)
     loop.summarize()
 
 

@@ -121,7 +121,7 @@ class Ranking:
 
     def failed(self, number: int, reason: str) -> None:
         self._close(number, "failed")
-        self._say(f"{trial_name(number)} failed: {reason}", "yellow")
+        self._tell(number, f"failed: {reason}", "yellow")
 
     def stopping(self) -> None:
         self._say("Stopping after this iteration. Ctrl-C again quits at once.")
@@ -164,10 +164,9 @@ class Ranking:
         best = self._row(ranking[0])
         if best["score"] is None:
             return False
+        score = status_text.figure(best["score"])
         self._say("")
-        self._say(
-            f"Best: {best['trial']}, with {metric} {status_text.figure(best['score'])}", "bold"
-        )
+        self._say(f"Best: {best['trial']}, with {metric} {score}", "bold")
         self._say(f"  settings    {self._describe(best['settings'])}")
         self._say(f"  checkpoint  {self._trials[ranking[0]].checkpoint}")
         if self._best_link.exists():
@@ -178,9 +177,8 @@ class Ranking:
         """An episode that spans two of PBT's intervals is nobody's, so short ones hide it."""
         ended = trial.result["episodes"] - trial.episodes_before_interval
         is_greedy = self._section.metric.startswith("evaluation.")
-        if 2 * ended < self._options["return_window"] and not (
-            is_greedy or self._warned_of_interval
-        ):
+        too_few = 2 * ended < self._options["return_window"]
+        if too_few and not (is_greedy or self._warned_of_interval):
             self._warned_of_interval = True
             logger.warning(
                 "A trial ended only %s in its turn, so its mean return is mostly old. Raise "
@@ -234,8 +232,8 @@ class Ranking:
             self._metrics.pop(number).close()
         self._record()
 
-    def _tell(self, number: int, news: str) -> None:
-        self._say(f"{trial_name(number)} {news}")
+    def _tell(self, number: int, news: str, style: str = "") -> None:
+        self._say(f"{trial_name(number)} {news}", style)
 
     def _progress(self, result: Mapping[str, Any]) -> str:
         steps = status_text.count(result["env_steps"], "step")

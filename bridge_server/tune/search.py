@@ -45,10 +45,8 @@ def search(options: Mapping[str, Any], plan: Plan, ranking: Ranking, stop: Stop)
         # It saves at its own interval, and counts on each trial's latest checkpoint being its own.
         config["checkpoint_seconds"] = None
     config["settings"] = tune.grid_search(trials)
-    config["ranking"] = {
-        "directory": str(ranking.trials_directory.resolve()),
-        "metric": section.metric,
-    }
+    directory = ranking.trials_directory.resolve()
+    config["ranking"] = {"directory": str(directory), "metric": section.metric}
     random.seed(options["seed"])  # PBT picks its donors with it.
     with _local_ray(plan.concurrency), contextlib.suppress(Interrupted):
         tune.run(
@@ -59,7 +57,7 @@ def search(options: Mapping[str, Any], plan: Plan, ranking: Ranking, stop: Stop)
             callbacks=[_Reporter(ranking, stop)],
             reuse_actors=True,
             checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True),
-            storage_path=str(ranking.trials_directory.resolve().parent),
+            storage_path=str(directory.parent),
             name=ranking.trials_directory.name,
             trial_dirname_creator=lambda trial: trial_name(_number(trial)),
             raise_on_failed_trial=False,
@@ -151,7 +149,7 @@ class _Reporter(tune.Callback):
         self._last_trials: list[Any] = []
         self._deadline: float | None = None
 
-    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+    def on_step_end(self, trials: list[Any], **_: Any) -> None:
         self._ranking.relay_warnings()
         if self._stop.reason is not None and self._deadline is None:
             self._deadline = time.monotonic() + _LAST_ITERATION_S
@@ -164,22 +162,17 @@ class _Reporter(tune.Callback):
                 raise Interrupted
         self._ranking.check_early_failures()
 
-    def on_trial_start(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+    def on_trial_start(self, trial: Any, **_: Any) -> None:
         source = trial.checkpoint and trial.checkpoint.path
         donor = next((n for n, paths in self._checkpoints.items() if source in paths), None)
         if self._stop.reason is None:
             self._ranking.started(_number(trial), trial.config["settings"], donor)
 
-    def on_trial_result(
-        self, iteration: int, trials: list[Any], trial: Any, result: dict[str, Any], **_: Any
-    ) -> None:
-        self._ranking.result(
-            _number(trial), {k: v for k, v in result.items() if k not in _TUNES_OWN}
-        )
+    def on_trial_result(self, trial: Any, result: dict[str, Any], **_: Any) -> None:
+        ours = {name: value for name, value in result.items() if name not in _TUNES_OWN}
+        self._ranking.result(_number(trial), ours)
 
-    def on_checkpoint(
-        self, iteration: int, trials: list[Any], trial: Any, checkpoint: Any, **_: Any
-    ) -> None:
+    def on_checkpoint(self, trials: list[Any], trial: Any, checkpoint: Any, **_: Any) -> None:
         self._ranking.saved(_number(trial), Path(checkpoint.path))
         paths = self._checkpoints.setdefault(_number(trial), [])
         if checkpoint.path not in paths:
@@ -190,10 +183,10 @@ class _Reporter(tune.Callback):
             shutil.rmtree(path, ignore_errors=True)
             paths.remove(path)
 
-    def on_trial_complete(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+    def on_trial_complete(self, trial: Any, **_: Any) -> None:
         self._ranking.ended(_number(trial), interrupted=self._stop.reason is not None)
 
-    def on_trial_error(self, iteration: int, trials: list[Any], trial: Any, **_: Any) -> None:
+    def on_trial_error(self, trial: Any, **_: Any) -> None:
         self._ranking.failed(_number(trial), _failure(trial))
 
 

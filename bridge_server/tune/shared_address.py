@@ -62,8 +62,7 @@ def _reopen(options: Mapping[str, Any]) -> Listener:
 class EndOfSearch(tune.Callback):
     """Tells the clients that the search is over. No trial knows whether it is the last."""
 
-    def __init__(self) -> None:
-        self._finished = False
+    _finished = False
 
     @classmethod
     def install(cls) -> None:
@@ -72,7 +71,7 @@ class EndOfSearch(tune.Callback):
         names.append(f"{cls.__module__}.{cls.__name__}")
         os.environ["RAY_TUNE_CALLBACKS"] = ",".join(filter(None, dict.fromkeys(names)))
 
-    def on_step_end(self, iteration: int, trials: list[Any], **_: Any) -> None:
+    def on_step_end(self, trials: list[Any], **_: Any) -> None:
         # Not at the end: by then, Tune has marked interrupted trials as finished too.
         self._finished = all(trial.is_finished() for trial in trials)
 

@@ -31,8 +31,7 @@ def options_of(config: Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(
             "token: Tune writes each trial's config to files. Use token_file, or set BRIDGE_TOKEN."
         )
-    options = defaults(_OPTIONS)
-    options.update(algo="PPO", checkpoint_seconds=None)
+    options: dict[str, Any] = defaults(_OPTIONS) | {"algo": "PPO", "checkpoint_seconds": None}
     for name, value in given(config, _OPTIONS).items():
         option = TRAIN[name]
         options[name] = option.parse(value) if isinstance(value, str) else option.check(value)
