@@ -2,11 +2,9 @@
 
 from bridge_server.checkpoints.declarations import declaration_from_json, declaration_to_json
 from bridge_server.checkpoints.files import Checkpoint, read_checkpoint, write_checkpoint
-from bridge_server.checkpoints.manifest import FORMAT
 from bridge_server.checkpoints.store import CheckpointStore
 
 __all__ = [
-    "FORMAT",
     "Checkpoint",
     "CheckpointStore",
     "declaration_from_json",

@@ -18,16 +18,8 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load_file, save_file
 
-from bridge_server.checkpoints import disk
-from bridge_server.checkpoints.manifest import (
-    KIND,
-    MANIFEST,
-    PART_NAME,
-    Manifest,
-    damaged,
-    decode_manifest,
-    encode_manifest,
-)
+from bridge_server.checkpoints import disk, manifest
+from bridge_server.checkpoints.manifest import MANIFEST, Manifest, damaged, read_manifest
 from bridge_server.errors import CheckpointError
 
 _WRITING = ".writing"
@@ -76,20 +68,20 @@ def read_checkpoint(
 
 def verify_checkpoint(directory: Path) -> None:
     """Checks every file, without holding the tensors in memory."""
-    for part, expected in _read_manifest(directory).parts.items():
+    for part, expected in read_manifest(_current(directory, MANIFEST)).parts.items():
         _verified_file(directory, part, expected)
 
 
 def holds_checkpoint(directory: Path) -> bool:
     """Whether this is a checkpoint of ours, sound or not."""
     try:
-        return KIND.encode() in _current(directory, MANIFEST).read_bytes()
+        return manifest.KIND.encode() in _current(directory, MANIFEST).read_bytes()
     except OSError:
         return False
 
 
 def _storable(part: str, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    if not PART_NAME.fullmatch(part):
+    if not manifest.PART_NAME.fullmatch(part):
         raise CheckpointError(f"Expected a part's name to be a lower-case word, got {part!r}.")
     # Safetensors takes an array's memory as it lies, whatever its strides.
     stored = {name: np.asarray(array, order="C") for name, array in arrays.items()}
@@ -129,7 +121,7 @@ def _commit(path: Path, content: dict[str, Any], tensors: dict[str, dict[str, np
                 file.chmod(draft.stat().st_mode & 0o666)
             disk.sync(file)
             parts[part] = _measure(file)
-        disk.write_file(draft / MANIFEST, encode_manifest(Manifest(content, parts)))
+        disk.write_file(draft / MANIFEST, Manifest(content, parts).encode())
         disk.sync(draft)
         draft.rename(path / _WRITTEN)
     finally:
@@ -150,10 +142,10 @@ def _move_up(path: Path) -> None:
     written.rmdir()
 
 
-def _part_names(manifest: Path) -> set[str]:
+def _part_names(file: Path) -> set[str]:
     try:
-        return set(decode_manifest(manifest.read_bytes(), manifest).parts)
-    except (OSError, CheckpointError):
+        return set(read_manifest(file).parts)
+    except CheckpointError:
         return set()
 
 
@@ -214,9 +206,9 @@ def _locate(path: Path) -> Path:
 
 
 def _read(directory: Path, parts: Collection[str] | None) -> Checkpoint:
-    manifest = _read_manifest(directory)
+    content, listed = read_manifest(_current(directory, MANIFEST))
     tensors = {}
-    for part, expected in manifest.parts.items():
+    for part, expected in listed.items():
         if parts is None or part in parts:
             file = _verified_file(directory, part, expected)
             try:
@@ -225,15 +217,7 @@ def _read(directory: Path, parts: Collection[str] | None) -> Checkpoint:
             except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
                 raise damaged(file, str(error)) from None
             tensors[part] = {name: np.require(array, None, "W") for name, array in arrays.items()}
-    return Checkpoint(manifest.content, tensors)
-
-
-def _read_manifest(directory: Path) -> Manifest:
-    file = _current(directory, MANIFEST)
-    try:
-        return decode_manifest(file.read_bytes(), file)
-    except OSError as error:
-        raise _unreadable(file, error) from None
+    return Checkpoint(content, tensors)
 
 
 def _verified_file(directory: Path, part: str, expected: dict[str, Any]) -> Path:
@@ -241,20 +225,9 @@ def _verified_file(directory: Path, part: str, expected: dict[str, Any]) -> Path
     try:
         found = _measure(file)
     except OSError as error:
-        raise _unreadable(file, error) from None
+        raise manifest.unreadable(file, error) from None
     if found["bytes"] != expected["bytes"]:
         raise damaged(file, f"expected {expected['bytes']:,} bytes, found {found['bytes']:,}")
     if found != expected:
         raise damaged(file, "its checksum does not match")
     return file
-
-
-class Unreadable(CheckpointError):
-    """Not known to be damage: with the right permissions, say, the checkpoint may be sound."""
-
-
-def _unreadable(file: Path, error: OSError) -> CheckpointError:
-    if isinstance(error, PermissionError):
-        return Unreadable(f"Cannot read {file}: {error.strerror}.")
-    missing = isinstance(error, FileNotFoundError)
-    return damaged(file, "it is missing" if missing else str(error.strerror))

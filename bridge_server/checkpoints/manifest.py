@@ -23,28 +23,40 @@ class NewerFormat(CheckpointError):
     """Not damage: falling back to an older checkpoint would throw good training away."""
 
 
+class Unreadable(CheckpointError):
+    """Not known to be damage: with the right permissions, say, the checkpoint may be sound."""
+
+
 class Manifest(NamedTuple):
     content: dict[str, Any]
     parts: dict[str, dict[str, Any]]  # For each part, its file's "bytes" and "sha256".
+
+    def encode(self) -> bytes:
+        document = {
+            "kind": KIND,
+            "format": FORMAT,
+            "content": _to_strict(self.content, ()),
+            "parts": self.parts,
+        }
+        return (json.dumps({**document, "sha256": _checksum(document)}, indent=2) + "\n").encode()
 
 
 def damaged(file: Path, problem: str) -> CheckpointError:
     return CheckpointError(f"{file} is damaged: {problem}. Use another checkpoint or another copy.")
 
 
-def encode_manifest(manifest: Manifest) -> bytes:
-    document = {
-        "kind": KIND,
-        "format": FORMAT,
-        "content": _to_strict(manifest.content, ()),
-        "parts": manifest.parts,
-    }
-    return (json.dumps({**document, "sha256": _checksum(document)}, indent=2) + "\n").encode()
+def unreadable(file: Path, error: OSError) -> CheckpointError:
+    if isinstance(error, PermissionError):
+        return Unreadable(f"Cannot read {file}: {error.strerror}.")
+    missing = isinstance(error, FileNotFoundError)
+    return damaged(file, "it is missing" if missing else str(error.strerror))
 
 
-def decode_manifest(data: bytes, file: Path) -> Manifest:
+def read_manifest(file: Path) -> Manifest:
     try:
-        document = json.loads(data)
+        document = json.loads(file.read_bytes())
+    except OSError as error:
+        raise unreadable(file, error) from None
     except (ValueError, RecursionError) as error:
         raise damaged(file, f"it is not JSON ({error})") from None
     if not isinstance(document, dict) or document.get("kind") != KIND:

@@ -15,8 +15,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from bridge_server.checkpoints import disk
-from bridge_server.checkpoints.files import Unreadable, holds_checkpoint, verify_checkpoint
-from bridge_server.checkpoints.manifest import NewerFormat
+from bridge_server.checkpoints.files import holds_checkpoint, verify_checkpoint
+from bridge_server.checkpoints.manifest import NewerFormat, Unreadable
 from bridge_server.errors import CheckpointError
 
 logger = logging.getLogger(__name__)
@@ -105,7 +105,8 @@ class CheckpointStore:
         """A copy that followed the links made directories of them, which no link can replace."""
         for name in ("best", "latest"):
             copy = self._path / name
-            if not copy.is_symlink() and (holds_checkpoint(copy) or _has_tensors(copy)):
+            weights = copy / "weights.safetensors"
+            if not copy.is_symlink() and (holds_checkpoint(copy) or weights.exists()):
                 # `best` goes last in line, or a crash just now would resume from it.
                 first = self._path / f"{0:06}-copy-of-{name}"
                 oldest = name == "best" and not first.exists()
@@ -136,10 +137,6 @@ class CheckpointStore:
 
 def _serial(checkpoint: Path) -> int:
     return int(checkpoint.name.partition("-")[0])
-
-
-def _has_tensors(directory: Path) -> bool:
-    return (directory / "weights.safetensors").exists()
 
 
 def _score(checkpoint: Path) -> float | None:

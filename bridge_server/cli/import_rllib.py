@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from bridge_server.importing import import_checkpoint
+    from bridge_server.importing.conversion import import_checkpoint
     from bridge_server.run.terminal import Terminal
 
     with Terminal() as terminal:

@@ -27,14 +27,6 @@ class Cut(Exception):
     """Breaks the TCP connection, with no word to the client."""
 
 
-def asks(step: messages.Step) -> bool:
-    return any(messages.ACT in rows.kinds for rows in step.rows)
-
-
-def is_mid_episode(step: messages.Step) -> bool:
-    return asks(step) and not step.starts
-
-
 class Scenario:
     name: ClassVar[str]
     play: ClassVar[plays.Play] = plays.SINGLE
@@ -60,7 +52,7 @@ class Scenario:
     def prepare(self, folder: Path) -> None:
         """Runs before the ports open."""
 
-    def admit(self, port_index: int, metadata: Mapping[str, str | bytes]) -> None:
+    def admit(self, metadata: Mapping[str, str | bytes]) -> None:
         """Sees each new stream."""
 
     def welcome(self, port_index: int) -> messages.Welcome:

@@ -38,7 +38,6 @@ def run_scenario(scenario: Scenario, command: Sequence[str], patience_s: float) 
     """`patience_s` is how long the client may be silent. Raises OSError if it cannot start."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output")
-        log.touch()
         try:
             scenario.prepare(Path(folder))
             status = _Harness(scenario).play(command, log, patience_s)
@@ -123,7 +122,7 @@ class _Harness:
             for index, request in enumerate(requests):
                 with self._lock:
                     if index == 0:
-                        self._scenario.admit(port_index, dict(context.invocation_metadata()))
+                        self._scenario.admit(dict(context.invocation_metadata()))
                     try:
                         answer = self._answer(port_index, request, "step" if index else "hello")
                     finally:

@@ -37,8 +37,7 @@ _POLICIES = {
 
 
 def build(version: int) -> bytes:
-    import onnx  # Only these scenarios need it.
-    import onnx.parser
+    import onnx.parser  # Only these scenarios need it.
 
     model = onnx.parser.parse_model(_MODEL.replace("VERSION", str(version)))
     del model.graph.value_info[:]  # The parser lists the defaults' shapes there.

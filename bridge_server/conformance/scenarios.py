@@ -13,15 +13,16 @@ import grpc
 
 from bridge_client.wire import VERSION, messages
 from bridge_server.conformance import plays, policy
-from bridge_server.conformance.base_scenario import (
-    Cut,
-    EndStream,
-    Scenario,
-    Skip,
-    asks,
-    is_mid_episode,
-)
+from bridge_server.conformance.base_scenario import Cut, EndStream, Scenario, Skip
 from bridge_server.conformance.plays import Fault
+
+
+def asks(step: messages.Step) -> bool:
+    return any(messages.ACT in rows.kinds for rows in step.rows)
+
+
+def is_mid_episode(step: messages.Step) -> bool:
+    return asks(step) and not step.starts
 
 
 class Episodes(Scenario):
@@ -213,7 +214,7 @@ class Token(Scenario):
     def prepare(self, folder: Path) -> None:
         self.environment["BRIDGE_TOKEN"] = secrets.token_hex(8)
 
-    def admit(self, port_index: int, metadata: Mapping[str, str | bytes]) -> None:
+    def admit(self, metadata: Mapping[str, str | bytes]) -> None:
         expected = f"Bearer {self.environment['BRIDGE_TOKEN']}"
         if (got := metadata.get("authorization")) != expected:
             raise Fault(f'The metadata "authorization": expected {expected!r}, got {got!r}.')

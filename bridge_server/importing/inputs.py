@@ -59,10 +59,9 @@ def fit_inputs(policy: SavedPolicy, notes: list[str]) -> dict[str, np.ndarray]:
             f"clipped at {CLIP:g} standard deviations."
         )
     inputs = _Inputs(*map(np.concatenate, zip(*parts, strict=True)))
+    of_encoders = _first_layers(policy, "encoder", "value_encoder")
     # A linear policy has nothing but its heads.
-    for weight, bias in _first_layers(policy, "encoder", "value_encoder") or _first_layers(
-        policy, "policy_head", "value_head"
-    ):
+    for weight, bias in of_encoders or _first_layers(policy, "policy_head", "value_head"):
         if convolves:
             _scale_pixels(weight, inputs, theirs[0])
         else:

@@ -6,7 +6,6 @@ from typing import Any
 from gymnasium import spaces
 
 from bridge_client.wire.declaration import Role
-from bridge_client.wire.spaces import walk
 from bridge_server.importing import pickled
 from bridge_server.importing.layers import Renamer, conv_filters
 from bridge_server.importing.saved import Filter, Parameter, Refusal, SavedPolicy, SavedRun
@@ -148,7 +147,7 @@ class _Pipeline:
         by_agent = pickled.attributes(self._input_space)["spaces"]
         agents = [policy] if policy in by_agent else by_agent
         candidates = [pickled.to_space(by_agent[agent], sort=True) for agent in agents]
-        fitting = [space for space in candidates if _width(space) == _width(seen)]
+        fitting = [space for space in candidates if spaces.flatdim(space) == spaces.flatdim(seen)]
         if not fitting or any(space != fitting[0] for space in fitting):
             raise Refusal(f'only its policy_mapping_fn knows which agents use "{policy}".')
         return fitting[0]
@@ -161,10 +160,6 @@ class _Pipeline:
         if agent not in by_agent:
             raise Refusal("its MeanStdFilter has statistics for each agent, not for each policy.")
         return pickled.to_filter(by_agent[agent])
-
-
-def _width(space: spaces.Space) -> int:
-    return sum(spaces.flatdim(leaf) for _, leaf in walk(space))
 
 
 def _latest(stats: dict[str, Any], *keys: str) -> float | None:

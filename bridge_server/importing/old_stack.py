@@ -84,11 +84,8 @@ def _network(
         layers.put("encoder.lstm", lstm[0])
         value_layers = []
     if layers.has("post_fc_stack."):
-        if (
-            len(list(walk(space))) > 1
-            or not layers.has("flatten.0.")
-            or model["post_fcnet_hiddens"]
-        ):
+        is_one_vector = len(list(walk(space))) <= 1 and layers.has("flatten.0.")
+        if not is_one_vector or model["post_fcnet_hiddens"]:
             raise Refusal(
                 "its model (ComplexInputNetwork) has layers for each part of the observation, "
                 "and ours joins the parts first."

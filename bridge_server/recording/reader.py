@@ -28,6 +28,7 @@ SELECTIONS: dict[str, Callable[[dict[str, np.ndarray]], np.ndarray]] = {
 _PLAIN = {"episode": object, "step": np.int64, "reward": float, "source": object}
 _PLAIN |= dict.fromkeys(("terminated", "truncated", "evaluation"), bool)
 _OF_AGENTS = {"agent": object, "role": object, "life": np.int64}
+_OPTIONAL = ("last_observation", "mask")
 
 
 @dataclass
@@ -102,9 +103,9 @@ def _plain(table: pa.Table, name: str, kind: Any) -> np.ndarray:
 def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[str, np.ndarray]:
     prefix, spaces = role_prefix(declaration, role), declaration.roles[role]
 
-    def given(kind: str, leaf: Leaf, width: int, optional: bool) -> tuple[np.ndarray, np.ndarray]:
+    def given(kind: str, leaf: Leaf, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns which rows have a value, and those values."""
-        name = tensor_name(prefix, kind, leaf.path)
+        name, optional = tensor_name(prefix, kind, leaf.path), kind in _OPTIONAL
         is_left_out = optional and name not in table.column_names
         column = pa.chunked_array([pa.nulls(len(table))]) if is_left_out else _column(table, name)
         rows = column.is_valid().to_numpy() if optional else np.ones(len(column), bool)
@@ -120,19 +121,17 @@ def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[
 
     columns = {}
     for number, leaf in enumerate(Layout(spaces.observation_space, "observation").leaves):
-        columns[f"observation{number}"] = checked(
-            leaf, given("observation", leaf, leaf.size, False)[1]
-        )
-        rows, flat = given("last_observation", leaf, leaf.size, True)
+        columns[f"observation{number}"] = checked(leaf, given("observation", leaf, leaf.size)[1])
+        rows, flat = given("last_observation", leaf, leaf.size)
         last = columns[f"last{number}"] = np.full(len(rows), None, object)
         for row, value in zip(np.flatnonzero(rows), checked(leaf, flat), strict=True):
             last[row] = value
     for number, leaf in enumerate(Layout(spaces.action_space, "action").leaves):
-        action = checked(leaf, given("action", leaf, leaf.size, False)[1])
+        action = checked(leaf, given("action", leaf, leaf.size)[1])
         leaf.check_bounds(action)
         columns[f"action{number}"] = action
         if counts := choice_counts(leaf.space):
-            rows, flat = given("mask", leaf, sum(counts), True)
+            rows, flat = given("mask", leaf, sum(counts))
             mask = columns[f"mask{number}"] = np.ones((len(rows), sum(counts)), bool)
             mask[rows] = flat
             if not is_legal(leaf, action, mask).all():

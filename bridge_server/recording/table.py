@@ -21,37 +21,33 @@ def role_prefix(declaration: Declaration, role: str) -> str:
 
 def to_table(steps: Sequence[Step], declaration: Declaration) -> pa.Table:
     """Every table of a declaration has the same schema, so that they can be read as one."""
-
-    def column(kind: pa.DataType, values: Any) -> pa.Array:
-        return pa.array(list(values), kind)
-
     text, whole, flag = pa.string(), pa.int64(), pa.bool_()
     lanes = [step.recorded.lane for step in steps]
     rows: dict[str, list[Row | None]] = {
         "": [step.seen for step in steps],
         "last_": [step.last_seen for step in steps],
     }
-    columns = {"episode": column(text, (step.recorded.episode for step in steps))}
+    columns = {"episode": pa.array([step.recorded.episode for step in steps], text)}
     if declaration.multi_agent:
-        columns["agent"] = column(text, (str(lane.agent) for lane in lanes))
-        columns["role"] = column(text, (lane.role for lane in lanes))
-        columns["life"] = column(whole, (step.recorded.number for step in steps))
-    columns["step"] = column(whole, (step.number for step in steps))
+        columns["agent"] = pa.array([str(lane.agent) for lane in lanes], text)
+        columns["role"] = pa.array([lane.role for lane in lanes], text)
+        columns["life"] = pa.array([step.recorded.number for step in steps], whole)
+    columns["step"] = pa.array([step.number for step in steps], whole)
     for role in declaration.roles:
         columns |= _role_columns(steps, declaration, role)
     columns |= {
-        "reward": column(pa.float64(), (step.reward for step in steps)),
-        "terminated": column(flag, (step.terminated for step in steps)),
-        "truncated": column(flag, (bool(s.last_seen) and not s.terminated for s in steps)),
-        "source": column(text, (step.source for step in steps)),
-        "evaluation": column(flag, (step.is_evaluation for step in steps)),
-        "client": column(text, (lane.episode.client.name for lane in lanes)),
-        "options": column(text, (lane.episode.options for lane in lanes)),
-        "stats": column(text, (step.stats for step in steps)),
+        "reward": pa.array([step.reward for step in steps], pa.float64()),
+        "terminated": pa.array([step.terminated for step in steps], flag),
+        "truncated": pa.array([bool(s.last_seen) and not s.terminated for s in steps], flag),
+        "source": pa.array([step.source for step in steps], text),
+        "evaluation": pa.array([step.is_evaluation for step in steps], flag),
+        "client": pa.array([lane.episode.client.name for lane in lanes], text),
+        "options": pa.array([lane.episode.options for lane in lanes], text),
+        "stats": pa.array([step.stats for step in steps], text),
     }
     state = declaration.state_space
     for when, seen in rows.items():
-        columns[f"{when}info"] = column(text, (row and row.info for row in seen))
+        columns[f"{when}info"] = pa.array([row and row.info for row in seen], text)
         for number, leaf in enumerate([] if state is None else Layout(state, "state").leaves):
             values = [row.state[number] if row and row.state else None for row in seen]
             columns[tensor_name(when, "state", leaf.path)] = _leaf_array(leaf, values)
@@ -83,13 +79,9 @@ def _role_columns(steps: Sequence[Step], declaration: Declaration, role: str) ->
     return columns
 
 
-def _is_picture(leaf: Leaf) -> bool:
-    """Parquet would store each pixel of a list as four bytes with two markers, slowly."""
-    return leaf.dtype == np.uint8 and len(leaf.shape) > 1
-
-
 def _leaf_array(leaf: Leaf, values: list[Any]) -> pa.Array:
-    if _is_picture(leaf):
+    if leaf.dtype == np.uint8 and len(leaf.shape) > 1:
+        # Parquet would store each pixel of a list as four bytes with two markers, slowly.
         return pa.array([None if v is None else v.tobytes() for v in values], pa.large_binary())
     # Not every reader knows float16.
     dtype = np.dtype(np.float32) if leaf.dtype == np.float16 else leaf.dtype

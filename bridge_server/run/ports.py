@@ -19,7 +19,7 @@ class Ports:
         self.finished = False  # Whether `close` tells the clients that the run is over.
         self._options = options
         self._web = contextlib.ExitStack()
-        stop.wake_with(self.listener.interrupt)
+        stop.wake_with(self.listener.hub.interrupt)
 
     def open_web(self, title: str, terminal: Terminal) -> None:
         if self._options["http"]:

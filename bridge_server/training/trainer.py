@@ -24,7 +24,7 @@ from bridge_server.config import settings as schema
 from bridge_server.errors import CheckpointError, ConfigError
 from bridge_server.policy.observations import has_images
 from bridge_server.policy.policy_map import PolicyMap
-from bridge_server.recording import Recorder
+from bridge_server.recording.recorder import Recorder
 from bridge_server.sampling.metrics import summarize
 from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.activity import Activity

@@ -1,9 +1,11 @@
 """Serves gRPC on threads of its own, and carries each client's messages to the hub."""
 
+import contextlib
 import logging
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future
 from typing import Any
 
 import grpc
@@ -17,8 +19,7 @@ from bridge_server.hub.hub import Hub
 from bridge_server.transport.calls import Call, Respond, Status, take_call
 from bridge_server.transport.client_stream import FINISHED, RECONNECT, ClientStream
 from bridge_server.transport.control import ControlService
-from bridge_server.transport.handler_threads import HandlerThreads
-from bridge_server.transport.health import add_open_services
+from bridge_server.transport.health import open_services
 from bridge_server.transport.security import Security
 
 logger = logging.getLogger(__name__)
@@ -43,7 +44,7 @@ class Gateway:
         self._final_status: Status | None = None
         self._streams: set[ClientStream] = set()
         with process.starting_grpc():
-            self._server = grpc.server(HandlerThreads(), options=_options(hub))
+            self._server = grpc.server(_HandlerThreads(), options=_options(hub))
         self._add_services()
         try:
             if security.credentials is None:
@@ -89,10 +90,9 @@ class Gateway:
                 "ChangeSettings": unary(self.control.change_settings),
             },
         }
-        for name, methods in services.items():
+        for name, methods in (services | open_services(list(services))).items():
             handler = grpc.method_handlers_generic_handler(name, methods)
             self._server.add_generic_rpc_handlers([handler])
-        add_open_services(self._server, list(services))
 
     def _guard(self, handler: Callable[..., Any]) -> Any:
         def guarded(requests: Iterator[bytes], context: grpc.ServicerContext, *more: Any) -> Any:
@@ -157,6 +157,25 @@ class Gateway:
                 stream.call.run(stream.greet)
             elif not stream.spoke and time.monotonic() > stream.began_at + _HELLO_S:
                 stream.call.end(RECONNECT)
+
+
+class _HandlerThreads(Executor):
+    """Starts a thread for each handler. Most return at once, and leave their call to gRPC's loop.
+
+    The standard pool would refuse work once the main thread has ended, and keep Python from
+    exiting while a handler waits.
+    """
+
+    def submit(self, handler: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        done: Future[Any] = Future()
+        thread = threading.Thread(
+            target=lambda: done.set_result(handler(*args, **kwargs)), name="handler", daemon=True
+        )
+        # With no thread to be had, as while Python exits, the call goes unanswered.
+        # An error here would end gRPC's loop.
+        with contextlib.suppress(RuntimeError):
+            thread.start()
+        return done
 
 
 def _options(hub: Hub) -> list[tuple[str, int]]:

@@ -14,7 +14,7 @@ _OK = Status(grpc.StatusCode.OK, "")
 _Health = health_pb2.HealthCheckResponse
 
 
-def add_open_services(server: grpc.Server, services: Sequence[str]) -> None:
+def open_services(services: Sequence[str]) -> dict[str, dict[str, grpc.RpcMethodHandler]]:
     """`services` are the server's own. They count as serving for as long as the port is open."""
     mirror = reflection.ReflectionServicer(
         [*services, health.SERVICE_NAME, reflection.SERVICE_NAME]
@@ -42,7 +42,7 @@ def add_open_services(server: grpc.Server, services: Sequence[str]) -> None:
         else:
             call.say(next(mirror.ServerReflectionInfo([request], None)).SerializeToString())
 
-    methods = {
+    return {
         health.SERVICE_NAME: {
             "Check": _handler(check, health_pb2.HealthCheckRequest),
             "Watch": _handler(watch, health_pb2.HealthCheckRequest),
@@ -51,8 +51,6 @@ def add_open_services(server: grpc.Server, services: Sequence[str]) -> None:
             "ServerReflectionInfo": _handler(reflect, reflection_pb2.ServerReflectionRequest)
         },
     }
-    for name, own in methods.items():
-        server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(name, own)])
 
 
 def _handler(answer: Callable[[Call, Any], None], kind: Any) -> grpc.RpcMethodHandler:

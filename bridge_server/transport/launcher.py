@@ -103,8 +103,7 @@ class Launcher:
             try:
                 status = self._run_once(index, output)
             except OSError as error:
-                self._give_up(f"could not be started: {error}.")
-                return
+                return self._give_up(f"could not be started: {error}.")
             if status is None or self._stopping.is_set():
                 return
             steady = time.monotonic() - began >= STEADY_S
@@ -113,15 +112,13 @@ class Launcher:
             failed_starts = 0 if worked else failed_starts + 1
             ending = _describe(status)
             if failed_starts and status in _CANNOT_RUN:
-                self._give_up(f"could not be started: it {ending}.{output.quote()}")
-                return
+                return self._give_up(f"could not be started: it {ending}.{output.quote()}")
             if failed_starts >= MAX_FAILED_STARTS:
                 advice = " It should keep playing episodes." if status == 0 else ""
-                self._give_up(
+                return self._give_up(
                     f"ended right after its start {failed_starts} times in a row. "
                     f"The last time it {ending}.{advice}{output.quote()}"
                 )
-                return
             if steady or (worked and status == 0):
                 delay_s = FIRST_DELAY_S
             if status == 0:
@@ -198,10 +195,9 @@ class _Output:
             self._show(line)
 
     def quote(self) -> str:
-        lines = list(self._last)
-        if not lines:
+        if not self._last:
             return " It printed nothing."
-        return "\n    ".join([" Its last output:", *lines])
+        return "\n    ".join([" Its last output:", *self._last])
 
     def _show(self, line: str) -> None:
         logger.info("simulator %d | %s", self._index, line)

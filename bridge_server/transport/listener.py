@@ -59,8 +59,7 @@ class Listener:
         self._launcher: Launcher | None = None
         self._close_runners: Callable[[bool], None] = lambda finished: None
         self.control = self._gateway.control
-        self.spaces = spaces
-        self.control.spaces = lambda: self.hub.declaration or self.spaces
+        self.control.spaces = lambda: self.hub.declaration or spaces
         self.address = f"{host}:{self._gateway.port}"
         atexit.register(self.close, False)
         if sim is None or runners:
@@ -82,10 +81,6 @@ class Listener:
         except BaseException:
             self.close(finished=False)
             raise
-
-    def interrupt(self) -> None:
-        """Ends every wait on the hub with Interrupted. It is safe in a signal handler."""
-        self.hub.interrupt()
 
     def close_with(self, close_runners: Callable[[bool], None]) -> None:
         """Has runners close with the port. Those of an earlier trainer close now."""

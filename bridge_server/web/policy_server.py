@@ -73,9 +73,7 @@ class PolicyServer(Port):
             body = request.body(limit)
             with self._lock:
                 message = unpickle(body, strict=True, enums=COMMAND_ENUMS, max_bytes=limit)
-                return Response(
-                    _portable_pickle(self._pass_on(message)), "application/octet-stream"
-                )
+                answer = self._pass_on(message)
         except UnpicklingError as error:
             raise self._refusal(f"The request {error}.") from None
         except (ServerStopped, ServerUnavailable) as error:
@@ -85,6 +83,8 @@ class PolicyServer(Port):
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
         except BridgeError as error:
             raise self._refusal(str(error)) from None
+        _PortablePickler(file := io.BytesIO(), protocol=4).dump(answer)
+        return Response(file.getvalue(), "application/octet-stream")
 
     def _refusal(self, reason: str) -> Refusal:
         if reason != self._last_refusal:
@@ -151,7 +151,7 @@ def _credentials(security: Security) -> dict[str, Any]:
     return credentials
 
 
-class _Pickler(pickle.Pickler):
+class _PortablePickler(pickle.Pickler):
     """NumPy 2 pickles under module names that NumPy 1 lacks, and old scripts have that one."""
 
     def reducer_override(self, value: Any) -> Any:
@@ -160,9 +160,3 @@ class _Pickler(pickle.Pickler):
         if isinstance(value, np.generic):
             return type(value.item()), (value.item(),)
         return NotImplemented
-
-
-def _portable_pickle(value: Any) -> bytes:
-    file = io.BytesIO()
-    _Pickler(file, protocol=4).dump(value)
-    return file.getvalue()

@@ -9,7 +9,6 @@ import socket
 import socketserver
 import sys
 import threading
-from collections.abc import Mapping
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler
 from typing import Any, NamedTuple
@@ -127,21 +126,13 @@ class Request(BaseHTTPRequestHandler):
         self._has_unread_body = any(
             name in self.headers for name in ("Content-Length", "Transfer-Encoding")
         )
-        status, headers = HTTPStatus.OK, dict(_HEADERS)
         try:
             self._admit()
             response = self.server.answer(self)
         except Refusal as refusal:
-            status = refusal.status
             text = f"{refusal}\n".encode(errors="replace")
-            response = Response(text, "text/plain; charset=utf-8")
-        if status == HTTPStatus.UNAUTHORIZED:
-            headers["WWW-Authenticate"] = 'Basic realm="bridge-server"'
-        if status == HTTPStatus.METHOD_NOT_ALLOWED:
-            headers["Allow"] = self.server.method
-        if self._has_unread_body:
-            headers["Connection"] = "close"
-        self._send(status, headers, response)
+            return self._send(refusal.status, Response(text, "text/plain; charset=utf-8"))
+        self._send(HTTPStatus.OK, response)
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _respond
 
@@ -161,12 +152,18 @@ class Request(BaseHTTPRequestHandler):
         if self.command.replace("HEAD", "GET") != port.method:
             raise Refusal(HTTPStatus.METHOD_NOT_ALLOWED, f"This port takes only {port.method}.")
 
-    def _send(self, status: HTTPStatus, headers: Mapping[str, str], response: Response) -> None:
+    def _send(self, status: HTTPStatus, response: Response) -> None:
         self.send_response(status)
         self.send_header("Content-Type", response.content_type)
         self.send_header("Content-Length", str(len(response.body)))
-        for name, value in headers.items():
+        for name, value in _HEADERS.items():
             self.send_header(name, value)
+        if status == HTTPStatus.UNAUTHORIZED:
+            self.send_header("WWW-Authenticate", 'Basic realm="bridge-server"')
+        if status == HTTPStatus.METHOD_NOT_ALLOWED:
+            self.send_header("Allow", self.server.method)
+        if self._has_unread_body:
+            self.send_header("Connection", "close")
         self.end_headers()
         if self.command != "HEAD":
             self.wfile.write(response.body)

@@ -13,7 +13,7 @@ import bridge_client
 from bridge_client.wire.layout import Layout
 from bridge_server import Trainer, load_policy
 from bridge_server.checkpoints import declaration_from_json, read_checkpoint
-from bridge_server.importing import import_checkpoint
+from bridge_server.importing.conversion import import_checkpoint
 from bridge_server.rllib.state.snapshot import policy_set_of
 
 

@@ -18,7 +18,7 @@ from ray.rllib.utils import metrics as names
 from bridge_client.wire.declaration import Declaration
 from bridge_server.config.settings import COUNT, FRACTION, WHOLE, Kind, choice
 from bridge_server.errors import ConfigError, SettingError
-from bridge_server.recording import recorded_spaces
+from bridge_server.recording.directory import recorded_spaces
 from bridge_server.rllib.algorithms.ppo import ACTOR_CRITIC
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import MaskingLearner

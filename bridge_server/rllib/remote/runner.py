@@ -18,7 +18,7 @@ from bridge_server import process
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, ListenError
 from bridge_server.policy.observations import has_images
-from bridge_server.recording import Recorder
+from bridge_server.recording.recorder import Recorder
 from bridge_server.rllib.env_runner import BridgeEnvRunner, RunnerContext
 from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, Share, Status

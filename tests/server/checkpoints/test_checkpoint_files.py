@@ -17,7 +17,6 @@ from gymnasium import spaces
 
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_server.checkpoints import (
-    FORMAT,
     Checkpoint,
     CheckpointStore,
     declaration_from_json,
@@ -25,6 +24,7 @@ from bridge_server.checkpoints import (
     read_checkpoint,
     write_checkpoint,
 )
+from bridge_server.checkpoints.manifest import FORMAT
 from bridge_server.errors import CheckpointError
 from tests.server.checkpoints.numbered import listing, number_in, numbered, save
 from tests.support.processes import ROOT
@@ -331,6 +331,7 @@ import sys
 from pathlib import Path
 import pytest
 from bridge_server.checkpoints import CheckpointStore, write_checkpoint
+from bridge_server.checkpoints.manifest import FORMAT
 from bridge_server.errors import CheckpointError
 from tests.server.checkpoints.numbered import listing, number_in, numbered, save
 

@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.errors import CheckpointError
-from bridge_server.importing import import_checkpoint
+from bridge_server.importing.conversion import import_checkpoint
 from bridge_server.importing.unpickling import Stub, UnpicklingError, unpickle
 from tests.support.processes import ROOT
 from tests.support.recorded_actions import (

@@ -15,7 +15,8 @@ from pyarrow import parquet
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_server import ConfigError, Trainer
-from bridge_server.recording import RecordingError, recorded_spaces, recorder
+from bridge_server.recording import recorder
+from bridge_server.recording.directory import RecordingError, recorded_spaces
 from bridge_server.recording.reader import read_stretches
 from sims import counter
 from sims.counter import Counter

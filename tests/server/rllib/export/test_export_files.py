@@ -13,7 +13,7 @@ import pytest
 from bridge_client import BridgeError, InvalidData, Policy
 from bridge_client.inference.graph import Graph
 from bridge_server.cli import main
-from bridge_server.importing import import_checkpoint
+from bridge_server.importing.conversion import import_checkpoint
 from bridge_server.rllib.export.exporter import export_checkpoint
 from tests.support.processes import ROOT, run
 from tests.support.recorded_actions import assert_same_actions, unpack
