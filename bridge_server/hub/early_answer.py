@@ -78,8 +78,7 @@ class EarlyAnswer:
             for tap in self._taps:
                 tap.answered(lanes, actions)
         self._client.note_reply(reply)
-        # A Step with no state might be refused, if this one had some.
-        if decide_again is not None and not arrival.states:
+        if decide_again is not None:
             self._decide, self._prepared_after = decide_again, step.sequence
             self._prepare(decision.actions[0][0])
 

@@ -192,14 +192,14 @@ class Sampler(Consumer):
         reply.evaluate = self._evaluation is not None or not self.trains
 
     def decide_early(self, arrival: Arrival) -> Decision | None:
-        steps, asks = self.collector.rollout.env_steps, False
+        steps, asks = 0, False
         for block in arrival.blocks:
             if block.actions is not None or block.ticks:
                 return None
             steps += len(block.lanes)
             asks = asks or messages.ACT in block.kinds
         busy = self._held or self._failure or arrival.later_states
-        if steps >= self._early_below or busy or not asks:
+        if busy or not (asks and self._has_room(steps)):
             return None
         return self._decide(arrival, None)
 
@@ -243,12 +243,15 @@ class Sampler(Consumer):
                 self.collector.cut_silent(now - _SILENCE_S)
         return self._enough is None or self._enough()
 
+    def _has_room(self, steps: int) -> bool:
+        return self.collector.rollout.env_steps + steps < self._early_below
+
     def _decide(self, arrival: Arrival, like: Rows | None) -> Decision | None:
         """With `like`, the arrival holds the lanes of those rows again, and nothing else."""
         try:
             if like is None:
                 batches = self._batch([arrival])
-            elif self.rollout.env_steps + len(like.lanes) < self._early_below:
+            elif self._has_room(len(like.lanes)):
                 batches = [batch_again(like, arrival.blocks[0], self.policies[like.policy])]
             else:
                 return None
@@ -275,7 +278,9 @@ class Sampler(Consumer):
             self._failure = error
             return None
         self._clock("inference")
-        if len(asked) > 1 or (like := asked[0]).masked:
+        like = asked[0]
+        # A Step with no state might be refused, if this one had some.
+        if len(asked) > 1 or like.masked or arrival.states or not self._has_room(len(like.lanes)):
             return None
         self.policies[like.policy].actor.anticipate(like)
         return lambda again: self._decide(again, like)
