@@ -37,12 +37,10 @@ class Node(ElementTree.Element):
         """The one attribute that says what this element is about."""
         found = [name for name in self.attrib if name in kinds]
         if len(found) != 1:
-            hints = (
-                "" if found else next(filter(None, (suggest(a, kinds) for a in self.attrib)), "")
-            )
+            hints = [] if found else [suggest(name, kinds) for name in self.attrib]
             raise self.error(
                 f"expected exactly one of {', '.join(kinds)}; "
-                f"got {', '.join(self.attrib) or f'no {self.noun}'}.{hints}"
+                f"got {', '.join(self.attrib) or f'no {self.noun}'}.{next(filter(None, hints), '')}"
             )
         return found[0]
 

@@ -1,11 +1,14 @@
 """The parts of terms that mean the same in every task language."""
 
+import logging
 import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from bridge_client.errors import suggest
 from bridge_client.tasks.nodes import Node
+
+logger = logging.getLogger("bridge_client")
 
 SHAPES: dict[str, Callable[[float], float]] = {
     "linear": float,
@@ -51,6 +54,14 @@ def option_range(node: Node, attribute: str, options: Mapping[str, Any]) -> tupl
             f"got {values}."
         )
     return values[0], values[-1]
+
+
+def warn_of_unused(given: Mapping, known: Mapping, warned: set[str], noun: str) -> None:
+    """Warns once of each option that the task lacks. `noun` speaks of it, and may hold {name}."""
+    for name in given.keys() - known.keys() - warned:
+        warned.add(name)
+        lacking, hint = noun.format(name=name), suggest(name, known)
+        logger.warning("options.%s changes nothing: the task has no %s.%s", name, lacking, hint)
 
 
 class Threshold:

@@ -11,7 +11,8 @@ import numpy as np
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task import Task
 from bridge_client.adapters.fmu.unit import Unit, UnitFailed
-from bridge_client.errors import TaskError, suggest
+from bridge_client.errors import TaskError
+from bridge_client.tasks.terms import warn_of_unused
 from bridge_client.wire.values import FLOAT32_MAX
 
 logger = logging.getLogger("bridge_client")
@@ -32,7 +33,7 @@ class UnitEnv(gymnasium.Env):
         self._failures = 0
         self._has_failed = False
         self._options: dict[str, Any] = {}
-        self._unused: set[str] = set()
+        self._warned: set[str] = set()
         self._start_time = 0.0
         self._steps = self._substeps = 0
         self._set_points: dict[str, list[float]] = {}
@@ -45,7 +46,8 @@ class UnitEnv(gymnasium.Env):
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
         task = self._task
-        self._take_options(options or {})
+        warn_of_unused(options or {}, task.options, self._warned, "such option")
+        self._options = {**task.options, **(options or {})}
         self._start_time, self._steps, self._substeps = self._model.start_time, 0, 0
         self._errors.clear()
         self._readings.clear()
@@ -167,17 +169,6 @@ class UnitEnv(gymnasium.Env):
         if not self._has_failed:
             logger.warning("%s Such episodes are cut short, and count in solver_failure.", message)
         self._has_failed = True
-
-    def _take_options(self, options: Mapping[str, Any]) -> None:
-        known = self._task.options
-        for name in options.keys() - known.keys() - self._unused:
-            self._unused.add(name)
-            logger.warning(
-                "options.%s changes nothing: the task has no such option.%s",
-                name,
-                suggest(name, known),
-            )
-        self._options = {**known, **options}
 
 
 def _check_size(name: str, values: Sequence[float]) -> None:

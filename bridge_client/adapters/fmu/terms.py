@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -122,12 +123,8 @@ class Act:
             low = [max(least, -most) for least, most in zip(low, high, strict=True)]
         if "min" in node.attrib:
             low = one_or_each(node, "min", len(low))
-        acts, start = [], 0
-        for variable in variables:
-            stop = start + variable.size
-            acts.append(cls(node, variable, low[start:stop], high[start:stop]))
-            start = stop
-        return acts
+        lows, highs = iter(low), iter(high)
+        return [cls(node, v, [*islice(lows, v.size)], [*islice(highs, v.size)]) for v in variables]
 
 
 def _check_values(node: Node, variable: Variable, values: Sequence[float]) -> None:
@@ -193,9 +190,8 @@ class Reward:
         else:
             node.allow(kind, *(("weight",) if kind == "action" else ()))
         self._weight = node.number("constant" if kind == "constant" else "weight", 1.0)
-        self._shape = SHAPES[
-            node.choice("action" if kind == "action" else "shape", SHAPES, "linear")
-        ]
+        shape = node.choice("action" if kind == "action" else "shape", SHAPES, "linear")
+        self._shape = SHAPES[shape]
 
     def __call__(self, read: Read, action: Sequence[float]) -> float:
         if self._kind == "constant":

@@ -99,7 +99,8 @@ class Unit:
             got = getattr(self._fmu, f"get{variable.type}")([variable.reference], *count)
         if not all(map(math.isfinite, got)):
             self._running = False
-            raise UnitFailed(f'"{variable.name}": expected a finite number, got {_shown(got)}.')
+            shown = got[0] if len(got) == 1 else list(got)
+            raise UnitFailed(f'"{variable.name}": expected a finite number, got {shown}.')
         return [float(value) for value in got]
 
     def set(self, variable: Variable, values: Sequence[Any]) -> None:
@@ -177,7 +178,3 @@ def _load(model: Model) -> Any:
 
 def _with_complaints(message: str) -> str:
     return f"{message} It logged: {' / '.join(_complaints)}" if _complaints else message
-
-
-def _shown(values: Sequence[float]) -> object:
-    return values[0] if len(values) == 1 else list(values)

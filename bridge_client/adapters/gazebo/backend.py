@@ -39,7 +39,7 @@ class Backend:
         self._feeds: Feeds | None = None
         self._video_feed: Feed | None = None
         self.copies = [
-            WorldCopy(prepared, simulator, entities, feeds)
+            WorldCopy(prepared, entities, feeds)
             for entities, feeds in zip(self._entities, self._subscribe(), strict=True)
         ]
         self._await_first_messages()
@@ -74,10 +74,12 @@ class Backend:
         """Simulates one control step. A copy that is resetting spends it on its reset."""
         resetting = [copy for copy in playing if copy.resetting]
         self._clear_touches(math.inf, self.copies)
-        if resetting and len(self.copies) == 1:
+        if not resetting or len(self.copies) > 1:
+            self._advance(self._prepared.ticks, resetting)
+        elif self._simulator.gz.resets_in_place:
             self._restart(resetting[0])
         else:
-            self._advance(self._prepared.ticks, resetting)
+            self._restart_harmonic(resetting[0])
         self._await_messages()
         # Only the last tick of a reset belongs to the new episode.
         self._clear_touches(self._simulator.time_s - self._prepared.tick_s / 2, resetting)
@@ -109,9 +111,6 @@ class Backend:
     def _restart(self, copy: WorldCopy) -> None:
         """Resets the only copy, which may take as many ticks as it needs."""
         simulator = self._simulator
-        if not simulator.gz.resets_in_place:
-            self._restart_harmonic(copy)
-            return
         if self._prepared.reset_world:
             simulator.rewind()
             self._entities[0].watch(simulator.ecm)

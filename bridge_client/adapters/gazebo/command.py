@@ -23,6 +23,7 @@ from bridge_client.adapters.play import Play
 from bridge_client.errors import TaskError
 
 _SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
+_FORMATS = ", ".join(video.FORMATS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -41,21 +42,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="the pace; 0 is as fast as possible (default: 1 with --gui, otherwise 0)",
     )
-    add("--video", metavar="FILE", help=f"record the episodes: {', '.join(video.FORMATS)}")
+    add("--video", metavar="FILE", help=f"record the episodes: {_FORMATS}")
     add("--camera", metavar="NAME", help="the camera sensor to record (default: an overview)")
 
 
 def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
-    launch = _launch(arguments)
+    _check(arguments)
+    world = Path(arguments.world)
     with tempfile.TemporaryDirectory(prefix="bridge-gazebo-") as scratch:
         folder = Path(scratch)
-        Rules(Scene(Path(launch.world), folder).task())  # many faults need no Gazebo to show
+        Rules(Scene(world, folder).task())  # many faults need no Gazebo to show
         python = installation.find_python()
+        launch = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Launch)}
         shared = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
-        options = {"launch": dataclasses.asdict(launch), "play": shared}
-        (folder / "launch.json").write_text(json.dumps(options))
-        variables = installation.environment(python, Path(launch.world), folder)
-        with _viewer(variables) if launch.gui else contextlib.nullcontext():
+        (folder / "launch.json").write_text(json.dumps({"launch": launch, "play": shared}))
+        variables = installation.environment(python, world, folder)
+        with _viewer(variables) if arguments.gui else contextlib.nullcontext():
             result = _supervise(python, folder, variables)
     if "interrupted" in result:
         if "summary" in result:
@@ -68,28 +70,17 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     return result["summary"]
 
 
-def _launch(arguments: argparse.Namespace) -> Launch:
+def _check(arguments: argparse.Namespace) -> None:
     if arguments.video is not None:
         path = Path(arguments.video)
         if path.suffix.lower() not in video.FORMATS:
-            raise TaskError(
-                f'--video: expected a file in {", ".join(video.FORMATS)}; got "{path}".'
-            )
+            raise TaskError(f'--video: expected a file in {_FORMATS}; got "{path}".')
         if not os.access(path.parent, os.W_OK):
             raise TaskError(f"--video: {path.parent} is not a folder that can be written to.")
     elif arguments.camera is not None:
         raise TaskError("--camera chooses what --video records. Add --video FILE.")
     if arguments.gui and not any(os.environ.get(name) for name in _SCREEN):
         raise TaskError("--gui needs a screen, but DISPLAY is not set. --video FILE needs none.")
-    factor = arguments.real_time_factor
-    return Launch(
-        arguments.world,
-        arguments.copies,
-        float(arguments.gui) if factor is None else factor,
-        arguments.gui,
-        arguments.video,
-        arguments.camera,
-    )
 
 
 @contextlib.contextmanager

@@ -20,7 +20,7 @@ class Launch:
 
     world: str
     copies: int | None = None
-    real_time_factor: float = 0.0
+    real_time_factor: float | None = None
     gui: bool = False
     video: str | None = None
     camera: str | None = None
@@ -44,7 +44,8 @@ def prepare(launch: Launch, folder: Path) -> PreparedWorld:
     scene = Scene(Path(launch.world), folder)
     rules = Rules(scene.task())
     task_class = _task_class(rules, scene.path)
-    tick_s, ticks = edits.set_pace(scene, rules.control_rate, launch.real_time_factor)
+    factor = float(launch.gui) if launch.real_time_factor is None else launch.real_time_factor
+    tick_s, ticks = edits.set_pace(scene, rules.control_rate, factor)
 
     read = [at(n, edits.find_sensor, scene, n.word("sensor")) for n in rules.sensor_nodes()]
     names = [task_class.sensors] if isinstance(task_class.sensors, str) else task_class.sensors

@@ -59,8 +59,7 @@ def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
             video = Video(Path(launch.video), 1 / (prepared.tick_s * prepared.ticks))
             stack.callback(video.close)
         backend = Backend(prepared)
-        declaration = backend.trial_step()
-        with play.connect(**declaration) as client:
+        with play.connect(**backend.trial_step()) as client:
             drive(client, GazeboCopies(backend, video), play)
 
 

@@ -1,7 +1,6 @@
 """One copy of the world with its task: what an episode is played on."""
 
 import math
-import sys
 from collections.abc import Mapping
 from copy import deepcopy
 from typing import Any
@@ -13,26 +12,20 @@ from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
-from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.simulation.world import World
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.errors import TaskError, suggest
+from bridge_client.errors import TaskError
+from bridge_client.tasks.terms import warn_of_unused
 
 
 class WorldCopy:
     """`reset` or `act` comes before a step of physics, and `measure` after it."""
 
-    def __init__(
-        self,
-        prepared: PreparedWorld,
-        simulator: Simulator,
-        entities: Entities,
-        feeds: dict[str, Feed],
-    ) -> None:
+    def __init__(self, prepared: PreparedWorld, entities: Entities, feeds: dict[str, Feed]) -> None:
         self.rules = Rules(prepared.task)
-        self.motors = Motors(simulator, entities)
-        self.world = World(simulator, entities, self.motors, feeds, self.rules.points)
+        self.motors = Motors(entities)
+        self.world = World(entities, self.motors, feeds, self.rules.points)
         self.task = prepared.make_task()
         self.task.bind_rules(self.rules)
         self.entities, self.feeds = entities, feeds
@@ -46,7 +39,8 @@ class WorldCopy:
         world = self.world
         if seed is not None:
             world.random = np.random.default_rng(seed)
-        self._warn_of_unused(options)
+        if type(self.task) is Task:
+            warn_of_unused(options, self.rules.options, self._warned, '<option name="{name}">')
         world.options = deepcopy({**self.rules.options, **options})
         world.steps = 0
         world.succeeded = world.failed = False
@@ -110,16 +104,6 @@ class WorldCopy:
             name: _space_of(seen[name], agent.depth_limits(self.world) if declared else {})
             for name, agent in self.rules.agents.items()
         }
-
-    def _warn_of_unused(self, options: Mapping[str, Any]) -> None:
-        if type(self.task) is Task:
-            for name in options.keys() - self.rules.options.keys() - self._warned:
-                self._warned.add(name)
-                print(
-                    f'options.{name} changes nothing: the task has no <option name="{name}">.'
-                    f"{suggest(name, self.rules.options)}",
-                    file=sys.stderr,
-                )
 
 
 def _returned(value: Any, task: Task, method: str) -> Any:

@@ -14,23 +14,17 @@ _RELEASES = {"Jetty": ("", "", ""), "Harmonic": ("8", "7", "14")}
 
 @dataclass(frozen=True)
 class Bindings:
-    release: str
     sim: Any
     math: Any
-
-    @property
-    def resets_in_place(self) -> bool:
-        """Harmonic cannot reset a world from Python, and freezes a body whose velocity is set."""
-        return self.release != "Harmonic"
-
-    def transport(self) -> Any:
-        return _sensor_module("gz.transport")
-
-    def message(self, name: str) -> Any:
-        return getattr(_sensor_module(f"gz.msgs.{name.lower()}_pb2"), name)
+    # Harmonic cannot reset a world from Python, and freezes a body whose velocity is set.
+    resets_in_place: bool
 
 
-def _sensor_module(name: str) -> Any:
+def message_class(name: str) -> Any:
+    return getattr(sensor_module(f"gz.msgs.{name.lower()}_pb2"), name)
+
+
+def sensor_module(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ImportError as error:
@@ -58,4 +52,4 @@ def load() -> Bindings:
     # gz.sim returns types of these two modules, and fails unless they are loaded.
     math_module = importlib.import_module(f"gz.math{math}")
     importlib.import_module(f"sdformat{sdformat}")
-    return Bindings(release, importlib.import_module(f"gz.sim{sim}"), math_module)
+    return Bindings(importlib.import_module(f"gz.sim{sim}"), math_module, release != "Harmonic")

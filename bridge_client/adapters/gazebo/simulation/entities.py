@@ -40,30 +40,31 @@ class Entities:
     def __init__(
         self, simulator: Simulator, site: Site, sites: Sequence[Site], anchored: Collection[str]
     ) -> None:
-        self._sim, self._ecm = simulator.gz.sim, simulator.ecm
-        self.origin = site.origin
+        sim, ecm = simulator.gz.sim, simulator.ecm
+        self.simulator, self.origin = simulator, site.origin
         self.models: dict[str, Model] = {}
         self.bodies: dict[str, Body] = {}
         self.joints: dict[str, Any] = {}  # those that move
         self.sensors: dict[str, str] = {}  # name -> its path in topics
         self.collisions: dict[int, str] = {}  # entity -> the name of its link
         self._moving_links: list[Any] = []
+        self._carried: set[str] = set()  # the links that are a joint's child
         self._before: dict[int, Any] = {}
         own = {actual: written for written, actual in site.names.items()}
         foreign = {name for other in sites for name in other.names.values()} | set(site.names)
-        world = self._sim.World(self._sim.world_entity(self._ecm))
-        self._world_name = world.name(self._ecm)
-        for entity in world.models(self._ecm):
-            handle = self._sim.Model(entity)
-            actual = handle.name(self._ecm)
+        world = sim.World(sim.world_entity(ecm))
+        self._world_name = world.name(ecm)
+        for entity in world.models(ecm):
+            handle = sim.Model(entity)
+            actual = handle.name(ecm)
             if actual in own or actual not in foreign:
                 name = own.get(actual, actual)
-                home = self._sim.Link(entity).world_pose(self._ecm)
-                model = Model(handle, home, handle.static(self._ecm), name in anchored)
+                home = sim.Link(entity).world_pose(ecm)
+                model = Model(handle, home, handle.static(ecm), name in anchored)
                 model.shared = len(sites) > 1 and name not in sites[-1].names
                 self.models[name] = model
-                links, carried = self._add_model(handle, name, f"model/{actual}", model)
-                model.roots = [link for scoped, link in links.items() if scoped not in carried]
+                links = self._add_model(handle, name, f"model/{actual}", model)
+                model.roots = [links[scoped] for scoped in links if scoped not in self._carried]
 
     def watch(self, ecm: Any) -> None:
         """Asks physics to report joints and velocities. A reset of the world forgets this."""
@@ -86,13 +87,11 @@ class Entities:
         """Where Gazebo's default topics for a sensor begin."""
         return f"/world/{self._world_name}/{self.sensors[sensor]}".replace(" ", "_")
 
-    def _add_model(
-        self, handle: Any, scope: str, path: str, top: Model
-    ) -> tuple[dict[str, Any], set[str]]:
-        """Returns its links by name, and the names of those that are a joint's child."""
-        sim, ecm = self._sim, self._ecm
+    def _add_model(self, handle: Any, scope: str, path: str, top: Model) -> dict[str, Any]:
+        """Returns its links by name, with those of its nested models."""
+        sim, ecm = self.simulator.gz.sim, self.simulator.ecm
         self.bodies[scope] = Body(sim.Link(handle.entity()), sim.Link(handle.canonical_link(ecm)))
-        links, carried = {}, set()
+        links = {}
         for link in map(sim.Link, handle.links(ecm)):
             name = f"{scope}::{link.name(ecm)}"
             links[name] = link
@@ -105,21 +104,17 @@ class Entities:
                 self.sensors[f"{name}::{own}"] = f"{path}/link/{link.name(ecm)}/sensor/{own}"
                 self.bodies[f"{name}::{own}"] = Body(sim.Link(sensor.entity()), link)
         for joint in map(sim.Joint, handle.joints(ecm)):
-            carried.add(f"{scope}::{joint.child_link_name(ecm)}")
+            self._carried.add(f"{scope}::{joint.child_link_name(ecm)}")
             top.anchored |= joint.parent_link_name(ecm) == "world"
             if joint.type(ecm).name != "FIXED" and not top.static:
                 self.joints[f"{scope}::{joint.name(ecm)}"] = joint
         for nested in map(sim.Model, handle.models(ecm)):
             own = nested.name(ecm)
-            more_links, more_carried = self._add_model(
-                nested, f"{scope}::{own}", f"{path}/model/{own}", top
-            )
-            links.update(more_links)
-            carried |= more_carried
+            links |= self._add_model(nested, f"{scope}::{own}", f"{path}/model/{own}", top)
         if not self.bodies[scope].link.valid(ecm) and links:
             # Gazebo finds a canonical link only among a model's own, not in its nested models.
             self.bodies[scope] = Body(self.bodies[scope].locator, next(iter(links.values())))
-        return links, carried
+        return links
 
 
 def _exact(pose: Any) -> tuple[float, ...]:

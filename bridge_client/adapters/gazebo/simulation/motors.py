@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 from bridge_client.adapters.gazebo.simulation.entities import Entities, Model
-from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.errors import TaskError
 
 _PARKING = 1.5 * 2**14  # metres; all within 8 km of it has one floating-point exponent
@@ -15,12 +14,11 @@ _AXES = {"BALL": 3, "REVOLUTE2": 2, "UNIVERSAL": 2}  # other moving joints have 
 class Motors:
     """Holds each joint's command, since Gazebo forgets a command after one tick."""
 
-    def __init__(self, simulator: Simulator, entities: Entities) -> None:
-        self._simulator, self._entities = simulator, entities
+    def __init__(self, entities: Entities) -> None:
+        self._simulator, self._entities = entities.simulator, entities
         self._commands: dict[str, tuple[Any, str, float, float]] = {}
-        ecm = simulator.ecm
         self._extra_axes = {
-            name: [0.0] * (_AXES.get(joint.type(ecm).name, 1) - 1)
+            name: [0.0] * (_AXES.get(joint.type(self._simulator.ecm).name, 1) - 1)
             for name, joint in entities.joints.items()
         }
         self.poses: dict[str, Any] = {}  # the coming episode's start, where not as in the file

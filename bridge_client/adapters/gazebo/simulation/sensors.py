@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bridge_client.adapters.gazebo.simulation.bindings import message_class, sensor_module
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_file.edits import FENCE_IN, FENCE_OUT, SensorSpec
 from bridge_client.errors import TaskError
@@ -74,11 +75,11 @@ class Feeds:
 
     def __init__(self, simulator: Simulator) -> None:
         self._simulator = simulator
-        self._node = simulator.gz.transport().Node()
+        self._node = sensor_module("gz.transport").Node()
         self._arrived = threading.Condition()
         self._feeds: list[Feed] = []
         self._fence: Any = None
-        self._fence_passed = True
+        self._fence_passed = threading.Event()
 
     def subscribe(self, name: str, spec: SensorSpec, topic: str) -> Feed:
         feed = Feed(name, spec)
@@ -86,12 +87,12 @@ class Feeds:
         ending, message = _OUTPUTS[spec.kind]
         self._listen(f"{topic}/{ending}", message, feed.receive)
         if spec.kind == "contact" and self._fence is None:
-            self._empty = self._simulator.gz.message("Empty")
+            self._empty = message_class("Empty")
             self._fence = self._node.advertise(FENCE_IN, self._empty)
-            self._listen(FENCE_OUT, "Empty", self._pass_fence)
+            self._listen(FENCE_OUT, "Empty", lambda message: self._fence_passed.set())
         return feed
 
-    def wait(self, patience_s: float = PATIENCE_S) -> list[str]:
+    def wait(self, patience_s: float) -> list[str]:
         """Waits for this tick's messages, and returns the sensors whose message did not come."""
         time_s, tick_s = self._simulator.time_s, self._simulator.tick_s
 
@@ -107,19 +108,15 @@ class Feeds:
         # A contact sensor is silent while nothing touches, so there is no message to wait for.
         # Gazebo delivers in order: once it has echoed a message of ours, all contacts are in.
         if self._fence is not None:
-            self._fence_passed = False
+            self._fence_passed.clear()
             self._fence.publish(self._empty())
-            with self._arrived:
-                if not self._arrived.wait_for(lambda: self._fence_passed, PATIENCE_S):
-                    raise TaskError("Gazebo's TriggeredPublisher system does not answer.")
+            if not self._fence_passed.wait(PATIENCE_S):
+                raise TaskError("Gazebo's TriggeredPublisher system does not answer.")
 
     def forget(self) -> None:
         """Drops what has arrived. After a reset of the world, the same stamps come again."""
         for feed in self._feeds:
             feed.message = None
-
-    def _pass_fence(self, message: Any) -> None:
-        self._fence_passed = True
 
     def _listen(self, topic: str, kind: str, receive: Callable[[Any], None]) -> None:
         def deliver(message: Any) -> None:
@@ -127,5 +124,5 @@ class Feeds:
                 receive(message)
                 self._arrived.notify()
 
-        if not self._node.subscribe(self._simulator.gz.message(kind), topic, deliver):
+        if not self._node.subscribe(message_class(kind), topic, deliver):
             raise TaskError(f'Gazebo refuses the topic "{topic}". Use plain names in the world.')

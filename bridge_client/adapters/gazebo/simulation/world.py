@@ -1,7 +1,7 @@
 """What a task sees of Gazebo and does to it."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,7 +10,6 @@ import numpy as np
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
-from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_file.edits import SensorSpec
 from bridge_client.adapters.gazebo.world_file.scene import resolve
 from bridge_client.errors import TaskError
@@ -36,19 +35,14 @@ class World:
     """
 
     def __init__(
-        self,
-        simulator: Simulator,
-        entities: Entities,
-        motors: Motors,
-        feeds: Mapping[str, Feed],
-        points: Mapping[str, Point],
+        self, entities: Entities, motors: Motors, feeds: dict[str, Feed], points: dict[str, Point]
     ) -> None:
         self.random = np.random.default_rng()  #: seeded by the episode's seed
         self.options: dict[str, Any] = {}  #: the server's options, over the task's defaults
         self.steps = 0  #: in this episode
         self.succeeded = self.failed = False  #: set at each step, before `Task.reward` is called
-        self._simulator, self._entities, self._points = simulator, entities, points
-        self._math = simulator.gz.math
+        self._simulator, self._entities, self._points = entities.simulator, entities, points
+        self._math = self._simulator.gz.math
         self._origin = self._math.Vector3d(*entities.origin)
         self._motors, self._feeds = motors, feeds
         self._body_names = [*entities.bodies, *points]
@@ -144,10 +138,8 @@ class World:
         if self._entities.models[name].shared:
             raise TaskError(f'"{name}" is shared by the copies, so one of them cannot move it.')
         before = [*self.position(name), *self.orientation(name)]
-        given = x, y, z, roll, pitch, yaw
-        values = [
-            float(old if new is None else new) for old, new in zip(before, given, strict=True)
-        ]
+        pairs = zip(before, (x, y, z, roll, pitch, yaw), strict=True)
+        values = [float(old if new is None else new) for old, new in pairs]
         _require_finite(name, values)
         pose = self._math.Pose3d(*values)
         self._motors.poses[name] = self._math.Pose3d(pose.pos() + self._origin, pose.rot())

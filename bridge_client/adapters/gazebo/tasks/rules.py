@@ -117,8 +117,8 @@ class Rules:
         self.failures = [terms.Ending(node) for node in _tagged(nodes, "failure")]
         self.agents = self._read_agents(nodes)
         self.has_agents = "" not in self.agents
-        self.succeeded = self.failed = False
-        self.failure_reward = 0.0
+        self.succeeded = False
+        self.failures_met: list[terms.Ending] = []
 
     def _read_settings(self, nodes: list[Node]) -> None:
         found: dict[str, Node] = {}
@@ -171,9 +171,8 @@ class Rules:
         return [node for node in self.node.iter() if "sensor" in node.attrib]
 
     def driven_joints(self) -> list[str]:
-        return [
-            joint for agent in self.agents.values() for act in agent.acts for joint in act.joints
-        ]
+        acts = (act for agent in self.agents.values() for act in agent.acts)
+        return [joint for act in acts for joint in act.joints]
 
     def check(self, world: World, entities: Entities) -> None:
         for name, model in entities.models.items():
@@ -199,9 +198,8 @@ class Rules:
         for agent in self.agents.values():
             agent.earned = sum(at(term.node, term, world, agent.action) for term in agent.rewards)
         met = [at(term.node, term, world) for term in self.successes]
-        failed = [term for term in self.failures if at(term.node, term, world)]
-        self.succeeded, self.failed = bool(met) and all(met), bool(failed)
-        self.failure_reward = sum(term.reward for term in failed)
+        self.succeeded = bool(met) and all(met)
+        self.failures_met = [term for term in self.failures if at(term.node, term, world)]
 
     def observe(self, world: World) -> Any:
         return self.each_agent(lambda agent: agent.observe(world))

@@ -45,11 +45,11 @@ class Task:
 
     def failure(self, world: World) -> bool:
         """True ends the episode, and outranks a success in the same step."""
-        return self._rules.failed
+        return bool(self._rules.failures_met)
 
     def reward(self, world: World) -> Any:
         """What the step just taken has earned."""
-        bonus = self._rules.failure_reward if world.failed else 0.0
+        bonus = sum(term.reward for term in self._rules.failures_met) if world.failed else 0.0
         bonus += sum(term.reward for term in self._rules.successes) if world.succeeded else 0.0
         return self._rules.each_agent(lambda agent: agent.earned + bonus)
 

@@ -27,7 +27,8 @@ def repeat(scene: Scene, count: int, spacing: float, shared: list[str]) -> list[
         raise scene.world.error("to be copied, each <include> of a URL or of URDF needs a <name>.")
     kept = {resolve(name, models, "model") for name in shared}
     # A plane is endless, so a second floor would only double every contact.
-    kept |= {name for name, model in models.items() if _has_plane(scene.body(model))}
+    plane = ".//collision/geometry/plane"
+    kept |= {name for name, model in models.items() if scene.body(model).findall(plane)}
     originals = [model for name, model in models.items() if name not in kept]
     originals += [node for node in scene.world if node.tag in ("frame", "joint")]
     columns = math.ceil(math.sqrt(count))
@@ -40,10 +41,6 @@ def repeat(scene: Scene, count: int, spacing: float, shared: list[str]) -> list[
             scene.world.append(_clone(original, scene.body(original), names, name_of(frame)))
         sites.append(Site(origin, names))
     return sites
-
-
-def _has_plane(model: Element) -> bool:
-    return model.find(".//collision/geometry/plane") is not None
 
 
 def _clone(original: Element, body: Element, names: dict[str, str], frame: str) -> Element:

@@ -24,6 +24,7 @@ _KINDS = {
     "imu": "imu",
 }
 _SYSTEM_OF = {"contact": "Contact", "imu": "Imu"}  # Sensors renders the other kinds
+_TOPIC_TAGS = ("topic", "triggered", "camera_info_topic")
 _CONTROLLERS = (
     "AckermannSteering",
     "ApplyJointForce",
@@ -49,9 +50,7 @@ class SensorSpec:
 def set_pace(scene: Scene, control_rate: sdf.Node, real_time_factor: float) -> tuple[float, int]:
     """Returns the length of a physics tick in seconds, and the ticks in a control step."""
     # Gazebo uses the first profile, whichever is marked as the default.
-    physics = scene.world.find("physics")
-    if physics is None:
-        physics = SubElement(scene.world, "physics", name="default", type="dart")
+    physics = sdf.find_or_add(scene.world, "physics", name="default", type="dart")
     sdf.set_text(physics, "real_time_factor", real_time_factor)
     size: Any = physics.find("max_step_size")
     tick_s = 0.001 if size is None else size.positive(None)
@@ -86,9 +85,7 @@ def set_sensors(scene: Scene, used: Iterable[Part], step_s: float) -> dict[str, 
         node, kind = part.node, _KINDS[part.node.attrib["type"]]
         # Gazebo's default topic holds the model's name, so copies cannot collide.
         for holder in [node, *node.findall("contact"), *node.findall("camera")]:
-            for tag in ("topic", "triggered", "camera_info_topic"):
-                for child in holder.findall(tag):
-                    holder.remove(child)
+            holder[:] = [child for child in holder if child.tag not in _TOPIC_TAGS]
         sdf.set_text(node, "update_rate", 0 if kind == "contact" else _update_rate(step_s))
         if kind == "imu":
             _refer_to_world(node)
@@ -112,9 +109,7 @@ def _update_rate(step_s: float) -> float:
 
 def _refer_to_world(sensor: Element) -> None:
     # By default an IMU measures from however it lay when Gazebo created it.
-    imu = sensor.find("imu")
-    if imu is None:
-        imu = SubElement(sensor, "imu")
+    imu = sdf.find_or_add(sensor, "imu")
     if imu.find("orientation_reference_frame") is None:
         sdf.set_text(SubElement(imu, "orientation_reference_frame"), "localization", "ENU")
 
@@ -143,9 +138,7 @@ def set_systems(scene: Scene, sensors: Iterable[SensorSpec], gui: bool) -> None:
         fence = _add_system(scene, "TriggeredPublisher")
         SubElement(fence, "input", type="gz.msgs.Empty", topic=FENCE_IN)
         SubElement(fence, "output", type="gz.msgs.Empty", topic=FENCE_OUT)
-    policies = next((node for node in scene.world if node.tag == "gz:policies"), None)
-    if policies is None:
-        policies = SubElement(scene.world, "gz:policies")
+    policies = sdf.find_or_add(scene.world, "gz:policies")
     sdf.set_text(policies, "include_server_config_plugins", "false")
 
 
@@ -189,7 +182,6 @@ def add_overview(scene: Scene) -> str:
     x, y, z = centre = [(min(axis) + max(axis)) / 2 for axis in zip(*spots, strict=True)]
     reach = 0.9 + max(math.dist(centre, spot) for spot in spots)
     pose = f"{x} {y - 1.2 * reach} {z + reach} 0 {math.atan2(1, 1.2)} {math.pi / 2}"
-    scene.world.append(
-        sdf.parse(_OVERVIEW_MODEL.format(name=OVERVIEW, pose=pose).encode(), OVERVIEW)
-    )
+    camera = _OVERVIEW_MODEL.format(name=OVERVIEW, pose=pose)
+    scene.world.append(sdf.parse(camera.encode(), OVERVIEW))
     return f"{OVERVIEW}::mount::overview"

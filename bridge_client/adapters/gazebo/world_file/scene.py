@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element
+from xml.etree.ElementTree import Element, ElementTree
 
 from bridge_client.adapters.gazebo.world_file import sdf
 from bridge_client.errors import TaskError, listed, suggest
@@ -78,11 +78,9 @@ class Scene:
 
     def models(self) -> list[Element]:
         """The world's own <model> and <include> elements."""
-        return [
-            node
-            for node in self.world
-            if node.tag == "model" or (node.tag == "include" and not self._is_scenery(node))
-        ]
+        scenery = [node for node in self._included if self.body(node) is node]  # lights and actors
+        models = [node for node in self.world if node.tag in ("model", "include")]
+        return [model for model in models if model not in scenery]
 
     def body(self, model: Element) -> Element:
         """The <model> that an <include> stands for; anything else is its own body."""
@@ -91,21 +89,18 @@ class Scene:
         body = self._included[model][1].find("model")
         return model if body is None else body
 
-    def parts(self, tag: str, within: Element | None = None) -> list[Part]:
-        """Every such element in the models, or in one of them, through includes."""
-        models = self.models() if within is None else [within]
-        found = (part for model in models for part in self._walk(model, name_of(model)))
+    def parts(self, tag: str) -> list[Part]:
+        """Every such element in the models, through includes."""
+        found = (part for model in self.models() for part in self._walk(model, name_of(model)))
         return [part for part in found if part.node.tag == tag]
 
     def write(self) -> Path:
         """Writes the edited files. Includes stay includes, so Gazebo still converts old SDF."""
-        for staged, root in self._included.values():
-            sdf.write(root, staged)
-        sdf.write(self._root, self._folder / "world.sdf")
-        return self._folder / "world.sdf"
-
-    def _is_scenery(self, include: Element) -> bool:
-        return include in self._included and self.body(include) is include  # a light or an actor
+        world_file = self._folder / "world.sdf"
+        for path, root in [*self._included.values(), (world_file, self._root)]:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+        return world_file
 
     def _walk(self, element: Element, scope: str) -> Iterator[Part]:
         for parent in dict.fromkeys([element, self.body(element)]):

@@ -70,13 +70,10 @@ def parse(data: bytes, source: str) -> Node:
     return root
 
 
-def write(root: ElementTree.Element, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    ElementTree.ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
+def find_or_add(parent: ElementTree.Element, tag: str, **attributes: str) -> ElementTree.Element:
+    child = next((node for node in parent if node.tag == tag), None)
+    return ElementTree.SubElement(parent, tag, attributes) if child is None else child
 
 
 def set_text(parent: ElementTree.Element, tag: str, value: object) -> None:
-    child = parent.find(tag)
-    if child is None:
-        child = ElementTree.SubElement(parent, tag)
-    child.text = str(value)
+    find_or_add(parent, tag).text = str(value)
