@@ -92,7 +92,6 @@ class PolicyMap:
             )
 
     def _guess(self, policy: str) -> Role:
-        assert self.choose is not None
         roles = self.declaration.roles
         first = next(iter(roles.values()))
         if all(role == first for role in roles.values()):

@@ -50,9 +50,8 @@ class DirectActor(ModuleActor):
         self.takes_runs = self.initial_state is None
         fast = FastPath.ACTING in fast_paths(type(self)) & fast_paths(type(self.module))
         self.decides_early = fast and self.takes_runs
-        self._numpy_policy = (
-            NumpyPolicy(self.module) if fast and NumpyPolicy.suits(self.module) else None
-        )
+        plain = fast and NumpyPolicy.suits(self.module)
+        self._numpy_policy = NumpyPolicy(self.module) if plain else None
 
     def observe(self, rows: Rows) -> None:
         buffers = [self._buffers.get(lane) or self._begin(lane) for lane in rows.lanes]
@@ -73,9 +72,8 @@ class DirectActor(ModuleActor):
     def decide(self, rows: Rows, env_steps: int = 0) -> Columns:
         if self._numpy_policy is not None and len(rows.lanes) <= self._numpy_policy.most_rows:
             mask = rows.mask if rows.restricts() else None
-            if (
-                results := self._numpy_policy(rows.observations[0], mask, self.explores(rows))
-            ) is None:
+            results = self._numpy_policy(rows.observations[0], mask, self.explores(rows))
+            if results is None:
                 raise self.diverged()
             actions = [results[Column.ACTIONS]]
         else:
@@ -85,12 +83,9 @@ class DirectActor(ModuleActor):
         return actions
 
     def anticipate(self, rows: Rows) -> None:
-        if (
-            self._numpy_policy
-            and len(rows.lanes) <= self._numpy_policy.most_rows
-            and self.explores(rows)
-        ):
-            self._numpy_policy.draw_ahead(len(rows.lanes))
+        count = len(rows.lanes)
+        if self._numpy_policy and count <= self._numpy_policy.most_rows and self.explores(rows):
+            self._numpy_policy.draw_ahead(count)
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
         if rows.decided is None:

@@ -77,11 +77,8 @@ class ModuleActor:
         columns = [np.asarray(column) for column in self.actions.layout.split(actions)]
         if any(column.dtype.kind == "f" and not np.isfinite(column).all() for column in columns):
             raise self.diverged()
-        if (
-            rows.mask is not None
-            and rows.restricts()
-            and not self.actions.allows(columns, rows.mask)
-        ):
+        mask = rows.mask
+        if mask is not None and rows.restricts() and not self.actions.allows(columns, mask):
             raise ConfigError(
                 f'The RLModule of "{self.name}" chose an action that the simulator had masked. '
                 f'A module that picks its own actions must heed batch["{MASK}"].'

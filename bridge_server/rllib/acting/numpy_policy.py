@@ -44,11 +44,10 @@ class NumpyPolicy:
         self._continuous = isinstance(module.action_space, spaces.Box)
         space = module.action_space
         self._ahead = np.empty((0, space.shape[0] if self._continuous else space.n), np.float32)
-        self._fast_cnn = (
-            FastCnn(module.encoder, observed.shape) if FastCnn.suits(observed) else None
-        )
-        self.most_rows = _MOST_IMAGES
-        if self._fast_cnn is None:
+        self._fast_cnn = None
+        if FastCnn.suits(observed):
+            self._fast_cnn, self.most_rows = FastCnn(module.encoder, observed.shape), _MOST_IMAGES
+        else:
             self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
             *self._hidden, self._output = [
                 # A bias in the shape of one row is added to it without numpy's broadcasting.
@@ -100,10 +99,9 @@ class NumpyPolicy:
         if mask is not None:
             logits = np.where(mask, logits, np.float32(ILLEGAL_LOGIT))
         if not self._continuous:
-            return {
-                Column.ACTION_DIST_INPUTS: logits,
-                Column.ACTIONS: self._choice(logits, explore),
-            }
+            # The Gumbel-max trick, as in distributions.py.
+            scores = logits - self._noise(len(logits)) if explore else logits
+            return {Column.ACTION_DIST_INPUTS: logits, Column.ACTIONS: scores.argmax(1)}
         names = Column.ACTION_DIST_INPUTS, Column.ACTIONS, Column.ACTION_LOGP
         return dict(zip(names, self._gaussian(logits, explore), strict=True))
 
@@ -123,10 +121,6 @@ class NumpyPolicy:
         else:
             drawn = np.log(np.maximum(torch.empty(shape).exponential_().numpy(), _LEAST_NOISE))
         return np.concatenate([ready, drawn]) if len(ready) else drawn
-
-    def _choice(self, logits: np.ndarray, explore: bool) -> np.ndarray:
-        """The Gumbel-max trick, as in distributions.py."""
-        return (logits - self._noise(len(logits)) if explore else logits).argmax(1)
 
     def _gaussian(self, logits: np.ndarray, explore: bool) -> tuple[np.ndarray, ...]:
         size = self._module.action_space.shape[0]

@@ -188,10 +188,5 @@ class PipelineActor(ModuleActor):
 
     def _call(self, name: str, buffer: _LaneBuffer, rows: Rows, **arguments: Any) -> None:
         if self._notify is not None and rows.train:
-            self._notify(
-                name,
-                episode=buffer.episode,
-                env_index=buffer.env_index,
-                rl_module=self.module,
-                **arguments,
-            )
+            episode, index = buffer.episode, buffer.env_index
+            self._notify(name, episode=episode, env_index=index, rl_module=self.module, **arguments)

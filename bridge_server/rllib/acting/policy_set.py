@@ -29,20 +29,16 @@ class PolicySet:
         self.pipelines: dict[str, Pipelines] = {}
         self.spaces = {}
         self.spec = spec = builder.spec
+        normalize, frames = builder.value("normalize_observations"), builder.value("frame_stack")
         maps = {}
         for name, role in policy_map.roles.items():
-            observations, actions = maps[name] = (
-                ObservationMap(
-                    role.observation_space,
-                    normalize=builder.value("normalize_observations"),
-                    frame_stack=builder.value("frame_stack"),
-                ),
-                ActionMap(
-                    role.action_space,
-                    unsquash=config.normalize_actions,
-                    continuous=spec.continuous,
-                ),
+            observations = ObservationMap(
+                role.observation_space, normalize=normalize, frame_stack=frames
             )
+            actions = ActionMap(
+                role.action_space, unsquash=config.normalize_actions, continuous=spec.continuous
+            )
+            maps[name] = observations, actions
             model_space = observations.layout.space
             if notify is not None or _has_own_connectors(config):
                 self.pipelines[name] = Pipelines(config, observations.layout, actions.layout)

@@ -10,7 +10,9 @@ REPLAY = {
     "replay_buffer_config.type": "EpisodeReplayBuffer",
     "replay_buffer_config.capacity": 100_000,
     "num_steps_sampled_before_learning_starts": 1000,
+    "train_batch_size_per_learner": 128,
     "min_time_s_per_iteration": None,
+    "model.fcnet_hiddens": [128, 128],
     "model.fcnet_activation": "relu",
 }
 REPLAY_UNUSED = dict.fromkeys(
@@ -28,12 +30,10 @@ SPECS = [
             "n_step": 10,
             # Under the Huber loss, rare terminations cannot hold back values that keep growing.
             "td_error_loss_fn": "mse",
-            "train_batch_size_per_learner": 128,
             "rollout_fragment_length": 32,
             "training_intensity": 8.0,
             "target_network_update_freq": 1000,
             "epsilon": [[0, 1.0], [20_000, 0.02]],
-            "model.fcnet_hiddens": [128, 128],
             "model.value_scale": 10.0,
         },
         QModule,

@@ -14,12 +14,7 @@ import numpy as np
 import torch
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
-from bridge_server.rllib.algorithms.spec import (
-    NO_CRITIC,
-    ONE_STEP,
-    AlgorithmSpec,
-    Setting,
-)
+from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec, Setting
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
@@ -140,12 +135,9 @@ class ES(BridgeAlgorithm):
         with self.env_runner.sampler.paused():
             for name, population in ready().items():
                 pairs, population.finished = population.finished, []
-                batches[name] = {
-                    "noise": torch.stack([pair.noise for pair in pairs]),
-                    "returns": torch.tensor(
-                        [[pair.returns[1], pair.returns[-1]] for pair in pairs]
-                    ),
-                }
+                noise = torch.stack([pair.noise for pair in pairs])
+                returns = torch.tensor([[pair.returns[1], pair.returns[-1]] for pair in pairs])
+                batches[name] = {"noise": noise, "returns": returns}
         self.learn(batch=as_batch(batches, steps))
 
     def own_state(self) -> dict[str, np.ndarray]:

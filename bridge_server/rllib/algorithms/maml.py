@@ -22,12 +22,7 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 from bridge_server.config.settings import COUNT, POSITIVE, Kind
 from bridge_server.policy.actions import MASK
 from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
-from bridge_server.rllib.algorithms.spec import (
-    NO_CRITIC,
-    ONE_STEP,
-    AlgorithmSpec,
-    Setting,
-)
+from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec, Setting
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch

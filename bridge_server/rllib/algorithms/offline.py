@@ -42,9 +42,8 @@ class ImitationLearner(MaskingLearner):
         self, *, module_id: str, config: Any, batch: Batch, fwd_out: Batch
     ) -> torch.Tensor:
         module, real = self.module[module_id].unwrapped(), batch[Columns.LOSS_MASK]
-        distribution = module.get_train_action_dist_cls().from_logits(
-            fwd_out[Columns.ACTION_DIST_INPUTS]
-        )
+        logits = fwd_out[Columns.ACTION_DIST_INPUTS]
+        distribution = module.get_train_action_dist_cls().from_logits(logits)
         values = module.compute_values(batch, fwd_out.get(Columns.EMBEDDINGS))
         advantages = (batch[Columns.VALUE_TARGETS] - values)[real]
         value_loss = advantages.square().mean()
@@ -122,10 +121,9 @@ class MARWIL(BridgeAlgorithm):
             if name not in by_policy:
                 logger.warning('%s holds no steps of "%s", which stays untrained.', path, name)
                 continue
+            module = modules[name].unwrapped()
             with self._sampler.paused():  # Simulators with a deadline use the normaliser too.
-                datasets[name] = OfflineDataset(
-                    by_policy.pop(name), policy, modules[name].unwrapped()
-                )
+                datasets[name] = OfflineDataset(by_policy.pop(name), policy, module)
         steps = sum(own.steps for own in datasets.values())
         logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
         return datasets

@@ -76,9 +76,8 @@ class PpoLearner(MaskingLearner):
     def _bare_loss(self, policy: str, outputs: dict[str, Any], batch: Any) -> torch.Tensor:
         """RLlib's loss, without its statistics and the terms whose coefficient is 0."""
         module, config = self.module[policy], self.config.get_config_for_module(policy)
-        distribution = module.get_train_action_dist_cls().from_logits(
-            outputs[Columns.ACTION_DIST_INPUTS]
-        )
+        logits = outputs[Columns.ACTION_DIST_INPUTS]
+        distribution = module.get_train_action_dist_cls().from_logits(logits)
         ratio = (distribution.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
         clipped = ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
         cost = -batch[Columns.ADVANTAGES]
@@ -90,9 +89,8 @@ class PpoLearner(MaskingLearner):
         if bonus := self.entropy_coeff_schedulers_per_module[policy].get_current_value():
             loss = loss - bonus * distribution.entropy()
         if config.use_kl_loss:
-            former = module.get_exploration_action_dist_cls().from_logits(
-                batch[Columns.ACTION_DIST_INPUTS]
-            )
+            former_logits = batch[Columns.ACTION_DIST_INPUTS]
+            former = module.get_exploration_action_dist_cls().from_logits(former_logits)
             loss = loss + self.curr_kl_coeffs_per_module[policy] * former.kl(distribution)
         if (real := batch.get(Columns.LOSS_MASK)) is None:
             return loss.mean()

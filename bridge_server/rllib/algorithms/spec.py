@@ -22,7 +22,6 @@ Setter = Callable[[Any, str, Any, int], None]
 # A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
 _MOST_CHOICES = 2**20
 
-
 # For `AlgorithmSpec.unused`.
 NO_CRITIC = dict.fromkeys(("model.vf_share_layers", "model.value_scale"), "It has no critic.")
 ONE_STEP = dict.fromkeys(
@@ -35,15 +34,17 @@ def is_discrete(space: spaces.Space) -> bool:
     return isinstance(space, spaces.Discrete)
 
 
-def is_discrete_or_bounded(space: spaces.Space) -> bool:
-    if isinstance(space, spaces.Box):
-        return bool(bounded(Layout(space, "action").leaves[0]).all())
-    return is_discrete(space)
+def is_bounded_box(space: spaces.Space) -> bool:
+    return isinstance(space, spaces.Box) and bool(bounded(Layout(space, "action").leaves[0]).all())
 
 
 # For `AlgorithmSpec.actions`.
 DISCRETE = (is_discrete, "a Discrete")
-DISCRETE_OR_BOUNDED = (is_discrete_or_bounded, "a Discrete, or a Box with finite bounds")
+BOUNDED = (is_bounded_box, "a Box with finite bounds")
+DISCRETE_OR_BOUNDED = (
+    lambda space: is_discrete(space) or is_bounded_box(space),
+    "a Discrete, or a Box with finite bounds",
+)
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from ray.rllib.connectors import learner as connectors
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
@@ -17,12 +16,7 @@ from torch import nn
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
 from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.algorithms.spec import (
-    AlgorithmSpec,
-    Setting,
-    is_discrete,
-    is_discrete_or_bounded,
-)
+from bridge_server.rllib.algorithms.spec import BOUNDED, AlgorithmSpec, Setting, is_discrete
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeConfig, ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
@@ -228,10 +222,6 @@ class DDPG(TD3):
         return config
 
 
-def _is_bounded_box(space: spaces.Space) -> bool:
-    return is_discrete_or_bounded(space) and not is_discrete(space)
-
-
 PRESET = {
     **REPLAY,
     "actor_lr": 1e-3,
@@ -239,10 +229,8 @@ PRESET = {
     "tau": 0.02,
     # Wide at first, in place of the paper's random actions.
     "exploration_noise": [[0, 1.0], [3000, 0.1]],
-    "train_batch_size_per_learner": 128,
     "rollout_fragment_length": 8,
     "training_intensity": 64.0,
-    "model.fcnet_hiddens": [128, 128],
     "model.value_scale": 10.0,
 }
 SETTINGS = {
@@ -264,7 +252,7 @@ SPECS = [
         TD3Module,
         ReplayLoop,
         replays=True,
-        actions=(_is_bounded_box, "a Box with finite bounds"),
+        actions=BOUNDED,
         continuous=True,
         recurrent=False,
         unused=UNUSED,

@@ -41,12 +41,9 @@ class ActionHead:
         builder = self._builder
         rows = builder("Shape", builder.inputs[0].name, end=1)
         shape = builder.join([rows, builder.constant([1], np.int64)], 0)
-        return builder.join(
-            [
-                builder("Expand", mask or builder.constant(np.ones((1, width)), bool), shape)
-                for mask, width in zip(self._masks, self._widths, strict=True)
-            ]
-        )
+        pairs = zip(self._masks, self._widths, strict=True)
+        masks = (mask or builder.constant(np.ones((1, width)), bool) for mask, width in pairs)
+        return builder.join([builder("Expand", mask, shape) for mask in masks])
 
     def from_logits(self, logits: str, *, squashed: bool) -> None:
         builder, leaves = self._builder, self._actions.layout.leaves
@@ -161,13 +158,8 @@ class ActionHead:
         builder, leaf = self._builder, self._actions.target.leaves[index]
         span = self._actions.ranges[index]
         value = builder.cast(sample, np.float32, float)
-        steps = [
-            ("Mul", span.reach),
-            ("Add", span.middle),
-            ("Max", span.low),
-            ("Min", span.high),
-        ]
-        for operator, operand in steps:
+        steps = {"Mul": span.reach, "Add": span.middle, "Max": span.low, "Min": span.high}
+        for operator, operand in steps.items():
             value = builder(operator, value, builder.constant(operand, float))
         if leaf.dtype.kind == "f":
             return builder.cast(value, float, leaf.dtype)

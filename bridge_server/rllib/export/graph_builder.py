@@ -39,9 +39,8 @@ class GraphBuilder:
         rows = f"{self.prefix}rows" if default is None else None
         self.inputs.append(_describe(name, dtype, [rows, *shape]))
         if default is not None:
-            self.initializers.append(
-                numpy_helper.from_array(np.full((1, *shape), default, dtype), name)
-            )
+            row = np.full((1, *shape), default, dtype)
+            self.initializers.append(numpy_helper.from_array(row, name))
         return name
 
     def output(self, name: str, dtype: Any, shape: Sequence[int], tensor: str) -> None:
@@ -98,21 +97,16 @@ class GraphBuilder:
 def assemble(builders: Sequence[GraphBuilder]) -> onnx.ModelProto:
     graph = onnx.GraphProto(name="policy")
     for builder in builders:
+        used = {name for node in builder.nodes for name in _inputs_of(node)}
+        unused = builder.sources.keys() - used  # onnxruntime would warn of each.
         graph.input.extend(builder.inputs)
         graph.output.extend(described for described, _ in builder.outputs)
-        graph.initializer.extend(builder.initializers)
+        graph.initializer.extend(own for own in builder.initializers if own.name not in unused)
         if len(builders) > 1:
             _add_on_demand(graph, builder)
         else:
             graph.node.extend(builder.nodes)
             graph.node.extend(_copy(tensor, info.name) for info, tensor in builder.outputs)
-    used = {name for builder in builders for node in builder.nodes for name in _inputs_of(node)}
-    for index in reversed(range(len(graph.initializer))):
-        # onnxruntime warns of each unused one.
-        if (name := graph.initializer[index].name) not in used and any(
-            name in builder.sources for builder in builders
-        ):
-            del graph.initializer[index]
     return helper.make_model(
         graph,
         producer_name="rllib-bridge",

@@ -45,11 +45,10 @@ def add_observations(
 ) -> tuple[Layout, list[str]]:
     """Returns the module's layout, with a tensor for each of its leaves."""
     layout, tensors = observations.layout, []
-    for index, (raw, leaf) in enumerate(
-        zip(observations.source.leaves, layout.leaves, strict=True)
-    ):
+    for index, raw in enumerate(observations.source.leaves):
         name = tensor_name(builder.prefix, "observation", raw.path)
-        tensor, dtype = builder.input(name, raw.dtype, raw.shape), tensor_dtype(leaf)
+        tensor = builder.input(name, raw.dtype, raw.shape)
+        dtype = tensor_dtype(layout.leaves[index])
         if index in observations.normalizers:
             tensor = _normalized(builder, tensor, raw, observations.normalizers[index])
         else:
@@ -132,20 +131,17 @@ def _filtered(builder: GraphBuilder, connector: Any, layout: Layout, tensor: str
     if not isinstance(layout.space, spaces.Box) or layout.leaves[0].dtype.kind != "f":
         raise _refusal(connector, " unless it gets one Box of floats")
 
-    def statistic(name: str, addition: float) -> str:
-        # The filter replaces its statistics when it is restored.
-        return builder.weight(
-            lambda _: np.asarray(
-                getattr(internals.running_stats(connector)[0], name) + addition, float
-            )
-        )
+    def statistics() -> Any:
+        return internals.running_stats(connector)[0]  # The filter replaces them when restored.
 
     dtype = tensor_dtype(layout.leaves[0])
     tensor = builder.cast(tensor, dtype, float)
     if connector.de_mean_to_zero:
-        tensor = builder("Sub", tensor, statistic("mean", 0.0))
+        mean = builder.weight(lambda _: np.asarray(statistics().mean, float))
+        tensor = builder("Sub", tensor, mean)
     if connector.de_std_to_one:
-        tensor = builder("Div", tensor, statistic("std", SMALL_NUMBER))
+        spread = builder.weight(lambda _: np.asarray(statistics().std + SMALL_NUMBER, float))
+        tensor = builder("Div", tensor, spread)
     if limit := connector.clip_by_value:
         tensor = builder("Clip", tensor, *(builder.constant(x, float) for x in (-limit, limit)))
     return builder.cast(tensor, float, dtype)

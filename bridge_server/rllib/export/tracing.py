@@ -66,13 +66,9 @@ def add_module(
     for state, value in zip(states, following, strict=True):
         memory.keep(state, value)
     if network.has_values:
-        head.from_values(scores, lambda steps: _epsilon(actor.module, steps))
+        head.from_values(scores, network.epsilon)
     else:
         head.from_logits(scores, squashed=network.squashes)
-
-
-def _epsilon(module: Any, env_steps: int) -> float:
-    return min(float(module.epsilon_schedule.update(env_steps)), 1.0)
 
 
 class _Network(torch.nn.Module):
@@ -102,6 +98,9 @@ class _Network(torch.nn.Module):
     def value(self, name: str, _: int) -> np.ndarray:
         tensor = functools.reduce(getattr, self._paths[name].split("."), self._actor.module)
         return tensor.detach().cpu().numpy()
+
+    def epsilon(self, env_steps: int) -> float:
+        return min(float(self._actor.module.epsilon_schedule.update(env_steps)), 1.0)
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         module, batch = self._actor.module, self._batch(tensors)
@@ -193,9 +192,8 @@ class _Network(torch.nn.Module):
         return tree.flatten(distribution.to_deterministic().sample())
 
     def _best_of(self, scores: torch.Tensor) -> list[torch.Tensor]:
-        kind = (
-            SquashedGaussian if self.squashes else DistributionFactory(self._actor.actions.layout)
-        )
+        layout = self._actor.actions.layout
+        kind = SquashedGaussian if self.squashes else DistributionFactory(layout)
         return tree.flatten(kind.from_logits(scores).to_deterministic().sample())
 
     def _batch(self, tensors: tuple[torch.Tensor, ...]) -> dict[str, Any]:

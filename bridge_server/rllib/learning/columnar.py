@@ -91,14 +91,8 @@ def _joined(parts: list[Any], rows: Any = slice(None)) -> Any:
 
 
 def _advantages(columns: dict[str, Any], values: np.ndarray, estimator: Any) -> dict[str, Any]:
-    targets = compute_value_targets(
-        values,
-        columns[Columns.REWARDS],
-        columns[Columns.TERMINATEDS],
-        columns[Columns.TRUNCATEDS],
-        estimator.gamma,
-        estimator.lambda_,
-    )
+    steps = (columns[name] for name in (Columns.REWARDS, Columns.TERMINATEDS, Columns.TRUNCATEDS))
+    targets = compute_value_targets(values, *steps, estimator.gamma, estimator.lambda_)
     advantages = targets - values
     advantages = (advantages - advantages.mean()) / max(1e-4, advantages.std())
     return {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: targets}

@@ -173,9 +173,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             self._nesting.setdefault(policy, (observations, actions))
             tail = self._tails.pop((chunk.id_, chunk.t_started), None)
             known = [] if tail is None or not buffer.holds(tail) else [tail]
-            rows = {
-                n: leaf[len(known) :] for n, leaf in _named("observation", observations).items()
-            }
+            leaves = _named("observation", observations)
+            rows = {name: leaf[len(known) :] for name, leaf in leaves.items()}
             serials = np.array([*known, *buffer.append(rows)])
             steps = _named("action", actions)
             steps["reward"] = np.asarray(chunk.get_rewards(), np.float32)

@@ -45,13 +45,9 @@ class _Choices:
         if len(set(counts)) == 1:
             table = logits.unflatten(-1, (len(counts), counts[0]))
         else:
-            padded = [
-                torch.nn.functional.pad(
-                    part, (0, max(counts) - part.shape[-1]), value=ILLEGAL_LOGIT
-                )
-                for part in logits.split(counts, -1)
-            ]
-            table = torch.stack(padded, -2)
+            pad = functools.partial(torch.nn.functional.pad, value=ILLEGAL_LOGIT)
+            parts = logits.split(counts, -1)
+            table = torch.stack([pad(own, (0, max(counts) - own.shape[-1])) for own in parts], -2)
         self._log_p = table.log_softmax(-1)
 
     def mode(self) -> torch.Tensor:

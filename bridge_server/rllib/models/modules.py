@@ -103,9 +103,8 @@ class PolicyModule(DefaultModule):
 
     def _forward(self, batch: Batch, **_: Any) -> Batch:
         state: Batch = {}
-        outputs: Batch = {
-            Columns.ACTION_DIST_INPUTS: self.policy_head(encode(self.encoder, batch, state))
-        }
+        logits = self.policy_head(encode(self.encoder, batch, state))
+        outputs: Batch = {Columns.ACTION_DIST_INPUTS: logits}
         return outputs | {Columns.STATE_OUT: state} if state else outputs
 
 

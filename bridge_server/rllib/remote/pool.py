@@ -175,9 +175,8 @@ class Pool(Sampler):
         if report.stats is not None:
             policy_set = self._env_runner.policy_set
             triples = zip(running_stats.read(policy_set), *report.stats, strict=True)
-            running_stats.write(
-                policy_set, [own.plus(before, after) for own, before, after in triples]
-            )
+            merged = [own.plus(before, after) for own, before, after in triples]
+            running_stats.write(policy_set, merged)
         if report.callback_metrics:
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)

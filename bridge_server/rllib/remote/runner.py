@@ -71,9 +71,8 @@ class Runner:
                 f"--runners: the node {node} cannot load the config ({error!r}). Install your "
                 f"own code on every node, or put it in {setup.directory} there."
             ) from None
-        host: str | None = f"[{node}]" if ":" in node else node
         at_home = ray.get_runtime_context().get_node_id() == setup.server_node
-        host = None if at_home else host
+        host = None if at_home else f"[{node}]" if ":" in node else node
         try:
             listener = self._listener = Listener(
                 plan.listen_address(setup.index, host),
@@ -183,11 +182,7 @@ class Runner:
         if self._share is None or self._share.number != share.number:
             self._share = share
             self._outcomes = self._evaluator.submit(
-                self._sampler.evaluate,
-                share.episodes,
-                None,
-                share.longest,
-                lambda: share.cancelled,
+                self._sampler.evaluate, share.episodes, None, share.longest, lambda: share.cancelled
             )
         done, _ = concurrent.futures.wait([self._outcomes], _REPORT_S)
         return self._outcomes.result() if done else None

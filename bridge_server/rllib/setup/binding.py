@@ -62,9 +62,8 @@ def _is_rllibs(buffer_type: Any) -> bool:
 
 
 def _declared_role(spec: Any) -> Role | None:
-    pair = (
-        spec[1:3] if isinstance(spec, tuple | list) else (spec.observation_space, spec.action_space)
-    )
+    is_tuple = isinstance(spec, tuple | list)
+    pair = spec[1:3] if is_tuple else (spec.observation_space, spec.action_space)
     return None if any(space is None for space in pair) else Role(*map(sort_keys, pair))
 
 

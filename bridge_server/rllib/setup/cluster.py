@@ -1,6 +1,5 @@
 """Starts a local Ray or joins a cluster, for those who need one."""
 
-import contextlib
 import logging
 import math
 import os
@@ -8,7 +7,6 @@ import secrets
 import signal
 import socket
 import threading
-from collections.abc import Iterator
 from typing import Any
 
 import ray
@@ -36,8 +34,13 @@ def ensure_ray(**options: Any) -> None:
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Without "local", Ray joins whatever cluster was last started on this machine.
         defaults |= {"address": "local", "include_dashboard": False}
-    with _keeping_sigterm():
+    # Ray installs a handler that exits at once, before a checkpoint could be written.
+    ours = signal.getsignal(signal.SIGTERM)
+    try:
         ray.init(**defaults | options)
+    finally:
+        if callable(ours) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, ours)
     _ADDRESSES[_node()] = (defaults | options).get("address", "")
 
 
@@ -97,14 +100,3 @@ def _join(address: str) -> None:
             f"--ray-address: cannot join a Ray cluster at {address}: {str(error).rstrip('.')}. "
             "Run `ray start` on this machine first, as the head or as a node."
         ) from None
-
-
-@contextlib.contextmanager
-def _keeping_sigterm() -> Iterator[None]:
-    """Ray installs a handler that exits at once, before a checkpoint could be written."""
-    ours = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if callable(ours) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, ours)

@@ -17,8 +17,7 @@ from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
 from bridge_server.rllib.compat import internals, introspection
-from bridge_server.rllib.setup.learner_group import SETTINGS as LEARNER_SETTINGS
-from bridge_server.rllib.setup.learner_group import check_learners
+from bridge_server.rllib.setup import learner_group
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +40,7 @@ _PASSED_ON = {
     "log_level",
     "torch_ddp_kwargs",
     "custom_resources_per_learner",
-    *LEARNER_SETTINGS,
+    *learner_group.SETTINGS,
 }
 _INSTEAD = {
     "seed": "Use --seed, or Trainer(seed=).",
@@ -171,14 +170,9 @@ class ConfigBuilder:
                 return _ABSENT
             instead = self.spec.unused.get(name) or _INSTEAD.get(name, "")
             raise SettingError(name, f"it has no effect on {self.name} here. {instead}".strip())
-        shown = [
-            *known,
-            *self.spec.shorthands,
-            "options.KEY",
-            "policy_of.ROLE",
-            *schema.FORMER_NAMES,
-        ]
-        hint = suggest(f"model.{name}", shown) if f"model.{name}" in known else suggest(name, shown)
+        groups = ["options.KEY", "policy_of.ROLE"]
+        shown = [*known, *self.spec.shorthands, *groups, *schema.FORMER_NAMES]
+        hint = suggest(f"model.{name}" if f"model.{name}" in known else name, shown)
         if name in schema.KINDS:
             hint = " It belongs to another algorithm."
         elif name.replace("_", "") == "learningrate":
@@ -233,7 +227,7 @@ class ConfigBuilder:
     def _validate(self, config: AlgorithmConfig) -> None:
         if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
             raise ConfigError("The config must use torch and RLlib's new API stack.")
-        check_learners(config, self.spec, self.values)
+        learner_group.check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
         if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:
             raise ConfigError(

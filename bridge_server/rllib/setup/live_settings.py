@@ -132,9 +132,8 @@ def _misses_optimizers(name: str, algorithm: Any) -> bool:
         policies = learner.module.keys()
         return {own for policy in policies for own, _ in learner.get_optimizers_for_module(policy)}
 
-    return name in _OPTIMIZERS and on_each_learner(algorithm, names)[0].isdisjoint(
-        _OPTIMIZERS[name]
-    )
+    wanted = _OPTIMIZERS.get(name)
+    return wanted is not None and on_each_learner(algorithm, names)[0].isdisjoint(wanted)
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -52,11 +52,10 @@ def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint
         and name not in builder.settings
         and value != builder.value(name)
     }
-    kept: dict[str, Any]
-    kept = {key: content[key] for key in ("spaces", "agents", "connectors") if key in content}
-    counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
-    fresh = Checkpoint({**kept, "settings": {}, "counters": counters}, tensors)
-    return builder.changed(inherited), fresh
+    kept = ("spaces", "agents", "connectors")
+    fresh: dict[str, Any] = {key: content[key] for key in kept if key in content}
+    fresh |= {"settings": {}, "counters": {"iteration": 0, "env_steps": 0, "episodes": 0}}
+    return builder.changed(inherited), Checkpoint(fresh, tensors)
 
 
 def _for_other_algorithm(saved: Checkpoint, builder: ConfigBuilder) -> dict[str, Any]:

@@ -83,9 +83,8 @@ def builder_of(saved: Checkpoint, config: Any, *, training: bool) -> ConfigBuild
     name, needed = content["algorithm"], dict(content.get("own_code", {}))
     if needed.pop("callbacks", None) is not None and training and config is None:
         logger.warning("The run's callbacks are code, so they are left out. Give its config again.")
-    builder = ConfigBuilder(name) if config is None and name in SPECS else None
-    if config is not None:
-        builder = ConfigBuilder(config)
+    algo = name if config is None and name in SPECS else config
+    builder = None if algo is None else ConfigBuilder(algo)
     missing = [
         _DESCRIPTIONS.get(kind, kind) + (f" ({label})" if label else "")
         for kind, label in needed.items()
@@ -207,8 +206,7 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
     for policy, module in _networks(learner.module):
         _load_weights(policy, module, weights, whole=True)
         if policy in log_alphas:
-            log_alpha = torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"])
-            log_alphas[policy].data.copy_(log_alpha)
+            log_alphas[policy].data.copy_(torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"]))
         own = saved.content.get("coefficients", {}).get(policy, {})
         # A kl_coeff that was given anew since the checkpoint wins over the adapted one.
         given = saved.content["settings"].get("kl_coeff")

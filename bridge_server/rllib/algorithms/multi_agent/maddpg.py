@@ -77,9 +77,8 @@ class AgentModule(td3.NoisyActor):
         if self.moves:
             scores = outputs["scores"] = self.scores(seen)
             self.critic.requires_grad_(False)  # The actor's loss must not leave gradients there.
-            outputs["preferred"] = self.critic.encode(
-                seen, self.action(scores, _now(batch["mask"]))
-            )
+            preferred = self.action(scores, _now(batch["mask"]))
+            outputs["preferred"] = self.critic.encode(seen, preferred)
             self.critic.requires_grad_(True)
         return outputs
 
@@ -136,9 +135,8 @@ class MADDPGLearner(td3.DeterministicLearner):
             if agent.moves:
                 others = (context - shares[name]).detach()
                 losses[name] = losses[name] + _mean(_actor_loss(agent, outputs, others), present)
-        self.metrics.log_value(
-            (TEAM, TD_ERROR_KEY), torch.stack(worst).amax(0), reduce="item_series"
-        )
+        td_errors = torch.stack(worst).amax(0)
+        self.metrics.log_value((TEAM, TD_ERROR_KEY), td_errors, reduce="item_series")
         return finite(losses)
 
 

@@ -59,10 +59,8 @@ class AgentModule(QModule):
             state = [batch["memory"][name][:, 0].flatten(0, 1) for name in ("h", "c")]
             outputs = []
             for time in range(encoded.shape[1]):
-                present, fresh = (
-                    batch[key][:, time].reshape(-1, 1) for key in ("present", "fresh")
-                )
-                state = [part * ~fresh for part in state]
+                present = batch["present"][:, time].reshape(-1, 1)
+                state = [part * ~batch["fresh"][:, time].reshape(-1, 1) for part in state]
                 output, moved = encoder.remember(encoded[:, time].flatten(0, 1)[:, None], state)
                 state = [
                     torch.where(present, new, old) for new, old in zip(moved, state, strict=True)
@@ -151,12 +149,10 @@ class QMIXLearner(DQNTorchLearner):
             module = self.module[TEAM].unwrapped()
             widths = [batch[policy]["present"].shape[2] for policy in policies]
             slots = torch.cat([n * _SLOTS + torch.arange(w) % _SLOTS for n, w in enumerate(widths)])
-            taken = module.mixer(taken, slots, team.get("state"), encoded, present[:, :-1])[
-                ..., None
-            ]
-            best_next = module.targets["mixer"](
-                best_next, slots, team.get("next_state"), encoded_next, present[:, 1:]
-            )[..., None]
+            taken = module.mixer(taken, slots, team.get("state"), encoded, present[:, :-1])
+            slow, state = module.targets["mixer"], team.get("next_state")
+            best_next = slow(best_next, slots, state, encoded_next, present[:, 1:])
+            taken, best_next = taken[..., None], best_next[..., None]
         going_on = ~team["terminated"][..., None]
         target = (team["reward"][..., None] + config.gamma * going_on * best_next).detach()
         penalty = (
@@ -201,7 +197,6 @@ SPECS = [
             "dueling": False,
             "td_error_loss_fn": "mse",
             "grad_clip": 10.0,
-            "train_batch_size_per_learner": 128,
             "rollout_fragment_length": 32,
             "training_intensity": 8.0,
             "target_network_update_freq": 500,
