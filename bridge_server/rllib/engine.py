@@ -8,7 +8,7 @@ from bridge_server.checkpoints import Checkpoint
 from bridge_server.errors import ConfigError
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.env_runner import RunnerContext
-from bridge_server.rllib.remote.pool import Pool
+from bridge_server.rllib.remote.remote_sampler import RemoteSampler
 from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.binding import bind, map_policies
 from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray
@@ -39,7 +39,11 @@ class Engine:
                 reach_ray(ray_address)
             else:
                 ensure_ray()
-        elif ray_address and not isinstance(sampler, Pool) and not builder.config.num_learners:
+        elif (
+            ray_address
+            and not isinstance(sampler, RemoteSampler)
+            and not builder.config.num_learners
+        ):
             logger.warning("--ray-address has no effect without --runners or num_learners.")
         config = bind(builder, sampler.policy_map, seed)
         context = RunnerContext(builder, sampler, waiting)
@@ -47,7 +51,7 @@ class Engine:
         self.algorithm = config.build_algo()
         self._closed = False
         self.follow(builder)
-        if isinstance(sampler, Pool):
+        if isinstance(sampler, RemoteSampler):
             try:
                 sampler.begin(self.algorithm.env_runner)
             except ConfigError:

@@ -49,7 +49,7 @@ class Stop:
         if self._signalled_at is None:
             self._signalled_at = now
         elif number == signal.SIGINT and now - self._signalled_at > REPEAT_AFTER_S:
-            # As safe as kill -9: writes are atomic, and the supervisors end the simulators.
+            # As safe as kill -9: writes are atomic, and each simulator ends with its pipe.
             show_cursor = b"\x1b[?25h" if os.isatty(2) else b""
             os.write(2, show_cursor + b"\nStopped at once, without a last checkpoint.\n")
             os._exit(130)

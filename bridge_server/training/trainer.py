@@ -33,7 +33,7 @@ from bridge_server.transport.listener import Listener
 
 if TYPE_CHECKING:
     from bridge_server.rllib.engine import Engine
-    from bridge_server.rllib.remote.pool import Pool
+    from bridge_server.rllib.remote.remote_sampler import RemoteSampler
     from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
 logger = logging.getLogger(__name__)
@@ -90,7 +90,7 @@ class Trainer:
         self._builder: ConfigBuilder
         self._engine: Engine | None = None
         self._sampler: Sampler
-        self._pool: Pool | None = None
+        self._remote: RemoteSampler | None = None
         self._recorder: Recorder | None = None
         self._changer = concurrent.futures.ThreadPoolExecutor(1, "settings")
         try:
@@ -255,10 +255,10 @@ class Trainer:
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
         seeds = None if self._seed is None else [self._seed, steps]
         if self._listener.plan.count:
-            from bridge_server.rllib.remote.pool import Pool
+            from bridge_server.rllib.remote.remote_sampler import RemoteSampler
 
             parts = self._metrics, self._map_policies, self._builder, seeds, record
-            self._sampler = self._pool = Pool(self._listener, *parts)
+            self._sampler = self._remote = RemoteSampler(self._listener, *parts)
         else:
             team = self._builder.spec.needs_team
             self._sampler = Sampler(self._hub, self._metrics, self._map_policies, team)
@@ -266,8 +266,8 @@ class Trainer:
             self._recorder = Recorder(record, self._hub)
         options = schema.group(self._builder.values, "options")
         self._hub.attach(self._sampler, declaration=spaces, seed=seeds, options=options)
-        if self._pool is not None:
-            self._pool.fleet.start()
+        if self._remote is not None:
+            self._remote.fleet.start()
         if saved is not None:
             self.load_state(saved)
         self._listener.control.status = self.status
@@ -318,8 +318,8 @@ class Trainer:
                 live_settings.apply(algorithm, changes, self._metrics.env_steps)
             if self._engine is not None:
                 self._engine.follow(builder)
-            if self._pool is not None and changes:
-                self._pool.fleet.set_builder(builder)
+            if self._remote is not None and changes:
+                self._remote.fleet.set_builder(builder)
             self._builder = builder
             self._hub.set_options(schema.group(builder.values, "options"))
             self._changes |= changes

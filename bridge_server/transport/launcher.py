@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import IO
 
 from bridge_server.errors import ConfigError, SimulatorFailed
-from bridge_server.transport import supervisor
+from bridge_server.transport import process_group
 
 logger = logging.getLogger(__name__)
 
@@ -83,7 +83,7 @@ class Launcher:
             with self._lock:
                 for process in self._running.values():
                     _end_simulator(process)
-        self._join(3 * supervisor.TERM_GRACE_S)
+        self._join(3 * process_group.TERM_GRACE_S)
         with self._lock:
             for process in self._running.values():
                 _kill_group(process)
@@ -135,7 +135,7 @@ class Launcher:
             if self._stopping.is_set():
                 return None
             process = self._running[index] = subprocess.Popen(
-                [sys.executable, "-I", "-S", supervisor.__file__, *self._arguments],
+                [sys.executable, "-I", "-S", process_group.__file__, *self._arguments],
                 env={**self._environment, "BRIDGE_SIM_INDEX": str(index)},
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
@@ -148,8 +148,8 @@ class Launcher:
         with self._lock:
             del self._running[index]
             _end_simulator(process)
-            _kill_group(process)  # In case the supervisor itself was killed.
-        reader.join(supervisor.TERM_GRACE_S)
+            _kill_group(process)  # In case its leader was killed.
+        reader.join(process_group.TERM_GRACE_S)
         return status
 
     def _give_up(self, reason: str) -> None:
@@ -253,7 +253,7 @@ def _describe(status: int) -> str:
 
 
 def _end_simulator(process: subprocess.Popen[bytes]) -> None:
-    """Tell a supervisor to end its simulator."""
+    """Tell a process group to end."""
     assert process.stdin is not None
     # A byte as well as the close, because a forked child of ours may hold the pipe open.
     with contextlib.suppress(OSError, ValueError), process.stdin as pipe:

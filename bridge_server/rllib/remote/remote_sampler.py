@@ -31,7 +31,7 @@ _QUOTAS_PER_BATCH, _LEAST_QUOTA = 4, 8
 _HANDOVER_S = 2.0
 
 
-class Pool(Sampler):
+class RemoteSampler(Sampler):
     """It sends every client on to a runner, and so answers none itself."""
 
     def __init__(
