@@ -2,11 +2,12 @@
 
 from bridge_server.checkpoints.declarations import declaration_from_json, declaration_to_json
 from bridge_server.checkpoints.files import Checkpoint, read_checkpoint, write_checkpoint
-from bridge_server.checkpoints.store import CheckpointStore
+from bridge_server.checkpoints.store import CheckpointStore, Score
 
 __all__ = [
     "Checkpoint",
     "CheckpointStore",
+    "Score",
     "declaration_from_json",
     "declaration_to_json",
     "read_checkpoint",

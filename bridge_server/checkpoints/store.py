@@ -13,6 +13,7 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from bridge_server.checkpoints import disk
 from bridge_server.checkpoints.files import holds_checkpoint, verify_checkpoint
@@ -22,31 +23,48 @@ from bridge_server.errors import CheckpointError
 logger = logging.getLogger(__name__)
 
 # The serial number orders them: after a fallback, iterations repeat.
-_NUMBERED = re.compile(r"(\d{6,})-(?:iteration-\d+|copy-of-latest|copy-of-best)")
+_NUMBERED = re.compile(r"(\d{6,})-(?:(?:best-)?iteration-\d+|copy-of-latest|copy-of-best)")
 _UNFINISHED = ".unfinished-"
 _SCORE = "score.json"
 
 
+class Score(NamedTuple):
+    """One of a later contest beats any of an earlier."""
+
+    value: float
+    metric: str = "episode_return_mean"
+    contest: int = 0
+
+
 class CheckpointStore:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._path = Path(path)
+    def __init__(self, path: str | os.PathLike[str], keep: int = 2) -> None:
+        """It keeps the `keep` newest checkpoints, and the best."""
+        self._path, self._keep = Path(path), keep
         self._problems: dict[Path, CheckpointError | None] = {}
 
-    def save(self, write: Callable[[Path], None], *, iteration: int, score: float | None) -> Path:
-        """Has `write` make a checkpoint, which becomes `latest`, and `best` if it earns that."""
+    def save(
+        self,
+        write: Callable[[Path], None],
+        *,
+        iteration: int,
+        score: Score | None = None,
+        latest: bool = True,
+    ) -> Path:
+        """Has `write` make a checkpoint, which becomes `best` if its score earns that."""
+        name = f"iteration-{iteration}" if latest else f"best-iteration-{iteration}"
         draft = self._path / f"{_UNFINISHED}checkpoint"
         try:
             with disk.made_directory(self._path), disk.locked(self._path):
                 self._remove_unfinished()
                 try:
                     write(draft)
-                    if score is not None and math.isfinite(score):
-                        disk.write_file(draft / _SCORE, json.dumps(float(score)).encode())
+                    if score is not None:
+                        disk.write_file(draft / _SCORE, json.dumps(score._asdict()).encode())
                     disk.sync(draft)
                     self._adopt_copies()
-                    saved = draft.rename(self._next_path(f"iteration-{iteration}"))
+                    saved = draft.rename(self._next_path(name))
                     self._problems[saved] = None
-                    self._link_and_prune(saved)
+                    self._link_and_prune()
                 finally:
                     self._remove_unfinished()
         except OSError as error:
@@ -82,11 +100,20 @@ class CheckpointStore:
             raise CheckpointError("\n  ".join([summary, *problems]))
         return None
 
+    def best(self) -> tuple[Path, Score] | None:
+        """The sound checkpoint with the highest score. A tie goes to the newer."""
+        paths = sorted(self._numbered(), key=_serial, reverse=True)
+        if not (link := self._path / "best").is_symlink():
+            paths.append(link)  # A copy that followed the links has made it a directory.
+        scored = [(each, score) for each in paths if (score := _score(each))]
+        sound = [pair for pair in scored if self._problem(pair[0]) is None]
+        return max(sound, key=lambda pair: (pair[1].contest, pair[1].value), default=None)
+
     def _numbered(self) -> list[Path]:
-        """Newest first."""
+        """Newest first. Those saved only for their score come last: a resume prefers the others."""
         names = os.listdir(self._path) if self._path.exists() else []
         numbered = [self._path / name for name in names if _NUMBERED.fullmatch(name)]
-        return sorted(numbered, key=_serial, reverse=True)
+        return sorted(numbered, key=lambda each: (_is_history(each), _serial(each)), reverse=True)
 
     def _next_path(self, name: str) -> Path:
         serial = max(map(_serial, self._numbered()), default=0) + 1
@@ -112,17 +139,17 @@ class CheckpointStore:
                 oldest = name == "best" and not first.exists()
                 copy.rename(first if oldest else self._next_path(f"copy-of-{name}"))
 
-    def _link_and_prune(self, latest: Path) -> None:
+    def _link_and_prune(self) -> None:
         numbered = self._numbered()
         sound = [each for each in numbered if self._problem(each) is None]
-        scores = {each: score for each in reversed(sound) if (score := _score(each)) is not None}
-        best = max(scores, key=scores.__getitem__, default=latest)
+        latest, scored = sound[0], self.best()
+        best = latest if scored is None else scored[0]
         for name, target in (("latest", latest), ("best", best)):
             link = self._path / f"{_UNFINISHED}{name}"
             link.symlink_to(target.name)
             link.replace(self._path / name)
         disk.sync(self._path)
-        for each in set(numbered) - {best, *sound[:2]}:
+        for each in set(numbered) - {best, latest, *filter(_is_history, sound[: self._keep])}:
             if not isinstance(self._problems.pop(each), NewerFormat | Unreadable):
                 each.rename(self._path / f"{_UNFINISHED}{each.name}")
 
@@ -139,9 +166,15 @@ def _serial(checkpoint: Path) -> int:
     return int(checkpoint.name.partition("-")[0])
 
 
-def _score(checkpoint: Path) -> float | None:
+def _is_history(checkpoint: Path) -> bool:
+    return "-best-iteration-" not in checkpoint.name
+
+
+def _score(checkpoint: Path) -> Score | None:
     try:
-        score = float((checkpoint / _SCORE).read_text())
-    except (OSError, ValueError):
+        noted = json.loads((checkpoint / _SCORE).read_text())
+        # Release 0.1.0 noted the mean return alone.
+        score = Score(**noted) if isinstance(noted, dict) else Score(noted)
+        return score if math.isfinite(score.value) and isinstance(score.contest, int) else None
+    except (OSError, TypeError, ValueError):
         return None
-    return score if math.isfinite(score) else None

@@ -7,7 +7,7 @@ from bridge_server.config import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_groups(parser, {"the run": [*options.RUN, options.RECORD]})
+    flags.add_groups(parser, {"the run": [*options.RUN, *options.KEEPING, options.RECORD]})
     add_config_arguments(parser)
     groups = {
         "stop at whichever comes first": options.STOPPING,

@@ -85,6 +85,13 @@ def _space(word: str) -> str:
     return word.strip()
 
 
+def _metric(word: str) -> str:
+    pattern = r"episode_(return|len)_mean|stats\..+|policies\..+\.return_mean"
+    if not re.fullmatch(pattern, word.strip()):
+        raise Refused
+    return word.strip()
+
+
 def text(metavar: str, verbatim: tuple[type, ...] = ()) -> OptionType:
     return OptionType(metavar, "some text", _text, verbatim=verbatim)
 
@@ -130,6 +137,11 @@ def one_of(*choices: str) -> OptionType:
 
 
 FILE = path("FILE")
+METRIC = OptionType(
+    "METRIC",
+    "episode_return_mean, episode_len_mean, stats.NAME or policies.NAME.return_mean",
+    _metric,
+)
 ADDRESS = OptionType(
     "HOST:PORT", f"HOST:PORT with a port up to 65535, such as {DEFAULT_ADDRESS}", _address
 )

@@ -106,6 +106,10 @@ WEB = (
 RECORD = Option(
     "record", types.SWITCH, "write every episode to RUN_DIR/episodes, as Parquet", False
 )
+KEEPING = (
+    Option("best_by", types.METRIC, "what checkpoints/best has most of", "episode_return_mean"),
+    Option("keep_checkpoints", whole(1), "the newest to keep, besides the best", 2),
+)
 SCALING = (
     Option("runners", whole(0, 10_000), "Ray actors that serve simulators and launch --sim", 0),
     Option("ray_address", text("ADDRESS"), "HOST:PORT of the Ray cluster to join, or auto"),
@@ -120,7 +124,7 @@ MAX_CONFIG_BYTES = Option("max_config_bytes", types.SIZE, "of the config file", 
 
 # These say where and how one start runs. A config.yaml leaves them out, and Tune has its own say.
 OF_ONE_START = (RUN_DIR, RESUME)
-NOT_OF_A_SEARCH = (RECORD, *SCALING, *WEB, *SPACES)
+NOT_OF_A_SEARCH = (RECORD, *KEEPING, *SCALING, *WEB, *SPACES)
 TRAIN = {option.name: option for option in (*RUN, *STOPPING, *LISTENING, *NOT_OF_A_SEARCH)}
 
 

@@ -62,8 +62,8 @@ class Engine:
         """Takes over the live settings that are the sampler's."""
         self.sampler.max_policy_lag = builder.value("max_policy_lag")
 
-    def snapshot(self, builder: ConfigBuilder) -> Checkpoint:
-        return snapshot.take(builder, self.algorithm)
+    def snapshot(self, builder: ConfigBuilder, replay: bool) -> Checkpoint:
+        return snapshot.take(builder, self.algorithm, replay)
 
     def restore(self, saved: Checkpoint) -> None:
         counters = saved.content["counters"]

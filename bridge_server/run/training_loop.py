@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.errors import BridgeError
-from bridge_server.checkpoints import CheckpointStore
+from bridge_server.checkpoints import CheckpointStore, read_checkpoint, write_checkpoint
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
 from bridge_server.run import run_directory, status_text
+from bridge_server.run.best import Best, Contest
 from bridge_server.run.metrics_log import MetricsLog
 from bridge_server.run.run_directory import RunDirectory
 from bridge_server.run.stopping import Stop, TimeLimit, condition_met, logged_steps_done, watching
@@ -43,6 +44,10 @@ class TrainingLoop:
         self._terminal = terminal
         self._curves = curves
         self._metrics = MetricsLog(directory.path)
+        scored = store.best()
+        best = None if scored is None else Best(read_checkpoint(scored[0], ()), scored[1])
+        resumed = trainer.snapshot(replay=False) if trainer.started else None
+        self._contest = Contest(options["best_by"], best, resumed)
         self._result: Mapping[str, Any] | None = None  # The latest of this start.
         self._final_status: Mapping[str, Any] = {}
         self._saved_at: float | None = None
@@ -134,6 +139,9 @@ class TrainingLoop:
         self._metrics.append(result)
         self._curves.add(result)
         self._terminal.show_result(result)
+        under_way = sum(each["open_episodes"] for each in self._trainer.status()["simulators"])
+        with contextlib.suppress(CheckpointError):  # The next save reports it.
+            self._contest.enter(result, self._trainer.snapshot(replay=False), under_way)
         if reason := condition_met(self._options, result):
             self._stop.request(reason)
         elif (
@@ -143,13 +151,18 @@ class TrainingLoop:
             self._save_or_warn()
 
     def _save(self) -> None:
-        status = self._trainer.status()
+        contest = self._contest
         try:
-            self._store.save(
-                self._trainer.save,
-                iteration=status["iteration"],
-                score=self._result["episode_return_mean"] if self._result else None,
-            )
+            self._store.save(self._trainer.save, iteration=self._trainer.status()["iteration"])
+            if contest.best is not None and contest.unsaved:
+                weights, score = contest.best
+                self._store.save(
+                    lambda path: write_checkpoint(path, weights),
+                    iteration=weights.content["counters"]["iteration"],
+                    score=score,
+                    latest=False,
+                )
+                contest.unsaved = False
         except OSError as error:
             raise CheckpointError(f"Cannot write a checkpoint: {error}.") from None
         finally:

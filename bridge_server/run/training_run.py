@@ -52,7 +52,7 @@ def _run(
     former = run_config.read(path, max_config_bytes) if path.exists() else None
     config = asked.over(former or RunConfig())
     options = config.options
-    store = CheckpointStore(directory.path / run_directory.CHECKPOINTS)
+    store = CheckpointStore(directory.path / run_directory.CHECKPOINTS, options["keep_checkpoints"])
     checkpoint = store.resumable() if options["resume"] else None
     _check_algo(asked, former, directory.path, has_checkpoint=checkpoint is not None)
     settings = settings_layer.values(config.settings)

@@ -193,13 +193,17 @@ class Trainer:
 
     def save(self, path: FilePath) -> None:
         """Writes a checkpoint, as the directory `path`."""
+        write_checkpoint(path, self.snapshot())
+
+    def snapshot(self, replay: bool = True) -> Checkpoint:
+        """A checkpoint in memory. Without `replay`, it leaves out any replay buffer."""
         if self._hub.declaration is None:
             raise ConfigError("There is nothing to save before the first simulator has connected.")
         engine = self._built()
         with self._working(), self._sampler.paused():
-            checkpoint = engine.snapshot(self._builder)
+            checkpoint = engine.snapshot(self._builder, replay)
             checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
-        write_checkpoint(path, checkpoint)
+        return checkpoint
 
     def load_state(self, saved: Checkpoint) -> None:
         """Takes over a checkpoint's weights and counters, and keeps the present settings."""

@@ -1,5 +1,6 @@
 """An algorithm to and from the content of a checkpoint. docs/checkpoints.md has the format."""
 
+import copy
 import functools
 import logging
 from collections.abc import Iterator, Mapping
@@ -38,7 +39,7 @@ _DESCRIPTIONS = {
 _ONLY_FOR_TRAINING = {"learner_connector", "learner", "overrides"}
 
 
-def take(builder: ConfigBuilder, algorithm: Any) -> Checkpoint:
+def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
     policy_set: PolicySet = algorithm.env_runner.policy_set
     weights, optimizers, coefficients = on_each_learner(algorithm, _read_learner)[0]
     tensors = {"weights": weights, "optimizers": optimizers, "normalizers": {}, "connectors": {}}
@@ -48,9 +49,10 @@ def take(builder: ConfigBuilder, algorithm: Any) -> Checkpoint:
         name: connector_state.save(pipelines, name, tensors["connectors"])
         for name, pipelines in policy_set.pipelines.items()
     }
+    tensors["connectors"] = copy.deepcopy(tensors["connectors"])  # They go on changing in place.
     tensors["algorithm"] = algorithm.own_state()
     tensors["replay"] = {}
-    for name, buffer in algorithm.buffers_to_save().items():
+    for name, buffer in algorithm.buffers_to_save().items() if replay else ():
         tensors["replay"] |= _prefixed(name, buffer.get_state())
     content = {
         "algorithm": builder.spec.name,

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bridge_server.checkpoints import Checkpoint, read_checkpoint, write_checkpoint
+from bridge_server.checkpoints import Checkpoint, Score, read_checkpoint, write_checkpoint
 
 
 def numbered(number, size=4, parts=("weights", "optimizers")):
@@ -21,7 +21,7 @@ def save(store, number, score=None, **options):
     return store.save(
         lambda path: write_checkpoint(path, numbered(number, **options)),
         iteration=number,
-        score=score,
+        score=None if score is None else Score(score),
     )
 
 

@@ -1,6 +1,7 @@
 """Checkpoints as files: what they keep, and what survives damage, full disks and kills."""
 
 import errno
+import functools
 import itertools
 import json
 import logging
@@ -19,6 +20,7 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_server.checkpoints import (
     Checkpoint,
     CheckpointStore,
+    Score,
     declaration_from_json,
     declaration_to_json,
     read_checkpoint,
@@ -252,9 +254,35 @@ def test_the_store_keeps_latest_its_fallback_and_best(tmp_path):
         store = CheckpointStore(tmp_path / "checkpoints")  # Nothing depends on its memory.
         saved = save(store, number, score)
         best.append(number_in(tmp_path / "checkpoints" / "best"))
-    assert best == [0, 1, 2, 3, 3, 3, 3, 3]
-    assert kept(tmp_path / "checkpoints") == [3, 6, 7]
+    assert best == [0, 1, 2, 3, 3, 3, 3, 7]
+    assert kept(tmp_path / "checkpoints") == [6, 7]
     assert store.resumable() == saved == (tmp_path / "checkpoints" / "latest").resolve()
+
+
+def test_a_checkpoint_saved_for_its_score_is_neither_latest_nor_part_of_the_history(tmp_path):
+    def save_best(number, score):
+        write = functools.partial(write_checkpoint, checkpoint=numbered(number))
+        store.save(write, iteration=number, score=score, latest=False)
+        return number_in(tmp_path / "best")
+
+    store = CheckpointStore(tmp_path, keep=3)
+    save(store, 10)
+    assert save_best(4, Score(9)) == 4
+    assert save_best(5, Score(9)) == 5
+    assert save_best(6, Score(1, contest=1)) == 6
+    assert kept(tmp_path) == [6, 10]
+    assert number_in(store.resumable()) == number_in(tmp_path / "latest") == 10
+    for number in (11, 12, 13):
+        save(store, number)
+    assert kept(tmp_path) == [6, 11, 12, 13]
+
+
+def test_a_score_as_the_first_release_noted_it_still_counts(tmp_path):
+    store = CheckpointStore(tmp_path)
+    (save(store, 1) / "score.json").write_text("7.5")
+    for number in (2, 3, 4):
+        save(store, number, score=7)
+    assert store.best() == ((tmp_path / "best").resolve(), Score(7.5))
 
 
 def test_the_last_save_is_latest_whatever_its_iteration(tmp_path):
@@ -332,6 +360,7 @@ from pathlib import Path
 import pytest
 from bridge_server.checkpoints import CheckpointStore, write_checkpoint
 from bridge_server.checkpoints.manifest import FORMAT
+from bridge_server.checkpoints import Score
 from bridge_server.errors import CheckpointError
 from tests.server.checkpoints.numbered import listing, number_in, numbered, save
 

@@ -1,0 +1,82 @@
+"""Finds the weights that have earned a run's best score."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from bridge_server.checkpoints import Checkpoint, Score
+from bridge_server.config.settings import group
+from bridge_server.errors import suggest
+from bridge_server.sampling.metrics import Outcome, summarize
+
+logger = logging.getLogger(__name__)
+
+
+class Best(NamedTuple):
+    checkpoint: Checkpoint
+    score: Score
+
+
+class Contest:
+    """Compares iterations that played under the same options, and starts again when they change."""
+
+    def __init__(self, metric: str, best: Best | None, resumed: Checkpoint | None) -> None:
+        self.best = best
+        # Whether `best` has yet to be written.
+        self.unsaved = False
+        self._metric, self._before = metric, resumed
+        # The count of episodes from which they have had the present options.
+        self._since = 0
+        if resumed is not None and not self._is_like_best(resumed):
+            self._since = resumed.content["counters"]["episodes"]
+        self._warned = False
+
+    def enter(self, result: Mapping[str, Any], after: Checkpoint, open_episodes: int) -> None:
+        """Takes an iteration's line of metrics, and the state that it has left."""
+        before, self._before = self._before, after
+        settings, counters = after.content["settings"], after.content["counters"]
+        if before is not None and _options(before) != _options(after):
+            self._since = counters["episodes"] + open_episodes
+        elif interval := settings.get("evaluation_interval"):
+            figures = result["evaluation"]
+            is_fresh = result["iteration"] % interval == 0
+            if is_fresh and figures["episodes"] >= settings["evaluation_duration"]:
+                self._offer(after, f"evaluation.{self._metric}", [figures])
+        elif counters["episodes"] - self._since >= after.content["return_window"]:
+            ended = counters["episodes"] - (before.content["counters"]["episodes"] if before else 0)
+            # Simulators play before an update, but after it where that learns from a recording.
+            player = after if settings.get("input") else before
+            if player is not None and ended:
+                own = summarize(Outcome(**each) for each in counters["latest_episodes"][-ended:])
+                # The window holds episodes of earlier weights, which must not cover for these.
+                self._offer(player, self._metric, [result, own])
+
+    def _offer(self, player: Checkpoint, metric: str, figures: list[Mapping[str, Any]]) -> None:
+        values = [_flat(each).get(self._metric) for each in figures]
+        if values[0] is None:
+            if not self._warned:
+                hint = suggest(self._metric, _flat(figures[0]))
+                logger.warning("--best-by: no episode has given %s.%s", self._metric, hint)
+            self._warned = True
+            return
+        value = min(each for each in values if each is not None)
+        former = self.best.score if self.best else Score(value, metric)
+        if not (former.metric == metric and (self.best is None or self._is_like_best(player))):
+            former = Score(value, metric, former.contest + 1)
+        if value >= former.value:
+            self.best, self.unsaved = Best(player, former._replace(value=value)), True
+
+    def _is_like_best(self, checkpoint: Checkpoint) -> bool:
+        return self.best is not None and _options(self.best.checkpoint) == _options(checkpoint)
+
+
+def _options(checkpoint: Checkpoint) -> dict[str, Any]:
+    return group(checkpoint.content["settings"], "options")
+
+
+def _flat(figures: Mapping[str, Any]) -> dict[str, float]:
+    means = {name: figures[name] for name in ("episode_return_mean", "episode_len_mean")}
+    means |= {f"stats.{name}": mean for name, mean in figures["stats"].items()}
+    for name, own in figures.get("policies", {}).items():
+        means[f"policies.{name}.return_mean"] = own["return_mean"]
+    return means
