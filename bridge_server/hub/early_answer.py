@@ -45,13 +45,8 @@ class EarlyAnswer:
         outliers: Outliers = []
         rows = sent[0]
         rewards = block.rewards = rows.rewards[:]
-        if (
-            rows.role,
-            rows.lanes[:],
-            rows.kinds[:],
-            len(rewards),
-            len(rows.ListFields()),
-        ) != self._form or not sum(map(abs, rewards)) <= FLOAT32_MAX:
+        form = rows.role, rows.lanes[:], rows.kinds[:], len(rewards), len(rows.ListFields())
+        if form != self._form or not sum(map(abs, rewards)) <= FLOAT32_MAX:
             return False
         try:
             block.observations = self._decode(rows.observations[:], len(rewards), outliers)
@@ -87,10 +82,8 @@ class EarlyAnswer:
         role, numbers = self._codec.roles.index(name), [lane.number for lane in lanes]
         self._form = role, numbers, kinds, len(lanes), 4 + (role > 0)
         self._arrival = Arrival(self._client, blocks=[Block(name, lanes, kinds, [], [])])
-        self._decode, self._order = (
-            self._codec.observations[name].decode,
-            self._codec.actions[name].to_client,
-        )
+        self._decode = self._codec.observations[name].decode
+        self._order = self._codec.actions[name].to_client
         # A new one each time: protobuf frees overwritten bytes only with their message.
         self._reply = messages.Reply()
         self._columns = self._reply.actions.add(role=role, lanes=numbers).columns

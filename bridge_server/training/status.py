@@ -1,9 +1,11 @@
 """What a server says of itself, in the metrics and in the status."""
 
+import contextlib
 import dataclasses
 import math
 import numbers
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from bridge_server.sampling.metrics import Metrics
@@ -14,6 +16,31 @@ _IDLE_S = 5.0
 _STEPS_WITHOUT_AN_END = 2000
 _BOOKKEEPING = ("num_", "weights_seq_no", "module_train_batch", "diff_num_grad", "last_target")
 _RUNNERS_OWN = ("num_env_", "num_agent_", "num_episodes", "episode_return_mean", "episode_len_mean")
+
+
+class Activity:
+    """What the algorithm is doing, and the lock that keeps other threads off it meanwhile."""
+
+    def __init__(self) -> None:
+        self.state = "waiting"
+        # Held while the algorithm is in use, except while it waits for simulators.
+        self.busy = threading.RLock()
+
+    @contextlib.contextmanager
+    def sampling(self) -> Iterator[None]:
+        """Lets settings change during a wait for simulators, which may be long."""
+        try:
+            self.busy.release()
+            held = True
+        except RuntimeError:  # The user called the algorithm directly.
+            held = False
+        self.state = "sampling"
+        try:
+            yield
+        finally:
+            self.state = "updating"
+            if held:
+                self.busy.acquire()
 
 
 class Progress:

@@ -27,8 +27,7 @@ from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.recording.recorder import Recorder
 from bridge_server.sampling.metrics import summarize
 from bridge_server.sampling.sampler import Sampler
-from bridge_server.training.activity import Activity
-from bridge_server.training.status import Progress, custom_figures, learner_figures
+from bridge_server.training.status import Activity, Progress, custom_figures, learner_figures
 from bridge_server.transport.listener import Listener
 
 if TYPE_CHECKING:
