@@ -119,7 +119,7 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         config = trial_config.merge(self._config, config)
         options = trial_config.options_of(config)
         for option in NOT_OF_A_SEARCH:
-            if options[option.name]:
+            if options[option.name] != option.default:
                 raise ConfigError(f"{option.name}: it is for training. A search does not take it.")
         builder, repairs = trial_config.builder_for(config)
         if builder.config.num_learners:

@@ -23,7 +23,7 @@ from bridge_server.transport.launcher import check_command
 from bridge_server.tune.ranking import SUMMARY, TRIALS, Ranking
 from bridge_server.tune.section import TuneSection, read_section
 
-_ONLY_OF_TRAIN = ("roles", *defaults(NOT_OF_A_SEARCH))
+_ONLY_OF_TRAIN = {"roles": None, **defaults(NOT_OF_A_SEARCH)}
 
 
 def tune(arguments: argparse.Namespace) -> int:
@@ -32,8 +32,8 @@ def tune(arguments: argparse.Namespace) -> int:
         section, options = read_section(config), config.options
         if options["resume"]:
             raise ConfigError(f"{config.given['resume'].origin}: a search cannot resume.")
-        for name in _ONLY_OF_TRAIN:
-            if options[name]:
+        for name, default in _ONLY_OF_TRAIN.items():
+            if options[name] != default:
                 raise ConfigError(
                     f"{config.given[name].origin}: {name} is for bridge-server train. "
                     "A search does not take it."
