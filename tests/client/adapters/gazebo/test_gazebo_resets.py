@@ -44,7 +44,10 @@ def test_nothing_is_left_of_the_last_episode(play, tmp_path, way):
         assert step(env, -5, 9)[0] == approx([-0.5, -5, 0.9, -5, 5 - 66 * 0.00098, -1.078])
 
 
-def test_a_thousand_resets_keep_one_connection_and_flat_memory(play, tmp_path):
+def test_a_thousand_resets_keep_one_connection_and_flat_memory(play, tmp_path, monkeypatch):
+    # Gazebo opens sockets to every other that it discovers, such as those of parallel tests.
+    for name, port in (("MSG", 11317), ("SRV", 11318)):
+        monkeypatch.setenv(f"GZ_DISCOVERY_{name}_PORT", str(port))
     world = edited(tmp_path, "pusher.sdf")
     env = play(world)
     assert len({env.reset(seed=7)[0].tobytes() for _ in range(10)}) == 1
