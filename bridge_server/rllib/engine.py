@@ -50,17 +50,13 @@ class Engine:
         context.attach(config)
         self.algorithm = config.build_algo()
         self._closed = False
-        self.follow(builder)
+        sampler.max_policy_lag = builder.value("max_policy_lag")
         if isinstance(sampler, RemoteSampler):
             try:
                 sampler.begin(self.algorithm.env_runner)
             except ConfigError:
                 self.close()
                 raise
-
-    def follow(self, builder: ConfigBuilder) -> None:
-        """Takes over the live settings that are the sampler's."""
-        self.sampler.max_policy_lag = builder.value("max_policy_lag")
 
     def snapshot(self, builder: ConfigBuilder, replay: bool) -> Checkpoint:
         return snapshot.take(builder, self.algorithm, replay)

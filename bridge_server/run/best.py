@@ -35,19 +35,21 @@ class Contest:
         """Takes an iteration's line of metrics, and the state that it has left."""
         before, self._before = self._before, after
         settings, counters = after.content["settings"], after.content["counters"]
+        window = counters["latest_episodes"]
         if before is not None and _options(before) != _options(after):
             self._since = counters["episodes"] + open_episodes
-        elif interval := settings.get("evaluation_interval"):
+        elif settings.get("evaluation_interval"):
+            # Between evaluations a line has their running means, which come with `env_steps`.
             figures = result["evaluation"]
-            is_fresh = result["iteration"] % interval == 0
-            if is_fresh and figures["episodes"] >= settings["evaluation_duration"]:
+            fresh = 0 if "env_steps" in figures else figures.get("episodes", 0)
+            if fresh >= settings["evaluation_duration"]:
                 self._offer(after, f"evaluation.{self._metric}", [figures])
-        elif counters["episodes"] - self._since >= after.content["return_window"]:
+        elif min(len(window), counters["episodes"] - self._since) >= after.content["return_window"]:
             ended = counters["episodes"] - (before.content["counters"]["episodes"] if before else 0)
             # Simulators play before an update, but after it where that learns from a recording.
             player = after if settings.get("input") else before
             if player is not None and ended:
-                own = summarize(Outcome(**each) for each in counters["latest_episodes"][-ended:])
+                own = summarize(Outcome(**each) for each in window[-ended:])
                 # The window holds episodes of earlier weights, which must not cover for these.
                 self._offer(player, self._metric, [result, own])
 
@@ -61,10 +63,11 @@ class Contest:
             return
         value = min(each for each in values if each is not None)
         former = self.best.score if self.best else Score(value, metric)
-        if not (former.metric == metric and (self.best is None or self._is_like_best(player))):
-            former = Score(value, metric, former.contest + 1)
-        if value >= former.value:
-            self.best, self.unsaved = Best(player, former._replace(value=value)), True
+        # A first evaluation must beat the score of training, or a stored best would be lost.
+        comparable = former.metric in (metric, self._metric) and self._is_like_best(player)
+        contest = former.contest + (self.best is not None and not comparable)
+        if contest > former.contest or value >= former.value:
+            self.best, self.unsaved = Best(player, Score(value, metric, contest)), True
 
     def _is_like_best(self, checkpoint: Checkpoint) -> bool:
         return self.best is not None and _options(self.best.checkpoint) == _options(checkpoint)

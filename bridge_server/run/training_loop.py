@@ -1,6 +1,7 @@
 """Train until told to stop, writing metrics and checkpoints on the way."""
 
 import contextlib
+import functools
 import logging
 import shlex
 import time
@@ -10,7 +11,7 @@ from typing import Any
 
 from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import CheckpointStore, read_checkpoint, write_checkpoint
-from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed
+from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed, TrainingDiverged
 from bridge_server.run import run_directory, status_text
 from bridge_server.run.best import Best, Contest
 from bridge_server.run.metrics_log import MetricsLog
@@ -104,6 +105,9 @@ class TrainingLoop:
                 if self._result is not None:
                     self._save_or_warn()
                 raise
+            except TrainingDiverged:
+                self._save_best()
+                raise
             if self._trainer.started:
                 self._save()
             self._final_status = self._trainer.status()
@@ -151,25 +155,21 @@ class TrainingLoop:
             self._save_or_warn()
 
     def _save(self) -> None:
-        contest = self._contest
         try:
+            self._save_best()
             self._store.save(self._trainer.save, iteration=self._trainer.status()["iteration"])
-            if contest.best is not None and contest.unsaved:
-                weights, score = contest.best
-                self._store.save(
-                    lambda path: write_checkpoint(path, weights),
-                    iteration=weights.content["counters"]["iteration"],
-                    score=score,
-                    latest=False,
-                )
-                contest.unsaved = False
-        except OSError as error:
-            raise CheckpointError(f"Cannot write a checkpoint: {error}.") from None
         finally:
             self._saved_at = time.monotonic()
         if self.config_after_checkpoint is not None:
             self.record_config(self.config_after_checkpoint)
             self.config_after_checkpoint = None
+
+    def _save_best(self) -> None:
+        if (best := self._contest.best) is not None and self._contest.unsaved:
+            write = functools.partial(write_checkpoint, checkpoint=best.checkpoint)
+            iteration = best.checkpoint.content["counters"]["iteration"]
+            self._store.save(write, iteration=iteration, score=best.score, latest=False)
+            self._contest.unsaved = False
 
     def _save_or_warn(self) -> None:
         try:

@@ -319,8 +319,7 @@ class Trainer:
             builder, changes = live_settings.plan(self._builder, settings, algorithm)
             if algorithm is not None:
                 live_settings.apply(algorithm, changes, self._metrics.env_steps)
-            if self._engine is not None:
-                self._engine.follow(builder)
+                self._sampler.max_policy_lag = builder.value("max_policy_lag")
             if self._remote is not None and changes:
                 self._remote.fleet.set_builder(builder)
             self._builder = builder

@@ -1,4 +1,4 @@
-"""`@pytest.mark.own_process`: for a test that reads its process's memory, threads or descriptors.
+"""`@pytest.mark.own_process`: for a test that reads its process's state, or changes it for good.
 
 In the shared process, whatever earlier tests left behind would move those figures.
 """

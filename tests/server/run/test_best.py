@@ -5,7 +5,7 @@ import logging
 
 import pytest
 
-from bridge_server import load_policy
+from bridge_server import Trainer, TrainingDiverged, load_policy
 from bridge_server.checkpoints import Checkpoint, Score, read_checkpoint
 from bridge_server.cli import main
 from bridge_server.run.best import Best, Contest
@@ -16,10 +16,14 @@ SIM = "bridge-client gym tests.server.run.guessing:Guess --num-envs 32"
 WINDOW = 4
 
 
-def train(run_dir, *words):
+def arguments(run_dir):
     small = ["--set", "train_batch_size=256", "minibatch_size=64"]
-    place = ["--listen", "127.0.0.1:0", "--run-dir", run_dir, "--sim", SIM]
-    run("bridge-server", "--algo", "PPO", "--seed", 0, *place, *small, *words)
+    place = ["--listen", "127.0.0.1:0", "--run-dir", str(run_dir), "--sim", SIM]
+    return ["--algo", "PPO", "--seed", "0", *place, *small]
+
+
+def train(run_dir, *words):
+    run("bridge-server", *arguments(run_dir), *words)
 
 
 def guesses(checkpoint):
@@ -77,7 +81,7 @@ def test_a_metric_that_no_run_has_is_refused(capsys):
     assert "stats.NAME" in capsys.readouterr().err
 
 
-def play(contest, *iterations, options=None, under_way=0, history=None):
+def play(contest, *iterations, options=None, under_way=0, history=None, line=None):
     """Enters each iteration's returns. Returns how many updates the best weights have had."""
     history = [] if history is None else history
     for returns in iterations:
@@ -86,7 +90,9 @@ def play(contest, *iterations, options=None, under_way=0, history=None):
         counters = {"iteration": len(history), "episodes": len(outcomes)}
         counters["latest_episodes"] = [outcome._asdict() for outcome in outcomes[-WINDOW:]]
         content = {"counters": counters, "settings": options or {}, "return_window": WINDOW}
-        contest.enter(summarize(outcomes[-WINDOW:]), Checkpoint(content, {}), under_way)
+        contest.enter(
+            summarize(outcomes[-WINDOW:]) | (line or {}), Checkpoint(content, {}), under_way
+        )
     return contest.best and contest.best.checkpoint.content["counters"]["iteration"]
 
 
@@ -120,6 +126,42 @@ def test_a_resumed_run_must_beat_its_best():
     contest = Contest("episode_return_mean", Best(resumed, Score(5)), resumed)
     assert (play(contest, [4] * 4, history=history), contest.unsaved) == (1, False)
     assert (play(contest, [6] * 4, history=history), contest.unsaved) == (3, True)
+
+
+def test_only_a_fresh_and_whole_evaluation_can_beat_a_stored_best():
+    def enter(episodes, value, **more):
+        figures = {"episodes": episodes, **summarize([Outcome(value, 1, {})]), **more}
+        play(contest, [99] * 4, options=settings, line={"evaluation": figures if episodes else {}})
+        return contest.best.score
+
+    settings = {"evaluation_interval": 1, "evaluation_duration": 2}
+    stored = Checkpoint({"settings": settings, "counters": {"iteration": 0}}, {})
+    contest = Contest("episode_return_mean", Best(stored, Score(5)), None)
+    assert enter(0, 9) == enter(1, 9) == enter(2, 9, env_steps=2) == enter(2, 4) == Score(5)
+    assert enter(2, 6) == Score(6, "evaluation.episode_return_mean")
+
+
+def test_a_window_that_a_resume_has_widened_must_fill_first():
+    counters = {"episodes": 100, "latest_episodes": [Outcome(9, 1, {})._asdict()] * 3}
+    content = {"settings": {}, "counters": counters, "return_window": WINDOW}
+    resumed = Checkpoint(content | {"counters": {"episodes": 98}}, {})
+    contest = Contest("episode_return_mean", Best(resumed, Score(5)), resumed)
+    contest.enter(summarize([Outcome(9, 1, {})]), Checkpoint(content, {}), 0)
+    assert contest.best.score == Score(5)
+
+
+@pytest.mark.own_process
+def test_a_run_that_diverges_still_leaves_its_best(tmp_path, monkeypatch):
+    def diverging(trainer):
+        if trainer.status()["iteration"] == 4:
+            raise TrainingDiverged("Injected.")
+        return real(trainer)
+
+    real = Trainer.train
+    monkeypatch.setattr(Trainer, "train", diverging)
+    assert main(arguments(tmp_path)) == 1
+    assert iteration_of(tmp_path / "checkpoints/latest") == 1
+    assert iteration_of(tmp_path / "checkpoints/best") == 3
 
 
 def test_a_misspelt_statistic_is_named_once(caplog):
