@@ -102,7 +102,7 @@ def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
             # Each full collection would walk all of Ray's and torch's objects.
             _changes.make("frozen", lambda _: gc.freeze(), True, False)
             if images:
-                keep_freed_memory()
+                _changes.make("allocator", lambda _: keep_freed_memory(), True, False)
         yield
 
 

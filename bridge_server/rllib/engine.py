@@ -29,7 +29,6 @@ class Engine:
         seed: int | None,
         waiting: Callable[[], contextlib.AbstractContextManager[None]],
     ) -> None:
-        self.sampler = sampler
         # Settings may have changed since the first simulator was admitted.
         sampler.policy_map = map_policies(builder, sampler.policy_map.declaration)
         builder = _place_learners(builder, ray_address)
