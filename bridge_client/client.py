@@ -130,6 +130,9 @@ def connect(
     action_space: spaces.Space | None = None,
     roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
     state_space: spaces.Space | None = None,
+    observation_signals: Any = None,
+    action_signals: Any = None,
+    period_s: float | None = None,
     name: str | None = None,
     seed: int | None = None,
     inference_mode: str = "remote",
@@ -148,6 +151,9 @@ def connect(
         observation_space: With `action_space`, the spaces of a simulator with one agent.
         roles: For several agents: {name: (observation_space, action_space)}.
         state_space: With `roles`, the space of the global state, which only training sees.
+        observation_signals: A name, or (name, unit), for each number: a list, or lists nested
+            like the space. With `roles`, {role: signals}. So is `action_signals`.
+        period_s: The simulated seconds from one action to the next.
         name: What the server calls this client.
         seed: Episode k, from 0, gets the seed `seed + k`. It wins over the run's seed.
         inference_mode: "local" runs the policy in this process, and uploads steps in batches.
@@ -158,7 +164,15 @@ def connect(
         tls_ca: Turns TLS on: the PEM file that vouches for the server. By default BRIDGE_TLS_CA.
         tls_cert: With `tls_key`, this client's own certificate.
     """
-    declaration = declare(observation_space, action_space, roles, state_space)
+    declaration = declare(
+        observation_space,
+        action_space,
+        roles,
+        state_space,
+        observation_signals,
+        action_signals,
+        period_s,
+    )
     if seed is not None and (not isinstance(seed, numbers.Integral) or seed < 0):
         raise InvalidData(f"seed: expected a whole number from 0, got {seed!r}.")
     if timeout_s is not None and not (isinstance(timeout_s, numbers.Real) and timeout_s >= 0):

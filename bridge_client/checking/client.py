@@ -24,6 +24,9 @@ def check(
     action_space: spaces.Space | None = None,
     roles: Mapping[str, tuple[spaces.Space, spaces.Space]] | None = None,
     state_space: spaces.Space | None = None,
+    observation_signals: Any = None,
+    action_signals: Any = None,
+    period_s: float | None = None,
     seed: int | None = None,
     episodes: int | None = None,
 ) -> Report:
@@ -32,14 +35,22 @@ def check(
     Args:
         loop: Plays episodes through the client that it is given, as it would for training. It
             may run for ever: `ServerStopped` ends it.
-        observation_space: With `action_space`, `roles` and `state_space`, as for `connect`.
+        observation_space: With the arguments up to `period_s`, as for `connect`.
         seed: The first of the seeds that episodes get; by default 0.
         episodes: How many to play, however long they take. By default as many as the check
             needs, for two minutes at most.
     """
     if not callable(loop):
         raise InvalidData(f"loop: expected a function that takes a client, got {loop!r:.80}.")
-    declaration = declare(observation_space, action_space, roles, state_space)
+    declaration = declare(
+        observation_space,
+        action_space,
+        roles,
+        state_space,
+        observation_signals,
+        action_signals,
+        period_s,
+    )
     client = CheckingClient(declaration, seed, episodes)
     with client:
         loop(client)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bridge_client.wire.declaration import Declaration
-from bridge_client.wire.layout import Columns, Layout, Leaf
+from bridge_client.wire.layout import Columns, Leaf
 from bridge_client.wire.masks import Masks, split_by_element
 
 # A larger leaf, such as an image, is kept as this many weighted sums, and is judged as a whole.
@@ -26,11 +26,10 @@ class Control(NamedTuple):
 
 class FlatRole:
     def __init__(self, declaration: Declaration, index: int) -> None:
-        name, role = list(declaration.roles.items())[index]
+        name = list(declaration.roles)[index]
         self.index = index
         self.prefix = f'role "{name}": ' if declaration.multi_agent else ""
-        self.observations = Layout(role.observation_space, "observation")
-        self.actions = Layout(role.action_space, "action")
+        self.observations, self.actions = declaration.layouts(name)
         self._weights = [_weights(leaf) for leaf in self.observations.leaves]
         self.feature_names = [
             *(name for leaf in self.observations.leaves for name in _feature_names(leaf)),

@@ -15,9 +15,11 @@ from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
 from bridge_client.wire.spaces import Path, walk
+from bridge_client.wire.values import decode_json
 
 FORMAT = 1
 FORMAT_KEY, HELLO_KEY, POLICIES_KEY = "bridge.format", "bridge.hello", "bridge.policies"
+OPTIONS_KEY = "bridge.options"
 
 
 def tensor_name(prefix: str, kind: str, path: Path = ()) -> str:
@@ -62,7 +64,12 @@ class Graph:
                 f"{FORMAT}. Upgrade rllib-bridge."
             )
         try:
-            self.declaration = _agreed(Declaration.from_base64(metadata[HELLO_KEY]), declaration)
+            self.declaration = Declaration.from_base64(metadata[HELLO_KEY])
+            if declaration is not None:
+                self.declaration.require_playable(declaration)
+                self.declaration = declaration
+            # What the run gave its simulators at each reset.
+            self.options = decode_json(metadata.get(OPTIONS_KEY, ""), OPTIONS_KEY)
             described = json.loads(metadata[POLICIES_KEY])
             # The role of each agent that training saw.
             self.agents: dict[str, str] = dict(described["agents"])
@@ -91,15 +98,6 @@ class Graph:
                 f"never saw this agent.{suggest(agent, assigned['agents'])}"
             )
         return self._policies[role, name]
-
-
-def _agreed(saved: Declaration, own: Declaration | None) -> Declaration:
-    if own is None:
-        return saved
-    # Acting needs no global state.
-    if found := saved.difference(Declaration(own.roles, own.multi_agent, saved.state_space)):
-        raise InvalidData(f"The policy was trained on other spaces. {found}.")
-    return own
 
 
 class GraphPolicy:

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+# Keeps the noise apart from the simulator's own random stream, which has the same seed.
+NOISE_KEY = 0x6E6F697365
 _AHEAD = 1024
 
 

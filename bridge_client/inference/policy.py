@@ -5,34 +5,45 @@ import copy
 import reprlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from bridge_client.errors import InvalidData, suggest
 from bridge_client.inference.graph import Graph, guess_role
+from bridge_client.inference.noise import NOISE_KEY
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import SOLE_ROLE, Declaration
 from bridge_client.wire.layout import Columns, Layout
-from bridge_client.wire.masks import Masks, pack_masks
+from bridge_client.wire.masks import Masks, ObservedMask, pack_masks
 
 _ACTING = np.ones(1, bool)
+_Self = TypeVar("_Self", bound="BasePolicy")
 
 
 class BasePolicy(abc.ABC):
     """Checks a user's values, whatever then acts on them. `agents` gives known agents' roles."""
 
-    def __init__(self, declaration: Declaration, agents: Mapping[str, str]) -> None:
-        self._declaration, self._agents = declaration, agents
-        self._layouts = {
-            name: (Layout(observation_space, "observation"), Layout(action_space, "action"))
-            for name, (observation_space, action_space) in declaration.roles.items()
-        }
+    def __init__(
+        self, declaration: Declaration, agents: Mapping[str, str], options: dict[str, Any]
+    ) -> None:
+        #: The spaces, signals and period that it was trained on.
+        self.declaration = declaration
+        #: The options that the run gave its simulators: reset yours with them.
+        self.options = options
+        self._agents = agents
+        self._layouts = {role: declaration.layouts(role) for role in declaration.roles}
+        self._observed_masks = {role: ObservedMask(*own) for role, own in self._layouts.items()}
+        self._random = np.random.default_rng()
 
-    def act(self, observation: Any, mask: Any = None) -> Any:
-        """Returns the best action. With several agents, all three are mappings by agent."""
-        if not self._declaration.multi_agent:
-            return self._answer(None, *self._check(SOLE_ROLE, None, observation, mask))
+    def act(self, observation: Any, mask: Any = None, sample: bool = False) -> Any:
+        """Returns the best action, or with `sample` one that is drawn as in training.
+
+        With no `mask`, the observation's own `action_mask` applies. With several agents, the
+        observation, the mask and the action are mappings by agent.
+        """
+        if not self.declaration.multi_agent:
+            return self._answer(None, sample, *self._check(SOLE_ROLE, None, observation, mask))
         for name, value in (("observation", observation), ("mask", {} if mask is None else mask)):
             if not isinstance(value, Mapping):
                 raise InvalidData(
@@ -44,17 +55,41 @@ class BasePolicy(abc.ABC):
             agent: self._check(self._role(agent), agent, seen, (mask or {}).get(agent))
             for agent, seen in observation.items()
         }
-        return {agent: self._answer(agent, *parts) for agent, parts in checked.items()}
+        return {agent: self._answer(agent, sample, *parts) for agent, parts in checked.items()}
+
+    def reset(self, seed: int | None = None) -> None:
+        """Forgets the episode. With a seed, what `sample` draws from here on can be repeated."""
+        if seed is not None:
+            self._random = np.random.default_rng([seed, NOISE_KEY])
+        self._forget()
+
+    def copy(self: _Self) -> _Self:
+        """Returns an independent policy, at the same point of the episode."""
+        other = self._duplicate()
+        # Two episodes must not draw the same numbers.
+        other._random = np.random.default_rng(self._random.integers(2**63))
+        return other
+
+    @abc.abstractmethod
+    def _forget(self) -> None: ...
+
+    @abc.abstractmethod
+    def _duplicate(self: _Self) -> _Self: ...
 
     @abc.abstractmethod
     def _policy_for(self, role: str, agent: Any) -> Any: ...
 
     @abc.abstractmethod
-    def _choose(self, policy: Any, agent: Any, columns: Columns, masks: Masks | None) -> Columns:
-        """Returns the action for one row, and moves the agent's state on."""
+    def _choose(
+        self, policy: Any, agent: Any, columns: Columns, masks: Masks | None, random: Any
+    ) -> Columns:
+        """Returns the action for one row, and moves the agent's state on.
+
+        It draws with `random`, a generator, and is greedy with None.
+        """
 
     def _role(self, agent: Any) -> str:
-        if (role := guess_role(agent, self._declaration.roles, self._agents)) is None:
+        if (role := guess_role(agent, self.declaration.roles, self._agents)) is None:
             hint = suggest(agent, self._agents)
             raise InvalidData(f"agent {agent!r} is unknown.{hint} {self._form()}")
         return role
@@ -68,16 +103,25 @@ class BasePolicy(abc.ABC):
         except InvalidData as error:
             whose = "" if agent is None else f"agent {agent!r}: "
             raise InvalidData(f"{whose}{error} {self._form()}") from None
+        if mask is None and (observed := self._observed_masks[role]):
+            masks = observed.complete(columns)
         return actions, policy, columns, masks
 
     def _answer(
-        self, agent: Any, actions: Layout, policy: Any, columns: Columns, masks: Masks | None
+        self,
+        agent: Any,
+        sample: bool,
+        actions: Layout,
+        policy: Any,
+        columns: Columns,
+        masks: Masks | None,
     ) -> Any:
-        return actions.values(self._choose(policy, agent, columns, masks))[0]
+        random = self._random if sample else None
+        return actions.values(self._choose(policy, agent, columns, masks, random))[0]
 
     def _form(self) -> str:
-        roles = self._declaration.roles
-        if not self._declaration.multi_agent:
+        roles = self.declaration.roles
+        if not self.declaration.multi_agent:
             return f"The policy takes {roles[SOLE_ROLE].observation_space}."
         agents = list(self._agents.items())[:4] or [(role, role) for role in roles]
         entries = (f"{agent!r}: {roles[role].observation_space}" for agent, role in agents)
@@ -85,10 +129,10 @@ class BasePolicy(abc.ABC):
 
 
 class Policy(BasePolicy):
-    """Acts greedily from an exported file, and keeps one episode's state."""
+    """Acts from an exported file, and keeps one episode's state."""
 
     def __init__(self, graph: Graph) -> None:
-        super().__init__(graph.declaration, graph.agents)
+        super().__init__(graph.declaration, graph.agents, graph.options)
         self.graph = graph
         self._states: dict[Any, np.ndarray | None] = {}
 
@@ -97,12 +141,10 @@ class Policy(BasePolicy):
         """Opens a file that `bridge-server export` wrote."""
         return cls(load_graph(path))
 
-    def reset(self) -> None:
-        """Forgets the episode."""
+    def _forget(self) -> None:
         self._states = {}
 
-    def copy(self) -> "Policy":
-        """Returns an independent policy, at the same point of the episode."""
+    def _duplicate(self) -> "Policy":
         other = copy.copy(self)
         self._states = dict(self._states)  # The two shared one dict.
         return other
@@ -110,8 +152,10 @@ class Policy(BasePolicy):
     def _policy_for(self, role: str, agent: Any) -> Any:
         return self.graph.policy_for(role, agent)
 
-    def _choose(self, policy: Any, agent: Any, columns: Columns, masks: Masks | None) -> Columns:
-        decision = policy.run(columns, masks, self._states.get(agent))
+    def _choose(
+        self, policy: Any, agent: Any, columns: Columns, masks: Masks | None, random: Any
+    ) -> Columns:
+        decision = policy.run(columns, masks, self._states.get(agent), random)
         if decision.state is not None:
             self._states[agent] = decision.state
         return decision.actions

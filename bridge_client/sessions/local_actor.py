@@ -7,15 +7,13 @@ from typing import Any
 import numpy as np
 
 from bridge_client.inference.graph import Decision, Graph, GraphPolicy
-from bridge_client.inference.noise import Noise, NoNoise
+from bridge_client.inference.noise import NOISE_KEY, Noise, NoNoise
 from bridge_client.steps.records import Lane
 from bridge_client.steps.rows import Packed
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks
 
-# Keeps the noise apart from the simulator's own random stream, which has the same seed.
-_NOISE_KEY = 0x6E6F697365
 _States = list[tuple[Lane, np.ndarray]]
 
 
@@ -24,7 +22,7 @@ class Actor:
 
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self._roles = list(declaration.roles)
-        noise = Noise(None if seed is None else [seed, _NOISE_KEY])
+        noise = Noise(None if seed is None else [seed, NOISE_KEY])
         self._noise: dict[bool, Any] = {True: noise, False: NoNoise()}
         # The latest graph's quick ways to act on one row, by policy and whether it explores.
         self._graph: Graph | None = None

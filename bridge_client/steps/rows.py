@@ -11,7 +11,7 @@ from bridge_client.steps.records import Lane, Record
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout
-from bridge_client.wire.masks import Masks, check_actions, choice_counts, pack_masks
+from bridge_client.wire.masks import Masks, ObservedMask, check_actions, choice_counts, pack_masks
 from bridge_client.wire.values import encode_json, finite_number, finite_numbers
 
 Kind = Any  # A value of messages.RowKind.
@@ -121,9 +121,10 @@ class Request:
 
 class RowPacker:
     def __init__(self, declaration: Declaration) -> None:
-        roles = declaration.roles.values()
-        self.observations = [Layout(role.observation_space, "observation") for role in roles]
-        self.actions = [Layout(role.action_space, "action") for role in roles]
+        layouts = list(map(declaration.layouts, declaration.roles))
+        self.observations = [observations for observations, _ in layouts]
+        self.actions = [actions for _, actions in layouts]
+        self._observed_masks = [ObservedMask(*pair) or None for pair in layouts]
         self._row_bytes = list(map(_most_row_bytes, self.observations, self.actions))
         self._states = None
         if declaration.state_space is not None:
@@ -202,6 +203,11 @@ class RowPacker:
         if masks is not None and _has_any(masks):
             acting = np.full(len(lanes), kinds[0] not in LAST_KINDS)
             packed.masks = pack_masks(self.actions[role], masks, acting)
+        # A demonstrator may have done what the observation rules out.
+        if (observed := self._observed_masks[role]) is not None and kinds[0] != messages.LOGGED:
+            packed.masks = observed.complete(
+                columns, packed.masks, None if masks is None else list(masks)
+            )
         if infos is not None and _has_any(infos):
             packed.infos = [encode_json(info, "info") for info in infos]
             packed.size += sum(map(len, packed.infos))

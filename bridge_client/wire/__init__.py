@@ -4,7 +4,7 @@ from bridge_client.wire import messages
 
 DEFAULT_ADDRESS = "127.0.0.1:9900"
 PACKAGE = "rllib_bridge.v1"
-VERSION = messages.Version(major=1, minor=1)
+VERSION = messages.Version(major=1, minor=2)
 
 
 def is_supported(version: messages.Version) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from bridge_client.errors import InvalidData, suggest
+from bridge_client.wire.signals import Signal, Signals
 from bridge_client.wire.spaces import Path, label, walk
 from bridge_client.wire.values import FLOAT32_MAX
 
@@ -20,8 +21,12 @@ _FLOAT32 = np.dtype(np.float32)
 class Leaf:
     """Converts and checks the values of one leaf."""
 
-    def __init__(self, name: str, path: Path, space: spaces.Space) -> None:
+    def __init__(
+        self, name: str, path: Path, space: spaces.Space, signals: tuple[Signal, ...] = ()
+    ) -> None:
         self.path = path
+        #: One for each number in C order, or none.
+        self.signals = signals
         self.label = label(name, path)
         self.space = space
         self.shape = tuple(int(size) for size in space.shape or ())
@@ -87,7 +92,12 @@ class Leaf:
         return np.zeros(self.shape, self.dtype).clip(self.low, self.high)
 
     def place(self, index: Iterable[int]) -> str:
-        return label(self.label, tuple(int(axis) for axis in index))
+        """What messages call one number."""
+        axes = tuple(int(axis) for axis in index)
+        if not self.signals:
+            return label(self.label, axes)
+        signal = self.signals[np.ravel_multi_index(axes, self.shape) if axes else 0]
+        return f"{label(self.label, axes)} ({signal})"
 
     def _one(self, value: Any) -> np.ndarray:
         try:
@@ -128,10 +138,11 @@ class Leaf:
 class Layout:
     """The leaves of a space, in order. `name` is what errors call its values."""
 
-    def __init__(self, space: spaces.Space, name: str) -> None:
+    def __init__(self, space: spaces.Space, name: str, signals: Signals | None = None) -> None:
         self.space = space
         self.name = name
-        self.leaves = [Leaf(name, path, leaf) for path, leaf in walk(space)]
+        named = signals or {}
+        self.leaves = [Leaf(name, path, leaf, named.get(path, ())) for path, leaf in walk(space)]
         self.row_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in self.leaves)
         self._nested = isinstance(space, spaces.Dict | spaces.Tuple)
         self._is_discrete = isinstance(space, spaces.Discrete)

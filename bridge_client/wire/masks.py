@@ -13,6 +13,41 @@ from bridge_client.wire.spaces import Path, label
 
 # None stands for a leaf whose choices are all legal.
 Masks = list[np.ndarray | None]
+OBSERVED_KEY = "action_mask"
+
+
+class ObservedMask:
+    """The mask that a Dict observation holds under "action_mask", for rows that bring no other.
+
+    It is false if the spaces have none. Training and every way to deploy go by this one rule.
+    """
+
+    def __init__(self, observations: Layout, actions: Layout) -> None:
+        self._actions = actions.leaves
+        # For each leaf of the action, the leaves of the observation that hold its flags.
+        self._sources = [_sources(observations, leaf) for leaf in actions.leaves]
+
+    def __bool__(self) -> bool:
+        return any(self._sources)
+
+    def complete(
+        self, columns: Columns, masks: Masks | None = None, explicit: Sequence[Any] | None = None
+    ) -> Masks:
+        """`explicit` has each row's own mask or None, and `masks` are the columns of those."""
+        rows = len(columns[0])
+        lacking = np.array([mask is None for mask in explicit or [None] * rows])
+        completed = list(masks or [None] * len(self._actions))
+        for index, (leaf, sources) in enumerate(zip(self._actions, self._sources, strict=True)):
+            if sources:
+                flags = np.concatenate([columns[at].reshape(rows, -1) for at in sources], axis=1)
+                legal = flags == 1
+                # Nobody has said that it is a mask, so what cannot be one is no error.
+                usable = lacking & (legal | (flags == 0)).all(axis=1) & _has_choice(leaf, legal)
+                given = completed[index]
+                completed[index] = np.where(
+                    usable[:, None], legal, True if given is None else given
+                )
+        return completed
 
 
 def choice_counts(space: spaces.Space) -> list[int]:
@@ -82,6 +117,19 @@ def is_legal(leaf: Leaf, column: np.ndarray, mask: np.ndarray) -> np.ndarray:
     starts = np.cumsum([0, *choice_counts(leaf.space)[:-1]])
     choices = (column - leaf.low).reshape(len(column), leaf.size)
     return np.take_along_axis(mask, starts + choices, axis=1).reshape(column.shape)
+
+
+def _sources(observations: Layout, action: Leaf) -> list[int]:
+    start = (OBSERVED_KEY, *action.path)
+    # Gymnasium masks a MultiDiscrete with a tuple of arrays.
+    found = [
+        index
+        for index, leaf in enumerate(observations.leaves)
+        if leaf.path[: len(start)] == start
+        and all(isinstance(key, int) for key in leaf.path[len(start) :])
+    ]
+    size = sum(observations.leaves[index].size for index in found)
+    return found if size == sum(choice_counts(action.space)) else []
 
 
 def _width(leaf: Leaf) -> int:

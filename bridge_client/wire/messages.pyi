@@ -143,6 +143,7 @@ class Space(_message.Message):
     MULTI_BINARY_FIELD_NUMBER: _builtins.int
     DICT_FIELD_NUMBER: _builtins.int
     TUPLE_FIELD_NUMBER: _builtins.int
+    SIGNALS_FIELD_NUMBER: _builtins.int
     @_builtins.property
     def box(self) -> Global___Box: ...
     @_builtins.property
@@ -155,6 +156,8 @@ class Space(_message.Message):
     def dict(self) -> Global___Dict: ...
     @_builtins.property
     def tuple(self) -> Global___Tuple: ...
+    @_builtins.property
+    def signals(self) -> _containers.RepeatedCompositeFieldContainer[Global___Signal]: ...
     def __init__(
         self,
         *,
@@ -164,16 +167,39 @@ class Space(_message.Message):
         multi_binary: Global___MultiBinary | None = ...,
         dict: Global___Dict | None = ...,
         tuple: Global___Tuple | None = ...,
+        signals: _abc.Iterable[Global___Signal] | None = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "dict", b"dict", "discrete", b"discrete", "kind", b"kind", "multi_binary", b"multi_binary", "multi_discrete", b"multi_discrete", "tuple", b"tuple"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "dict", b"dict", "discrete", b"discrete", "kind", b"kind", "multi_binary", b"multi_binary", "multi_discrete", b"multi_discrete", "tuple", b"tuple"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["box", b"box", "dict", b"dict", "discrete", b"discrete", "kind", b"kind", "multi_binary", b"multi_binary", "multi_discrete", b"multi_discrete", "signals", b"signals", "tuple", b"tuple"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     _WhichOneofReturnType_kind: _TypeAlias = _typing.Literal["box", "discrete", "multi_discrete", "multi_binary", "dict", "tuple"]
     _WhichOneofArgType_kind: _TypeAlias = _typing.Literal["kind", b"kind"]
     def WhichOneof(self, oneof_group: _WhichOneofArgType_kind) -> _WhichOneofReturnType_kind | None: ...
 
 Global___Space: _TypeAlias = Space
+
+@_typing.final
+class Signal(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: _builtins.int
+    UNIT_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    unit: _builtins.str
+    def __init__(
+        self,
+        *,
+        name: _builtins.str = ...,
+        unit: _builtins.str = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "unit", b"unit"]
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Signal: _TypeAlias = Signal
 
 @_typing.final
 class Box(_message.Message):
@@ -369,11 +395,13 @@ class Hello(_message.Message):
     STATE_SPACE_FIELD_NUMBER: _builtins.int
     LOCAL_INFERENCE_FIELD_NUMBER: _builtins.int
     ACTION_DEADLINE_S_FIELD_NUMBER: _builtins.int
+    PERIOD_S_FIELD_NUMBER: _builtins.int
     client_id: _builtins.str
     name: _builtins.str
     multi_agent: _builtins.bool
     local_inference: _builtins.bool
     action_deadline_s: _builtins.float
+    period_s: _builtins.float
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -391,10 +419,11 @@ class Hello(_message.Message):
         state_space: Global___Space | None = ...,
         local_inference: _builtins.bool = ...,
         action_deadline_s: _builtins.float = ...,
+        period_s: _builtins.float = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["state_space", b"state_space", "version", b"version"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_deadline_s", b"action_deadline_s", "client_id", b"client_id", "local_inference", b"local_inference", "multi_agent", b"multi_agent", "name", b"name", "roles", b"roles", "state_space", b"state_space", "version", b"version"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["action_deadline_s", b"action_deadline_s", "client_id", b"client_id", "local_inference", b"local_inference", "multi_agent", b"multi_agent", "name", b"name", "period_s", b"period_s", "roles", b"roles", "state_space", b"state_space", "version", b"version"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -1,4 +1,4 @@
-"""A simulator's spaces as JSON that people can read."""
+"""A simulator's spaces, signals and period as JSON that people can read."""
 
 import math
 import re
@@ -9,8 +9,9 @@ import numpy as np
 from gymnasium import spaces
 
 from bridge_client.errors import InvalidData
-from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.declaration import SIDES, SOLE_ROLE, Declaration, Role
 from bridge_client.wire.limits import INT32_MAX, Limits
+from bridge_client.wire.signals import nest_signals
 from bridge_server.errors import CheckpointError
 
 MAX_VALUE_BYTES = 2**27
@@ -24,7 +25,7 @@ _UNSOUND = (
 
 def declaration_to_json(declaration: Declaration) -> dict[str, Any]:
     state_space = declaration.state_space
-    return {
+    data: dict[str, Any] = {
         "multi_agent": declaration.multi_agent,
         "roles": {
             name: {
@@ -35,6 +36,12 @@ def declaration_to_json(declaration: Declaration) -> dict[str, Any]:
         },
         "state_space": None if state_space is None else _space_to_json(state_space),
     }
+    for (role, side), signals in declaration.signals.items():
+        space = declaration.roles[role][SIDES.index(side)]
+        data["roles"][role][f"{side}_signals"] = nest_signals(space, signals)
+    if declaration.period_s is not None:
+        data["period_s"] = declaration.period_s
+    return data
 
 
 def declaration_from_json(data: dict[str, Any]) -> Declaration:
@@ -47,11 +54,18 @@ def declaration_from_json(data: dict[str, Any]) -> Declaration:
         state = data["state_space"]
         state_space = None if state is None else read(state)
         declaration = Declaration(roles, bool(data["multi_agent"]), state_space)
+        observed, commanded = (_signals_from_json(data, f"{side}_signals") for side in SIDES)
+        declaration = declaration.with_signals(observed, commanded, data.get("period_s"))
         # What no client could have declared is damage too.
         Declaration.from_hello(declaration.to_hello(), _NO_LIMITS)
     except _UNSOUND as error:
         raise CheckpointError(f"The checkpoint's spaces cannot be read: {error!r:.300}.") from None
     return declaration
+
+
+def _signals_from_json(data: dict[str, Any], key: str) -> Any:
+    by_role = {name: role.get(key) for name, role in data["roles"].items()}
+    return by_role if data["multi_agent"] else by_role.get(SOLE_ROLE)
 
 
 def _space_to_json(space: spaces.Space) -> dict[str, Any]:

@@ -11,6 +11,9 @@ from bridge_server.errors import ConfigError
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_checkpoint(parser)
     flags.add_output(parser, "FILE", "such as policy.onnx")
+    flags.add_set(
+        parser, "an episode option for the file, in place of the run's: options.KEY=VALUE"
+    )
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -19,10 +22,11 @@ def run(arguments: argparse.Namespace) -> int:
     if arguments.output.is_dir():
         example = arguments.output / "policy.onnx"
         raise ConfigError(f"-o: expected a file, such as {example}, and got a directory.")
+    options = flags.episode_options(arguments)
     with Terminal() as terminal:
         from bridge_server.rllib.export.exporter import export_checkpoint
 
-        onnx = export_checkpoint(arguments.checkpoint, arguments.algo)
+        onnx = export_checkpoint(arguments.checkpoint, arguments.algo, options)
         _write(arguments.output, onnx)
         terminal.say(f"Wrote {arguments.output} ({len(onnx):,} bytes)")
     return 0

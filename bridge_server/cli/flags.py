@@ -7,7 +7,7 @@ from typing import Any
 
 from bridge_server.config.option_types import SIZE, text
 from bridge_server.config.options import Option, defaults, given
-from bridge_server.errors import SettingError
+from bridge_server.errors import ConfigError, SettingError
 
 
 def add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Iterable[Option]]) -> None:
@@ -50,6 +50,19 @@ def add_output(parser: argparse.ArgumentParser, metavar: str, about: str) -> Non
 def add_set(group: "argparse._ActionsContainer", about: str) -> None:
     about = f"{about}; repeatable"
     group.add_argument("--set", metavar="KEY=VALUE", action="extend", nargs="+", help=about)
+
+
+def episode_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """What `--set` gives a command that trains nothing, and so takes no other setting."""
+    from bridge_server.config import settings, settings_layer
+
+    chosen = settings_layer.values(settings_layer.from_words(arguments.set or ()))
+    for key in chosen:
+        if not key.startswith("options."):
+            raise ConfigError(
+                f'--set: nothing is trained here, so expected options.KEY=VALUE, got "{key}".'
+            )
+    return settings.group({key: settings.convert(key, chosen[key]) for key in chosen}, "options")
 
 
 def values(arguments: argparse.Namespace, options: Sequence[Option]) -> dict[str, Any]:

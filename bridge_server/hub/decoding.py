@@ -12,7 +12,7 @@ from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
-from bridge_client.wire.masks import Masks, check_actions, unpack_masks
+from bridge_client.wire.masks import Masks, ObservedMask, check_actions, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
 from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
 from bridge_server.hub.arrival import ENDING, GIVEN, Block, Draws
@@ -112,18 +112,25 @@ class _SafeRange:
 
 
 class Codec:
-    def __init__(self, declaration: Declaration, watch: BoundsWatch) -> None:
+    def __init__(
+        self, declaration: Declaration, watch: BoundsWatch, real_time: bool = False
+    ) -> None:
         self.roles = list(declaration.roles)
         self.order = column_order(declaration)
         self._watch = watch
         self._outliers: Outliers = []
         self.observations = {}
         self.actions = {}
-        for name, role in declaration.roles.items():
+        self._observed_masks = {}
+        canonical = declaration.canonical()
+        for name in declaration.roles:
             prefix = f"{name}: " if declaration.multi_agent else ""
-            layout = Layout(role.observation_space, "observation")
-            self.observations[name] = _Observed(layout, prefix)
-            self.actions[name] = _Reordered(Layout(role.action_space, "action"))
+            observations, actions = declaration.layouts(name)
+            self.observations[name] = _Observed(observations, prefix)
+            self.actions[name] = _Reordered(actions)
+            # In real time a client may apply its own action, which heeds only the masks it sent.
+            if not real_time and (observed := ObservedMask(*canonical.layouts(name))):
+                self._observed_masks[name] = observed
         self._states = None
         if declaration.state_space is not None:
             self._states = _Observed(Layout(declaration.state_space, "state"), "")
@@ -153,6 +160,8 @@ class Codec:
             actions = self.actions[role]
             flags = unpack_masks(actions.layout, rows.masks, ~np.isin(kinds, list(ENDING)))
             block.masks = [flags[index] for index in actions.to_run]
+        elif role in self._observed_masks and GIVEN.isdisjoint(kinds):
+            block.masks = self._observed_masks[role].complete(observations)
         if rows.infos:
             if len(rows.infos) != count:
                 raise InvalidData(f"info: expected 0 or {count}, got {len(rows.infos)}.")

@@ -39,6 +39,8 @@ class Hub(Monitor):
         self.attached = False
         # The run's spaces, with sorted keys. The first accepted hello fixes them.
         self.declaration: Declaration | None = None
+        # Whether the first client to bring signals or a period that the run lacks fixes those.
+        self.adopts_signals = True
         self.clients: dict[str, ConnectedClient] = {}
         # Since when the link of each client that may still come back has been cut.
         self.absent: dict[ConnectedClient, float] = {}
@@ -84,8 +86,12 @@ class Hub(Monitor):
             if self.declaration is None:
                 self._consumer.admit(declaration)
                 self.declaration = declaration
+            elif found := self.declaration.signal_difference(declaration):
+                raise Unsuited(f"Its signals differ from those of this run. {found}.")
             elif found := self.declaration.difference(declaration):
                 raise Unsuited(f"Its spaces differ from those of this run. {found}.")
+            elif self.adopts_signals:
+                self.declaration = self.declaration.completed_by(declaration)
 
     def add_tap(self, tap: Tap) -> None:
         with self.lock:
@@ -301,7 +307,8 @@ class Hub(Monitor):
         if self._seeds is not None:
             # Room is left above for the episodes' own numbers, within a signed 32-bit seed.
             client.seed = int(self._seeds.integers(2**30))
-        self.clients[client.id], self._codecs[client] = client, Codec(declaration, self.watch)
+        self.clients[client.id] = client
+        self._codecs[client] = Codec(declaration, self.watch, client.real_time)
         self._early[client] = EarlyAnswer(client, self._codecs[client], self._taps)
 
     def _forget(self, client: ConnectedClient) -> None:

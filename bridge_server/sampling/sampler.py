@@ -65,6 +65,8 @@ class Sampler(Consumer):
         self.watcher: Watcher | None = None
         # With False, every episode is an evaluation.
         self.trains = True
+        # With True, clients that act by themselves draw their actions even so.
+        self.samples = False
         # With True, logged steps and those from too old a policy are dropped.
         self.on_policy = False
         self.max_policy_lag = math.inf
@@ -189,7 +191,7 @@ class Sampler(Consumer):
 
     def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
         self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
-        reply.evaluate = self._evaluation is not None or not self.trains
+        reply.evaluate = self._evaluation is not None or not (self.trains or self.samples)
 
     def decide_early(self, arrival: Arrival) -> Decision | None:
         steps, asks = 0, False

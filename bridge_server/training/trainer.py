@@ -17,6 +17,7 @@ from bridge_server import process
 from bridge_server.checkpoints import (
     Checkpoint,
     declaration_from_json,
+    declaration_to_json,
     read_checkpoint,
     write_checkpoint,
 )
@@ -202,6 +203,8 @@ class Trainer:
         with self._working(), self._sampler.paused():
             checkpoint = engine.snapshot(self._builder, replay)
             checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
+            # A later simulator may have brought the signals.
+            checkpoint.content["spaces"] = declaration_to_json(self._hub.declaration)
         return checkpoint
 
     def load_state(self, saved: Checkpoint) -> None:

@@ -42,10 +42,12 @@ class ModuleActor:
         if module.is_stateful():
             self.initial_state = tree.map_structure(np.asarray, module.get_initial_state())
         self.explore = config.explore
+        # If set, evaluations explore too, as training did after this many steps.
+        self.samples_at: int | None = None
         self._multi_policy = config.is_multi_agent
 
     def explores(self, rows: Rows) -> bool:
-        return rows.train and self.explore
+        return (rows.train or self.samples_at is not None) and self.explore
 
     def decide(self, rows: Rows) -> Columns:
         raise NotImplementedError
@@ -62,7 +64,8 @@ class ModuleActor:
             mask = batch[MASK] = torch.from_numpy(timed)
         with torch.no_grad():
             if self.explores(rows):
-                outputs = self.module.forward_exploration(batch, t=env_steps)
+                steps = env_steps if self.samples_at is None else self.samples_at
+                outputs = self.module.forward_exploration(batch, t=steps)
             else:
                 outputs = self.module.forward_inference(batch)
         numbers = outputs.pop(CHOSEN_VALUE, outputs.get(Column.ACTION_DIST_INPUTS))

@@ -59,6 +59,11 @@ class PolicySet:
             self.actors[name] = kind(*shared, **extras)
             self.policies[name] = Policy(observations, actions, self.actors[name])
 
+    def sample_at(self, env_steps: int | None) -> None:
+        """Has every action drawn as training did at that step count. None undoes it."""
+        for actor in self.actors.values():
+            actor.samples_at = env_steps
+
     def set_weights(self, weights: Mapping[str, Mapping[str, Any]], version: int) -> None:
         for name, state in weights.items():
             if any(isinstance(own, np.ndarray) and np.isnan(own).any() for own in state.values()):

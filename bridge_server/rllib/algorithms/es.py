@@ -20,7 +20,6 @@ from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
-from bridge_server.sampling.actor import Rows
 
 # The steps themselves are not needed, so no more than about this many are kept.
 _MOST_STEPS = 4096
@@ -73,9 +72,9 @@ class Member(Variant):
 
 
 class ESActor(VariantActor):
-    def explores(self, rows: Rows) -> bool:
-        """The noise in the weights is all the exploration."""
-        return False
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.explore = False  # The noise in the weights is all the exploration.
 
 
 def centred_ranks(returns: torch.Tensor) -> torch.Tensor:

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
@@ -16,19 +17,23 @@ from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, 
 from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.observations import add_observations
 from bridge_server.rllib.export.tracing import add_module
-from bridge_server.rllib.state.saved_policy import ACTING_PARTS
+from bridge_server.rllib.state.saved_policy import ACTING_PARTS, options_of
 from bridge_server.rllib.state.snapshot import policy_set_of
 
 
-def export_checkpoint(checkpoint: FilePath, config: Any = None) -> bytes:
+def export_checkpoint(
+    checkpoint: FilePath, config: Any = None, options: Mapping[str, Any] | None = None
+) -> bytes:
+    """`options` go on top of the run's."""
     saved = read_checkpoint(checkpoint, ACTING_PARTS)
-    return Exporter(policy_set_of(saved, config)).serialize(saved.content["counters"]["env_steps"])
+    exporter = Exporter(policy_set_of(saved, config), {**options_of(saved), **(options or {})})
+    return exporter.serialize(saved.content["counters"]["env_steps"])
 
 
 class Exporter:
     """Builds the graph once. Each `serialize` then only swaps its weights."""
 
-    def __init__(self, policy_set: PolicySet) -> None:
+    def __init__(self, policy_set: PolicySet, options: Mapping[str, Any] | None = None) -> None:
         self._policy_set, self._map = policy_set, policy_set.policy_map
         self._policies: dict[str, Any] = {}
         builders = []
@@ -45,6 +50,7 @@ class Exporter:
         self._metadata = {
             graph.FORMAT_KEY: str(graph.FORMAT),
             graph.HELLO_KEY: base64.b64encode(declaration.to_hello().SerializeToString()).decode(),
+            graph.OPTIONS_KEY: json.dumps(dict(options or {})),
             "bridge.spaces": json.dumps(declaration_to_json(declaration)),
         }
         self._usual = {role: self._usual_policy(role) for role in declaration.roles}

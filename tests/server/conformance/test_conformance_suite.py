@@ -48,7 +48,7 @@ def test_the_python_client_refuses_a_server_of_protocol_1_0(monkeypatch):
         "bridge_server.conformance.base_scenario.VERSION", messages.Version(major=1)
     )
     verdict = run_scenario(SCENARIOS["episodes"](), PYTHON_CLIENT, PATIENCE_S)
-    assert "speaks protocol 1.0, and this client 1.1" in verdict.output
+    assert "speaks protocol 1.0, and this client 1.2" in verdict.output
 
 
 @pytest.mark.parametrize(("slip", "name", "said"), SLIPS)

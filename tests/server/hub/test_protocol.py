@@ -177,7 +177,7 @@ def test_a_message_out_of_turn_ends_the_stream(server):
 def test_a_newer_minor_version_works(raw):
     unknown_field = b"\xf8\x07\x01"
     hello = raw_hello(version={"major": 1, "minor": 7}).SerializeToString() + unknown_field
-    assert raw.greet(messages.Hello.FromString(hello)).version.minor == 1
+    assert raw.greet(messages.Hello.FromString(hello)).version.minor == 2
     assert raw.step(**opening(1)).actions
 
 
@@ -185,7 +185,7 @@ def test_a_newer_minor_version_works(raw):
 def test_another_major_version_is_refused_naming_both(raw, major):
     code, details = ending_of(raw.greet, raw_hello(version={"major": major, "minor": 3}))
     assert code == Code.FAILED_PRECONDITION
-    assert f"protocol {major}.3, and the server 1.1" in details
+    assert f"protocol {major}.3, and the server 1.2" in details
 
 
 def test_silent_clients_hold_nobody_up_and_the_status_names_them(server, raw):
