@@ -96,6 +96,9 @@ def connect(play: str) -> bridge_client.Client:
     options: dict[str, Any] = {"observation_space": COUNTER, "action_space": CHOICE}
     if play == "spaces":
         options = {name: spaces.Tuple([space, PARTS]) for name, space in options.items()}
+    elif play == "signals":
+        observed = ["k", ("t", "steps"), "action", "seed", "level"]
+        options.update(observation_signals=observed, action_signals="choice", period_s=0.25)
     elif play == "local":
         options.update(inference_mode="local")
     elif play == "deadline":

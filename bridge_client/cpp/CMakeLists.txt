@@ -36,7 +36,7 @@ add_custom_command(
 set(plain_sources
     client episode space text value inference/local_policy sessions/exchange sessions/session
     steps/packer steps/play_counts transport/connection transport/endpoint
-    wire/layout wire/leaf wire/numbers)
+    wire/layout wire/leaf wire/numbers wire/observed_mask)
 list(TRANSFORM plain_sources REPLACE ".+" "src/\\0.cpp")
 set_source_files_properties(${plain_sources} PROPERTIES UNITY_GROUP plain)
 

@@ -69,6 +69,12 @@ class Play:
 SINGLE, MASKS, EVALUATION = Play("single"), Play("masks"), Play("evaluation")
 LOGGED, DEADLINE, LOCAL = Play("logged"), Play("deadline"), Play("local")
 BATCH = Play("batch", width=3)
+SIGNALS = Play(
+    "signals",
+    SINGLE.declaration.with_signals(
+        ["k", ("t", "steps"), "action", "seed", "level"], "choice", 0.25
+    ),
+)
 SPACES = Play(
     "spaces", Declaration.single(spaces.Tuple([COUNTER, PARTS]), spaces.Tuple([CHOICE, PARTS]))
 )

@@ -12,6 +12,8 @@ from pathlib import Path
 import grpc
 
 from bridge_client.wire import VERSION, messages
+from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.limits import Limits
 from bridge_server.conformance import plays, policy
 from bridge_server.conformance.base_scenario import Cut, EndStream, Scenario, Skip
 from bridge_server.conformance.plays import Fault
@@ -65,6 +67,29 @@ class Spaces(Scenario):
     """Every kind of space, nested, in observations and actions."""
 
     name, play = "spaces", plays.SPACES
+
+
+class Signals(Scenario):
+    """Names, a unit and a period in the Hello."""
+
+    name, play = "signals", plays.SIGNALS
+
+    def greet(self, hello: messages.Hello, port_index: int) -> messages.Welcome:
+        if hello.version.minor == 1:
+            raise Skip("signals came with protocol 1.2, and the client speaks 1.1")
+        welcome = super().greet(hello, port_index)
+        # To a real server, what is left out is no difference.
+        expected, got = self.play.declaration, Declaration.from_hello(hello, Limits())
+        if got.signals != expected.signals:
+            raise Fault(f"Space.signals: expected {_listed(expected)}; got {_listed(got)}.")
+        if got.period_s is None:
+            raise Fault(f"Hello.period_s: expected {expected.period_s}, got 0.")
+        return welcome
+
+
+def _listed(declaration: Declaration) -> str:
+    leaves = (leaf for space in declaration.signals.values() for leaf in space.values())
+    return ", ".join(str(signal) for leaf in leaves for signal in leaf) or "none"
 
 
 class Masks(Scenario):
@@ -370,7 +395,7 @@ class Local(Scenario):
 SCENARIOS: dict[str, type[Scenario]] = {
     scenario.name: scenario
     for scenario in (
-        *(Episodes, SeedAndOptions, Batch, Spaces, Masks, Agents, Evaluation, Logged),
+        *(Episodes, SeedAndOptions, Batch, Spaces, Signals, Masks, Agents, Evaluation, Logged),
         *(NewerServer, LateServer, CutLink, LostSession),
         *(RefusedStep, RefusedHello, WrongToken, Token, Tls, Redirect, Driven, Deadline, Local),
     )

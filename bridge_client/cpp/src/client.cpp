@@ -22,14 +22,18 @@ std::string host_and_process() {
   return host + (":" + std::to_string(getpid()));
 }
 
+void check_duration(std::optional<double> seconds, const std::string& name) {
+  if (seconds && !(*seconds > 0 && std::isfinite(*seconds))) {
+    throw InvalidData(name + ": expected seconds above 0, got " + show(*seconds) + ".");
+  }
+}
+
 void check(const Options& options) {
   if (!(options.timeout_s >= 0)) {
     throw InvalidData("timeout_s: expected seconds from 0, got " + show(options.timeout_s) + ".");
   }
-  if (const auto seconds = options.action_deadline_s;
-      seconds && !(*seconds > 0 && std::isfinite(*seconds))) {
-    throw InvalidData("action_deadline_s: expected seconds above 0, got " + show(*seconds) + ".");
-  }
+  check_duration(options.action_deadline_s, "action_deadline_s");
+  check_duration(options.period_s, "period_s");
   bool has_fallback = options.fallback_action.kind() != Value::Kind::none;
   for (const auto& role : options.roles) {
     has_fallback |= role.second.fallback_action.kind() != Value::Kind::none;

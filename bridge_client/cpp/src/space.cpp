@@ -129,4 +129,23 @@ Space Space::tuple(std::vector<Space> spaces) {
   return space;
 }
 
+Space Space::with_signals(std::vector<Signal> signals) const {
+  const std::string where = "Space::with_signals";
+  if (kind_ == Kind::none || !children_.empty()) {
+    throw InvalidData(where + ": only a leaf has signals. Give each part its own.");
+  }
+  if (signals.size() != element_count(shape_)) {
+    throw InvalidData(where + ": expected " + grouped(element_count(shape_)) +
+                      ", a signal for each number; got " + grouped(signals.size()) + ".");
+  }
+  for (const Signal& signal : signals) {
+    if (signal.name.empty()) throw InvalidData(where + ": a name is empty.");
+    require_utf8(signal.name, where + ": a name");
+    require_utf8(signal.unit, where + ": a unit");
+  }
+  Space space = *this;
+  space.signals_ = std::move(signals);
+  return space;
+}
+
 }  // namespace bridge_client

@@ -49,6 +49,11 @@ CASE(wrong_spaces_are_refused) {
   CHECK_THROWS(InvalidData, "holds nothing", Space::dict({}));
   CHECK_THROWS(InvalidData, "unset", Space::tuple({Space()}));
   CHECK_THROWS(InvalidData, "UTF-8", Space::dict({{"caf\xE9", Space::discrete(2)}}));
+  const Space pair = Space::box(0, 1, {2});
+  CHECK(pair.with_signals({"x", "y"}).signals()[1].name == "y");
+  CHECK_THROWS(InvalidData, "expected 2, a signal for each", pair.with_signals({{"x", "m"}}));
+  CHECK_THROWS(InvalidData, "a name is empty", pair.with_signals({"x", ""}));
+  CHECK_THROWS(InvalidData, "only a leaf", Space::tuple({pair}).with_signals({"x", "y"}));
 }
 
 CASE(wrong_options_are_refused) {
@@ -66,6 +71,7 @@ CASE(wrong_options_are_refused) {
   REFUSED("address: expected HOST:PORT", o.address = "127.0.0.1:65536");
   REFUSED("timeout_s: expected seconds from 0, got nan", o.timeout_s = NAN);
   REFUSED("action_deadline_s: expected seconds above 0", o.action_deadline_s = 0);
+  REFUSED("period_s: expected seconds above 0, got -1", o.period_s = -1);
   REFUSED("it needs action_deadline_s", o.fallback_action = 1);
   REFUSED("fallback_action: expected a whole number from 0 to 2, got 3", o.action_deadline_s = 1;
           o.fallback_action = 3);

@@ -28,6 +28,30 @@ CASE(one_step) {
   episode.end(filled(1), 1, fell);
 }
 
+// With a deadline, so that the server adds no mask of its own.
+CASE(the_observations_mask_applies) {
+  Options options;
+  const Space flags = Space::tuple({Space::multi_binary({2}), Space::box(0, 9, {3})});
+  options.observation_space =
+      Space::dict({{"speed", Space::box(-1, 1, {1}).with_signals({{"wheel", "m/s"}})},
+                   {"action_mask", Space::dict({{"gear", flags}})}});
+  options.action_space =
+      Space::dict({{"force", Space::box(-1, 1, {1})}, {"gear", Space::multi_discrete({2, 3})}});
+  options.action_deadline_s = 60;
+  Client client = connect(options);
+  Episode episode = client.start_episode();
+  const auto seen = [](Value second, double speed = 0) {
+    const Value gear = Value::tuple({std::vector{0, 1}, second});
+    return Value::dict({{"speed", speed}, {"action_mask", Value::dict({{"gear", gear}})}});
+  };
+  CHECK_THROWS(InvalidData, "[\"speed\"][0] (\"wheel\" in m/s): expected a finite number",
+               episode.act(seen({1, 0, 1}, NAN)));
+  episode.act(seen({1, 0, 1}));
+  episode.act(seen({1, 0, 1}), 0, {Value::dict({{"gear", Value({1, 0, 0, 1, 0})}}), ""});
+  episode.act(seen({0, 0, 0}));
+  episode.act(seen({1, 2, 0}));
+}
+
 CASE(wrong_values_leave_the_episode_usable) {
   Options options;
   options.observation_space =

@@ -128,6 +128,11 @@ Options options_for(const std::string& play) {
                                      {"bits", Space::multi_binary({3})}});
     options.observation_space = Space::tuple({counter, parts});
     options.action_space = Space::tuple({choice, parts});
+  } else if (play == "signals") {
+    options.observation_space =
+        counter.with_signals({"k", {"t", "steps"}, "action", "seed", "level"});
+    options.action_space = choice.with_signals({"choice"});
+    options.period_s = 0.25;
   } else {
     options.observation_space = counter;
     options.action_space = choice;

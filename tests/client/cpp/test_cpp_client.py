@@ -64,7 +64,7 @@ def test_it_refuses_a_server_of_protocol_1_0(monkeypatch):
         "bridge_server.conformance.base_scenario.VERSION", messages.Version(major=1)
     )
     verdict = run_scenario(SCENARIOS["episodes"](), [program("conformance-player")], PATIENCE_S)
-    assert "speaks protocol 1.0, and this client 1.1" in verdict.output
+    assert "speaks protocol 1.0, and this client 1.2" in verdict.output
 
 
 @pytest.mark.parametrize("name", SCENARIOS)
@@ -87,6 +87,14 @@ def test_wrong_values_leave_the_episode_usable():
         assert first.observation["speed"].tolist() == [0.5, 2]
         assert (first.mask, first.info) == ([None, [1, 0, 0, 1, 1]], {"driver": "Zoë"})
         assert (last.kind, last.reward, server.ended[0].stats) == (TRUNCATED, 1.5, {"lap": 3})
+
+
+def test_the_observations_mask_applies():
+    with Server() as server:
+        run_case("the_observations_mask_applies", server.address)
+        masks = [row.mask for row in server.rows]
+        assert masks[:2] == [[None, [0, 1, 1, 0, 1]], [None, [1, 0, 0, 1, 0]]]
+        assert masks[2:] == [[None, None]] * 2
 
 
 def test_agents_come_and_go():

@@ -105,6 +105,28 @@ def test_a_step_that_lacks_something_is_caught(name, damage, said):
     assert said in verdict.reason, verdict
 
 
+@pytest.mark.parametrize(
+    ("damage", "outcome", "said"),
+    [
+        (clear("period_s"), "failed", "Hello.period_s: expected 0.25"),
+        (
+            lambda hello: hello.roles[0].action_space.ClearField("signals"),
+            "failed",
+            '"choice"; got',
+        ),
+        (lambda hello: setattr(hello.version, "minor", 1), "skipped", "the client speaks 1.1"),
+    ],
+)
+def test_a_hello_that_lacks_signals_does_not_pass(damage, outcome, said):
+    class Damaged(SCENARIOS["signals"]):
+        def greet(self, hello, port_index):
+            damage(hello)
+            return super().greet(hello, port_index)
+
+    verdict = run_scenario(Damaged(), PYTHON_CLIENT, PATIENCE_S)
+    assert (verdict.outcome, said in verdict.reason) == (outcome, True), verdict
+
+
 def test_the_command_reports_each_scenario_and_loads_neither_ray_nor_torch():
     only = "--only", "batch,masks,episodes", "--skip", "episodes"
     client = f'test "$BRIDGE_PLAY" = masks && exit 77; exec {" ".join(PYTHON_CLIENT)}'

@@ -26,6 +26,8 @@ struct Options {
   // Or, for several agents, their roles by name, and perhaps the space of the global state.
   std::map<std::string, Role> roles;
   Space state_space;
+  // The simulated seconds from one action to the next.
+  std::optional<double> period_s;
 
   // What the server calls this client. By default the host and the process id.
   std::string name;

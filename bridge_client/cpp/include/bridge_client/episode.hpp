@@ -45,7 +45,9 @@ struct Terminated {
 
 // What may come with an observation.
 struct Extras {
-  Value mask;        // Nested like the action, with a flag for each choice: 1 if it is legal.
+  // Nested like the action, with a flag for each choice: 1 if it is legal. By default it is the
+  // observation's entry "action_mask", if that fits.
+  Value mask;
   std::string info;  // A JSON object.
 };
 

@@ -10,6 +10,15 @@ class Space {
  public:
   enum class Kind { none, box, discrete, multi_discrete, multi_binary, dict, tuple };
 
+  // What one number means.
+  struct Signal {
+    Signal(const char* its_name, std::string its_unit = {})
+        : name(its_name), unit(std::move(its_unit)) {}
+    Signal(std::string its_name, std::string its_unit = {})
+        : name(std::move(its_name)), unit(std::move(its_unit)) {}
+    std::string name, unit;
+  };
+
   Space() = default;
 
   // Each bound is one number, or one for each element. It may be infinite, which for a whole
@@ -24,12 +33,16 @@ class Space {
   static Space dict(std::vector<std::pair<std::string, Space>> entries);
   static Space tuple(std::vector<Space> spaces);
 
+  // A copy of a leaf, with a signal for each element in C order: {{"x", "m"}, "gear"}.
+  Space with_signals(std::vector<Signal> signals) const;
+
   Kind kind() const { return kind_; }
   // How the values of a leaf travel, and the least and greatest of them: one, or one for each.
   DataType dtype() const { return low_.dtype(); }
   const Shape& shape() const { return shape_; }
   const Value& low() const { return low_; }
   const Value& high() const { return high_; }
+  const std::vector<Signal>& signals() const { return signals_; }
   const std::vector<std::string>& keys() const { return keys_; }
   const std::vector<Space>& children() const { return children_; }
 
@@ -39,6 +52,7 @@ class Space {
   Kind kind_ = Kind::none;
   Shape shape_;
   Value low_, high_;
+  std::vector<Signal> signals_;
   std::vector<std::string> keys_;
   std::vector<Space> children_;
 };

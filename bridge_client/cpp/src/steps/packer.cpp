@@ -99,6 +99,8 @@ void Packer::add_row(const LanePtr& lane, RowKind kind, const Value& observation
     row.observation = role.observations.pack(observation, "observation");
     row.reward = finite_number(reward + lane->carried_reward, "reward");
     row.mask = role.actions.pack_mask(extras.mask, !is_last(kind));
+    // A demonstrator may have done what the observation rules out.
+    if (row.mask.empty() && !action) row.mask = role.observed_mask.read(row.observation);
     if (action) row.action = role.actions.pack_action(*action, row.mask, "action");
     if (!extras.info.empty()) {
       require_utf8(extras.info, "info");

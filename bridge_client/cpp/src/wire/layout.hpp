@@ -14,6 +14,7 @@ struct Leaf {
 
   std::string pack(const Value& value, const std::string& name) const;
   std::string pack_mask(const Value& mask, bool acting) const;
+  bool leaves_a_choice(const std::string& mask) const;
   // Throws unless the action is inside the space and legal. An empty mask allows everything.
   void check_action(const std::string& cell, const std::string& mask,
                     const std::string& name) const;

@@ -76,14 +76,19 @@ std::string Leaf::pack_mask(const Value& mask, bool acting) const {
       throw wrong("expected 1 (legal) or 0 (illegal), got " + show(flag) + ".");
     }
   }
-  std::size_t first = 0;
-  for (std::size_t count : choices) {
-    if (acting && flags.find('\1', first) >= first + count) {
-      throw wrong("no action is legal. Allow one, or end the episode.");
-    }
-    first += count;
+  if (acting && !leaves_a_choice(flags)) {
+    throw wrong("no action is legal. Allow one, or end the episode.");
   }
   return flags;
+}
+
+bool Leaf::leaves_a_choice(const std::string& mask) const {
+  std::size_t first = 0;
+  for (std::size_t count : choices) {
+    if (mask.find('\1', first) >= first + count) return false;
+    first += count;
+  }
+  return true;
 }
 
 void Leaf::check_action(const std::string& cell, const std::string& mask,
@@ -136,6 +141,10 @@ void Leaf::check_shape(const Value& value, const std::string& name) const {
 void Leaf::refuse(const std::string& name, std::size_t index, const std::string& expected,
                   long double got) const {
   std::string place;
+  if (!space.signals().empty()) {
+    const Space::Signal& signal = space.signals()[index];
+    place = " (" + in_quotes(signal.name) + (signal.unit.empty() ? "" : " in " + signal.unit) + ")";
+  }
   for (auto axis = space.shape().rbegin(); axis != space.shape().rend(); index /= *axis++) {
     place = "[" + std::to_string(index % *axis) + "]" + place;
   }

@@ -49,6 +49,11 @@ void encode_space(const Space& space, pb::Space* message) {
   } else if (space.kind() == Space::Kind::multi_binary) {
     with_shape(message->mutable_multi_binary(), space);
   }
+  for (const Space::Signal& signal : space.signals()) {
+    pb::Signal* sent = message->add_signals();
+    sent->set_name(signal.name);
+    sent->set_unit(signal.unit);
+  }
   for (std::size_t i = 0; i < space.children().size(); ++i) {
     if (space.kind() == Space::Kind::tuple) {
       encode_space(space.children()[i], message->mutable_tuple()->add_spaces());
@@ -221,6 +226,7 @@ std::string encode_hello(const Declaration& declaration, const Options& options,
   hello->set_multi_agent(declaration.multi_agent);
   hello->set_local_inference(options.inference_mode == InferenceMode::local);
   hello->set_action_deadline_s(options.action_deadline_s.value_or(0));
+  hello->set_period_s(options.period_s.value_or(0));
   for (const DeclaredRole& declared : declaration.roles) {
     pb::Role* role = hello->add_roles();
     role->set_name(declared.name);

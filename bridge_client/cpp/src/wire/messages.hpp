@@ -5,7 +5,7 @@
 
 namespace bridge_client::detail {
 
-constexpr std::uint32_t protocol_major = 1, protocol_minor = 1, oldest_minor = 1;
+constexpr std::uint32_t protocol_major = 1, protocol_minor = 2, oldest_minor = 1;
 
 struct Welcome {
   std::uint32_t major_version = 0, minor_version = 0;

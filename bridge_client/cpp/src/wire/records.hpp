@@ -5,6 +5,7 @@
 
 #include "bridge_client/client.hpp"
 #include "wire/layout.hpp"
+#include "wire/observed_mask.hpp"
 
 namespace bridge_client::detail {
 
@@ -12,6 +13,7 @@ struct DeclaredRole {
   std::string name;
   Layout observations, actions;
   Cells fallback;  // Empty for the last action.
+  ObservedMask observed_mask{observations, actions};
 };
 
 // The spaces of a hello.
