@@ -21,7 +21,7 @@ _ADAPTERS = {
     "gym": ("bridge_client.adapters.gym", "play a Gymnasium environment"),
     "pettingzoo": ("bridge_client.adapters.pettingzoo", "play a PettingZoo environment"),
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
-    "fmu": ("bridge_client.adapters.fmu.command", "play a task on an FMI co-simulation unit"),
+    "fmu": ("bridge_client.adapters.fmu.command", "play a task on a Functional Mock-up Unit"),
 }
 # These mean nothing without a server.
 _SERVER_FLAGS = ("address", "inference_mode", "action_deadline", "fallback_action")

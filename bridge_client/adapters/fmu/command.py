@@ -15,7 +15,7 @@ from bridge_client.errors import BridgeError
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("unit", metavar="MODEL.fmu", type=Path, help="an FMI 2 or FMI 3 co-simulation unit")
+    add("unit", metavar="MODEL.fmu", type=Path, help="a unit of FMI 2 or FMI 3")
     add("--task", metavar="FILE", type=Path, required=True, help="the task, in YAML")
     add_num_envs(parser)
 
@@ -27,9 +27,16 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
             'In a clone of the project, run: pip install ".[fmu]"'
         )
     from bridge_client.adapters.fmu.env import UnitEnv
+    from bridge_client.adapters.fmu.messages import prints_to_stderr
     from bridge_client.adapters.fmu.model import Model
+    from bridge_client.adapters.fmu.probe import Probe
     from bridge_client.adapters.fmu.task import Task
 
-    with interrupts.handled(), contextlib.closing(Model(arguments.unit)) as model:
+    with (
+        interrupts.handled(),
+        prints_to_stderr(),
+        contextlib.closing(Model(arguments.unit)) as model,
+    ):
         task = Task(arguments.task, model)
-        return play_envs(lambda: UnitEnv(model, task, strict=play.check), arguments.num_envs, play)
+        probe = Probe(model, task, copies := arguments.num_envs)
+        return play_envs(lambda: UnitEnv(model, task, probe, strict=play.check), copies, play)

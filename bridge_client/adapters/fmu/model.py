@@ -3,6 +3,7 @@
 import math
 import tempfile
 import zipfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,14 @@ _REALS = ("Real", "Float32", "Float64")
 _ENDLESS_REAL, _ENDLESS_WHOLE = 1e30, 2**31 - 1
 
 
+class UnitFailed(TaskError):
+    """A call into the unit failed. After a `fatal` one, FMI allows no other."""
+
+    def __init__(self, message: str, *, fatal: bool = False) -> None:
+        super().__init__(message)
+        self.fatal = fatal
+
+
 @dataclass(frozen=True, eq=False)
 class Variable:
     name: str
@@ -25,6 +34,7 @@ class Variable:
     size: int  # above 1 for an array of FMI 3
     low: float
     high: float
+    items: tuple[int, ...]  # an enumeration's values, in rising order
     #: Whether it may be set before an episode, and between two steps.
     starts: bool
     steers: bool
@@ -37,34 +47,49 @@ class Variable:
     def is_number(self) -> bool:
         return self.type not in ("String", "Binary", "Clock")
 
+    def whole_values(self, low: float, high: float) -> Sequence[int]:
+        """What a variable that is not real can be, between these bounds."""
+        if self.items:
+            return [item for item in self.items if low <= item <= high]
+        return range(int(low), int(high) + 1)
+
 
 class Model:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.description = _describe(path)
         self.is_fmi2 = self.description.fmiVersion == "2.0"
+        #: Whether it is for co-simulation, which is taken if it offers model exchange too.
+        self.has_solver = self.description.coSimulation is not None
+        self.interface = self.description.coSimulation or self.description.modelExchange
+        self.fixed_step_s = float(getattr(self.interface, "fixedInternalStepSize", None) or 0.0)
         self.variables: dict[str, Variable] = {}
         for described in self.description.modelVariables:
             variable = _variable(described, self.is_fmi2)
             for named in (described, *getattr(described, "aliases", ())):
                 self.variables[named.name] = variable
+        clocks = (v for v in self.variables.values() if v.causality == "independent")
+        self.clock = next((v for v in clocks if v.type != "Float32"), None)
         experiment = self.description.defaultExperiment
         self.start_time = float(getattr(experiment, "startTime", None) or 0.0)
         self.tolerance = float(getattr(experiment, "tolerance", None) or 0.0) or None
         self._folders: list[tempfile.TemporaryDirectory] = []
+        self._shared: str | None = None
 
-    def unpack(self) -> str:
-        """The folder to load one more instance from."""
-        # A library that keeps its state in globals gets a copy of itself for each instance.
-        if not self._folders or self.description.coSimulation.canBeInstantiatedOnlyOncePerProcess:
-            # Windows cannot remove a library that is loaded.
-            folder = tempfile.TemporaryDirectory(prefix="bridge-fmu-", ignore_cleanup_errors=True)
-            self._folders.append(folder)
-            try:
-                fmpy.extract(self.path, folder.name)
-            except Exception as error:  # FMPy raises nothing more specific.
-                raise TaskError(f"{self.path}: it cannot be unpacked: {error}") from None
-        return self._folders[-1].name
+    def unpack(self, *, own: bool) -> str:
+        """The folder to load an instance from. A library in its `own` has its own globals."""
+        if self._shared is not None and not own:
+            return self._shared
+        # Windows cannot remove a library that is loaded.
+        folder = tempfile.TemporaryDirectory(prefix="bridge-fmu-", ignore_cleanup_errors=True)
+        self._folders.append(folder)
+        try:
+            fmpy.extract(self.path, folder.name)
+        except Exception as error:  # FMPy raises nothing more specific.
+            raise TaskError(f"{self.path}: it cannot be unpacked: {error}") from None
+        if not own:
+            self._shared = folder.name
+        return folder.name
 
     def close(self) -> None:
         while self._folders:
@@ -85,8 +110,8 @@ def _describe(path: Path) -> Any:
         raise TaskError(f"{path}: not a valid FMU: {str(error).rstrip('.')}.") from None
     if description.fmiVersion == "1.0":
         raise TaskError(f"{path}: expected FMI 2 or 3, got FMI 1. Export it again as one of those.")
-    if description.coSimulation is None:
-        raise TaskError(f"{path}: it has no solver of its own. Export it for co-simulation.")
+    if description.coSimulation is None and description.modelExchange is None:
+        raise TaskError(f"{path}: export it for co-simulation or for model exchange.")
     platform = fmpy.platform if description.fmiVersion == "2.0" else fmpy.platform_tuple
     built = {name.split("/")[1] for name in names if name.startswith("binaries/")} - {""}
     if platform not in built:
@@ -106,9 +131,11 @@ def _variable(described: Any, is_fmi2: bool) -> Variable:
 
     kind, causality = described.type, described.causality
     low, high = (0, 1) if kind == "Boolean" else (bound("min", -math.inf), bound("max", math.inf))
+    items = []
     if kind == "Enumeration":
         kind = "Integer" if is_fmi2 else "Int64"
-        if items := [int(item.value) for item in getattr(described.declaredType, "items", ())]:
+        items = sorted({int(item.value) for item in getattr(described.declaredType, "items", ())})
+        if items:
             low, high = max(low, min(items)), min(high, max(items))
     has_start = described.variability != "constant" and described.initial in ("exact", "approx")
     tunable = causality == "parameter" and described.variability == "tunable"
@@ -120,6 +147,7 @@ def _variable(described: Any, is_fmi2: bool) -> Variable:
         math.prod(described.shape or ()),
         max(low, 0) if kind.startswith("UInt") else low,
         high,
+        tuple(items),
         starts=causality == "input" or (has_start and causality != "structuralParameter"),
         steers=causality == "input" or tunable,
     )

@@ -1,6 +1,7 @@
 """A task file, checked against its unit: what is observed, done, drawn and rewarded."""
 
 import math
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +32,7 @@ class Task:
         for key, example in _REQUIRED.items():
             if not found[key] and not (key == "reward" and pays):
                 raise TaskError(f'{path}: a task needs "{key}", such as `{example}`.')
-        self._read_settings(found)
+        self._read_settings(found, model)
         self.options: dict[str, Any] = {}
         for node in found["option"]:
             node.allow("name", "value")
@@ -48,6 +49,8 @@ class Task:
         self.rewards = [terms.Reward(node, names) for node in found["reward"]]
         self.successes = [terms.Ending(node, names) for node in found["success"]]
         self.failures = [terms.Ending(node, names) for node in found["failure"]]
+        for term in self.set_points:
+            names.check_used(term.node, term.name)
 
     def observation_space(self) -> spaces.Box:
         return spaces.Box(-np.inf, np.inf, (sum(term.size for term in self.observes),), np.float32)
@@ -55,12 +58,14 @@ class Task:
     def action_space(self) -> spaces.Space:
         parts: dict[str, spaces.Space] = {}
         if self._continuous:
-            parts[CONTINUOUS] = spaces.Box(*_bounds(self._continuous, np.float32))
-        if self._discrete:
-            low, high = _bounds(self._discrete, np.int64)
-            parts[DISCRETE] = spaces.MultiDiscrete(high - low + 1, start=low)
-            if len(low) == 1:
-                parts[DISCRETE] = spaces.Discrete(int(high[0] - low[0] + 1), start=int(low[0]))
+            low = [value for act in self._continuous for value in act.low]
+            high = [value for act in self._continuous for value in act.high]
+            parts[CONTINUOUS] = spaces.Box(np.array(low, np.float32), np.array(high, np.float32))
+        if choices := [values for act in self._discrete for values in act.choices]:
+            counts, starts = list(map(len, choices)), list(map(_first_action, choices))
+            parts[DISCRETE] = spaces.MultiDiscrete(counts, start=starts)
+            if len(choices) == 1:
+                parts[DISCRETE] = spaces.Discrete(counts[0], start=starts[0])
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
 
     def inputs(self, action: Any) -> dict[Variable, list[float]]:
@@ -70,20 +75,43 @@ class Task:
             part = action[key] if self._continuous and self._discrete else action
             values = iter(np.ravel(part).tolist())
             for act in acts:
+                if act.choices:
+                    inputs[act.variable] = [_chosen(each, next(values)) for each in act.choices]
+                    continue
                 # A bound in float32 may lie just outside the unit's own.
                 bounds = zip(act.low, act.high, strict=True)
                 inputs[act.variable] = [min(max(next(values), low), high) for low, high in bounds]
         return inputs
 
-    def _read_settings(self, found: dict[str, list[Node]]) -> None:
-        self.step_s = found["step"][0].positive(None)
+    def inputs_at(self, share: Callable[[], float]) -> dict[Variable, list[float]]:
+        """Inputs whose numbers each lie a `share` of the way from their min to their max."""
+        inputs: dict[Variable, list[float]] = {}
+        for act in self._continuous:
+            bounds = zip(act.low, act.high, strict=True)
+            inputs[act.variable] = [min(low + share() * (high - low), high) for low, high in bounds]
+        for act in self._discrete:
+            inputs[act.variable] = [c[min(int(share() * len(c)), len(c) - 1)] for c in act.choices]
+        return inputs
+
+    def step_error(self, message: str) -> TaskError:
+        return self._step_node.error(message)
+
+    def _read_settings(self, found: dict[str, list[Node]], model: Model) -> None:
+        self._step_node = found["step"][0]
+        self.step_s = self._step_node.positive(None)
         self.horizon = found["horizon"][0].whole()
         self.substeps = 1
         for node in found["communication_step"]:
             ratio = self.step_s / node.positive(None)
-            if not 0.5 < ratio < 1e9 or not math.isclose(ratio, round(ratio)):
+            if not (_is_whole(ratio) and ratio < 1e9):
                 raise node.error(f"step must be a whole number of these; it is {ratio:g} of them.")
             self.substeps = round(ratio)
+        for node in found["step"] + found["communication_step"]:
+            if model.fixed_step_s and not _is_whole(node.positive(None) / model.fixed_step_s):
+                raise node.error(
+                    f"the unit has a fixed step of {model.fixed_step_s:g} s, so give a whole "
+                    f"number of those; got {node.text}."
+                )
         self.new_instance = False
         for node in found["new_instance"]:
             if (word := node.word(None).lower()) not in ("true", "false", "yes", "no"):
@@ -98,9 +126,17 @@ class Task:
         return terms.Draw(node, variable, self.options)
 
 
-def _bounds(acts: list[terms.Act], dtype: Any) -> tuple[np.ndarray, np.ndarray]:
-    low = np.array([value for act in acts for value in act.low], dtype)
-    return low, np.array([value for act in acts for value in act.high], dtype)
+def _is_whole(ratio: float) -> bool:
+    return 0.5 < ratio < math.inf and math.isclose(ratio, round(ratio))
+
+
+def _first_action(choices: Sequence[int]) -> int:
+    """An action is its value, unless the values have gaps. Then the actions count from 0."""
+    return choices[0] if choices[-1] - choices[0] < len(choices) else 0
+
+
+def _chosen(choices: Sequence[int], action: float) -> float:
+    return choices[min(max(round(action) - _first_action(choices), 0), len(choices) - 1)]
 
 
 def _refuse_double_setting(setters: list[terms.Act | terms.Draw]) -> None:

@@ -25,6 +25,8 @@ class Names:
     def __init__(self, model: Model, set_points: Collection[str]) -> None:
         self.variables = model.variables
         self.set_points = set_points
+        #: The names that some entry reads.
+        self.used: set[str] = set()
 
     def is_time(self, name: str) -> bool:
         if name in self.variables:
@@ -33,6 +35,7 @@ class Names:
 
     def size(self, node: Node, name: str) -> int:
         """Refuses a name that cannot be read as numbers."""
+        self.used.add(name)
         if name not in self.variables and (name in self.set_points or name == TIME):
             return 1
         outputs = [n for n, variable in self.variables.items() if variable.causality == "output"]
@@ -52,6 +55,15 @@ class Names:
         if not variable.is_number and (between_steps or variable.type != "String"):
             raise node.error(f'"{name}" is a {variable.type}; expected a number or a Boolean.')
         return variable
+
+    def check_used(self, node: Node, name: str) -> None:
+        """Refuses a set point that would do nothing, as one named after a misspelt input does."""
+        if name not in self.variables and name not in self.used:
+            inputs = [n for n, variable in self.variables.items() if variable.steers]
+            raise node.error(
+                f'nothing reads "{name}", and the unit has no such input.{suggest(name, inputs)} '
+                f"What can be set between steps: {_listed(inputs)}."
+            )
 
     def _find(self, node: Node, name: str, known: Collection[str], choices: str) -> Variable:
         if name not in self.variables:
@@ -111,6 +123,10 @@ class Act:
         if any(least >= most for least, most in zip(low, high, strict=True)):
             raise node.error(f'"{name}": expected min below max, got {low} and {high}.')
         _check_values(node, variable, [*low, *high])
+        #: For each number of a variable that is not real, the values to choose from.
+        self.choices: list[Sequence[int]] = []
+        if not variable.is_real:
+            self.choices = [_choices(node, variable, *pair) for pair in zip(low, high, strict=True)]
 
     @classmethod
     def each(cls, node: Node, names: Names) -> list["Act"]:
@@ -138,6 +154,15 @@ def _check_values(node: Node, variable: Variable, values: Sequence[float]) -> No
             raise node.error(f'"{variable.name}" takes whole numbers; got {value:g}.')
 
 
+def _choices(node: Node, variable: Variable, low: float, high: float) -> Sequence[int]:
+    if not (values := variable.whole_values(low, high)):
+        raise node.error(
+            f'"{variable.name}" has no value from {low:g} to {high:g}. '
+            f"It takes: {_listed([str(item) for item in variable.items])}."
+        )
+    return values
+
+
 class Draw:
     """A start value or a set point. `variable` is None if the unit does not hear of it."""
 
@@ -157,12 +182,17 @@ class Draw:
         size = 1 if self.variable is None else self.variable.size
         if self.variable is None or self.variable.is_real:
             return random.uniform(low, high, size).tolist()
-        return random.integers(int(low), int(high), size, endpoint=True).tolist()
+        if not self.variable.items:
+            return random.integers(int(low), int(high), size, endpoint=True).tolist()
+        values = self.variable.whole_values(low, high)
+        return [values[index] for index in random.integers(len(values), size=size)]
 
     def _range(self, options: Mapping[str, Any]) -> tuple[float, float]:
         bounds = option_range(self.node, "value", options)
         if self.variable is not None:
             _check_values(self.node, self.variable, bounds)
+            if self.variable.items:
+                _choices(self.node, self.variable, *bounds)
         return bounds
 
 
@@ -205,6 +235,7 @@ class Ending:
 
     def __init__(self, node: Node, names: Names) -> None:
         node.allow("variable", "from", *Threshold.TESTS, "reward")
+        self.node = node
         self._quantity = Quantity(node, names, "from")
         self._is_met = Threshold(node)
         self.reward = node.number("reward", 0.0)

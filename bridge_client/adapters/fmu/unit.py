@@ -1,67 +1,48 @@
 """One running instance of a model, with the same methods under FMI 2 and FMI 3."""
 
-import collections
 import contextlib
-import ctypes
 import logging
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
-from fmpy import calloc, fmi2, fmi3, free
+from fmpy import fmi2, fmi3
 from fmpy.fmi1 import FMICallException
 
 from bridge_client.adapters.fmu.interrupts import interrupts
-from bridge_client.adapters.fmu.model import Model, Variable
+from bridge_client.adapters.fmu.messages import log
+from bridge_client.adapters.fmu.model import Model, UnitFailed, Variable
 from bridge_client.errors import TaskError
 
 logger = logging.getLogger("bridge_client")
 
-# What the units have complained of in their latest call. FMPy has one logger for a process.
-_complaints: collections.deque[str] = collections.deque(maxlen=5)
+Values = Mapping[Variable, Sequence[Any]]
+
+# Some units log every call, which is slow. After this many notes, one logs only its problems.
+_MOST_NOTES = 100
+_PROBLEMS = ("logStatusWarning", "logStatusDiscard", "logStatusError", "logStatusFatal")
 
 
-class UnitFailed(TaskError):
-    """A call into the unit failed. After a `fatal` one, FMI allows no other."""
+class Isolation(NamedTuple):
+    """What keeps an episode apart from the earlier ones, and from the other copies."""
 
-    def __init__(self, message: str, *, fatal: bool = False) -> None:
-        super().__init__(message)
-        self.fatal = fatal
-
-
-def _log(*arguments: Any) -> None:
-    status, _, message = arguments[-3:]
-    if status >= fmi2.fmi2Warning and message:
-        _complaints.append(message.decode(errors="replace").strip())
-
-
-def _fmi2_callbacks() -> Any:
-    callbacks = fmi2.fmi2CallbackFunctions()
-    callbacks.logger = fmi2.fmi2CallbackLoggerTYPE(_log)
-    callbacks.allocateMemory = fmi2.fmi2CallbackAllocateMemoryTYPE(calloc)
-    callbacks.freeMemory = fmi2.fmi2CallbackFreeMemoryTYPE(free)
-    # It fills in a message's printf arguments, and is not built for every platform.
-    with contextlib.suppress(OSError):
-        from fmpy.logging import addLoggerProxy
-
-        addLoggerProxy(ctypes.byref(callbacks))
-    return callbacks
-
-
-_FMI2_CALLBACKS = _fmi2_callbacks()
+    restart: Literal["reset", "new instance", "reload"] = "reset"
+    own_library: bool = False
 
 
 class Unit:
-    def __init__(self, model: Model, *, new_instance: bool) -> None:
-        self._model = model
-        self._resets = not new_instance
+    def __init__(self, model: Model, isolation: Isolation) -> None:
+        self.model, self.isolation = model, isolation
         self._exists = self._running = False
-        self._fmu = _load(model)
+        self._notes = 0
+        self._folder = model.unpack(own=isolation.own_library)
+        self._load()
 
-    def start(self, time: float, values: Mapping[Variable, Sequence[Any]]) -> None:
-        """Begins a simulation, on the same instance if that can be reset."""
-        if self._running and self._resets:
+    def start(self, time: float, values: Values) -> None:
+        """Begins a simulation."""
+        if self._running and self.isolation.restart == "reset":
+            log.clear()
             try:
                 with self._calling():
                     self._fmu.terminate()
@@ -69,45 +50,45 @@ class Unit:
                     self._initialize(time, values)
                 return
             except UnitFailed as failure:
-                self._resets = False
+                self.isolation = self.isolation._replace(restart="new instance")
                 logger.warning(
                     "%s could not be reset, so each episode gets a new instance. %s",
-                    self._model.path,
+                    self.model.path,
                     failure,
                 )
         self.close()
+        if self.isolation.restart == "reload":
+            self._fmu.freeLibrary()
+            self._load()
+        log.clear()
         with self._calling():
             self._instantiate()
             self._initialize(time, values)
 
-    def advance(self, time: float, seconds: float) -> bool:
+    def advance(self, time: float, seconds: float, inputs: Values) -> bool:
         """Returns whether the model has ended its simulation."""
+        log.clear()
         with self._calling():
-            if not self._model.is_fmi2:
-                return bool(self._fmu.doStep(time, seconds)[1])
-            try:
-                self._fmu.doStep(time, seconds)
-            except FMICallException as failure:
-                if failure.status == fmi2.fmi2Discard and self._has_ended():
-                    return True
-                raise
-        return False
+            if self._solver is not None:
+                ended = self._solver.advance(time, seconds, lambda: self._set(inputs))
+            else:
+                self._set(inputs)
+                ended = self._do_step(time, seconds)
+            if ended and log.has_error:
+                raise UnitFailed("It ended its simulation with an error.")
+            if log.notes and self._notes < _MOST_NOTES and not ended:
+                self._notes += log.notes
+                self._limit_logging()
+        return ended
 
     def get(self, variable: Variable) -> list[float]:
-        count = () if self._model.is_fmi2 else (variable.size,)
+        count = () if self.model.is_fmi2 else (variable.size,)
         with self._calling():
             got = getattr(self._fmu, f"get{variable.type}")([variable.reference], *count)
-        if not all(map(math.isfinite, got)):
-            self._running = False
-            shown = got[0] if len(got) == 1 else list(got)
-            raise UnitFailed(f'"{variable.name}": expected a finite number, got {shown}.')
+            if not all(map(math.isfinite, got)):
+                shown = got[0] if len(got) == 1 else list(got)
+                raise UnitFailed(f'"{variable.name}": expected a finite number, got {shown}.')
         return [float(value) for value in got]
-
-    def set(self, variable: Variable, values: Sequence[Any]) -> None:
-        if variable.is_number and not variable.is_real:
-            values = [round(value) for value in values]
-        with self._calling():
-            getattr(self._fmu, f"set{variable.type}")([variable.reference], values)
 
     def close(self) -> None:
         """Frees the instance. The library stays loaded, since many crash when they are unloaded."""
@@ -116,33 +97,74 @@ class Unit:
                 with contextlib.suppress(UnitFailed), self._calling():
                     self._fmu.terminate()
             if self._exists:
-                version = 2 if self._model.is_fmi2 else 3
+                version = 2 if self.model.is_fmi2 else 3
                 getattr(self._fmu, f"fmi{version}FreeInstance")(self._fmu.component)
             self._exists = self._running = False
 
-    def _instantiate(self) -> None:
+    def _load(self) -> None:
+        model, here = self.model, os.getcwd()
+        slave, exchanged = (
+            (fmi2.FMU2Slave, fmi2.FMU2Model) if model.is_fmi2 else (fmi3.FMU3Slave, fmi3.FMU3Model)
+        )
         try:
-            if self._model.is_fmi2:
-                self._fmu.instantiate(callbacks=_FMI2_CALLBACKS)
+            self._fmu = (slave if model.has_solver else exchanged)(
+                guid=model.description.guid,
+                modelIdentifier=model.interface.modelIdentifier,
+                unzipDirectory=self._folder,
+            )
+        except Exception as error:  # FMPy raises nothing more specific.
+            raise TaskError(f"{model.path}: its library cannot be loaded. {error}") from None
+        finally:
+            os.chdir(here)  # FMPy stays in the library's folder if that fails.
+        self._solver = None if model.has_solver else _solver(model, self._fmu)
+
+    def _instantiate(self) -> None:
+        # Without loggingOn, FMI lets a unit keep the reason for a failure to itself.
+        try:
+            if self.model.is_fmi2:
+                self._fmu.instantiate(loggingOn=True, callbacks=log.fmi2_callbacks)
             else:
-                self._fmu.instantiate(logMessage=_log)
+                self._fmu.instantiate(loggingOn=True, logMessage=log.add)
         except Exception:  # FMPy raises nothing more specific.
-            raise UnitFailed(_with_complaints("The unit made no instance.")) from None
+            raise UnitFailed("The unit made no instance.") from None
         self._exists = True
 
-    def _initialize(self, time: float, values: Mapping[Variable, Sequence[Any]]) -> None:
-        experiment = {"tolerance": self._model.tolerance, "startTime": time}
-        if self._model.is_fmi2:
+    def _limit_logging(self) -> None:
+        if self._notes >= _MOST_NOTES:
+            declared = [category.name for category in self.model.description.logCategories]
+            if problems := [name for name in _PROBLEMS if name in declared]:
+                self._fmu.setDebugLogging(False, declared)
+                self._fmu.setDebugLogging(True, problems)
+
+    def _initialize(self, time: float, values: Values) -> None:
+        self._limit_logging()
+        experiment = {"tolerance": self.model.tolerance, "startTime": time}
+        if self.model.is_fmi2:
             self._fmu.setupExperiment(**experiment)
-        for variable in values:
-            if variable.causality != "input":
-                self.set(variable, values[variable])
-        self._fmu.enterInitializationMode(**({} if self._model.is_fmi2 else experiment))
-        for variable in values:
-            if variable.causality == "input":
-                self.set(variable, values[variable])
+        self._set({v: values[v] for v in values if v.causality != "input"})
+        self._fmu.enterInitializationMode(**({} if self.model.is_fmi2 else experiment))
+        self._set({v: values[v] for v in values if v.causality == "input"})
         self._fmu.exitInitializationMode()
+        if self._solver is not None:
+            self._solver.start(time)
         self._running = True
+
+    def _set(self, values: Values) -> None:
+        for variable, each in values.items():
+            if variable.is_number and not variable.is_real:
+                each = [round(value) for value in each]
+            getattr(self._fmu, f"set{variable.type}")([variable.reference], each)
+
+    def _do_step(self, time: float, seconds: float) -> bool:
+        if not self.model.is_fmi2:
+            return bool(self._fmu.doStep(time, seconds)[1])
+        try:
+            self._fmu.doStep(time, seconds)
+        except FMICallException as failure:
+            if failure.status == fmi2.fmi2Discard and self._has_ended():
+                return True
+            raise
+        return False
 
     def _has_ended(self) -> bool:
         try:
@@ -152,29 +174,21 @@ class Unit:
 
     @contextlib.contextmanager
     def _calling(self) -> Iterator[None]:
-        _complaints.clear()
         with interrupts.held_back():
             try:
                 yield
-            except FMICallException as failure:
-                fatal = failure.status == fmi2.fmi2Fatal
+            except (FMICallException, UnitFailed) as failure:
+                fatal = isinstance(failure, FMICallException) and failure.status == fmi2.fmi2Fatal
                 self._running, self._exists = False, self._exists and not fatal
-                raise UnitFailed(_with_complaints(str(failure)), fatal=fatal) from None
+                raise UnitFailed(log.explain(str(failure)), fatal=fatal) from None
 
 
-def _load(model: Model) -> Any:
-    folder, here = model.unpack(), os.getcwd()
+def _solver(model: Model, fmu: Any) -> Any:
     try:
-        return (fmi2.FMU2Slave if model.is_fmi2 else fmi3.FMU3Slave)(
-            guid=model.description.guid,
-            modelIdentifier=model.description.coSimulation.modelIdentifier,
-            unzipDirectory=folder,
-        )
-    except Exception as error:  # FMPy raises nothing more specific.
-        raise TaskError(f"{model.path}: its library cannot be loaded. {error}") from None
-    finally:
-        os.chdir(here)  # FMPy stays in the library's folder if that fails.
-
-
-def _with_complaints(message: str) -> str:
-    return f"{message} It logged: {' / '.join(_complaints)}" if _complaints else message
+        from bridge_client.adapters.fmu.solver import Solver
+    except OSError as error:
+        raise TaskError(
+            f"{model.path} has no solver of its own, and FMPy has none for this platform. "
+            f"Export it for co-simulation. {error}"
+        ) from None
+    return Solver(model, fmu)

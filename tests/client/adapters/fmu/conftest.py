@@ -4,6 +4,7 @@ import pytest
 
 from bridge_client.adapters.fmu.env import UnitEnv
 from bridge_client.adapters.fmu.model import Model
+from bridge_client.adapters.fmu.probe import Probe
 from bridge_client.adapters.fmu.task import Task
 from tests.client.adapters.fmu import units
 
@@ -23,7 +24,7 @@ def tanks(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def plant(tmp_path_factory):
-    return units.build_plant(tmp_path_factory.mktemp("plant"))
+    return units.build_c("plant", "plant.xml", 3, tmp_path_factory.mktemp("plant"))
 
 
 @pytest.fixture
@@ -39,14 +40,22 @@ def task_file(tmp_path):
 
 
 @pytest.fixture
-def open_env():
+def open_copies():
+    """Gives the model and its environments, as the command makes them."""
     with contextlib.ExitStack() as stack:
 
-        def opened(unit, task):
+        def opened(unit, path, count=1):
             model = stack.enter_context(contextlib.closing(Model(unit)))
-            return stack.enter_context(contextlib.closing(UnitEnv(model, Task(task, model))))
+            task = Task(path, model)
+            probe = Probe(model, task, count)
+            return model, [stack.enter_context(UnitEnv(model, task, probe)) for _ in range(count)]
 
         yield opened
+
+
+@pytest.fixture
+def open_env(open_copies):
+    return lambda unit, task: open_copies(unit, task)[1][0]
 
 
 @pytest.fixture

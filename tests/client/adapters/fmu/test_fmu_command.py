@@ -1,5 +1,6 @@
 """`bridge-client fmu` against a server, and the examples of docs/fmu.md."""
 
+import json
 import os
 import re
 import shlex
@@ -50,15 +51,25 @@ def test_the_manuals_example_is_built_and_passes_the_check(tmp_path, monkeypatch
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_inside_a_step_ends_the_command_and_leaves_nothing_unpacked(tmp_path, number):
     model = (units.EXAMPLE / "tanks.py").read_text().replace("import math", "import math, signal")
-    (tmp_path / "tanks.py").write_text(
-        model.replace("return True", f"return signal.raise_signal({number:d}) or True")
-    )
+    # The probe's episodes end before that time.
+    step = f"print('hello') or current_time < 300 or signal.raise_signal({number:d}) or True"
+    (tmp_path / "tanks.py").write_text(model.replace("return True", f"return {step}"))
     unit = units.build_python(tmp_path / "tanks.py", tmp_path)
     (scratch := tmp_path / "scratch").mkdir()
     command = ["bridge-client", "fmu", unit, "--task", units.TANKS_TASK, "--check"]
     done = subprocess.run(command, env={**os.environ, "TMPDIR": str(scratch)}, capture_output=True)
-    assert (done.returncode, done.stderr, list(scratch.iterdir())) == (130, b"", [])
-    assert b"0 episodes and 0 steps" in done.stdout
+    assert (done.returncode, list(scratch.iterdir())) == (130, [])
+    assert set(done.stderr.split()) == {b"hello"}
+    assert b"0 episodes and 60 steps" in done.stdout
+    assert b"hello" not in done.stdout
+
+
+def test_what_a_unit_prints_stays_out_of_the_summary(plant, task_file):
+    task = task_file(reset=f"{{fault: {units.CHATTER}}}")
+    command = ["bridge-client", "fmu", plant, "--task", task, "--check", "--json"]
+    done = subprocess.run(command, capture_output=True, check=True)
+    assert json.loads(done.stdout)["episodes"] > 0
+    assert b"solver: converged" in done.stderr
 
 
 def test_the_missing_extra_is_named(monkeypatch, capsys):

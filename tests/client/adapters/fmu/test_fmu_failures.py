@@ -12,6 +12,7 @@ from tests.client.checking.sound import check_command, errors
 
 BRITTLE = """
 from pythonfmu import Fmi2Causality, Fmi2Slave, Real
+from pythonfmu.enums import Fmi2Status
 
 class Brittle(Fmi2Slave):
     def __init__(self, **arguments):
@@ -22,6 +23,8 @@ class Brittle(Fmi2Slave):
 
     def do_step(self, now, step):
         self.x += self.u
+        if self.x >= 2 and self.u > 1:
+            self.log("the spring broke", Fmi2Status.error)
         return self.x < 2
 
     def terminate(self):
@@ -30,39 +33,21 @@ class Brittle(Fmi2Slave):
 """
 
 
-def instances(env, episodes):
-    return [env.reset()[0][0] for _ in range(episodes)]
-
-
-def test_one_instance_serves_every_episode_if_it_can_be_reset(plant_env):
-    assert instances(plant_env(observe="instances"), 3) == [1, 1, 1]
-
-
-def test_a_unit_whose_reset_fails_gets_a_new_instance(plant_env, caplog):
-    env = plant_env(observe="instances", reset=f"{{fault: {units.RESET_FAILS}}}")
-    assert instances(env, 4) == [1, 2, 3, 4]
-    assert caplog.text.count("fmi3Reset failed with status 3 (error). It logged: reset is not") == 1
-
-
 def test_an_fmi_2_unit_may_end_its_simulation_and_may_fail_to_reset(
     tmp_path, open_env, task_file, caplog
 ):
     (tmp_path / "brittle.py").write_text(BRITTLE)
     unit = units.build_python(tmp_path / "brittle.py", tmp_path)
-    env = open_env(unit, task_file(act="{variable: u, max: 1}"))
+    env = open_env(unit, task_file(act="{variable: u, max: 2}"))
     env.reset()
-    assert [env.step([1])[2] for _ in range(2)] == [False, True]
+    assert [env.step([1])[1:3] for _ in range(2)] == [(1, False), (2, True)]
+    env.reset()
+    assert env.step([2])[4]["stats"]["solver_failure"]
+    assert "with an error. It logged: the spring broke" in caplog.text
     env.reset()
     assert env.step([-1])[0] == -1
     assert env.reset()[0] == 0
     assert "each episode gets a new instance" in caplog.text
-
-
-def test_the_check_sees_a_reset_that_forgets_and_new_instance_cures_it(plant, task_file):
-    task = {"reset": f"{{fault: {units.RESET_FORGETS}, push: [0, 1]}}", "horizon": "30"}
-    status, summary = check_command("fmu", plant, "--task", task_file(**task))
-    assert (status, [each["fault"] for each in errors(summary)]) == (1, ["leftover-state"])
-    assert check_command("fmu", plant, "--task", task_file(**task, new_instance="true"))[0] == 0
 
 
 @pytest.mark.own_process
@@ -87,14 +72,14 @@ def test_descriptors_and_memory_stay_flat_over_2000_episodes(kind, request, plan
 
 
 def test_a_failed_step_cuts_its_episode_short_until_that_is_the_rule(plant_env, caplog):
-    env = plant_env(reset="{break_at: 0.5}")
+    env = plant_env(reset="{break_at: 0.5}", reward="{constant: 1}")
 
     def break_down():
         env.reset()
         good = env.step([2, 0])[0]
         observation, reward, terminated, truncated, info = env.step([2, 0])
         assert (observation.tolist(), reward) == (good.tolist(), 0)
-        assert (terminated, truncated, info["stats"]["solver_failure"]) == (False, True, True)
+        assert (terminated, truncated, info["stats"]["solver_failure"]) == (True, False, True)
 
     for _ in range(9):
         break_down()
@@ -112,11 +97,12 @@ def test_a_failed_step_cuts_its_episode_short_until_that_is_the_rule(plant_env, 
     [(4e38, "{constant: 1}"), (2e19, "{variable: x, target: goal, shape: square}")],
 )
 def test_a_number_too_large_to_send_cuts_its_episode_short(plant_env, push, reward, caplog):
-    env = plant_env(reset=f"{{push: {push}, break_at: 1e99}}", reward=reward, set_point="{goal: 0}")
+    goal = {"set_point": "{goal: 0}", "observe": "[x, goal]"}
+    env = plant_env(reset=f"{{push: {push}, break_at: 1e99}}", reward=reward, **goal)
     env.reset()
     good = env.step([0, 0])[0]
     observation, paid, terminated, truncated, info = env.step([0, 0])
-    assert (observation.tolist(), paid, terminated, truncated) == (good.tolist(), 0, False, True)
+    assert (observation.tolist(), paid, terminated, truncated) == (good.tolist(), 0, True, False)
     assert info["stats"]["solver_failure"]
     assert info["stats"].get("goal_error", push / 2) == push / 2
     assert "expected a number that fits float32" in caplog.text
@@ -125,31 +111,39 @@ def test_a_number_too_large_to_send_cuts_its_episode_short(plant_env, push, rewa
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
-        (units.START_FAILS, "could not start, with fault=3: fmi3ExitInitializationMode failed"),
+        (units.START_FAILS, "could not start, with fault=3, end_at=1.0: fmi3ExitInitialization"),
         (units.STEP_FATAL, "(fatal). It logged: the licence has run out"),
+        (units.ENDS_IN_ERROR, "with an error. It logged: the pipe has burst"),
         (units.STEP_NAN, '"x": expected a finite number, got ['),
     ],
 )
 def test_the_check_reports_a_failure_in_the_units_own_words(plant, task_file, fault, words):
-    status, summary = check_command("fmu", plant, "--task", task_file(reset=f"{{fault: {fault}}}"))
+    task = task_file(reset=f"{{fault: {fault}, end_at: 1}}")
+    status, summary = check_command("fmu", plant, "--task", task)
     (error,) = errors(summary)
     assert status == 1
     assert words in error["message"]
 
 
-def test_a_unit_for_one_instance_only_gets_a_library_for_each(plant, tmp_path, task_file):
-    only_once = '<CoSimulation canBeInstantiatedOnlyOncePerProcess="true"'
-    unit = units.repacked(plant, tmp_path, "<CoSimulation", only_once)
-    task = task_file(observe="[x, instances]", reward="{variable: instances}")
-    words = ("--task", task, "--num-envs", 3, "--episodes", 3)
-    assert check_command("fmu", unit, *words)[1]["return_mean"] == 4
-    assert check_command("fmu", plant, *words)[1]["return_mean"] == 8
+def test_a_unit_that_logs_every_call_is_told_to_log_only_problems(
+    plant, task_file, open_copies, caplog
+):
+    task = task_file(reset=f"{{fault: {units.CHATTER}, break_at: 0.5}}", horizon="999")
+    model, (env,) = open_copies(plant, task)
+    before = units.counter(model, "logged_calls")
+    env.reset()
+    for _ in range(300):
+        env.step([0, 0])
+    assert units.counter(model, "logged_calls") - before == 100
+    env.step([2, 0])
+    env.step([2, 0])
+    assert "It logged: the solver diverged" in caplog.text
 
 
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ("<CoSimulation", "<ModelExchange", "Export it for co-simulation"),
+        ("<CoSimulation", "<ScheduledExecution", "for co-simulation or for model exchange"),
         (fmpy.platform_tuple, "x86_64-windows", f"for {fmpy.platform_tuple}, got x86_64-windows"),
         ("modelDescription.xml", "inner/modelDescription.xml", "no modelDescription.xml at its"),
         ("</ModelVariables>", "", "not a valid FMU"),

@@ -133,6 +133,19 @@ def test_actions_reach_their_variables(plant_env, act, space, action, moved):
     assert env.step(action)[0].tolist() == moved
 
 
+def test_an_enumeration_takes_only_its_own_values(plant_env):
+    env = plant_env(act="mode", observe="mode")
+    env.reset()
+    assert env.action_space == spaces.Discrete(3)
+    assert [env.step(action)[0][0] for action in range(3)] == [1, 2, 10]
+    env = plant_env(act="[{variable: mode, max: 9}, gear]", observe="[mode, gear]")
+    env.reset()
+    assert env.action_space == spaces.MultiDiscrete([2, 3], start=[1, 1])
+    assert env.step([2, 3])[0].tolist() == [2, 3]
+    env = plant_env(reset="{mode: [1, 10]}", observe="mode")
+    assert {env.reset(seed=seed)[0][0] for seed in range(30)} == {1, 2, 10}
+
+
 @pytest.mark.parametrize(
     ("name", "old", "new"),
     [
@@ -165,6 +178,11 @@ WRONG = [
     ({"act": "[u, u]"}, '"u" is set already, by act at'),
     ({"set_point": "{u: 1}"}, ':6: set_point: "u" is set already, by act at'),
     ({"set_point": "{goal: {value: 1, every: 0.5}}"}, "every: expected a whole number"),
+    (
+        {"set_point": "{psuh: [0, 1]}"},
+        ':6: set_point: nothing reads "psuh", and the unit has no such input. Did you mean "push"?',
+    ),
+    ({"reset": "{mode: 5}"}, '"mode" has no value from 5 to 5. It takes: 1, 2, 10.'),
     ({"reset": "{steps: 1}"}, '"steps" (output) cannot be set at the start'),
     ({"reset": "{x: [2, 1]}"}, "expected one number, or a low and a high one"),
     ({"reset": "{x: $far}"}, 'no option "far". Give its default: option: {far: [0, 1]}'),

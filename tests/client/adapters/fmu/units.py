@@ -1,5 +1,6 @@
-"""Builds real units: the example with pythonfmu (FMI 2), and plant.c with a compiler (FMI 3)."""
+"""Builds real units: from Python with pythonfmu (FMI 2), and from C with a compiler."""
 
+import ctypes
 import os
 import re
 import shutil
@@ -18,6 +19,7 @@ EXAMPLE = ROOT / "sims" / "fmu"
 TANKS_TASK = EXAMPLE / "tanks_task.yaml"
 # The values of plant.c's parameter `fault`.
 RESET_FAILS, RESET_FORGETS, START_FAILS, STEP_FATAL, STEP_NAN = range(1, 6)
+GLOBAL_STATE, GLOBAL_HISTORY, NOISE, FIXED_STEP, CHATTER, ENDS_IN_ERROR = range(6, 12)
 
 
 def build_python(script: Path, folder: Path) -> Path:
@@ -27,24 +29,30 @@ def build_python(script: Path, folder: Path) -> Path:
     return unit
 
 
-def build_plant(folder: Path) -> Path:
+def build_c(name: str, description: str, version: int, folder: Path) -> Path:
     if shutil.which("cc") is None:
         stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("The FMI 3 unit needs a C compiler: apt-get install gcc")
+        stop("This unit needs a C compiler: apt-get install gcc")
     headers = Path(fmpy.__file__).parent / "c-code"
-    # FMI has a unit export every function. These fail, unless plant.c has one of the name.
-    names = re.findall(
-        r"#define (fmi3\w+) +fmi3FullName", (headers / "fmi3Functions.h").read_text()
-    )
+    # FMI has a unit export every function. These fail, unless the source has one of the name.
+    declared = (headers / f"fmi{version}Functions.h").read_text()
+    names = re.findall(r"#define (fmi\w+) +fmi\dFullName", declared)
     stubs = (f"__attribute__((weak)) int {name}(void) {{ return 3; }}\n" for name in names)
     (folder / "stubs.c").write_text("".join(stubs))
-    library = folder / f"plant{fmpy.sharedLibraryExtension}"
-    sources = [HERE / "plant.c", folder / "stubs.c"]
-    subprocess.run(["cc", "-shared", "-fPIC", f"-I{headers}", *sources, "-o", library], check=True)
-    with zipfile.ZipFile(folder / "plant.fmu", "w") as unit:
-        unit.write(HERE / "plant.xml", "modelDescription.xml")
-        unit.write(library, f"binaries/{fmpy.platform_tuple}/{library.name}")
-    return folder / "plant.fmu"
+    library = folder / f"{name}{fmpy.sharedLibraryExtension}"
+    command = ["cc", "-shared", "-fPIC", f"-I{headers}", f"-DVERSION={version}", "-o", library]
+    subprocess.run([*command, HERE / f"{name}.c", folder / "stubs.c", "-lm"], check=True)
+    platform = fmpy.platform if version == 2 else fmpy.platform_tuple
+    with zipfile.ZipFile(folder / f"{name}.fmu", "w") as unit:
+        unit.write(HERE / description, "modelDescription.xml")
+        unit.write(library, f"binaries/{platform}/{library.name}")
+    return folder / f"{name}.fmu"
+
+
+def counter(model, name: str) -> int:
+    """A global of plant.c, in the library that a model's instances share."""
+    library = next(Path(model.unpack(own=False)).glob("binaries/*/plant.*"))
+    return ctypes.c_int.in_dll(ctypes.CDLL(library), name).value
 
 
 def repacked(unit: Path, folder: Path, old: str, new: str) -> Path:
