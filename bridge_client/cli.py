@@ -48,6 +48,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         action_deadline_s=arguments.action_deadline,
         fallback_action=arguments.fallback_action,
         policy=arguments.policy,
+        sample=arguments.sample,
         check=arguments.check,
     )
     status = 0
@@ -111,6 +112,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     alone = parser.add_mutually_exclusive_group().add_argument
     alone("--policy", metavar="FILE", help="play greedily from an exported policy, with no server")
     alone("--check", action="store_true", help="examine the simulator for faults, with no server")
+    add("--sample", action="store_true", help="with --policy: draw actions, as in training")
     add("--json", action="store_true", help="print the closing summary as JSON")
     add(
         "--timeout",
@@ -130,6 +132,8 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
         for name in _SERVER_FLAGS:
             if getattr(arguments, name) is not None:
                 return f"{alone} plays with no server, so it takes no --{name.replace('_', '-')}."
+    if arguments.sample and arguments.policy is None:
+        return "--sample is for --policy FILE. A server draws actions under `serve --sample`."
     if arguments.fallback_action is not None and arguments.action_deadline is None:
         return "--fallback-action is applied when a deadline is missed. Add --action-deadline S."
     return ""

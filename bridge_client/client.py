@@ -86,6 +86,10 @@ class Client:
         """For the adapters' driver: plays `episodes` in all, or for ever, on `count` copies."""
         return Batch(self._session, count, episodes, train, lockstep)
 
+    def set_default_options(self, options: Mapping[str, Any]) -> None:
+        """For the adapters: episodes get these where the server gives no value."""
+        self._session.default_options = dict(options)
+
     def refresh_policy(self) -> None:
         """With local inference: uploads the steps so far, and waits for the newest policy."""
         with self._session.lock:

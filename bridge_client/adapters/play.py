@@ -25,12 +25,15 @@ class Play:
     fallback_action: Any = None
     # An ONNX file, to play from with no server.
     policy: str | None = None
+    sample: bool = False
     check: bool = False
+    options: dict[str, Any] = field(default_factory=dict)
     # Kept so that Ctrl-C still gets a summary.
     clients: list[Client] = field(default_factory=list, init=False, compare=False)
 
     def connect(self, **declaration: Any) -> Client:
         client = self._open(declaration)
+        client.set_default_options(self.options)
         self.clients.append(client)
         return client
 
@@ -39,7 +42,8 @@ class Play:
             return CheckingClient(declare(**declaration), self.seed, self.episodes)
         if self.policy is not None:
             declared = declare(**declaration)
-            return Client(OfflineSession(load_graph(self.policy, declared), declared, self.seed))
+            graph = load_graph(self.policy, declared)
+            return Client(OfflineSession(graph, declared, self.seed, self.sample))
         return connect(
             self.address,
             seed=self.seed,

@@ -2,7 +2,11 @@
 
 import abc
 import itertools
+import json
+import logging
 import threading
+from copy import deepcopy
+from typing import Any
 
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.steps.play_counts import PlayCounts
@@ -12,9 +16,16 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import decode_json
 
+logger = logging.getLogger("bridge_client")
+
 
 class Session(abc.ABC):
     """Callers hold `lock`, except for `close`."""
+
+    # For the warning about an option that is overruled.
+    _options_advice = (
+        "the server gives {value}. Choose another there, with --set options.{key}=VALUE"
+    )
 
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self.lock = threading.RLock()
@@ -25,6 +36,9 @@ class Session(abc.ABC):
         self.driven = False
         # The copies whose episode has closed. The next episode goes to the lowest.
         self.idle_copies: set[int] = set()
+        # For the keys that the server, or the policy's file, gives no value.
+        self.default_options: dict[str, Any] = {}
+        self._overruled: set[str] = set()
         self._seed = seed
         self._options = ""
         self._episode_numbers = itertools.count()
@@ -77,7 +91,7 @@ class Session(abc.ABC):
             train,
             copy,
             seed=None if seed is None else seed + number,
-            options=decode_json(self._options, "options"),
+            options=self._episode_options(self._options),
             granted=not self.driven,
         )
         if not self.declaration.multi_agent:
@@ -103,6 +117,17 @@ class Session(abc.ABC):
     def close(self, *, hurry: bool = False) -> None:
         """Sends what is left, if a server is there to take it, and hangs up."""
         self._closed.set()
+
+    def _episode_options(self, text: str) -> dict[str, Any]:
+        given = decode_json(text, "options")
+        for key, default in self.default_options.items():
+            if key not in given:
+                given[key] = deepcopy(default)  # A simulator may change what it is given.
+            elif given[key] != default and key not in self._overruled:
+                self._overruled.add(key)
+                advice = self._options_advice.format(key=key, value=json.dumps(given[key]))
+                logger.warning("--option %s has no effect, since %s.", key, advice)
+        return given
 
     def _first_seed(self) -> int | None:
         if self._seed is None and self.welcome.HasField("seed"):

@@ -14,7 +14,6 @@ from bridge_client.transport.connection import Connection, SessionLost, require_
 from bridge_client.transport.waiting import SLOW_REPLY_S
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
-from bridge_client.wire.values import decode_json
 
 logger = logging.getLogger("bridge_client")
 
@@ -180,7 +179,7 @@ class BlockingSession(Session):
         for grant in reply.grants:
             record = self._records[grant.episode]
             record.granted = True
-            record.options = decode_json(grant.options, "options")
+            record.options = self._episode_options(grant.options)
             if grant.HasField("seed"):
                 record.seed = grant.seed.value
         for number in reply.aborted:

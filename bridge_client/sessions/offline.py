@@ -1,4 +1,4 @@
-"""Plays greedily from a policy's file, with no server."""
+"""Plays from a policy's file, with no server."""
 
 from bridge_client.inference.graph import Graph
 from bridge_client.sessions.base import Session
@@ -8,18 +8,27 @@ from bridge_client.steps.rows import PendingRows
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import INT32_MAX
+from bridge_client.wire.values import encode_json
 
 
 class OfflineSession(Session):
     welcome = messages.Welcome(max_open_episodes=INT32_MAX)
+    _options_advice = (
+        "the policy was trained with {value}. For a file with another, run: "
+        "bridge-server export CHECKPOINT -o FILE --set options.{key}=VALUE"
+    )
 
-    def __init__(self, graph: Graph, declaration: Declaration, seed: int | None) -> None:
+    def __init__(
+        self, graph: Graph, declaration: Declaration, seed: int | None, sample: bool = False
+    ) -> None:
         super().__init__(declaration, seed)
-        self._graph = graph
+        self._graph, self._sample = graph, sample
+        self._options = encode_json(graph.options, "options")
         self._actor = Actor(declaration, seed)
 
     def open(self, train: bool, copy: int | None = None) -> Record:
-        return super().open(False, copy)
+        # The actor draws in the episodes that would train.
+        return super().open(self._sample, copy)
 
     def ask(self, pending: PendingRows, *, partial: bool = False) -> None:
         self.check_open()
