@@ -17,13 +17,14 @@ def examples(page):
 
 ONE, MANY, SEVERAL = examples("client.md")
 (DEADLINE,) = examples("real-time.md")
+(SIGNALS,) = examples("signals.md")
 (MIGRATED,) = examples("migrating.md")
 
 
 @pytest.mark.parametrize(
     ("example", "episodes"),
-    [(ONE, 10), (MANY, 10), (SEVERAL, 10), (DEADLINE, 1)],
-    ids=["one", "many", "several", "deadline"],
+    [(ONE, 10), (MANY, 10), (SEVERAL, 10), (DEADLINE, 1), (SIGNALS, 10)],
+    ids=["one", "many", "several", "deadline", "signals"],
 )
 def test_an_example_plays_whole_episodes(server, example, episodes, monkeypatch):
     monkeypatch.setenv("BRIDGE_ADDRESS", server.address)

@@ -10,6 +10,7 @@ import struct
 import sys
 from types import SimpleNamespace
 
+import pandas
 import psutil
 import pytest
 import requests
@@ -65,11 +66,14 @@ def test_smoke_cartpole_learns_with_the_server_started_first(tmp_path):
     assert (run_dir / "checkpoints/best").is_dir()
 
     best = run_dir / "checkpoints/best"
-    with Process("bridge-server", "serve", best, "--listen", address) as serving:
+    serve = ["bridge-server", "serve", "--record", best, "--set", "options.high=0.01"]
+    with Process(*serve, "--listen", address, cwd=tmp_path) as serving:
         played = run(*CARTPOLE, "--address", address, "--episodes", 16, "--json")
         serving.popen.terminate()
         assert serving.wait() == 0, serving.output
     assert json.loads(played.splitlines()[-1])["return_mean"] > 40  # Random play gives 22.
+    steps = pandas.read_parquet(next(tmp_path.glob("runs/serve-*/episodes")))
+    assert (steps.episode.nunique(), set(steps.options)) == (16, {'{"high": 0.01}'})
 
 
 def test_smoke_client_first_then_a_live_change_a_kill_and_a_resume(tmp_path):
@@ -261,6 +265,8 @@ WRONG_CALLS = [
     (["--algo", "PPO", "--http", "0.0.0.0:0"], "--http 0.0.0.0:0 can be reached"),
     (["--algo", "PPO", "--runner-port", "9000"], "--runners, which is not given"),
     (["serve", "nowhere"], "no checkpoint at nowhere"),
+    (["serve", ".", "--set", "lr=1"], 'expected options.KEY=VALUE, got "lr"'),
+    (["serve", ".", "--run-dir", "a"], "Add --record"),
     (["import", "somewhere"], "-o/--output"),
     (["set", "lr"], "expected KEY=VALUE"),
 ]

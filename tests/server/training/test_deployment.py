@@ -26,7 +26,7 @@ from tests.support.recorded_actions import assert_same_actions
 
 # The gauges lie far from 0, so that only a normalised policy responds to them.
 ROLE = (
-    Dict(gauges=Box(900, 1100, (2,)), action_mask=MultiBinary(4)),
+    Dict(gauges=Box(900, 1100, (2,)), action_mask=Dict(gear=MultiBinary(4))),
     Dict(gear=Discrete(4), valve=Box(0, 5, (1,))),
 )
 SIGNALS = {"gauges": [("inlet", "hPa"), ("outlet", "hPa")]}
@@ -42,6 +42,7 @@ SETTINGS = {
     "normalize_observations": True,
     "model.use_lstm": True,
     "model.lstm_cell_size": 8,
+    "model.max_seq_len": 8,
 }
 SEEDS, LENGTH = range(3), 8
 
@@ -56,14 +57,14 @@ def play_episode(act, several, seed, options):
 
     def observe():
         gauges = 1000 + options.get("wind", {}).get("bias", 0) + random.uniform(-50, 50, 2)
-        return {"gauges": gauges, "action_mask": random.permutation([1, 1, 0, 0])}
+        return {"gauges": gauges, "action_mask": {"gear": random.permutation([1, 1, 0, 0])}}
 
     for _ in range(LENGTH):
         seen = {agent: observe() for agent in agents}
         chosen = act(given(seen), given(rewards))
         actions.append(chosen)
         for agent, action in (chosen if several else {None: chosen}).items():
-            assert seen[agent]["action_mask"][action["gear"]]
+            assert seen[agent]["action_mask"]["gear"][action["gear"]]
             rewards[agent] = options.get("pay", 1) * float(action["gear"] + action["valve"][0])
         total += sum(rewards.values())
     return actions, total, (given(seen), given(rewards))
@@ -200,7 +201,7 @@ def test_serve_records_with_the_signals(solo, tmp_path):
     returns = steps.groupby("episode", sort=False).reward.sum()
     assert returns.tolist() == pytest.approx([total for _, total in played])
     assert [list(mask) for mask in steps["mask/gear"]] == [
-        list(flags) for flags in steps["observation/action_mask"]
+        list(flags) for flags in steps["observation/action_mask/gear"]
     ]
     assert recorded_spaces(tmp_path) == load_policy(solo[0]).declaration
 
