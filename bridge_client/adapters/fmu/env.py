@@ -19,7 +19,7 @@ from bridge_client.wire.values import FLOAT32_MAX
 
 logger = logging.getLogger("bridge_client")
 
-# A solver may fail now and then on what a policy tries. This many episodes in a row is a fault.
+# So many episodes in a row are a fault, if nothing shows that a policy could avoid their failures.
 _FAILURES_IN_A_ROW = 10
 
 
@@ -36,7 +36,7 @@ class UnitEnv(gymnasium.Env):
         self._task = task
         self._probe = probe or Probe(model, task)
         self._unit = Unit(model, self._probe.isolation)
-        self._patience = 1 if strict else _FAILURES_IN_A_ROW
+        self._strict = strict
         self._failures = 0
         self._has_failed = False
         self._warned: set[str] = set()
@@ -78,7 +78,7 @@ class UnitEnv(gymnasium.Env):
         return failure_reward(
             self._episode.failures,
             mean_reward=self._episode.mean_reward,
-            usual_cost=self._probe.usual_cost,
+            usual_cost=self._probe.baseline.usual_cost,
             steps_left=self._task.horizon - self._episode.steps,
         )
 
@@ -91,11 +91,13 @@ class UnitEnv(gymnasium.Env):
         return {"stats": stats}
 
     def _tolerate(self, failure: UnitFailed, inputs: Mapping[Variable, Sequence[float]]) -> None:
-        """Lets a failed step cut its episode short, unless that has become the rule."""
-        self._failures += 1
+        """Lets a failed step cut its episode short, unless there is no hope of learning from it."""
+        stops = failure.fatal or self._strict
+        avoidable = not stops and self._episode.steps and self._probe.baseline.can_finish
+        self._failures = 0 if avoidable else self._failures + 1
         path, time = self._unit.model.path, self._episode.time
         message = f"{path} failed at {time:g} s, with {shown(inputs)}: {failure}"
-        if failure.fatal or self._failures >= self._patience:
+        if stops or self._failures >= _FAILURES_IN_A_ROW:
             again = f" So ended {self._failures} episodes in a row." if self._failures > 1 else ""
             raise TaskError(
                 f"{message}{again} Narrow the ranges under act and reset, add a failure that comes "

@@ -42,6 +42,15 @@ class _State(NamedTuple):
     clock: float
 
 
+class Baseline(NamedTuple):
+    """How some simple policies fare."""
+
+    #: What a step costs those that do not fail, or at worst one that does.
+    usual_cost: float
+    #: Whether any of them played an episode with no failed step.
+    can_finish: bool
+
+
 class Probe:
     def __init__(self, model: Model, task: Task, copies: int = 1) -> None:
         self._model, self._task, self._copies = model, task, copies
@@ -61,12 +70,12 @@ class Probe:
             self.isolation = Isolation("new instance", own_library=True)
 
     @functools.cached_property
-    def usual_cost(self) -> float:
-        """What a step costs a simple policy that does not fail, or at worst one that does."""
+    def baseline(self) -> Baseline:
         held = [itertools.repeat(self._held(share)) for share in (0.0, 0.5, 1.0)]
         length = min(self._task.horizon, _COST_STEPS)
         lasted: list[float] = []
         failed: list[float] = []
+        can_finish = False
         with self._open(self.isolation) as unit:
             for seed, actions in enumerate([*held, *map(self._random_actions, range(3))]):
                 episode = None
@@ -76,9 +85,11 @@ class Probe:
                         episode.step(next(actions))
                 if episode is not None:
                     sound = episode.steps == length or episode.terminated
-                    cost = -episode.mean_reward
-                    (lasted if sound and not episode.failures else failed).append(cost)
-        return statistics.median_high(lasted) if lasted else max(failed, default=0.0)
+                    can_finish |= sound
+                    costs = lasted if sound and not episode.failures else failed
+                    costs.append(-episode.mean_reward)
+        cost = statistics.median_high(lasted) if lasted else max(failed, default=0.0)
+        return Baseline(cost, can_finish)
 
     def _choose(self, allowed: Sequence[Isolation]) -> Isolation:
         """The first of them under which episodes are those of a unit that was just loaded."""

@@ -36,13 +36,13 @@ def value(rewards, gamma):
 
 @pytest.mark.parametrize("costs", COSTS)
 @pytest.mark.parametrize("way", ["solver", "failure", "mild failure"])
-def test_failing_early_or_late_is_worse_than_going_on(plant_env, way, costs):
+def test_failing_at_any_step_is_worse_than_going_on(plant_env, way, costs):
     task = {"reset": "{push: 1}", **FAILS[way]}
     env = plant_env(horizon=str(HORIZON), reward=COSTS[costs], **task)
     going_on, _ = play(env, itertools.repeat(GO_ON))
     # A learner takes the episode to go on beyond its horizon.
     endless = going_on + [sum(going_on) / HORIZON] * 1000
-    for step in (0, 1, 5, HORIZON - 2):
+    for step in range(HORIZON - 1):
         failing, terminated = play(env, [GO_ON] * step + [FAIL] * 2)
         assert terminated == (way != "solver")
         assert sum(failing) < sum(going_on)

@@ -71,25 +71,34 @@ def test_descriptors_and_memory_stay_flat_over_2000_episodes(kind, request, plan
     assert memory_after - memory < 2 * 2**20  # Instances of plant.c would take 128 MiB.
 
 
-def test_a_failed_step_cuts_its_episode_short_until_that_is_the_rule(plant_env, caplog):
+def test_a_failed_step_that_a_policy_can_avoid_only_cuts_its_episode_short(plant_env, caplog):
     env = plant_env(reset="{break_at: 0.5}", reward="{constant: 1}")
-
-    def break_down():
+    for _ in range(30):
         env.reset()
         good = env.step([2, 0])[0]
         observation, reward, terminated, truncated, info = env.step([2, 0])
         assert (observation.tolist(), reward) == (good.tolist(), 0)
         assert (terminated, truncated, info["stats"]["solver_failure"]) == (True, False, True)
-
-    for _ in range(9):
-        break_down()
-    env.reset()
-    assert [env.step([0, 0])[3] for _ in range(4)] == [False, False, False, True]
-    for _ in range(9):
-        break_down()
     assert caplog.text.count("failed at 0.5 s, with u=2") == 1
+
+
+@pytest.mark.parametrize(
+    ("push", "options"), [(9, {}), (0, {"limit": -1})], ids=["any policy", "first step"]
+)
+def test_a_failed_step_that_no_policy_can_avoid_may_not_become_the_rule(plant_env, push, options):
+    env = plant_env(option="{limit: 0.5}", reset=f"{{push: {push}, break_at: $limit}}")
+
+    def breaks(options):
+        _, info = env.reset(options=options)
+        while not info:
+            *_, info = env.step([0, 0])
+        return info["stats"]["solver_failure"]
+
+    assert all(breaks(options) for _ in range(9))
+    assert not breaks({"limit": 99})
+    assert all(breaks(options) for _ in range(9))
     with pytest.raises(BridgeError, match=r"the solver diverged.* 10 episodes in a row"):
-        break_down()
+        breaks(options)
 
 
 @pytest.mark.parametrize(
