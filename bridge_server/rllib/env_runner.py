@@ -28,6 +28,7 @@ from bridge_server.sampling.sampler import Sampler
 _EPISODE_CALLBACKS = ("on_episode_created", "on_episode_start", "on_episode_step", "on_episode_end")
 # Whatever the batch mode, an episode that never ends must not fill the memory.
 _LONGEST_CHUNK = 100_000
+_BATCH_SIZE = "train_batch_size_per_learner"
 
 
 @dataclass
@@ -59,7 +60,11 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             self._context.builder, self.sampler.policy_map, self.config, notify
         )
         self.sampler.set_policies(self.policy_set.policies, LiveExport(self.policy_set))
-        self.sampler.on_policy = not self.policy_set.spec.replays
+        spec = self.policy_set.spec
+        self.sampler.on_policy = not spec.replays
+        self.sampler.rollout_is_batch = not spec.replays and _BATCH_SIZE not in spec.unused
+        self.sampler.batch_steps = self.config.total_train_batch_size
+        self.sampler.collector.whole_episodes = self.config.batch_mode == "complete_episodes"
         modules = self.policy_set.module
         self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
         self._weights_version = 0
@@ -70,7 +75,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         steps = num_timesteps or self.config.total_train_batch_size
         if self.policy_set.spec.replays:
             steps = num_timesteps or self.config.get_rollout_fragment_length()
-        if self.config.batch_mode == "complete_episodes":
+        if self.sampler.collector.whole_episodes:
             return self.gather(lambda rollout: rollout.chunk_steps >= steps).chunks
         return self.gather(
             lambda own: own.env_steps >= steps, cut_all=True, least_steps=steps
@@ -89,8 +94,8 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
         chunks. A rollout of fewer than `least_steps` is never enough.
         """
-        whole, collector = self.config.batch_mode == "complete_episodes", self.sampler.collector
-        collector.cuts_silent = not whole and chunk_length < math.inf
+        collector = self.sampler.collector
+        collector.cuts_silent = not collector.whole_episodes and chunk_length < math.inf
         collector.chunk_length = chunk_length if collector.cuts_silent else _LONGEST_CHUNK
         self.sampler.batch_steps = self.config.total_train_batch_size
         with self._context.waiting():

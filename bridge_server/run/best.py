@@ -39,7 +39,7 @@ class Contest:
         if before is not None and _options(before) != _options(after):
             self._since = counters["episodes"] + open_episodes
         elif settings.get("evaluation_interval"):
-            # Between evaluations a line has their running means, which come with `env_steps`.
+            # The running means of clients' own evaluation episodes come with `env_steps`.
             figures = result["evaluation"]
             fresh = 0 if "env_steps" in figures else figures.get("episodes", 0)
             if fresh >= settings["evaluation_duration"]:

@@ -45,7 +45,8 @@ def details(status: Mapping[str, Any]) -> list[str]:
     lines = []
     evaluation = status.get("evaluation") or {}
     if evaluation.get("episode_return_mean") is not None:
-        lines.append(f"evaluation: mean return {figure(evaluation['episode_return_mean'])}")
+        when = f", after iteration {evaluation['iteration']:,}" if "iteration" in evaluation else ""
+        lines.append(f"evaluation: mean return {figure(evaluation['episode_return_mean'])}{when}")
     returns = {name: own["return_mean"] for name, own in (status.get("policies") or {}).items()}
     if len(returns) > 1:
         lines.append(f"mean returns: {_pairs(returns)}")

@@ -75,7 +75,9 @@ class Terminal(logging.Handler):
         with self._guard:
             self._results += 1
             self._curve.add(result["env_steps"], result["episode_return_mean"])
-            if not self._is_live and time.monotonic() - self._line_at >= LINE_EVERY_S:
+            evaluation = result.get("evaluation")
+            is_fresh = evaluation and "env_steps" not in evaluation  # No later line repeats it.
+            if not self._is_live and (is_fresh or time.monotonic() - self._line_at >= LINE_EVERY_S):
                 self._line_at = time.monotonic()
                 parts = [status_text.progress_line(result), *status_text.details(result)]
                 self.say("  ".join(parts))

@@ -13,6 +13,10 @@ from bridge_server.policy.actions import OFF_POLICY
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
 from bridge_server.sampling.metrics import Metrics, Outcome, outcome_of
+from bridge_server.sampling.reservoir import Reservoir
+
+# A reservoir is to choose among several chunks, even if one copy plays them all.
+_LEAST_CHUNKS = 4
 
 
 @dataclass
@@ -46,11 +50,14 @@ class RolloutCollector:
         self.chunk_length = math.inf
         # Whether a lane that falls silent gives up the steps that it has.
         self.cuts_silent = False
+        # Whether a chunk is a whole episode.
+        self.whole_episodes = False
         # Lanes whose steps may not be trained on at present, with the reason.
         self.unfit: dict[Lane, str] = {}
         self._metrics, self._step_counts = metrics, metrics.step_counts
         self._lanes: dict[Lane, _Progress] = {}
         self._has_dropped = False
+        self._reservoir: Reservoir | None = None
 
     def policy_of(self, lane: Lane) -> str:
         return (self._lanes.get(lane) or self._begin(lane)).policy
@@ -74,6 +81,8 @@ class RolloutCollector:
             self._step_counts.queued += steps
             counts = self.rollout.agent_steps
             counts[rows.policy] = counts.get(rows.policy, 0) + steps
+            if self._reservoir is not None:
+                self._reservoir.agent_steps += steps
         return due
 
     def end_lanes(self, rows: Rows) -> None:
@@ -100,11 +109,15 @@ class RolloutCollector:
         metrics, rollout, training = self._metrics, self.rollout, 0
         for episode in arrival.stepped:
             training += episode.train
-        metrics.env_steps += training
         metrics.evaluation_steps += len(arrival.stepped) - training
         metrics.deadline_misses += arrival.misses
         self._step_counts.received += arrival.agent_steps
-        rollout.env_steps += training
+        if self._reservoir is None:
+            metrics.env_steps += training
+            rollout.env_steps += training
+        else:
+            self._reservoir.env_steps += training
+            self._thin(self._reservoir, batches=2)  # It only bounds the memory.
         if self._has_dropped:  # Steps that are gone must not make a batch look full.
             rollout.env_steps = min(rollout.env_steps, self._step_counts.queued)
         for lane in arrival.dropped:
@@ -119,11 +132,39 @@ class RolloutCollector:
             episodes = set(arrival.suspended)
             self.cut_each((lane for lane in self._lanes if lane.episode in episodes), truncate=True)
 
+    def open_reservoir(self, batch_steps: float) -> None:
+        """From now on, training steps do not count until `close_reservoir` has chosen among them.
+
+        Copies that step together cannot wait while one of them plays an evaluation episode.
+        """
+        if self._reservoir is not None:
+            return
+        cuts_lanes = not (self.whole_episodes or self.cuts_silent)
+        if cuts_lanes:
+            self.cut_each()
+            episodes = len({lane.episode for lane in self._lanes})
+            self.chunk_length = max(batch_steps // max(episodes, _LEAST_CHUNKS), 1)
+        room = batch_steps - (self.rollout.env_steps if cuts_lanes else self.rollout.chunk_steps)
+        self._reservoir = Reservoir(room, cuts_lanes, seed=self._metrics.env_steps)
+
+    def close_reservoir(self) -> None:
+        """Adds to the rollout what fits into its batch. The rest counts as evaluation steps."""
+        if (reservoir := self._reservoir) is None:
+            return
+        if reservoir.cuts_lanes:
+            self.cut_each()
+        self._thin(reservoir, batches=1)
+        self._reservoir = None
+        self.rollout.chunks += reservoir.chunks
+        self.rollout.chunk_steps += sum(map(len, reservoir.chunks))
+        self.rollout.env_steps += reservoir.kept_env_steps
+        self._metrics.env_steps += reservoir.kept_env_steps
+
     def note_amended(self, lane: Lane) -> None:
         self._lanes[lane].acting_off_policy = True
 
     def note_new_weights(self, unanswered: set[Lane]) -> None:
-        for chunk in self.rollout.chunks:
+        for chunk in self.rollout.chunks + (self._reservoir.chunks if self._reservoir else []):
             chunk.custom_data[OFF_POLICY] = True
         for lane, progress in self._lanes.items():
             progress.off_policy |= progress.steps > 0
@@ -134,11 +175,13 @@ class RolloutCollector:
         if progress.steps <= 0:
             return
         chunk = self.policies[progress.policy].actor.cut(lane, truncate)
+        if progress.off_policy:
+            chunk.custom_data[OFF_POLICY] = True
         if fault := self.unfit.get(lane):
             self._drop(progress.steps, fault)
+        elif self._reservoir is not None:
+            self._reservoir.add(progress.policy, chunk)
         else:
-            if progress.off_policy:
-                chunk.custom_data[OFF_POLICY] = True
             self.rollout.chunks.append(chunk)
             self.rollout.chunk_steps += progress.steps
         progress.steps, progress.off_policy = 0, False
@@ -178,6 +221,13 @@ class RolloutCollector:
             self.cut(lane, truncate)
             self.unfit.pop(lane, None)
             self.policies[self._lanes.pop(lane).policy].forget(lane)
+
+    def _thin(self, reservoir: Reservoir, batches: int) -> None:
+        counts = self.rollout.agent_steps
+        for policy, steps in reservoir.thin(batches):
+            self._step_counts.queued -= steps
+            self._step_counts.evaluation += steps
+            counts[policy] = max(counts.get(policy, 0) - steps, 0)
 
     def _drop(self, steps: int, reason: str) -> None:
         self._step_counts.drop(steps, reason)

@@ -72,6 +72,8 @@ class Sampler(Consumer):
         self.max_policy_lag = math.inf
         # How many steps the learner takes at a time.
         self.batch_steps = math.inf
+        # With True, a rollout is the learner's batch, so an evaluation must not make it grow.
+        self.rollout_is_batch = False
         self._map_policies, self._trains_team = map_policies, trains_team
         self._publisher = Publisher()
         # Rows that have been observed, and get their actions when their clients are next served.
@@ -135,6 +137,8 @@ class Sampler(Consumer):
         A rollout of fewer than `least_steps` is never enough.
         """
         with self.paused():
+            if self._evaluation is None:
+                self.collector.close_reservoir()
             self._enough = enough
             if all(policy.actor.decides_early for policy in self.policies.values()):
                 self._early_below = least_steps
@@ -149,6 +153,7 @@ class Sampler(Consumer):
     def take_rollout(self, *, cut_all: bool) -> Rollout:
         """Hands over what has been collected, with `cut_all` down to each lane's latest step."""
         with self.paused():
+            self.collector.close_reservoir()
             if cut_all:
                 self.collector.cut_each()
             return self.collector.take_rollout()
@@ -166,6 +171,8 @@ class Sampler(Consumer):
         """
         with self.paused():
             evaluation = self._evaluation = Evaluation(episodes, longest)
+            if self.rollout_is_batch:
+                self.collector.open_reservoir(self.batch_steps)
             try:
                 self.run(lambda: evaluation.is_over() or stop(), timeout_s)
             finally:

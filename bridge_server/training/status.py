@@ -50,13 +50,24 @@ class Progress:
         self.iteration = 0
         self.metrics = Metrics(return_window)
         self.curriculum = Curriculum()
+        self._evaluation: dict[str, Any] = {}
 
-    def describe(self, sampler: Sampler) -> dict[str, Any]:
+    def note_evaluation(self, means: Mapping[str, Any]) -> None:
+        """Takes the result of one of the trainer's own, whose episodes join no running mean."""
+        self._evaluation = {**means, "iteration": self.iteration}
+        self.metrics.evaluation.clear()
+
+    def describe(self, sampler: Sampler, periodic: bool) -> dict[str, Any]:
+        """Clients' own evaluation episodes are shown only if the run has no `periodic` ones."""
         status = {
             "iteration": self.iteration,
             **describe(sampler),
             "episodes_in_window": self.curriculum.episodes_in_window(self.metrics),
         }
+        if periodic and not self._evaluation:
+            status["evaluation"] = {}
+        elif status["evaluation"] and (periodic or not self.metrics.evaluation):
+            status["evaluation"] |= self._evaluation
         rate = status["env_steps"] / status["elapsed_s"] if status["elapsed_s"] else 0.0
         return status | {"steps_per_s": round(rate, 1)}
 

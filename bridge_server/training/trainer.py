@@ -155,16 +155,18 @@ class Trainer:
             results = engine.algorithm.train()
             progress.iteration += 1
             rate = (metrics.env_steps - steps) / max(metrics.elapsed_s() - seconds, 1e-3)
-            evaluated = {}
+            evaluation = {}
             interval = self._builder.value("evaluation_interval")
             if interval and progress.iteration % interval == 0:
                 episodes = self._builder.value("evaluation_duration")
-                evaluated["evaluation"] = self._evaluate(episodes, None, _LONGEST_EPISODE)
+                evaluation = self._evaluate(episodes, None, _LONGEST_EPISODE)
             with self._sampler.paused():
                 options = progress.curriculum.advance(self._builder.value("curriculum"), metrics)
             if options:
                 self._change({"options": options})
-            line = self.status() | evaluated
+            line = self.status()
+            if "iteration" in line["evaluation"] or interval:  # Each is reported once.
+                line["evaluation"] = evaluation
             for key in ("state", "simulators", "notes", "algo", "settings", "runners"):
                 line.pop(key, None)
             line["steps_per_s"] = round(rate, 1)
@@ -221,7 +223,8 @@ class Trainer:
     def status(self) -> dict[str, Any]:
         """The counters as they stand, with each simulator's state. Any thread may ask."""
         with self._sampler.paused():
-            status = self._progress.describe(self._sampler)
+            periodic = bool(self._builder.value("evaluation_interval"))
+            status = self._progress.describe(self._sampler, periodic)
         if self._builder.value("curriculum"):
             status["curriculum_stage"] = self._progress.curriculum.stage
         return status | {
@@ -310,7 +313,10 @@ class Trainer:
             outcomes = self._sampler.evaluate(episodes, timeout_s, longest)
         if len(outcomes) < episodes:
             logger.warning("Only %d of %d evaluation episodes ended.", len(outcomes), episodes)
-        return {"episodes": len(outcomes), **summarize(outcomes)}
+        means = summarize(outcomes)
+        with self._sampler.paused():
+            self._progress.note_evaluation(means)
+        return {"episodes": len(outcomes), **means}
 
     @process.quiet()
     def _change(self, settings: Mapping[str, Any]) -> dict[str, Any]:

@@ -149,6 +149,9 @@ class RemoteSampler(Sampler):
         orders.batch_steps = self.batch_steps / self.fleet.size
         if state.share is not None:
             orders.share = state.share
+            # What runners keep of their training steps meanwhile must fit beside those here.
+            room = max(self.batch_steps - self.rollout.chunk_steps, 1)
+            orders.batch_steps = room / self.fleet.size
         elif state.owes_cut:
             orders.cut = True
         else:

@@ -141,6 +141,8 @@ class Runner:
         if self._env_runner is None:
             return
         self._sampler.max_policy_lag = self._builder.value("max_policy_lag")
+        if orders.batch_steps:
+            self._sampler.batch_steps = orders.batch_steps
         if orders.stats:
             self._share_stats(orders.stats)
         if orders.weights is not None:
@@ -168,7 +170,6 @@ class Runner:
 
     def _sample(self, orders: Orders) -> None:
         sampler = self._sampler
-        sampler.batch_steps = orders.batch_steps
         sampler.collector.chunk_length = orders.chunk_length
         sampler.collector.cuts_silent = orders.cuts_silent
         sampler.run(

@@ -76,8 +76,8 @@ class Sims:
         self._trainer, self._pool, self._clients = trainer, pool, []
         self._stopping = threading.Event()
 
-    def start(self, number, address=None, **options):
-        self._pool.submit(self._play, number, address or self._trainer.address, options)
+    def start(self, number, address=None, length=LENGTH, **options):
+        self._pool.submit(self._play, number, address or self._trainer.address, length, options)
 
     def start_on_each_runner(self, *numbers, **options):
         for number, runner in zip(numbers, self._trainer.status()["runners"], strict=False):
@@ -89,7 +89,7 @@ class Sims:
         for client in self._clients:
             client.close()
 
-    def _play(self, number, address, options):
+    def _play(self, number, address, length, options):
         spaces = {"observation_space": VECTOR, "action_space": CHOICE}
         try:
             client = bridge_client.connect(
@@ -99,11 +99,11 @@ class Sims:
             while not self._stopping.is_set():
                 with client.start_episode() as episode:
                     pay = self.pay[number] = episode.options.get("pay", 1.0)
-                    for step in range(LENGTH):
+                    for step in range(length):
                         episode.act([number, step, 0, 0], pay)
                         self.steps[number] += 1
                         self._stopping.wait(0.002)
-                    episode.end([number, LENGTH, 0, 0], pay, terminated=True)
+                    episode.end([number, length, 0, 0], pay, terminated=True)
         except bridge_client.ServerStopped:
             self.released.add(number)
         except Exception as error:
@@ -178,6 +178,16 @@ def test_an_evaluation_is_shared_out_and_not_trained_on(trainer, sims):
     steps = trainer.status()["steps"]
     assert steps["evaluation"] - before >= 5 * LENGTH
     assert_balanced(steps)
+
+
+def test_an_evaluation_does_not_make_the_next_batch_grow(trainer, sims):
+    sims.start_on_each_runner(1, 2, length=200)
+    trainer.train()
+    before = trainer.train()
+    assert trainer.evaluate(2)["episode_len_mean"] == 200
+    after = trainer.train()
+    assert 64 <= after["steps"]["trained"] - before["steps"]["trained"] < 2 * 64
+    assert_balanced(after["steps"])
 
 
 @pytest.mark.parametrize("mode", [{"inference_mode": "local"}, {"action_deadline_s": 1.0}])
