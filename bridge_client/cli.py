@@ -18,8 +18,8 @@ from bridge_client.errors import BridgeError
 
 # Each has add_arguments(parser) and run(arguments, play), and imports without its simulator.
 _ADAPTERS = {
-    "gym": ("bridge_client.adapters.gym", "play a Gymnasium environment"),
-    "pettingzoo": ("bridge_client.adapters.pettingzoo", "play a PettingZoo environment"),
+    "gym": ("bridge_client.adapters.gym", "play a Gymnasium, Gym or vector environment"),
+    "pettingzoo": ("bridge_client.adapters.gym", "play a PettingZoo or RLlib environment"),
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
     "fmu": ("bridge_client.adapters.fmu.command", "play a task on a Functional Mock-up Unit"),
 }

@@ -67,6 +67,8 @@ class CheckingClient(Client):
         declaration.to_hello()  # Refuses the spaces that cannot be sent.
         self._check = CheckSession(declaration, int(seed or 0), episodes)
         self._refusals: list[Finding] = []
+        #: What an adapter has found by looking at the simulator, and not by playing it.
+        self.findings: list[Finding] = []
         super().__init__(self._check)
 
     def report(self) -> Report:
@@ -74,7 +76,7 @@ class CheckingClient(Client):
         steps, seconds = played["steps"], self._check.simulator_s
         steps_per_s = steps / seconds if seconds else 0.0
         findings, skipped = self._check.conclude()
-        findings = self._refusals + findings
+        findings = self._refusals + self.findings + findings
         if steps >= _STEPS_TO_TIME and steps_per_s < _SLOW_STEPS_PER_S:
             findings.append(_slow(steps_per_s))
         if not steps and not self._refusals:

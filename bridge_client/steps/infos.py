@@ -20,6 +20,12 @@ def find_mask(observation: Any, info: Any) -> Any:
     return None
 
 
+def hit_time_limit(info: Any) -> bool:
+    """Whether the info says, as Gym's and SB3's do, that `done` means only a time limit."""
+    flag = info.get("TimeLimit.truncated") if isinstance(info, Mapping) else None
+    return isinstance(flag, int | np.bool_ | np.integer) and bool(flag)
+
+
 def json_part(info: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """The entries of an environment's info that JSON can carry."""
     if not info:

@@ -1,5 +1,6 @@
 """A real Trainer with simulators on threads, and a learner that shows what it was given."""
 
+import argparse
 import contextlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
@@ -8,7 +9,7 @@ import numpy as np
 import tree
 
 import bridge_client
-from bridge_client.adapters import gym, pettingzoo
+from bridge_client.adapters import gym
 from bridge_client.adapters.play import Play
 from bridge_server import Trainer
 from bridge_server.rllib.algorithms import SPECS
@@ -84,11 +85,14 @@ class Bench:
 
         return self._submit(run)
 
-    def adapter(self, kind, env, num_envs=1, **options):
+    def adapter(self, kind, env, num_envs=1, env_args=(), **options):
         """Runs what `bridge-client KIND ENV` runs, on a thread."""
-        arguments = type("Arguments", (), {"env": env, "num_envs": num_envs})
-        run = {"gym": gym.run, "pettingzoo": pettingzoo.run}[kind]
-        future = self._submit(run, arguments, Play(self.trainer.address, timeout_s=5, **options))
+        assert kind in ("gym", "pettingzoo")
+        gym.add_arguments(parser := argparse.ArgumentParser())
+        words = [f"--env-arg={word}" for word in env_args]
+        arguments = parser.parse_args([env, f"--num-envs={num_envs}", *words])
+        play = Play(self.trainer.address, timeout_s=5, **options)
+        future = self._submit(gym.run, arguments, play)
         self.trainer._hub.wait_for(lambda: self.trainer._hub.clients or future.done())
         return future
 

@@ -11,22 +11,12 @@ from pettingzoo.classic.tictactoe import tictactoe
 from pettingzoo.utils.conversions import parallel_to_aec
 
 from bridge_client import cli
-from bridge_client.adapters.pettingzoo import AgentRoles
 from bridge_server import BridgeParallelEnv
 from sims import crowd, two_step
 from tests.server.envs.simulators import ANY_PORT, command, on_thread, playing
 from tests.support.processes import PATIENCE_S, run
 
 BOTH = {"agent_0": 1, "agent_1": 1}
-
-
-class Named:
-    """Only agents and their spaces."""
-
-    def __init__(self, choices):
-        self.possible_agents = list(choices)
-        self.observation_space = lambda agent: spaces.Discrete(2)
-        self.action_space = lambda agent: spaces.Discrete(choices[agent])
 
 
 class Growing(two_step.TwoStep):
@@ -68,24 +58,6 @@ def crowd_by_turns():
 def env():
     with contextlib.closing(BridgeParallelEnv(ANY_PORT)) as env:
         yield env
-
-
-@pytest.mark.parametrize(
-    ("choices", "roles"),
-    [
-        ({"adversary_0": 2, "adversary_1": 2, "agent_0": 3}, ["adversary", "adversary", "agent"]),
-        ({"red_0": 2, "red_1": 3, "blue-10": 2}, ["red_0", "red_1", "blue"]),
-        ({"speaker": 2, "car1": 2, "car2": 2}, ["speaker", "car", "car"]),
-        ({0: 2, 1: 2}, ["agent", "agent"]),
-        ({0: 2, 1: 3}, ["0", "1"]),
-        ({"a_1_0": 4, "a_1": 2, "a_2": 3}, ["a_1_0", "a_1", "a_2"]),
-    ],
-)
-def test_roles_come_from_names_where_the_spaces_agree(choices, roles):
-    env = Named(choices)
-    agent_roles = AgentRoles(env)
-    assert [agent_roles.role(env, agent) for agent in choices] == roles
-    assert agent_roles.roles.keys() == set(roles)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +120,6 @@ def test_a_careless_environment_still_ends_well(env, capsys):
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("sims.rounding:make", "use bridge-client gym"),
         ("sims.two_step:paralel_env", 'Did you mean "parallel_env"'),
         ("sims.two_step", "expected module:callable"),
         (f"{__name__}:Unsupported", 'roles["agent_0"].observation_space: Text is not supported'),

@@ -1,0 +1,1 @@
+"""Plays environments that were written for Gymnasium, Gym, PettingZoo, RLlib or SB3."""
