@@ -39,7 +39,7 @@ class Batch:
     @property
     def driven(self) -> bool:
         """Whether the server is an env adapter, which resets and steps each copy by itself."""
-        return self._session.driven
+        return self._session.driven and not self._session.welcome.evaluates
 
     def episode(self, record: Record) -> Episode:
         """For the calls that need no answer: `join`, `leave` and `end`."""

@@ -57,6 +57,13 @@ class BasePolicy(abc.ABC):
         }
         return {agent: self._answer(agent, sample, *parts) for agent, parts in checked.items()}
 
+    def act_on_row(
+        self, role: str, agent: Any, columns: Columns, masks: Masks | None, sample: bool
+    ) -> Columns:
+        """`act` for a server, which has checked the row and knows the agent's role."""
+        random = self._random if sample else None
+        return self._choose(self._policy_for(role, agent), agent, columns, masks, random)
+
     def reset(self, seed: int | None = None) -> None:
         """Forgets the episode. With a seed, what `sample` draws from here on can be repeated."""
         if seed is not None:

@@ -46,7 +46,7 @@ class BlockingSession(Session):
 
     def open(self, train: bool, copy: int | None = None) -> Record:
         self._check_usable()
-        if self.driven and not train:
+        if self.driven and not (train or self.welcome.evaluates):
             raise InvalidData(
                 "train=False (--no-train): this server is an env adapter, whose trainer decides "
                 "what to learn from. Evaluate on the trainer's side, or use bridge-server."

@@ -43,7 +43,7 @@ def require_given_rows(welcome: messages.Welcome, feature: str) -> None:
     """Refuses a server that cannot be told of actions which it did not choose."""
     if welcome.driven:
         raise InvalidData(
-            f"{feature}: this server is an env adapter, whose trainer chooses every action. "
+            f"{feature}: this server chooses every action, as an env adapter or `evaluate` does. "
             "Train with bridge-server."
         )
 

@@ -468,12 +468,14 @@ class Welcome(_message.Message):
     MAX_MESSAGE_BYTES_FIELD_NUMBER: _builtins.int
     MAX_OPEN_EPISODES_FIELD_NUMBER: _builtins.int
     REDIRECT_FIELD_NUMBER: _builtins.int
+    EVALUATES_FIELD_NUMBER: _builtins.int
     resumed: _builtins.bool
     driven: _builtins.bool
     options: _builtins.str
     max_message_bytes: _builtins.int
     max_open_episodes: _builtins.int
     redirect: _builtins.str
+    evaluates: _builtins.bool
     @_builtins.property
     def version(self) -> Global___Version: ...
     @_builtins.property
@@ -489,10 +491,11 @@ class Welcome(_message.Message):
         max_message_bytes: _builtins.int = ...,
         max_open_episodes: _builtins.int = ...,
         redirect: _builtins.str = ...,
+        evaluates: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "version", b"version"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "max_message_bytes", b"max_message_bytes", "max_open_episodes", b"max_open_episodes", "options", b"options", "redirect", b"redirect", "resumed", b"resumed", "seed", b"seed", "version", b"version"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["driven", b"driven", "evaluates", b"evaluates", "max_message_bytes", b"max_message_bytes", "max_open_episodes", b"max_open_episodes", "options", b"options", "redirect", b"redirect", "resumed", b"resumed", "seed", b"seed", "version", b"version"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

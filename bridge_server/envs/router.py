@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 
-from bridge_client.errors import BridgeError
+from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_server.envs.slot import Copy, Reset, Row, Slot
@@ -45,6 +45,10 @@ class Router(Consumer):
             raise Unsuited("It has several agents. The trainer needs BridgeParallelEnv for that.")
         if self.multi_agent and not declaration.multi_agent:
             raise Unsuited("It has one agent and no roles. The trainer needs BridgeEnv for that.")
+
+    def check_step(self, arrival: Arrival) -> None:
+        if not all(episode.train for episode in arrival.started):
+            raise InvalidData("evaluation: a driven server cannot keep it out of training.")
 
     def serve(self) -> None:
         self.hub.wake()

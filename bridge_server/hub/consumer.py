@@ -27,6 +27,8 @@ class Consumer:
 
     # Whether it grants each episode and chooses every action, as the env adapters do.
     driven = False
+    # Whether it is driven only to evaluate: it trains nothing, and answers a Step as a whole.
+    evaluates = False
 
     def admit(self, declaration: Declaration) -> None:
         """Sees the spaces that are to be the run's, and raises Unsuited to refuse them."""

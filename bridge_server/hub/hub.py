@@ -123,8 +123,11 @@ class Hub(Monitor):
             consumer = self._consumer
             if consumer.driven and (hello.local_inference or hello.action_deadline_s):
                 raise Unsuited(
-                    "This server is an env adapter, whose trainer chooses every action at its own "
-                    "pace. Local inference and deadlines need bridge-server."
+                    "bridge-server evaluate chooses every action itself. Leave out local inference "
+                    "and deadlines (--inference-mode, --action-deadline)."
+                    if consumer.evaluates
+                    else "This server is an env adapter, whose trainer chooses every action at its "
+                    "own pace. Local inference and deadlines need bridge-server."
                 )
             self.declare(declaration.canonical())
             known = self.clients.get(hello.client_id)
@@ -143,6 +146,7 @@ class Hub(Monitor):
                 version=VERSION,
                 resumed=resumed,
                 driven=consumer.driven,
+                evaluates=consumer.evaluates,
                 seed=None if client.seed is None else messages.Seed(value=client.seed),
                 options=client.options,
                 max_message_bytes=min(self.limits.message_bytes, INT32_MAX),
@@ -305,7 +309,7 @@ class Hub(Monitor):
         client = ConnectedClient(hello, declaration)
         client.options = self._options
         if self._seeds is not None:
-            # Room is left above for the episodes' own numbers, within a signed 32-bit seed.
+            # Room is left above for the episodes' own numbers, and for the seeds of `evaluate`.
             client.seed = int(self._seeds.integers(2**30))
         self.clients[client.id] = client
         self._codecs[client] = Codec(declaration, self.watch, client.real_time)

@@ -81,8 +81,6 @@ class CheckedStep:
         client = self._client
         for start in self._step.starts:
             _require_new("episode", start.episode, client.episodes, self._started)
-            if self._driven and start.evaluation:
-                raise InvalidData("evaluation: a driven server cannot keep it out of training.")
             self._started[start.episode] = Episode(
                 client, start.episode, not start.evaluation, not start.continued, client.options
             )
@@ -155,8 +153,8 @@ class CheckedStep:
     def _check_given(self, block: Block) -> None:
         if self._driven:
             raise InvalidData(
-                "This server is an env adapter, whose trainer chooses every action. Logged "
-                "actions need bridge-server."
+                "This server chooses every action, as an env adapter or `evaluate` does. Logged "
+                "actions need bridge-server train."
             )
         if block.draws is not None:
             versions = block.draws.versions[[kind == messages.SAMPLED for kind in block.kinds]]

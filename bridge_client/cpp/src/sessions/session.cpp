@@ -58,7 +58,7 @@ Session::Session(Options options)
 RecordPtr Session::open(bool train) {
   check_usable();
   const Welcome& welcome = connection_.welcome();
-  if (welcome.driven && !train) {
+  if (welcome.driven && !train && !welcome.evaluates) {
     throw InvalidData(
         "start_episode(false): this server is an env adapter, whose trainer decides what to learn "
         "from. Evaluate on the trainer's side, or use bridge-server.");

@@ -273,6 +273,7 @@ Welcome decode_welcome(const std::string& bytes) {
   welcome.minor_version = (got.version().minor)();
   welcome.resumed = got.resumed();
   welcome.driven = got.driven();
+  welcome.evaluates = got.evaluates();
   welcome.seed = seed_of(got);
   welcome.options = got.options();
   welcome.redirect = got.redirect();

@@ -9,7 +9,7 @@ constexpr std::uint32_t protocol_major = 1, protocol_minor = 2, oldest_minor = 1
 
 struct Welcome {
   std::uint32_t major_version = 0, minor_version = 0;
-  bool resumed = false, driven = false;
+  bool resumed = false, driven = false, evaluates = false;
   std::optional<std::uint64_t> seed;
   std::string options, redirect;
   std::uint64_t max_message_bytes = 0;
