@@ -14,6 +14,7 @@ if TYPE_CHECKING:
         SimulatorFailed,
         TrainingDiverged,
     )
+    from bridge_server.evaluation.comparison import evaluate
     from bridge_server.process import tune_process
     from bridge_server.rllib.state.saved_policy import load_policy
     from bridge_server.training.trainer import Trainer
@@ -30,6 +31,7 @@ __all__ = [
     "SimulatorFailed",
     "Trainer",
     "TrainingDiverged",
+    "evaluate",
     "load_policy",
     "tune_process",
 ]
@@ -41,6 +43,7 @@ _HOMES = {
     "BridgeTrainable": "tune.trainable",
     "BridgeVectorEnv": "envs.vector",
     "Trainer": "training.trainer",
+    "evaluate": "evaluation.comparison",
     "load_policy": "rllib.state.saved_policy",
     "tune_process": "process",
 }

@@ -20,6 +20,7 @@ __all__ = ["main"]
 COMMANDS = {
     "train": ("train", "train on the simulators that connect (the default)"),
     "serve": ("serve", "answer with a checkpoint's greedy actions, with no training"),
+    "evaluate": ("evaluate", "compare policies and controllers on the same seeds"),
     "export": ("export", "write a checkpoint's policy as one ONNX file"),
     "status": ("status", "show what a running server is doing"),
     "set": ("set_settings", "change settings of a running server"),
@@ -34,6 +35,7 @@ _SERVER_EXTRA = (
     "charset_normalizer",
     "grpc_health",
     "grpc_reflection",
+    "jinja2",
     "matplotlib",
     "onnx",
     "PIL",
@@ -43,6 +45,7 @@ _SERVER_EXTRA = (
     "rich",
     "ruamel",
     "safetensors",
+    "scipy",
     "tensorboardX",
 )
 
@@ -73,7 +76,7 @@ def _run(words: list[str]) -> int:
         )
     module_name, summary = COMMANDS[command]
     module = importlib.import_module(f"{__name__}.{module_name}")
-    others = "\n".join(f"  {name:8}{about}" for name, (_, about) in COMMANDS.items())
+    others = "\n".join(f"  {name:10}{about}" for name, (_, about) in COMMANDS.items())
     parser = _Parser(
         prog=f"bridge-server {command}" if named else "bridge-server",
         description=summary if named else f"commands, each with its own -h:\n{others}",

@@ -9,6 +9,8 @@ from bridge_server.config.option_types import SIZE, text
 from bridge_server.config.options import Option, defaults, given
 from bridge_server.errors import ConfigError, SettingError
 
+OWN_CLASSES = Option("algo", text("module:callable"), "supplies the checkpoint's own classes")
+
 
 def add_groups(parser: argparse.ArgumentParser, groups: Mapping[str, Iterable[Option]]) -> None:
     for title, options in groups.items():
@@ -38,9 +40,7 @@ def add_checkpoint(
     parser: argparse.ArgumentParser, about: str = "such as RUN_DIR/checkpoints/best"
 ) -> None:
     parser.add_argument("checkpoint", metavar="CHECKPOINT", type=Path, help=about)
-    add_flag(
-        parser, Option("algo", text("module:callable"), "supplies the checkpoint's own classes")
-    )
+    add_flag(parser, OWN_CLASSES)
 
 
 def add_output(parser: argparse.ArgumentParser, metavar: str, about: str) -> None:

@@ -120,6 +120,10 @@ SPACES = (
     Option("action_space", types.SPACE, "such as 'Discrete(2)'"),
     Option("state_space", types.SPACE, "with several agents, whose `roles:` are in the config"),
 )
+EPISODES = Option("episodes", whole(1, 10**6), "for each policy", 100)
+EVALUATION_SEED = Option(
+    "seed", whole(0, 2**32 - 1), "picks the set of seeds; an episode's own seed starts there", 0
+)
 MAX_CONFIG_BYTES = Option("max_config_bytes", types.SIZE, "of the config file", 2**20)
 
 # These say where and how one start runs. A config.yaml leaves them out, and Tune has its own say.

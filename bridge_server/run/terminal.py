@@ -36,6 +36,7 @@ class Terminal(logging.Handler):
         self._curve = Curve(CURVE_WIDTH)
         self._results = 0
         self._line_at = -math.inf
+        self._progress = ""
         self._noted: set[str] = set()
 
     def __enter__(self) -> "Terminal":
@@ -85,18 +86,32 @@ class Terminal(logging.Handler):
     def show_status(self, status: Mapping[str, Any], stopping: bool) -> None:
         with self._guard, contextlib.suppress(OSError):
             if self._is_live:
-                if self._live is None:
-                    self._live = Live(console=self._console, auto_refresh=False, transient=True)
-                    self._live.start()
-                self._live.update(self._view(status, stopping), refresh=True)
+                self._show_live(self._view(status, stopping))
             else:
                 self._log_stall_and_notes(status)
+
+    def show_progress(self, text: str) -> None:
+        """For a command whose progress is one line."""
+        with self._guard, contextlib.suppress(OSError):
+            if self._is_live:
+                self._show_live(Text(self._encodable(one_line(text)), "cyan"))
+            elif time.monotonic() - self._line_at >= (
+                STALL_EVERY_S if text == self._progress else LINE_EVERY_S
+            ):
+                self._line_at, self._progress = time.monotonic(), text
+                self.say(one_line(text))
 
     def end_progress(self) -> None:
         with self._guard, contextlib.suppress(OSError):
             live, self._live = self._live, None
             if live is not None:
                 live.stop()
+
+    def _show_live(self, view: RenderableType) -> None:
+        if self._live is None:
+            self._live = Live(console=self._console, auto_refresh=False, transient=True)
+            self._live.start()
+        self._live.update(view, refresh=True)
 
     def _log_stall_and_notes(self, status: Mapping[str, Any]) -> None:
         # A note's figures change all the time, so it is known by its words.

@@ -1,0 +1,1 @@
+"""`bridge-server evaluate`: plays several policies on the same seeds, and compares them."""

@@ -1,0 +1,189 @@
+"""An evaluation from start to end, for the command and for Python."""
+
+import contextlib
+import itertools
+import logging
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bridge_client.transport.channel import FilePath
+from bridge_client.wire import DEFAULT_ADDRESS
+from bridge_server import process
+from bridge_server.config.options import EPISODES, EVALUATION_SEED
+from bridge_server.errors import ConfigError
+from bridge_server.evaluation import files, seeds
+from bridge_server.evaluation.dispatcher import Dispatcher, Job
+from bridge_server.evaluation.policies import load_candidates, shared_options
+from bridge_server.evaluation.results import Results
+from bridge_server.policy.observations import has_images
+from bridge_server.transport.listener import Listener
+
+logger = logging.getLogger(__name__)
+
+# The first seed's episodes are traced for the report, and others to see if seeds are followed.
+_TRACED_ROWS = 10_000
+_COMPARED_STARTS = 100
+_REPLAYS, _REPLAYED_ROWS = 8, 200
+_SILENT_S = 5.0
+_LOG_EVERY_S = 5.0
+
+
+class Comparison:
+    """It loads the policies at once, so that a wrong one is refused before a simulator starts."""
+
+    def __init__(
+        self,
+        policies: Any,
+        episodes: int,
+        seed: int,
+        options: Mapping[str, Any],
+        sample: bool,
+        config: Any,
+    ) -> None:
+        self._seeds = seeds.episode_seeds(EVALUATION_SEED.check(seed), EPISODES.check(episodes))
+        self._candidates = load_candidates(policies, sample, config)
+        self._options, self._sample = shared_options(self._candidates, options), sample
+        self._by_seed = [
+            [Job(candidate, seed, _traced_rows(index)) for candidate in self._candidates]
+            for index, seed in enumerate(self._seeds)
+        ]
+        self._replays: list[Job] = []
+        self._listener: Listener | None = None
+
+    def play(self, listener: Listener, show: Callable[[str], None]) -> None:
+        """`show` gets the progress in words, several times a second."""
+        self._listener, hub = listener, listener.hub
+        trained = [each.trained for each in self._candidates if each.trained is not None]
+        if trained:  # For a client that declares none.
+            listener.control.spaces = lambda: hub.declaration or trained[0].declaration
+        dispatcher = Dispatcher(hub, self._candidates, self._options)
+        total = len(self._seeds) * len(self._candidates)
+
+        def show_progress() -> None:
+            done = total if self._replays else total - dispatcher.left
+            words = f"Played {done:,} of {total:,} episodes, {dispatcher.steps:,} steps."
+            show(words + _activity(listener, bool(self._replays)))
+
+        with contextlib.ExitStack() as stack:
+            if any(each.needs_torch for each in self._candidates):
+                stack.enter_context(process.tuned(has_images(trained[0].declaration)))
+            dispatcher.play(itertools.chain(*self._by_seed), show_progress)
+            if self._has_pairs(self._by_seed) and self._judge_starts(self._by_seed) is None:
+                firsts = [jobs[0] for jobs in self._by_seed[:_REPLAYS]]
+                self._replays = [Job(job.candidate, job.seed, _REPLAYED_ROWS) for job in firsts]
+                dispatcher.play(self._replays, show_progress)
+
+    def results(self) -> Results | None:
+        """After a `play` that was cut short, of the seeds before the first that is unfinished.
+
+        Later seeds that happen to be finished would be those with short episodes.
+        """
+        done = [*itertools.takewhile(lambda jobs: all(job.outcome for job in jobs), self._by_seed)]
+        if not (done and self._listener and self._listener.hub.declaration):
+            return None
+        return Results(
+            names=[candidate.name for candidate in self._candidates],
+            seeds=self._seeds[: len(done)],
+            outcomes=[[j.outcome for j in own if j.outcome] for own in zip(*done, strict=True)],
+            traces=[job.trace for job in done[0]],
+            declaration=self._listener.hub.declaration,
+            options=self._options,
+            sample=self._sample and any(each.trained for each in self._candidates),
+            paired=not self._has_pairs(done) or self._follows_seeds(done),
+            asked=len(self._seeds),
+            breaks=sum(job.breaks for jobs in done for job in jobs),
+        )
+
+    def _has_pairs(self, done: Sequence[Sequence[Job]]) -> bool:
+        return len(self._candidates) > 1 and len(done) > 1
+
+    def _judge_starts(self, done: Sequence[Sequence[Job]]) -> bool | None:
+        traces = [[job.trace for job in jobs] for jobs in done[:_COMPARED_STARTS]]
+        return seeds.starts_follow_seeds(traces)
+
+    def _follows_seeds(self, done: Sequence[Sequence[Job]]) -> bool:
+        if (verdict := self._judge_starts(done)) is not None:
+            return verdict
+        return all(
+            seeds.repeats(
+                first.trace, again.trace, (first.outcome.total_reward, again.outcome.total_reward)
+            )
+            for (first, *_), again in zip(done, self._replays, strict=False)
+            if first.outcome and again.outcome
+        )
+
+
+def evaluate(
+    policies: Any,
+    *,
+    sim: str | Sequence[str] | None = None,
+    episodes: int = EPISODES.default,
+    seed: int = EVALUATION_SEED.default,
+    options: Mapping[str, Any] | None = None,
+    sample: bool = False,
+    output: FilePath | None = None,
+    config: Any = None,
+    listen: str | Listener = DEFAULT_ADDRESS,
+    num_sims: int = 1,
+    **access: Any,
+) -> dict[str, Any]:
+    """Plays each policy on the same seeds, as `bridge-server evaluate` does.
+
+    Returns what its `--json` prints, and under `episodes` the rows of its CSV.
+
+    Args:
+        policies: One, a list, or a mapping by name. Each is what the command takes, a loaded
+            policy, or a callable that makes a controller.
+        options: Episode options, on top of those that the policies were trained under.
+        output: A directory for `episodes.csv` and `report.html`.
+        config: Supplies a checkpoint's own classes, as for `load_policy`.
+        access: `token`, `tls_cert`, `tls_key`, `tls_ca` and `insecure`, as for `Trainer`.
+    """
+    if unknown := access.keys() - {"token", "tls_cert", "tls_key", "tls_ca", "insecure"}:
+        raise ConfigError(f"evaluate() has no argument {min(unknown)}.")
+    if not isinstance(options, Mapping | None):
+        raise ConfigError(f"options: expected a mapping, got {options!r}.")
+    comparison = Comparison(policies, episodes, seed, options or {}, sample, config)
+    logged_at = time.monotonic()
+
+    def log(progress: str) -> None:
+        nonlocal logged_at
+        if time.monotonic() > logged_at + _LOG_EVERY_S:
+            logged_at = time.monotonic()
+            logger.info("%s", progress)
+
+    with files.writable(None if output is None else Path(output)) as directory:
+        if isinstance(listen, Listener):
+            comparison.play(listen, log)
+        else:
+            listener, finished = Listener(listen, sim=sim, num_sims=num_sims, **access), False
+            try:
+                comparison.play(listener, log)
+                finished = True
+            finally:
+                listener.close(finished)
+        results = comparison.results()
+        assert results is not None
+        if directory is not None:
+            files.write(results, directory)
+    for note in results.notes():
+        logger.warning("%s", note)
+    return results.summary() | {"episodes": results.rows()}
+
+
+def _traced_rows(seed_index: int) -> int:
+    if seed_index == 0:
+        return _TRACED_ROWS
+    return _REPLAYED_ROWS if seed_index < _REPLAYS else int(seed_index < _COMPARED_STARTS)
+
+
+def _activity(listener: Listener, replays: bool) -> str:
+    clients = listener.hub.describe_clients()
+    if not clients:
+        return f" Waiting for a simulator at {listener.address}."
+    silent = max(clients, key=lambda client: client["idle_s"])
+    if silent["idle_s"] > _SILENT_S:
+        return f" {silent['name']} has sent nothing for {silent['idle_s']:.0f} s."
+    return " Playing a few again, to see whether the simulator follows seeds." * replays

@@ -1,0 +1,193 @@
+"""What an evaluation has found, as figures and in words."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bridge_client.wire.declaration import Declaration
+from bridge_server.evaluation import intervals
+from bridge_server.evaluation.intervals import Estimate
+from bridge_server.evaluation.traces import Trace
+from bridge_server.sampling.metrics import Outcome, summarize
+
+RETURN, LENGTH = "return", "length"
+_COLUMNS = ("policy", "seed", RETURN, LENGTH)
+
+
+class Measure(NamedTuple):
+    """The return, the length or a statistic. Each list has an entry for each policy."""
+
+    # One for each seed; NaN where an episode did not report it.
+    values: list[np.ndarray]
+    means: list[Estimate | None]
+    # From the first policy, whose own entry is None.
+    differences: list[Estimate | None]
+
+
+@dataclass
+class Results:
+    names: list[str]
+    seeds: range
+    # By policy, and then by seed.
+    outcomes: list[list[Outcome]]
+    # Each policy's episode on the first seed.
+    traces: list[Trace]
+    declaration: Declaration
+    options: Mapping[str, Any]
+    sample: bool
+    paired: bool
+    # How many episodes each policy was to play, and how many attempts broke off.
+    asked: int
+    breaks: int
+
+    @cached_property
+    def stat_columns(self) -> dict[str, str]:
+        """Each statistic's heading, which is its name unless that is taken."""
+        names = summarize(outcome for own in self.outcomes for outcome in own)["stats"]
+        taken = [name for name in names if name in _COLUMNS or name.startswith("stats.")]
+        return {name: f"stats.{name}" if name in taken else name for name in sorted(names)}
+
+    @cached_property
+    def measures(self) -> dict[str, Measure]:
+        """By heading."""
+        columns: dict[str, Sequence[Sequence[float]]] = {
+            RETURN: [[outcome.total_reward for outcome in own] for own in self.outcomes],
+            LENGTH: [[outcome.steps for outcome in own] for own in self.outcomes],
+        }
+        for name, heading in self.stat_columns.items():
+            columns[heading] = [[o.stats.get(name, math.nan) for o in own] for own in self.outcomes]
+        return {heading: self._measure(values) for heading, values in columns.items()}
+
+    def summary(self) -> dict[str, Any]:
+        """What `--json` prints."""
+        policies, differences = [], []
+        for index, name in enumerate(self.names):
+            means = {heading: own.means[index] for heading, own in self.measures.items()}
+            policies.append(
+                {"name": name, "episodes": len(self.seeds)}
+                | _fields(means[RETURN], "return_")
+                | _fields(means[LENGTH], "length_")
+                | self._stat_fields(means)
+            )
+            gaps = {heading: own.differences[index] for heading, own in self.measures.items()}
+            if gap := gaps[RETURN]:
+                differences.append(
+                    {"policy": name, "baseline": self.names[0]}
+                    | _fields(gap, "")
+                    | {"paired": self.paired, "beyond_chance": gap.excludes_zero}
+                    | self._stat_fields(gaps)
+                )
+        return {
+            "policies": policies,
+            "differences": differences,
+            "first_seed": self.seeds[0],
+            "options": dict(self.options),
+            "notes": self.notes(),
+        }
+
+    def rows(self) -> list[dict[str, Any]]:
+        """One for each episode."""
+        return [
+            dict(zip(_COLUMNS, (name, seed, outcome.total_reward, outcome.steps), strict=True))
+            | {heading: outcome.stats.get(stat) for stat, heading in self.stat_columns.items()}
+            for name, own in zip(self.names, self.outcomes, strict=True)
+            for seed, outcome in zip(self.seeds, own, strict=True)
+        ]
+
+    def setting(self) -> str:
+        """What was played, in a sentence or two."""
+        first, last, count = self.seeds[0], self.seeds[-1], len(self.seeds)
+        played = f"{count:,} episodes, on seeds {first} to {last}"
+        played = f"1 episode, on seed {first}" if count == 1 else played
+        options = ", ".join(f"{key}={value}" for key, value in self.options.items())
+        return (
+            f"{'Each' if len(self.names) > 1 else 'The'} policy played {played}"
+            f"{', with sampled actions' if self.sample else ''}."
+            f"{f' Options: {options}.' if options else ''}"
+        )
+
+    def verdicts(self) -> list[str]:
+        """A sentence on the return of each policy after the first."""
+        returns, baseline, sentences = self.measures[RETURN], self.names[0], []
+        for name, values, gap in zip(self.names, returns.values, returns.differences, strict=True):
+            if gap is None:
+                continue
+            size, interval = in_words(gap, signed=True)
+            figures = f"The difference in mean return is {size} (95% interval {interval})"
+            if gap.interval is None:
+                sentence = f"{name} differs from {baseline} by {size}. One episode proves nothing."
+            elif gap.excludes_zero:
+                better = "better" if gap.mean > 0 else "worse"
+                sentence = f"{name} is {better} than {baseline}. {figures}, which is beyond chance."
+            elif gap.interval == (0, 0) or np.array_equal(values, returns.values[0]):
+                sentence = f"{name} got the same return as {baseline} on every seed."
+            else:
+                sentence = f"{name} cannot be told from {baseline}. {figures}, which may be chance."
+            sentences.append(sentence)
+        return sentences
+
+    def notes(self) -> list[str]:
+        """What the reader must know to trust the figures."""
+        notes, count = [], len(self.seeds)
+        if count < self.asked:
+            notes.append(f"It was cut short, after {count:,} of {self.asked:,} seeds.")
+        if not self.paired:
+            notes.append(
+                "The simulator ignores seeds: one seed gave different episodes. So the intervals "
+                "of differences are unpaired, and wider, and no episode can be played again. "
+                "Reset it with the episode's seed."
+            )
+        if self.breaks:
+            notes.append(f"Episodes that broke off and were played again: {self.breaks:,}.")
+        for name, values in zip(self.names, self.measures[RETURN].values, strict=True):
+            if count > 1 and values.min() == values.max():
+                notes.append(
+                    f"Every episode of {name} had the same return. Another return could still "
+                    f"come in up to {1 - 0.05 ** (1 / count):.1%} of episodes, unless the "
+                    "simulator plays the same episode on every seed."
+                )
+        return notes
+
+    def _measure(self, columns: Sequence[Sequence[float]]) -> Measure:
+        values = [np.array(own, np.float64) for own in columns]
+        given = [own[~np.isnan(own)] for own in values]
+        differences: list[Estimate | None] = [None]
+        for own in given[1:]:
+            if self.paired and len(own) == len(given[0]) == len(self.seeds):
+                differences.append(intervals.paired_difference(own, given[0]))
+            elif len(own) and len(given[0]):
+                differences.append(intervals.unpaired_difference(own, given[0]))
+            else:
+                differences.append(None)
+        means = [intervals.estimate_mean(own) if len(own) else None for own in given]
+        return Measure(values, means, differences)
+
+    def _stat_fields(self, by_heading: Mapping[str, Estimate | None]) -> dict[str, Any]:
+        found = {name: by_heading[heading] for name, heading in self.stat_columns.items()}
+        fields = {name: _fields(own, "") for name, own in found.items() if own}
+        return {
+            "stats": {name: own["mean"] for name, own in fields.items()},
+            "stats_ci95": {name: own["ci95"] for name, own in fields.items()},
+        }
+
+
+def in_words(estimate: Estimate | None, signed: bool = False) -> tuple[str, str]:
+    """The mean and its interval, to as many places as the interval's width bears."""
+    if estimate is None:
+        return "", ""
+    low, high = estimate.interval or (estimate.mean, estimate.mean)
+    form = ",.6g"
+    if 1e-6 < high - low < 1e9:
+        form = f",.{max(1 - math.floor(math.log10((high - low) / 2)), 0)}f"
+    mean, *ends = (format(own, "+" * signed + form) for own in (estimate.mean, low, high))
+    return mean, "" if estimate.interval is None else " to ".join(ends)
+
+
+def _fields(estimate: Estimate | None, prefix: str) -> dict[str, Any]:
+    assert estimate is not None
+    interval = estimate.interval and list(estimate.interval)
+    return {f"{prefix}mean": estimate.mean, f"{prefix}ci95": interval}
