@@ -9,6 +9,7 @@ from gymnasium import spaces
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.world import Point, World
 from bridge_client.adapters.gazebo.tasks import terms
+from bridge_client.adapters.gazebo.tasks.costs import Costs
 from bridge_client.adapters.gazebo.world_file.sdf import Node
 from bridge_client.errors import TaskError
 
@@ -51,6 +52,7 @@ class AgentRules:
         self.rewards = [terms.Reward(node) for node in _tagged(nodes, "reward")]
         self.action: list[float] = []  # the latest
         self.earned = 0.0  # in the latest step
+        self.costs = Costs(self.rewards)
         self._bounds: list[tuple[float, float]] = []
 
     def action_space(self, world: World) -> spaces.Box:
@@ -63,6 +65,9 @@ class AgentRules:
         sensed = (term for term in self.observes if "sensor" in term.node.attrib)
         specs = ((term, world.sensor_spec(term.node.word("sensor"))) for term in sensed)
         return {term.key: spec.far * term.scale for term, spec in specs if spec.kind == "depth"}
+
+    def failure_reward(self, met: list[terms.Ending], horizon: int) -> float:
+        return self.costs.failure_reward(met, horizon, self._bounds)
 
     def observe(self, world: World) -> Any:
         vector: list[float] = []
@@ -190,13 +195,16 @@ class Rules:
         """Notes the episode's first state, from which progress counts."""
         for agent in self.agents.values():
             agent.action = []
+            agent.costs.begin()
             for term in agent.rewards:
                 at(term.node, term.begin, world)
 
     def measure(self, world: World) -> None:
         """Evaluates the rewards and endings once, whichever of them a Task then asks for."""
         for agent in self.agents.values():
-            agent.earned = sum(at(term.node, term, world, agent.action) for term in agent.rewards)
+            paid = [at(term.node, term, world, agent.action) for term in agent.rewards]
+            agent.earned = sum(paid)
+            agent.costs.add(paid)
         met = [at(term.node, term, world) for term in self.successes]
         self.succeeded = bool(met) and all(met)
         self.failures_met = [term for term in self.failures if at(term.node, term, world)]

@@ -49,8 +49,10 @@ class Task:
 
     def reward(self, world: World) -> Any:
         """What the step just taken has earned."""
-        bonus = sum(term.reward for term in self._rules.failures_met) if world.failed else 0.0
-        bonus += sum(term.reward for term in self._rules.successes) if world.succeeded else 0.0
+        if world.failed:
+            met, horizon = self._rules.failures_met, self._rules.horizon
+            return self._rules.each_agent(lambda a: a.earned + a.failure_reward(met, horizon))
+        bonus = sum(term.reward for term in self._rules.successes) if world.succeeded else 0.0
         return self._rules.each_agent(lambda agent: agent.earned + bonus)
 
     def stats(self, world: World) -> Mapping[str, float]:

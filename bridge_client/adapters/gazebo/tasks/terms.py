@@ -152,6 +152,17 @@ class Reward:
         shape = node.choice("action" if kind == "action" else "shape", SHAPES, "linear")
         self._shape: Any = SHAPES[shape]
         self._last_distance = 0.0
+        self.is_progress = kind == "progress"
+        factor = self._constant if kind == "constant" else self._weight
+        self.is_cost = factor <= 0 and not self.is_progress
+
+    def high_cost(self, bounds: Sequence[tuple[float, float]]) -> float:
+        """What a step costs with the action at these bounds, or a quantity 1 from its target."""
+        if self._kind == "constant":
+            return -self._constant
+        if self._kind == "action":
+            return -self._weight * sum(max(map(self._shape, pair)) for pair in bounds)
+        return -self._weight
 
     def begin(self, world: World) -> None:
         if self._kind == "progress":

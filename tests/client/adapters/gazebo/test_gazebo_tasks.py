@@ -80,6 +80,29 @@ def test_rewards_and_endings(play, tmp_path):
     assert [step(env, 0)[2:4] for _ in range(3)] == [(False, False)] * 2 + [(False, True)]
 
 
+def test_a_failure_pays_for_the_steps_that_it_cuts_off(play, tmp_path):
+    task = """
+      <agent name="costs">
+        <act joint_velocity="rail" max="5"/>
+        <reward constant="-1"/><reward action="abs" weight="-0.1"/>
+        <reward joint_position="shoulder" shape="square" weight="-2"/>
+      </agent>
+      <agent name="mixed">
+        <act joint_velocity="shoulder" max="5"/>
+        <reward constant="-1"/><reward progress="sled wall" weight="10"/>
+      </agent>
+      <observe joint_position="rail"/>
+      <failure joint_position="rail" below="-0.4" reward="-3"/>"""
+    world = lab(tmp_path, task, pace=PACE.replace("50", "4"))
+    env = play(world, BridgeParallelEnv)
+    for _ in range(2):
+        env.reset()
+        env.step({"costs": np.float32([0]), "mixed": np.float32([0])})
+        _, rewards, *_ = env.step({"costs": np.float32([-5]), "mixed": np.float32([0])})
+        expected = {"costs": -1.5 - 2 * (1 + 0.5 + 2) * 102, "mixed": -6 - 2 * 1 * 102}
+        assert rewards == approx(expected, abs=1e-3)
+
+
 def test_reset_ranges_follow_the_options(play, tmp_path):
     task = """
       <observe position="ball" from="wall" axes="x y"/><observe position="wall" axes="y"/>
