@@ -1,5 +1,6 @@
 """Units that keep state where they should not, or that have a fixed step."""
 
+import fmpy.fmi1
 import numpy as np
 import pytest
 
@@ -48,6 +49,13 @@ def test_one_instance_serves_every_episode_if_its_reset_is_known_to_work(
         env.reset()
     assert units.counter(model, "instances") - before == instances
     assert ("does not repeat an episode" in caplog.text) == ("reset" in changes)
+
+
+def test_a_unit_whose_state_nothing_clears_is_refused(plant_env, monkeypatch):
+    # So it is with many libraries in C++, which the system does not unload.
+    monkeypatch.setattr(fmpy.fmi1, "freeLibrary", lambda handle: None)
+    with pytest.raises(BridgeError, match=r'"x" differs at step 1\. Not even loading it again'):
+        plant_env(reset=f"{{fault: {units.GLOBAL_HISTORY}}}")
 
 
 def test_a_reset_is_tested_even_if_the_probes_steps_fail(plant_env, caplog):
