@@ -90,6 +90,11 @@ class Client:
         """For the adapters: episodes get these where the server gives no value."""
         self._session.default_options = dict(options)
 
+    @property
+    def driven(self) -> bool:
+        """Whether the server begins each episode itself, as an env adapter does."""
+        return self._session.driven
+
     def refresh_policy(self) -> None:
         """With local inference: uploads the steps so far, and waits for the newest policy."""
         with self._session.lock:

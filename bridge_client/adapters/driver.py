@@ -24,6 +24,9 @@ class Copies(abc.ABC):
     #: True if they share one clock, so that none can step while another waits for its action.
     lockstep = False
 
+    def require_seeds(self) -> None:  # noqa: B027
+        """Lowers `count`, if only fewer copies can give every episode its own seed."""
+
     @abc.abstractmethod
     def reset(self, batch: Batch, records: Sequence[Record]) -> None:
         """Begins these episodes. A copy's previous one may have been aborted."""
@@ -39,6 +42,8 @@ class Copies(abc.ABC):
 
 def drive(client: Client, copies: Copies, play: Play) -> None:
     """Plays until `play.episodes` have ended, or for ever."""
+    if play.check or client.driven:
+        copies.require_seeds()
     with client.batch(copies.count, play.episodes, play.train, copies.lockstep) as batch:
         while True:
             while batch.idle and (starting := batch.start()):

@@ -61,7 +61,7 @@ def play_envs(
                 stack.callback(env.close)
             return env
 
-        copies = make_copies(make_and_keep, count, roles, every_seed=play.check)
+        copies = make_copies(make_and_keep, count, roles)
         with play.connect(**copies.declaration) as client:
             findings = list(normalizers.findings(envs[0]))
             if isinstance(client, CheckingClient):

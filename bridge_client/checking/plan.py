@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from bridge_client.checking import effects, endings
+from bridge_client.checking import effects, endings, payoffs
 from bridge_client.checking.effects import Probe
 from bridge_client.checking.repeats import Repeats
 from bridge_client.checking.report import Finding
@@ -59,7 +59,8 @@ class Plan:
     def conclude(self) -> tuple[list[Finding], list[str]]:
         """The findings, and what could not be examined."""
         whole = [trace for trace in self._distinct if trace.whole]
-        findings = [*self._repeats.findings(whole), *endings.time_limit(whole)]
+        time_limit = list(endings.time_limit(whole))
+        findings = [*self._repeats.findings(whole), *time_limit]
         findings += endings.flat_return(whole)
         skipped = []
         steered = all(trace.steered for trace in self.traces)
@@ -69,6 +70,8 @@ class Plan:
         if len(whole) < endings.ENOUGH_EPISODES:
             skipped.append("the time limit, because too few episodes ended.")
         for role in self._roles:
+            if not time_limit:  # Until that is mended, a termination need not be a failure.
+                findings += payoffs.failing_pays(role, whole)
             found = self._effects(role)
             findings += found or []
             if found is None:

@@ -17,10 +17,16 @@ _SHORT = 30
 _EARLY = 3
 _CORRELATED, _CORRELATED_RANKS = 0.99, 0.9
 _ENOUGH_POINTS, _ENOUGH_VALUES = 8, 4
+# The differences between the last repeats are at least this many times smaller than before.
+_FADED = 3
 
 _USE_THE_SEED = (
     "Draw every random number from a generator that the reset seeds with the episode's seed: "
     "episode.seed in a loop of your own; in Gymnasium, super().reset(seed=seed) and self.np_random."
+)
+_LEAVE_IT_TO_THE_SERVER = (
+    "Remove whatever scales by a running mean, such as Gymnasium's NormalizeObservation. Its "
+    "statistics would be missing from an exported policy, and the server normalises by itself."
 )
 _CLEAR_THE_STATE = (
     "Have the reset set everything that a step changes: velocities, actuators, counters, filters, "
@@ -90,6 +96,9 @@ class Repeats:
             what = role.prefix + role.feature_names[first.features[0]]
         when = f"at step {first.step}" if first.step else "at the start"
         fact = f"{what} differs {when}, between episodes with the same seed and actions."
+        if self._fades():
+            message = f"{fact} The difference fades with each episode, as running statistics do."
+            return Finding("error", "normalizer", message, _LEAVE_IT_TO_THE_SERVER)
         if self._history_decides() or self._follows_history(first):
             message = f"{fact} It depends on the episodes before."
             return Finding("error", "leftover-state", message, _CLEAR_THE_STATE)
@@ -97,6 +106,19 @@ class Repeats:
         cure = f"{_USE_THE_SEED} If that is so already, some state outlives the reset"
         cure += "." if severity == "error" else ", or rounding errors grow, which does no harm."
         return Finding(severity, "ignored-seed", fact, cure)
+
+    def _fades(self) -> bool:
+        """Whether the episodes all take one course, and their numbers settle as they go by."""
+        lanes = [trace.lanes[0] for trace in sorted(self._done, key=_age)]
+        if len(lanes) < _ENOUGH_POINTS or len({len(lane.rows) for lane in lanes}) > 1:
+            return False
+        rows = np.array([lane.rows for lane in lanes])
+        differs = np.ptp(rows, axis=0).any(axis=0)
+        # Scaling leaves the true rewards or the true observations alone.
+        if differs[-1] == differs[:-1].any():
+            return False
+        gaps = np.abs(np.diff(rows, axis=0)).mean(axis=(1, 2))
+        return gaps.all() and gaps.max() > _FADED * gaps[-3:].max() and gaps[0] > gaps[-3:].max()
 
     def _history_decides(self) -> bool:
         """Whether the repeats that follow a repeat agree, as random ones would not."""

@@ -42,7 +42,7 @@ class CheckSession(Session):
         self._traces: dict[Record, Trace] = {}
         self._lane_traces: dict[Lane, LaneTrace] = {}
         self._most_open = self._ended = self._calls = 0
-        self._largest_reward = 0.0
+        self._largest_reward = self._first_reward = 0.0
         self._done = self._stopped = False
         self._started = self._answered = time.perf_counter()
 
@@ -88,6 +88,16 @@ class CheckSession(Session):
             findings += ranges.reward_scale(self._largest_reward)
         else:
             skipped.append("constant and badly scaled inputs, because too little was played.")
+        if self._first_reward:
+            findings.append(
+                Finding(
+                    "warning",
+                    "first-reward",
+                    f"An episode's first observation came with the reward {self._first_reward:.6g}"
+                    ", which follows no action and is left out.",
+                    "Set the reward to 0 at each reset, and send the last one with episode.end().",
+                )
+            )
         if self._is_spent() and not any(trace.whole for trace in self._plan.traces):
             longest = counted(max((trace.steps for trace in self._plan.traces), default=0), "step")
             findings.append(
@@ -132,8 +142,10 @@ class CheckSession(Session):
         features = self._roles[packed.role].features(packed.columns, packed.rewards)
         for lane, kind, row in zip(packed.lanes, packed.kinds, features, strict=True):
             seen = self._lane_traces.pop(lane) if kind in LAST_KINDS else self._lane_traces[lane]
-            # A lone agent's first reward follows no action, and the server ignores it.
-            row[-1] = row[-1] + seen.carried_reward if seen.rows or lane.record.multi_agent else 0.0
+            if seen.rows or lane.record.multi_agent:
+                row[-1] += seen.carried_reward
+            else:  # A lone agent's first reward follows no action, and the server leaves it out.
+                self._first_reward, row[-1] = self._first_reward or row[-1], 0.0
             self._largest_reward = max(self._largest_reward, abs(row[-1]))
             seen.rows.append(row)
             seen.carried_reward, seen.terminated = 0.0, kind == messages.TERMINATED
@@ -149,7 +161,7 @@ class CheckSession(Session):
         return columns
 
     def _note_end(self, trace: Trace, end: messages.End) -> None:
-        trace.closed, trace.whole = True, not end.abandoned
+        trace.closed, trace.whole, trace.stats = True, not end.abandoned, dict(end.stats)
         self._plan.note(trace)
         self._ended += 1
         if self._wanted_episodes is None:

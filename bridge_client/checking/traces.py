@@ -59,6 +59,7 @@ class Trace:
     steered: bool = True  # False if the loop chose some actions itself
     closed: bool = False
     whole: bool = False  # it ended, and was not abandoned
+    stats: dict[str, float] = field(default_factory=dict)
 
     @property
     def comparable(self) -> bool:

@@ -94,8 +94,8 @@ class Graph:
         name = (assigned["agents"] and assigned["agents"].get(str(agent))) or assigned["policy"]
         if not name:
             raise InvalidData(
-                f"agent {agent!r} has no policy: a policy_mapping_fn chose them, and training "
-                f"never saw this agent.{suggest(agent, assigned['agents'])}"
+                f"agent {agent!r} has no policy: a policy_mapping_fn or a pattern chose them, and "
+                f"training never saw this agent.{suggest(agent, assigned['agents'])}"
             )
         return self._policies[role, name]
 

@@ -93,7 +93,10 @@ class PolicyClient:
         self._find(episode_id).add(reward, info, multiagent_done_dict)
 
     def end_episode(self, episode_id: str, observation: Any, *, truncated: bool = False) -> None:
-        """As in RLlib it counts as terminated. Give `truncated=True` for a time limit."""
+        """As in RLlib it counts as terminated. Give `truncated=True` for a time limit.
+
+        `TimeLimit.truncated` in the latest info means that too.
+        """
         self._begin(episode_id, observation).end(observation, bool(truncated))
         self._episodes.pop(episode_id, None)
 

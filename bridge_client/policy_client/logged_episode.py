@@ -7,7 +7,7 @@ from typing import Any
 from bridge_client.episode import Episode
 from bridge_client.errors import InvalidData
 from bridge_client.inference.graph import guess_role
-from bridge_client.steps.infos import find_mask, find_stats, json_part
+from bridge_client.steps.infos import find_mask, find_stats, hit_time_limit, json_part
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.values import finite_number
 
@@ -67,6 +67,7 @@ class LoggedEpisode:
 
     def end(self, observation: Any, truncated: bool) -> None:
         episode = self._started()
+        truncated = truncated or hit_time_limit(self._info)
         if not self._declaration.multi_agent:
             episode.end(
                 observation,
@@ -82,11 +83,13 @@ class LoggedEpisode:
         for agent in [agent for agent, value in self._rewards.items() if value]:
             self._join(episode, agent)
         last = {agent: seen for agent, seen in observation.items() if agent in self._present}
+        cut = {agent for agent in self._present if truncated and agent not in self._done}
+        cut |= {agent for agent in last if self._timed_out(agent)}
         episode.end(
             last,
             {agent: self._rewards.get(agent, 0.0) for agent in self._present},
-            terminated={agent: not truncated or agent in self._done for agent in self._present},
-            mask={agent: find_mask(seen, None) for agent, seen in last.items() if truncated},
+            terminated={agent: agent not in cut for agent in self._present},
+            mask={agent: find_mask(seen, None) for agent, seen in last.items() if agent in cut},
             info={agent: self._info_of(agent) for agent in self._present},
         )
 
@@ -102,7 +105,9 @@ class LoggedEpisode:
     def _let_leave(self, episode: Episode, observations: Mapping[Any, Any]) -> None:
         for agent in self._present & self._done:
             last, reward = observations.get(agent), self._rewards.get(agent, 0.0)
-            episode.leave(agent, last, reward, terminated=True, info=self._info_of(agent))
+            terminated, info = last is None or not self._timed_out(agent), self._info_of(agent)
+            mask = None if terminated else find_mask(last, None)
+            episode.leave(agent, last, reward, terminated=terminated, mask=mask, info=info)
             self._present.remove(agent)
             self._rewards.pop(agent, None)
 
@@ -118,6 +123,9 @@ class LoggedEpisode:
 
     def _without_done(self, by_agent: Mapping[Any, Any]) -> dict[Any, Any]:
         return {agent: value for agent, value in by_agent.items() if agent not in self._done}
+
+    def _timed_out(self, agent: Any) -> bool:
+        return hit_time_limit(self._info) or hit_time_limit(self._info.get(agent))
 
     def _info_of(self, agent: Any) -> dict[str, Any] | None:
         info = self._info.get(agent)

@@ -1,8 +1,12 @@
 """Books a checked Step: opens and closes episodes and lanes, and counts rewards and steps."""
 
+import logging
+
 from bridge_client.wire import messages
 from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
-from bridge_server.hub.client import Episode, plain_text
+from bridge_server.hub.client import ConnectedClient, Episode, plain_text
+
+logger = logging.getLogger(__name__)
 
 
 def book(step: messages.Step, arrival: Arrival) -> None:
@@ -41,6 +45,8 @@ def _advance(block: Block, arrival: Arrival) -> None:
         if lane.seen or multi_agent:
             lane.total_reward += rewards[index]
             lane.episode.total_reward += rewards[index]
+        elif rewards[index] and lane.episode.whole:  # One that is continued had earlier actions.
+            _note_first_reward(client, rewards[index])
         lane.seen = True
         if kind == messages.ACT:
             lane.waiting = True
@@ -49,6 +55,17 @@ def _advance(block: Block, arrival: Arrival) -> None:
             del lane.episode.lanes[lane.number], client.lanes[lane.number]
         elif kind == messages.LOGGED:
             lane.episode.whole = False
+
+
+def _note_first_reward(client: ConnectedClient, reward: float) -> None:
+    if not client.sent_first_reward:
+        client.sent_first_reward = True
+        logger.warning(
+            'The client "%s" gave the reward %g with the first observation of an episode. It '
+            "follows no action, so it is left out of training and of the return. Send each "
+            "reward with the observation after the action that earned it.",
+            *(client.name, reward),
+        )
 
 
 def _note_real_time(arrival: Arrival) -> None:

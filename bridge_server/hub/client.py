@@ -82,6 +82,8 @@ class ConnectedClient:
         self.unanswered = 0
         # Whether it has ever sent a reward between a lane's turns, for its next row to carry.
         self.carries = False
+        # Whether it has ever sent a reward that follows no action.
+        self.sent_first_reward = False
         self.options = ""
         self.seed: int | None = None
         # The latest Step. `deliver` is set until its Reply has gone out.

@@ -154,6 +154,11 @@ class Trainer:
             steps, seconds = metrics.env_steps, metrics.elapsed_s()
             results = engine.algorithm.train()
             progress.iteration += 1
+            if progress.iteration == 1:
+                with self._sampler.paused():
+                    sharing = self._sampler.policy_map.describe()
+                for sentence in sharing:
+                    logger.info("%s", sentence)
             rate = (metrics.env_steps - steps) / max(metrics.elapsed_s() - seconds, 1e-3)
             evaluation = {}
             interval = self._builder.value("evaluation_interval")

@@ -17,7 +17,7 @@ from bridge_client.errors import InvalidData
 
 
 def make_copies(
-    make: Callable[[], Any], count: int, roles: Sequence[tuple[str, str]], *, every_seed: bool
+    make: Callable[[], Any], count: int, roles: Sequence[tuple[str, str]]
 ) -> GymCopies | VectorCopies | AgentCopies:
     first = make()
     can_play = all(callable(getattr(first, name, None)) for name in ("reset", "step"))
@@ -37,7 +37,7 @@ def make_copies(
                 f"--num-envs {count}: this is a vector of {vector.count} environments. Give its "
                 "constructor the number instead, with --env-arg."
             )
-        return VectorCopies(vector, every_seed=every_seed)
+        return VectorCopies(vector)
     envs = [first, *(make() for _ in range(count - 1))]
     if len(set(map(id, envs))) < count:
         raise InvalidData(

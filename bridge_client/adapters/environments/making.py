@@ -36,11 +36,13 @@ def make_env(name: str, arguments: Mapping[str, Any], index: int = 0) -> Any:
     with _naming_the_extra():
         make, constructor, reserved = _find(name)
         parameters = _parameters(constructor)
-        own = {key: value for key, value in arguments.items() if key not in reserved}
-        positional, keywords = _arrange(parameters, copy.deepcopy(own), index)
-        keywords |= {key: value for key, value in arguments.items() if key in reserved}
+        config = next(filter(_is_config, parameters.values()), None)
+        own = copy.deepcopy({key: each for key, each in arguments.items() if key not in reserved})
+        make = functools.partial(make, **{k: v for k, v in arguments.items() if k in reserved})
         try:
-            return make(*positional, **keywords)
+            if config is None or not isinstance(own.get(config.name, {}), dict):
+                return make(**own)
+            return _make_with_config(make, parameters, config, own, index)
         except gymnasium.error.Error as error:
             raise InvalidData(f"{name}: {error}") from None
         except TypeError as error:
@@ -128,26 +130,36 @@ def _parameters(constructor: Any) -> Mapping[str, inspect.Parameter]:
         return {}
 
 
-def _arrange(
-    parameters: Mapping[str, inspect.Parameter], arguments: dict[str, Any], index: int
-) -> tuple[list[Any], dict[str, Any]]:
-    """A constructor with a `config` gets in it what it does not take by name."""
-    config = next((each for each in parameters.values() if _CONFIG.fullmatch(each.name)), None)
-    if config is None or not isinstance(arguments.get(config.name, {}), dict):
-        return [], arguments
+def _is_config(parameter: inspect.Parameter) -> bool:
+    return bool(_CONFIG.fullmatch(parameter.name)) and parameter.kind is not parameter.VAR_KEYWORD
+
+
+def _make_with_config(
+    make: Callable[..., Any],
+    parameters: Mapping[str, inspect.Parameter],
+    config: inspect.Parameter,
+    arguments: dict[str, Any],
+    index: int,
+) -> Any:
+    """The config gets the arguments that the constructor does not take by name."""
     optional = config.default is not config.empty
     takes_any = optional and any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     named = [name for name, each in parameters.items() if each.kind in _NAMED]
     loose = {} if takes_any else {k: v for k, v in arguments.items() if k not in named}
     if optional and not loose and config.name not in arguments:
-        return [], arguments
+        try:
+            return make(**arguments)
+        except (AttributeError, TypeError) as error:
+            # RLlib always gives a config, so many fail on their own default of None.
+            if config.default is not None or "NoneType" not in str(error):
+                raise
     keywords = {key: value for key, value in arguments.items() if key not in loose}
     defaults = config.default if isinstance(config.default, dict) else {}
     context = EnvContext({**defaults, **keywords.pop(config.name, {}), **loose})
     context.vector_index = index
     if config.kind in _NAMED:
-        return [], {**keywords, config.name: context}
-    return [context], keywords
+        return make(**keywords, **{config.name: context})
+    return make(context, **keywords)
 
 
 def _explained(

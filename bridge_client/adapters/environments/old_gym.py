@@ -77,8 +77,9 @@ def _with_keywords(layer: Any, *, innermost: bool) -> Callable[..., Any] | None:
     takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
     seeders = [own for each in layers(layer) if callable(own := getattr(each, "seed", None))]
     takes_seed, takes_options = (takes_any or key in parameters for key in ("seed", "options"))
-    # A wrapper passes **kwargs on. An environment that has seed() may well ignore them.
-    calls_seed = bool(seeders) and "seed" not in parameters and (innermost or not takes_any)
+    # A wrapper passes **kwargs on. An environment for Gym may well ignore them.
+    heeds_any = takes_any and (not innermost or isinstance(layer, gymnasium.Env))
+    calls_seed = bool(seeders) and "seed" not in parameters and not heeds_any
     if takes_seed and takes_options and not calls_seed:
         return None
 

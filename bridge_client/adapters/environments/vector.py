@@ -17,8 +17,6 @@ from bridge_client.steps.rows import PendingRows
 from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import pack_masks, split_by_element
 
-_NAME_ONE = "Name the single environment, with --num-envs."
-
 
 class _Ready(NamedTuple):
     """A copy that stands at the start of an episode, and what it was reset with."""
@@ -29,13 +27,10 @@ class _Ready(NamedTuple):
 
 
 class VectorCopies(Copies):
-    """With `every_seed`, it plays only the first copy if that alone can be given its seeds."""
-
     lockstep = True
 
-    def __init__(self, vector: Vector, *, every_seed: bool) -> None:
-        self._vector = vector
-        self.count = 1 if every_seed and not vector.can_reset_one else vector.count
+    def __init__(self, vector: Vector) -> None:
+        self._vector, self.count = vector, vector.count
         role_map = RoleMap(vector.observation_space, vector.action_space)
         self.declaration = role_map.role._asdict()
         self._own_action, self._maker = role_map.actions.own, SingleAgentRows(role_map)
@@ -50,15 +45,17 @@ class VectorCopies(Copies):
         # By copy: its latest observation and info.
         self._latest: dict[int, tuple[Any, Any]] = {}
 
+    def require_seeds(self) -> None:
+        if not self._vector.can_reset_one:
+            self.count = 1  # Each of its episodes begins with a reset of the whole vector.
+
     def reset(self, batch: Batch, records: Sequence[Record]) -> None:
         vector, first = self._vector, records[0]
-        can_choose = vector.can_reset_one or self.count == 1
-        if batch.driven and not can_choose:
+        if first.options and not (vector.can_reset_one or self.count == 1):
             raise InvalidData(
-                f"The server cannot reset this vector's copies one by one. {_NAME_ONE}"
+                "This vector resets its copies with no options. To use options, name the single "
+                "environment, with --num-envs."
             )
-        if first.options and not can_choose:
-            raise InvalidData(f"This vector resets its copies with no options. {_NAME_ONE}")
         if not self._began or (self.count == 1 and not self._is_ready(first)):
             self._reset_all(first.seed, first.options or None)
         for record in records:

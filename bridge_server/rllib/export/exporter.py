@@ -57,7 +57,7 @@ class Exporter:
 
     @property
     def knows_all_agents(self) -> bool:
-        """False if only a user's function can tell the policy of an agent that is new."""
+        """False if only a pattern or a user's function can tell the policy of a new agent."""
         return all(self._usual.values())
 
     def serialize(self, env_steps: int) -> bytes:
@@ -83,7 +83,7 @@ class Exporter:
 
     def _usual_policy(self, role: str) -> str:
         if self._map.choose is None:
-            return self._map.by_role[role]
+            return "" if role in self._map.by_pattern else self._map.by_role[role]
         spaces = self._map.declaration.roles[role]
         fitting = [name for name, own in self._map.roles.items() if own == spaces]
         return fitting[0] if len(fitting) == 1 else ""

@@ -19,7 +19,10 @@ class LiveExport:
         if not spec.local_inference:
             raise ConfigError(f"{spec.name} must choose each action on the server.")
         if not self._exporter.knows_all_agents:
-            raise ConfigError("Only the server can ask your policy_mapping_fn about a new agent.")
+            raise ConfigError(
+                "Only the server can ask your policy_mapping_fn about a new agent, or match it to "
+                "a pattern of policy_of. Use remote inference, or give such agents their own role."
+            )
         return self._exporter.serialize(env_steps)
 
     @functools.cached_property

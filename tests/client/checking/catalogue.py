@@ -77,6 +77,9 @@ FAULTS = {
     "kept thrust": (keeping("thrust"), "error leftover-state", "differs at step 1"),
     "kept counter": (keeping("steps"), "error leftover-state", "course differs at step 1"),
     "wear": (faulty.Wearing, "error leftover-state", "depends on the episodes before"),
+    "running mean": (faulty.normalizing, "error normalizer", "as running statistics do"),
+    "free failure": (faulty.Strays, "error failure-pays", "will fail as soon as it can"),
+    "free quitting": (faulty.Quits, "error failure-pays", "terminated within 1 step returned -1,"),
     "limit": (faulty.LimitTerminates, "error time-limit", "after exactly 40 steps"),
     "limit or crash": (faulty.LimitOrCrashTerminates, "error time-limit", "after exactly 40 steps"),
 }

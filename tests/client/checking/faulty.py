@@ -153,6 +153,48 @@ class OnlyCosts(Cart):
         return observation + self.steps / 100, reward - np.square(action).sum(), *rest
 
 
+class Strays(Cart):
+    """It has only costs, and ends for free when the cart has gone too far."""
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = self.position / 20
+        return self.observe(), {}
+
+    def reward(self, action):
+        return super().reward(action) - 1
+
+    def ending(self):
+        return np.abs(self.position).max() > 0.3, self.steps >= STEPS
+
+
+class StraysAtAPrice(Strays):
+    def reward(self, action):
+        return super().reward(action) - 100 * self.ending()[0]
+
+
+class Quits(Cart):
+    """Most actions end it at once."""
+
+    def step(self, action):
+        observation, _, _, truncated, info = super().step(action)
+        return observation, -1.0, action[0] > -0.4 or self.position[0] < -1, truncated, info
+
+
+class Escapes(Strays):
+    """The same end, as its goal."""
+
+    def step(self, action):
+        *result, _ = super().step(action)
+        return *result, {"is_success": result[2]}
+
+
+def normalizing():
+    env = gymnasium.wrappers.NormalizeObservation(Cart())
+    env.observation_space = spaces.Box(-np.inf, np.inf, (4,))
+    return env
+
+
 class Slow(Cart):
     def step(self, action):
         time.sleep(0.011)

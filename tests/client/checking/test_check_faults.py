@@ -21,7 +21,9 @@ def test_a_fault_is_caught_alone(make, verdict, words, monkeypatch):
     assert " ".join(finding.cure.split()) in " ".join(str(report).split())
 
 
-@pytest.mark.parametrize("make", [faulty.Cart, faulty.Camera, faulty.Deadline])
+@pytest.mark.parametrize(
+    "make", [faulty.Cart, faulty.Camera, faulty.Deadline, faulty.StraysAtAPrice]
+)
 def test_a_sound_simulator_is_examined_in_full_and_passes(make):
     report = examine(make)
     assert (found(report), report.skipped, report.ok) == ([], [], True)
@@ -76,6 +78,17 @@ def test_a_loop_may_evaluate_and_log_actions_of_its_own():
     report = examine(faulty.Cart, demonstrate)
     assert [each.fault for each in report.findings if each.severity == "error"] == ["outside-space"]
     assert "the loop chose actions itself" in report.skipped[0]
+
+
+def test_a_reward_that_follows_no_action_is_reported():
+    def stale(env, client):
+        for _ in range(2):
+            with client.start_episode() as episode:
+                episode.act(env.reset(seed=episode.seed)[0], 2.5)
+                episode.end(env.observe(), terminated=False)
+
+    (finding,) = found(examine(faulty.Cart, stale))
+    assert (finding.fault, "the reward 2.5," in finding.message) == ("first-reward", True)
 
 
 def test_a_loop_that_plays_nothing_does_not_pass():

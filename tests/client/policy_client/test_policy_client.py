@@ -1,5 +1,6 @@
 """Scripts that were written for RLlib's PolicyClient."""
 
+import numpy as np
 import pytest
 from gymnasium import spaces
 
@@ -103,6 +104,37 @@ def test_an_agent_that_is_done_needs_no_last_observation(server, client):
     client.log_returns(episode, {"ann": 3}, None, {"ann": True})
     client.get_action(episode, {"bob": ZEROS})
     assert rewards_by_agent(server) == [("ann", [0, 3]), ("bob", [0, 0])]
+
+
+@pytest.mark.parametrize("flag", [True, np.True_, False])
+def test_a_time_limit_in_the_info_truncates(server, client, flag):
+    episode = client.start_episode()
+    client.get_action(episode, ZEROS)
+    client.log_returns(episode, 1, {"TimeLimit.truncated": flag})
+    client.end_episode(episode, ZEROS)
+    server.wait_for(lambda: server.ended)
+    assert server.rows[-1].kind == (messages.TRUNCATED if flag else messages.TERMINATED)
+
+
+def test_a_time_limit_in_an_agents_info_truncates_that_agent(server, client):
+    episode, late = client.start_episode(), {"TimeLimit.truncated": True}
+    client.get_action(episode, dict.fromkeys(["ann", "bob", "cy"], ZEROS))
+    client.log_returns(episode, {}, {"ann": late}, {"ann": True})
+    client.get_action(episode, dict.fromkeys(["ann", "bob", "cy"], ZEROS))
+    client.log_returns(episode, {}, {"bob": late}, {"bob": True, "cy": True})
+    client.end_episode(episode, dict.fromkeys(["bob", "cy"], ZEROS))
+    server.wait_for(lambda: server.ended)
+    cut = {lane.agent for lane, rows in server.lanes.items() if rows[-1].kind == messages.TRUNCATED}
+    assert cut == {"ann", "bob"}
+
+
+def test_a_reward_before_any_action_is_said_once_to_be_left_out(server, client, caplog):
+    for _ in range(3):
+        episode = client.start_episode()
+        client.log_returns(episode, 5)
+        client.get_action(episode, ZEROS)
+        client.end_episode(episode, ZEROS)
+    assert sum("the reward 5 with the first observation" in line for line in caplog.messages) == 1
 
 
 def test_agents_are_named_after_the_servers_roles():

@@ -192,8 +192,8 @@ class OnnxGraph : public Graph {
     std::string name = (own ? *own : member(role, "policy")).text.value_or("");
     if (name.empty() && lane.agent) {
       throw InvalidData("agent " + show(*lane.agent) +
-                        " has no policy: a policy_mapping_fn chose them, and training never saw "
-                        "this agent." +
+                        " has no policy: a policy_mapping_fn or a pattern chose them, and "
+                        "training never saw this agent." +
                         suggest(lane.agent->str(), agents.keys));
     }
     return name;

@@ -132,6 +132,7 @@ def test_the_state_in_rllibs_observations_is_the_global_state(server, capsys):
         (["gym", "classic/tictactoe_v3"], ["player"]),
         (["pettingzoo", "classic/rps", "--env-arg=max_cycles=2"], ["player"]),
         (["pettingzoo", TWO_STEP], ["agent"]),
+        (["gym", TWO_STEP.replace("TwoStepGame", "GuessTheNumberGame")], ["agent"]),
     ],
 )
 def test_either_command_plays_any_environment(server, words, roles):
