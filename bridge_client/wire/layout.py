@@ -191,7 +191,7 @@ class Layout:
     def _split(self, space: spaces.Space, value: Any, path: Path) -> Iterator[Any]:
         if isinstance(space, spaces.Dict):
             if not isinstance(value, Mapping) or value.keys() != space.spaces.keys():
-                raise InvalidData(f"{label(self.name, path)}: {_key_fault(space, value)}")
+                value = _with_declared_keys(space, value, label(self.name, path))
             for key, child in space.spaces.items():
                 yield from self._split(child, value[key], (*path, key))
         elif isinstance(space, spaces.Tuple):
@@ -209,6 +209,19 @@ class Layout:
 
 def _arrays(dtype: Any, column: np.ndarray) -> list[np.ndarray]:
     return [np.array(row, dtype) for row in column]
+
+
+def _with_declared_keys(space: spaces.Dict, value: Any, where: str) -> Mapping[str, Any]:
+    """So that a saved policy takes the observations whose spaces an adapter has mended."""
+    if isinstance(value, Mapping):
+        value = {
+            str(key): part
+            for key, part in value.items()
+            if str(key) in space.spaces or not isinstance(part, str)
+        }
+        if value.keys() == space.spaces.keys():
+            return value
+    raise InvalidData(f"{where}: {_key_fault(space, value)}")
 
 
 def _key_fault(space: spaces.Dict, value: Any) -> str:

@@ -79,6 +79,13 @@ class Untidy(Walk):
         return {"mission": "go", 7: ("on", super().observe())}
 
 
+class Mission(Walk):
+    observation_space = spaces.Dict({"mission": spaces.Text(9), 7: Walk.observation_space})
+
+    def observe(self):
+        return {"mission": "go", 7: super().observe()}
+
+
 class Space:
     """Gym's classes share no base with Gymnasium's."""
 

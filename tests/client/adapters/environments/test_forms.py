@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import tree
 
+from bridge_client import InvalidData
 from bridge_client.cli import main
 from bridge_client.wire import messages
-from tests.client.adapters.environments.forms import HERE, ILLEGAL, PLAYED, RESETS
+from bridge_server import load_policy
+from tests.client.adapters.environments.forms import HERE, ILLEGAL, PLAYED, RESETS, Mission
 from tests.support.harness import bench, chunk_collector, preset_config
 from tests.support.processes import run
 from tests.support.wire import counter_episodes
@@ -112,6 +114,17 @@ def test_a_part_that_is_left_out_gets_one_notice(server, capsys, caplog):
     play(server, capsys, f"{HERE}:Untidy", "--episodes=6", "--num-envs=3")
     (notice,) = caplog.messages
     assert 'observation["mission"] (Text) or observation[7][0] (Text)' in notice
+
+
+def test_a_saved_policy_takes_the_environments_own_observation(tmp_path):
+    with bench("PPO") as b:
+        b.adapter("gym", f"{HERE}:Mission")
+        b.trainer.train()
+        b.trainer.save(tmp_path)
+    policy, (observation, _) = load_policy(tmp_path), Mission().reset()
+    assert policy.act(observation) == policy.act({"7": observation[7]})
+    with pytest.raises(InvalidData, match='the key "speed" is not among'):
+        policy.act({**observation, "speed": 1})
 
 
 def test_the_state_in_rllibs_observations_is_the_global_state(server, capsys):
