@@ -9,7 +9,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from bridge_client.adapters.arguments import number, whole_number
+from bridge_client.adapters.arguments import key_value, number, whole_number
 from bridge_client.adapters.play import Play
 from bridge_client.allocator import keep_freed_memory
 from bridge_client.checking.report import Report
@@ -50,6 +50,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         policy=arguments.policy,
         sample=arguments.sample,
         check=arguments.check,
+        options=dict(arguments.option),
+        video=arguments.video,
+        video_every=arguments.video_every or 1,
     )
     status = 0
     try:
@@ -82,7 +85,7 @@ def _parser(chosen: str) -> argparse.ArgumentParser:
             adapter = importlib.import_module(module)
             adapter.add_arguments(command)
             _add_shared_arguments(command)
-            command.set_defaults(run=adapter.run)
+            command.set_defaults(run=adapter.run, video=None, video_every=None)
     return parser
 
 
@@ -91,6 +94,14 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add("--address", metavar="HOST:PORT", help="default: BRIDGE_ADDRESS, then 127.0.0.1:9900")
     add("--episodes", type=whole_number(1), metavar="N", help="stop after N episodes")
     add("--seed", type=whole_number(0), metavar="N", help="episode k gets the seed N + k")
+    add(
+        "--option",
+        type=key_value,
+        action="append",
+        default=[],
+        metavar="KEY=VALUE",
+        help="an episode option, where the server or the policy file gives none; may be repeated",
+    )
     add("--no-train", action="store_true", help="play greedily; nothing is trained on")
     add(
         "--inference-mode",
@@ -132,6 +143,8 @@ def _find_conflict(arguments: argparse.Namespace) -> str:
         for name in _SERVER_FLAGS:
             if getattr(arguments, name) is not None:
                 return f"{alone} plays with no server, so it takes no --{name.replace('_', '-')}."
+    if arguments.video_every is not None and arguments.video is None:
+        return "--video-every chooses the episodes for --video. Add --video FILE."
     if arguments.sample and arguments.policy is None:
         return "--sample is for --policy FILE. A server draws actions under `serve --sample`."
     if arguments.fallback_action is not None and arguments.action_deadline is None:

@@ -2,17 +2,20 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from bridge_client.adapters.arguments import add_num_envs, key_value, nested
 from bridge_client.adapters.driver import drive
-from bridge_client.adapters.environments import normalizers
+from bridge_client.adapters.environments import metadata, normalizers
 from bridge_client.adapters.environments.kinds import make_copies
 from bridge_client.adapters.environments.making import make_env
 from bridge_client.adapters.environments.notices import notify
+from bridge_client.adapters.filming import filmed
 from bridge_client.adapters.play import Play
+from bridge_client.adapters.video import add_video_arguments
 from bridge_client.checking.client import CheckingClient
 
 
@@ -28,6 +31,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="for the environment's constructor, or for its config; may be repeated",
     )
     add_num_envs(parser)
+    add_video_arguments(parser)
     add(
         "--role",
         type=_role,
@@ -40,12 +44,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     values, indices = nested(arguments.env_arg), itertools.count()
-    return play_envs(
-        lambda: make_env(arguments.env, values, next(indices)),
-        arguments.num_envs,
-        play,
-        arguments.role,
-    )
+
+    def make() -> Any:
+        if (index := next(indices)) == 0 and play.video is not None:
+            return metadata.make_to_render(arguments.env, values)
+        return make_env(arguments.env, values, index)
+
+    return play_envs(make, arguments.num_envs, play, arguments.role)
 
 
 def play_envs(
@@ -62,7 +67,7 @@ def play_envs(
             return env
 
         copies = make_copies(make_and_keep, count, roles)
-        with play.connect(**copies.declaration) as client:
+        with play.connect(**copies.declaration, **metadata.declared_signals(envs[0])) as client:
             findings = list(normalizers.findings(envs[0]))
             if isinstance(client, CheckingClient):
                 client.findings += findings
@@ -70,7 +75,9 @@ def play_envs(
             else:
                 for finding in findings:
                     notify(f"{finding.message} {finding.cure}")
-            drive(client, copies, play)
+            render = functools.partial(metadata.render, envs[0])
+            with filmed(copies, play, render, metadata.frames_per_s(envs[0])) as played:
+                drive(client, played, play)
         return client.summary()
 
 

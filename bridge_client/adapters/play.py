@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from bridge_client.adapters.video import require_ffmpeg
 from bridge_client.checking.client import CheckingClient
 from bridge_client.client import DEFAULT_TIMEOUT_S, Client, connect
 from bridge_client.inference.policy import load_graph
@@ -28,10 +29,14 @@ class Play:
     sample: bool = False
     check: bool = False
     options: dict[str, Any] = field(default_factory=dict)
+    video: str | None = None
+    video_every: int = 1
     # Kept so that Ctrl-C still gets a summary.
     clients: list[Client] = field(default_factory=list, init=False, compare=False)
 
     def connect(self, **declaration: Any) -> Client:
+        if self.video is not None:
+            require_ffmpeg()
         client = self._open(declaration)
         client.set_default_options(self.options)
         self.clients.append(client)

@@ -33,6 +33,7 @@ class UnitEnv(gymnasium.Env):
     ) -> None:
         self.observation_space = task.observation_space()
         self.action_space = task.action_space()
+        self.metadata = {**self.metadata, **task.metadata()}
         self._task = task
         self._probe = probe or Probe(model, task)
         self._unit = Unit(model, self._probe.isolation)

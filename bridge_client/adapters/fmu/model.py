@@ -31,6 +31,7 @@ class Variable:
     reference: int
     type: str  # as in the names of FMI's getters and setters
     causality: str
+    unit: str
     size: int  # above 1 for an array of FMI 3
     low: float
     high: float
@@ -144,6 +145,7 @@ def _variable(described: Any, is_fmi2: bool) -> Variable:
         described.valueReference,
         kind,
         causality,
+        described.unit or getattr(described.declaredType, "unit", None) or "",
         math.prod(described.shape or ()),
         max(low, 0) if kind.startswith("UInt") else low,
         high,

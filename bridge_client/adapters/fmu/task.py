@@ -12,6 +12,7 @@ from bridge_client.adapters.fmu import task_file, terms
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task_file import Node
 from bridge_client.errors import TaskError
+from bridge_client.tasks.signals import declarable
 
 _REQUIRED = {
     "step": "step: 0.1",
@@ -67,6 +68,19 @@ class Task:
             if len(choices) == 1:
                 parts[DISCRETE] = spaces.Discrete(counts[0], start=starts[0])
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+    def metadata(self) -> dict[str, Any]:
+        """Its signals and period, as an environment declares them."""
+        commanded = {
+            key: declarable(s for act in acts for s in self.names.signals(act.variable.name))
+            for key, acts in ((CONTINUOUS, self._continuous), (DISCRETE, self._discrete))
+            if acts
+        }
+        return {
+            "observation_signals": declarable(s for term in self.observes for s in term.signals),
+            "action_signals": commanded if len(commanded) > 1 else next(iter(commanded.values())),
+            "period_s": self.step_s,
+        }
 
     def inputs(self, action: Any) -> dict[Variable, list[float]]:
         """What an action sets each variable to."""

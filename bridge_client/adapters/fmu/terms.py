@@ -10,7 +10,9 @@ import numpy as np
 from bridge_client.adapters.fmu.model import Model, Variable
 from bridge_client.adapters.fmu.task_file import Node
 from bridge_client.errors import listed, suggest
+from bridge_client.tasks.signals import elements, encoded, minus
 from bridge_client.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
+from bridge_client.wire.signals import Signal
 
 TIME = "time"
 _NAMES_SHOWN = 20
@@ -44,6 +46,11 @@ class Names:
         if not variable.is_number:
             raise node.error(f'"{name}" is a {variable.type}; expected a number or a Boolean.')
         return variable.size
+
+    def signals(self, name: str) -> list[Signal]:
+        if (variable := self.variables.get(name)) is None:
+            return [Signal(name, "s" if name == TIME else "")]
+        return elements(name, variable.size, variable.unit)
 
     def settable(self, node: Node, name: str, *, between_steps: bool) -> Variable:
         fit = [n for n, v in self.variables.items() if (v.steers if between_steps else v.starts)]
@@ -98,6 +105,13 @@ class Quantity:
         offsets = self._offsets if self.origin is None else read(self.origin)
         return [value - offsets[index % len(offsets)] for index, value in enumerate(values)]
 
+    def signals(self, names: Names) -> list[Signal]:
+        own = [signal for name in self.variables for signal in names.signals(name)]
+        origins: Sequence[str | float] = self._offsets
+        if self.origin is not None:
+            origins = [signal.name for signal in names.signals(self.origin)]
+        return [minus(signal, origins[index % len(origins)]) for index, signal in enumerate(own)]
+
 
 class Observe:
     def __init__(self, node: Node, names: Names) -> None:
@@ -105,7 +119,9 @@ class Observe:
         self._quantity = Quantity(node, names, "from")
         self._scale = node.positive("scale", 1.0)
         self._sin_cos = node.choice("encode", ("plain", "sin_cos"), "plain") == "sin_cos"
-        self.size = self._quantity.size * (2 if self._sin_cos else 1)
+        measured = self._quantity.signals(names)
+        self.signals = encoded(measured, sin_cos=self._sin_cos, scale=self._scale)
+        self.size = len(self.signals)
 
     def __call__(self, read: Read) -> list[float]:
         values = self._quantity(read)

@@ -1,6 +1,7 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <fmiModelDescription fmiVersion="3.0" modelName="plant" instantiationToken="plant">
   <CoSimulation modelIdentifier="plant" canHandleVariableCommunicationStepSize="true"/>
+  <UnitDefinitions><Unit name="m"/></UnitDefinitions>
   <TypeDefinitions>
     <EnumerationType name="Mode">
       <Item name="slow" value="1"/><Item name="boost" value="10"/><Item name="fast" value="2"/>
@@ -13,7 +14,7 @@
       <Dimension start="2"/>
     </Float64>
     <Float64 name="push" valueReference="2" causality="input" start="0"/>
-    <Float64 name="x" valueReference="3" causality="output" initial="exact" start="0 0">
+    <Float64 name="x" valueReference="3" unit="m" causality="output" initial="exact" start="0 0">
       <Dimension start="2"/>
       <Alias name="cart.position[1, :]"/>
     </Float64>
