@@ -14,7 +14,7 @@ $(GAZEBO)/.installed:
 		echo "Installing Gazebo Jetty from conda-forge into $(GAZEBO)"; \
 		$(CONDA) create --yes --quiet --prefix "$(CURDIR)/$(GAZEBO)" \
 			--override-channels --channel conda-forge $(GAZEBO_PACKAGES); }
-	$(GAZEBO)/bin/python -m pip install --quiet --no-deps -c constraints.txt -e . onnxruntime
+	$(GAZEBO)/bin/python -m pip install --quiet --no-deps -c constraints.txt -e . onnxruntime pyyaml xacro
 	touch $@
 
 demo-gazebo: setup gazebo

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.arguments import number, whole_number
-from bridge_client.adapters.gazebo import installation, process, video
+from bridge_client.adapters.gazebo import installation, process, video, workers
 from bridge_client.adapters.gazebo.prepared_world import Launch
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.world_file.scene import Scene
@@ -51,12 +51,13 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     world = Path(arguments.world)
     with tempfile.TemporaryDirectory(prefix="bridge-gazebo-") as scratch:
         folder = Path(scratch)
-        Rules(Scene(world, folder).task())  # many faults need no Gazebo to show
         python = installation.find_python()
+        variables = installation.environment(python, world, folder)
+        # This converts xacro and URDF for Gazebo's process too, and shows many faults at once.
+        Rules(Scene(world, folder, variables).task())
         launch = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Launch)}
         shared = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
         (folder / "launch.json").write_text(json.dumps({"launch": launch, "play": shared}))
-        variables = installation.environment(python, world, folder)
         with _viewer(variables) if arguments.gui else contextlib.nullcontext():
             result = _supervise(python, folder, variables)
     if "interrupted" in result:
@@ -133,7 +134,7 @@ def _supervise(python: Path, folder: Path, variables: dict[str, str]) -> dict[st
 
 def _describe_death(python: Path, status: int) -> str:
     if status < 0:
-        return f"Gazebo was ended by {signal.Signals(-status).name}. Any message of its is above."
+        return workers.describe_death(status)
     return (
         f"{python} ended with status {status}; its message is above. It needs Gazebo's bindings, "
         "grpcio, protobuf, numpy and gymnasium."

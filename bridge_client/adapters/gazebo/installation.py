@@ -32,6 +32,11 @@ def find_python() -> Path:
     )
 
 
+def new_partition() -> str:
+    """Simulators in one partition would hear each other's sensors and commands."""
+    return f"bridge-{uuid.uuid4().hex}"
+
+
 def environment(python: Path, world_file: Path, folder: Path) -> dict[str, str]:
     """The variables for Gazebo's process. `folder` is its scratch space."""
     variables = dict(os.environ)
@@ -45,8 +50,7 @@ def environment(python: Path, world_file: Path, folder: Path) -> dict[str, str]:
     prepend("PYTHONPATH", folder / "path")
     prepend("PATH", python.parent)
     variables["GZ_SIM_RESOURCE_PATH"] = os.pathsep.join(map(str, resource_paths(world_file)))
-    # Simulators in one partition would hear each other's sensors and commands.
-    variables["GZ_PARTITION"] = f"bridge-{uuid.uuid4().hex}"
+    variables["GZ_PARTITION"] = new_partition()
     variables.setdefault("GZ_IP", "127.0.0.1")
     variables["GZ_TRANSPORT_IMPLEMENTATION"] = "zeromq"  # contact sensors rely on its ordering
     variables.setdefault("MALLOC_ARENA_MAX", "256")  # so that a new thread gets a new heap

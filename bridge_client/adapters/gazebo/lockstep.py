@@ -1,11 +1,11 @@
-"""The copies in one Gazebo, as the driver plays them."""
+"""A world's copies, as the driver plays them."""
 
 from collections.abc import Iterable, Sequence
 
 from bridge_client.adapters.driver import Copies
 from bridge_client.adapters.gazebo.backend import Backend
+from bridge_client.adapters.gazebo.separate_copies import SeparateCopies
 from bridge_client.adapters.gazebo.video import Video
-from bridge_client.adapters.gazebo.world_copy import WorldCopy
 from bridge_client.batch import Batch
 from bridge_client.errors import TaskError
 from bridge_client.steps.records import Record
@@ -17,20 +17,21 @@ class GazeboCopies(Copies):
 
     lockstep = True
 
-    def __init__(self, backend: Backend, video: Video | None) -> None:
-        self.count, self._backend, self._video = len(backend.copies), backend, video
+    def __init__(self, backend: Backend | SeparateCopies, video: Video | None) -> None:
+        self.count, self._backend, self._video = backend.count, backend, video
         # The episodes that the next step of physics moves on, oldest first.
-        self._playing: dict[Record, WorldCopy] = {}
+        self._playing: list[Record] = []
         self._requests: dict[Record, Request] = {}
 
     def reset(self, batch: Batch, records: Sequence[Record]) -> None:
+        rules = self._backend.rules
         for record in records:
-            copy = self._playing[record] = self._backend.copies[record.copy]
-            if copy.rules.has_agents:
+            self._playing.append(record)
+            if rules.has_agents:
                 episode = batch.episode(record)
-                for name, agent in copy.rules.agents.items():
+                for name, agent in rules.agents.items():
                     episode.join(name, agent.role)
-            copy.reset(record.seed, record.options)
+            self._backend.reset(record.copy, record.seed, record.options)
 
     def observe(self, batch: Batch) -> PendingRows:
         if self.count > 1 and batch.driven:
@@ -38,22 +39,20 @@ class GazeboCopies(Copies):
                 "An env adapter resets and steps each environment by itself, but copies share one "
                 "clock. Use --copies 1 with several simulators, or train with bridge-server."
             )
-        self._playing = {r: copy for r, copy in self._playing.items() if not r.closed}
+        self._playing = [record for record in self._playing if not record.closed]
         self._requests = {}
-        if playing := list(self._playing.values()):
-            self._backend.step(playing)
-            if self._video is not None and self._backend.copies[0] in playing:
+        if playing := [record.copy for record in self._playing]:
+            self._backend.advance(playing)
+            if self._video is not None and 0 in playing:
                 self._video.add(self._backend.frame())
-        for record, copy in self._playing.items():
-            if copy.done:
-                batch.episode(record).end(
-                    copy.observation, copy.reward, terminated=copy.terminated, stats=copy.stats()
-                )
-                copy.motors.release()
+        for record in self._playing:
+            observation, reward, terminated, stats = self._backend.outcome(record.copy)
+            if stats is None:
+                self._requests[record] = Request(record, observation, reward)
             else:
-                self._requests[record] = Request(record, copy.observation, copy.reward)
+                batch.episode(record).end(observation, reward, terminated=terminated, stats=stats)
         return batch.packer.pack_requests(self._requests.values())
 
     def act(self, batch: Batch, records: Iterable[Record]) -> None:
         for record in records:
-            self._playing[record].act(self._requests[record].actions())
+            self._backend.act(record.copy, self._requests[record].actions())

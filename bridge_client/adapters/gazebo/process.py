@@ -6,21 +6,23 @@ import logging
 import os
 import signal
 import sys
+import tempfile
 import threading
 import time
-import traceback
 from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.driver import drive
-from bridge_client.adapters.gazebo import prepared_world
+from bridge_client.adapters.gazebo import planning, prepared_world, workers
 from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.lockstep import GazeboCopies
+from bridge_client.adapters.gazebo.prepared_world import Reset
+from bridge_client.adapters.gazebo.separate_copies import SeparateCopies
 from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.play import Play
-from bridge_client.errors import BridgeError
 
 GRACE_S = 5.0  # from a request to stop, until the process is ended by force
+_MANY_TICKS = 50
 
 
 def main(folder: Path, parent_pipe: int) -> None:
@@ -36,11 +38,8 @@ def main(folder: Path, parent_pipe: int) -> None:
         _run(launch, play, folder)
     except KeyboardInterrupt:
         result["interrupted"] = True
-    except BridgeError as error:
-        result["error"] = f"{_user_line(error)}{error}"
     except (Exception, SystemExit) as error:
-        traceback.print_exc()
-        result["error"] = f"{_user_line(error)}{type(error).__name__}: {error}"
+        result["error"] = workers.describe(error)
     _ignore_signals()
     if play.clients:
         result["summary"] = play.clients[-1].summary()
@@ -52,26 +51,25 @@ def main(folder: Path, parent_pipe: int) -> None:
 
 
 def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
-    prepared = prepared_world.prepare(launch, folder)
+    tempfile.tempdir = str(folder)  # The parent removes it, and this process runs no exit hooks.
+    prepared = prepared_world.prepare(launch, folder, planning.choose(launch, folder))
+    for note in dict.fromkeys(prepared.notes):
+        print(note, file=sys.stderr)
+    if play.check and prepared.ticks >= _MANY_TICKS and prepared.tick_s < 0.004:
+        print(
+            f"{launch.world}: a step takes {prepared.ticks} ticks of {prepared.tick_s:g} s. "
+            "If the robot behaves the same with a longer <max_step_size>, it trains far faster.",
+            file=sys.stderr,
+        )
     with contextlib.ExitStack() as stack:
         video = None
         if launch.video is not None:
             video = Video(Path(launch.video), 1 / (prepared.tick_s * prepared.ticks))
             stack.callback(video.close)
-        backend = Backend(prepared)
+        separate = prepared.count > len(prepared.sites) or prepared.plan.reset is Reset.NEW_PROCESS
+        backend = SeparateCopies(prepared) if separate else Backend.load(prepared)
         with play.connect(**backend.trial_step()) as client:
             drive(client, GazeboCopies(backend, video), play)
-
-
-def _user_line(error: BaseException) -> str:
-    """The last line of the user's own Python on the way to the error, as a prefix."""
-    package = str(Path(__file__).parents[2])
-    lines = [
-        f"{frame.filename}:{frame.lineno}: "
-        for frame in traceback.extract_tb(error.__traceback__)
-        if not frame.filename.startswith((package, sys.prefix, sys.base_prefix, "<"))
-    ]
-    return lines[-1] if lines else ""
 
 
 def _ignore_signals() -> None:

@@ -1,9 +1,9 @@
 """One copy of the world with its task: what an episode is played on."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from copy import deepcopy
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -19,28 +19,61 @@ from bridge_client.errors import TaskError
 from bridge_client.tasks.terms import warn_of_unused
 
 
+class Outcome(NamedTuple):
+    """What a step has led to."""
+
+    observation: Any
+    reward: Any
+    terminated: bool
+    stats: dict[str, float] | None  # only at the episode's end
+
+
+class Memory:
+    """What a copy takes from one episode to the next, even into a new process."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self.warned: set[str] = set()
+        self.forget_seed()
+
+    def seed(self, seed: int | None) -> None:
+        """With None, the generators go on."""
+        if seed is not None:
+            self.random, self.noise = np.random.default_rng(seed), np.random.default_rng([seed, 1])
+
+    def forget_seed(self) -> None:
+        self.random, self.noise = np.random.default_rng(), np.random.default_rng()
+
+    def gazebo_seed(self) -> int:
+        return int(self.noise.integers(2**31))
+
+
 class WorldCopy:
     """`reset` or `act` comes before a step of physics, and `measure` after it."""
 
-    def __init__(self, prepared: PreparedWorld, entities: Entities, feeds: dict[str, Feed]) -> None:
+    def __init__(
+        self, prepared: PreparedWorld, entities: Entities, feeds: dict[str, Feed], memory: Memory
+    ) -> None:
         self.rules = Rules(prepared.task)
-        self.motors = Motors(entities)
+        self.motors = Motors(entities, prepared.plan.driven, prepared.plan.held)
         self.world = World(entities, self.motors, feeds, self.rules.points)
-        self.task = prepared.make_task()
+        self.task = memory.task
         self.task.bind_rules(self.rules)
-        self.entities, self.feeds = entities, feeds
+        self.entities, self.feeds, self.memory = entities, feeds, memory
+        self._noisy = [feed for feed in feeds.values() if feed.spec.noise]
+        self._step_s = prepared.tick_s * prepared.ticks
         self.resetting = False
         self.observation: Any = None
         self.reward: Any = 0.0
         self.terminated = self.done = False
-        self._warned: set[str] = set()
 
-    def reset(self, seed: int | None, options: Mapping[str, Any]) -> None:
+    def reset(self, options: Mapping[str, Any]) -> None:
         world = self.world
-        if seed is not None:
-            world.random = np.random.default_rng(seed)
+        world.random = self.memory.random
         if type(self.task) is Task:
-            warn_of_unused(options, self.rules.options, self._warned, '<option name="{name}">')
+            warn_of_unused(
+                options, self.rules.options, self.memory.warned, '<option name="{name}">'
+            )
         world.options = deepcopy({**self.rules.options, **options})
         world.steps = 0
         world.succeeded = world.failed = False
@@ -60,6 +93,10 @@ class WorldCopy:
     def measure(self) -> None:
         world, task = self.world, self.task
         world.refresh()
+        for feed in self._noisy:
+            if self.resetting:
+                feed.restart_noise(self.memory.noise, self._step_s)
+            feed.add_noise(self.entities.simulator.gz.math)
         if self.resetting:
             self.resetting = self.terminated = self.done = False
             self.rules.begin(world)
@@ -74,6 +111,23 @@ class WorldCopy:
             self.terminated = world.failed or world.succeeded
             self.done = self.terminated or world.steps >= self.rules.horizon
         self.observation = _returned(task.observe(world), task, "observe")
+
+    def outcome(self) -> Outcome:
+        """To be called once after `measure`."""
+        if not self.done:
+            return Outcome(self.observation, self.reward, False, None)
+        stats = self.stats()
+        self.motors.release()
+        return Outcome(self.observation, self.reward, self.terminated, stats)
+
+    def random_actions(self) -> Iterator[Any]:
+        """The same ones at each call."""
+        by_agent = deepcopy(self.action_spaces())
+        for space in by_agent.values():
+            space.seed(0)
+        while True:
+            sampled = {name: space.sample() for name, space in by_agent.items()}
+            yield sampled if self.rules.has_agents else sampled[""]
 
     def stats(self) -> dict[str, float]:
         stats = {}

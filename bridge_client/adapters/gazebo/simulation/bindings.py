@@ -16,6 +16,7 @@ _RELEASES = {"Jetty": ("", "", ""), "Harmonic": ("8", "7", "14")}
 class Bindings:
     sim: Any
     math: Any
+    transport: Any  # None where it is not installed
     # Harmonic cannot reset a world from Python, and freezes a body whose velocity is set.
     resets_in_place: bool
 
@@ -32,6 +33,15 @@ def sensor_module(name: str) -> Any:
             f"sensors and --video need the Python module {name} ({error}). "
             "`make gazebo` installs a Gazebo that has it."
         ) from None
+
+
+def start_discovery() -> None:
+    """Gazebo loads no world until its process has listened for others for two seconds.
+
+    This starts those seconds, where the bindings allow it. It leaves threads: fork before it.
+    """
+    if (transport := load().transport) is not None:
+        transport.Node()
 
 
 def installed_release() -> str | None:
@@ -52,4 +62,7 @@ def load() -> Bindings:
     # gz.sim returns types of these two modules, and fails unless they are loaded.
     math_module = importlib.import_module(f"gz.math{math}")
     importlib.import_module(f"sdformat{sdformat}")
-    return Bindings(importlib.import_module(f"gz.sim{sim}"), math_module, release != "Harmonic")
+    sim_module = importlib.import_module(f"gz.sim{sim}")
+    has_transport = importlib.util.find_spec("gz.transport") is not None
+    transport = importlib.import_module("gz.transport") if has_transport else None
+    return Bindings(sim_module, math_module, transport, release != "Harmonic")

@@ -1,82 +1,152 @@
 """What is done to one copy's bodies before a tick: joint commands, and the placing at a reset."""
 
 import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from bridge_client.adapters.gazebo.simulation.entities import Entities, Model
+from bridge_client.adapters.gazebo.simulation.joints import Joint
 from bridge_client.errors import TaskError
 
 _PARKING = 1.5 * 2**14  # metres; all within 8 km of it has one floating-point exponent
 _NUDGE = 0.0123  # metres or radians
-_AXES = {"BALL": 3, "REVOLUTE2": 2, "UNIVERSAL": 2}  # other moving joints have one
+
+Command = tuple[str, float, float]  # force, velocity or position; its value; the greatest speed
+JointState = tuple[Sequence[float], Sequence[float]]  # a position and a velocity for each axis
 
 
 class Motors:
     """Holds each joint's command, since Gazebo forgets a command after one tick."""
 
-    def __init__(self, entities: Entities) -> None:
-        self._simulator, self._entities = entities.simulator, entities
-        self._commands: dict[str, tuple[Any, str, float, float]] = {}
-        self._extra_axes = {
-            name: [0.0] * (_AXES.get(joint.type(self._simulator.ecm).name, 1) - 1)
-            for name, joint in entities.joints.items()
+    def __init__(
+        self, entities: Entities, driven: Mapping[str, str], held: Collection[str]
+    ) -> None:
+        """`driven` has the mode of each joint that the task is known to drive.
+
+        A plugin's force acts on the joints in `held`.
+        """
+        self._simulator, self._entities, self._held = entities.simulator, entities, held
+        self._joints = entities.joints
+        self.commands: dict[str, Command] = {
+            name: (mode, 0.0, math.inf) for name, mode in driven.items()
+        }
+        #: The mimic joints that the task does not drive itself.
+        self.followers = {
+            name: mimic
+            for name, mimic in entities.outline.mimics.items()
+            if name in self._joints and name not in driven
         }
         self.poses: dict[str, Any] = {}  # the coming episode's start, where not as in the file
-        self.joint_states: dict[str, tuple[float, float]] = {}
+        self.joint_states: dict[str, JointState] = {}
+        self._posed_at = -2  # the tick of the latest pose command
+        self._posed_once: list[Model] = []
+        self.release()
 
     def command(self, name: str, mode: str, value: float, speed: float = math.inf) -> None:
         if not math.isfinite(value):
             raise TaskError(f'joint "{name}": expected a finite {mode}, got {value}.')
-        if name not in self._commands:
-            if self._extra_axes[name]:
-                raise TaskError(f'joint "{name}" has several axes. Only one axis can be driven.')
-        elif (self._commands[name][1] == "force") != (mode == "force"):
+        if name not in self.commands:
+            self._take(name, mode)
+        elif (self.commands[name][0] == "force") != (mode == "force"):
             # Once a joint has had a force, Gazebo ignores its velocity commands.
             raise TaskError(f'joint "{name}": drive it by force or by motion, not by both.')
-        self._commands[name] = self._entities.joints[name], mode, value, speed
+        self.commands[name] = mode, value, speed
 
     def release(self) -> None:
         """Forgets the last episode: its commands and its start."""
-        for name, (joint, mode, _, speed) in self._commands.items():
-            self._commands[name] = joint, "force" if mode == "force" else "velocity", 0.0, speed
+        for name, (mode, _, speed) in self.commands.items():
+            self.commands[name] = "force" if mode == "force" else "velocity", 0.0, speed
         self.poses.clear()
         self.joint_states.clear()
 
     def drive(self) -> None:
-        ecm = self._simulator.ecm
-        for joint, mode, value, speed in self._commands.values():
+        ecm, tick_s = self._simulator.ecm, self._simulator.tick_s
+        for name, (mode, value, speed) in self.commands.items():
+            joint = self._joints[name]
             if mode == "force":
-                joint.set_force(ecm, [value])
+                joint.handle.set_force(ecm, [value])
             elif mode == "velocity":
-                joint.set_velocity(ecm, [value])
+                joint.handle.set_velocity(ecm, [value])
             else:
-                # A servo: the velocity that would arrive in one tick, within the joint's limits.
-                wanted = (value - joint.position(ecm)[0]) / self._simulator.tick_s
-                joint.set_velocity(ecm, [max(-speed, min(speed, wanted))])
+                joint.handle.set_velocity(ecm, [_approach(joint, value, speed, tick_s, ecm)])
+        for name, mimic in self.followers.items():
+            joint, leader = self._joints[name], self._joints[mimic.leader].handle
+            if position := leader.position(ecm):  # none before the first tick
+                target = mimic.multiplier * position[0] + mimic.offset
+                pace = mimic.multiplier * leader.velocity(ecm)[0]
+                pace += _approach(joint, target, math.inf, tick_s, ecm)
+                joint.handle.set_velocity(ecm, [pace])
+        while self._posed_once:
+            # Physics carries out a lone pose command in two ticks running. The second is void.
+            model = self._posed_once.pop()
+            model.handle.set_world_pose_cmd(ecm, model.locator.world_pose(ecm))
+
+    def start_of(self, name: str) -> JointState:
+        """How a joint will start the coming episode."""
+        if name in self.joint_states:
+            return self.joint_states[name]
+        if mimic := self.followers.get(name):
+            positions, velocities = self.start_of(mimic.leader)
+            factor = mimic.multiplier
+            return [factor * positions[0] + mimic.offset], [factor * velocities[0]]
+        joint = self._joints[name]
+        return [joint.home, *[0.0] * (joint.axes - 1)], [0.0] * joint.axes
 
     def park(self) -> None:
-        """Puts everything in a state that owes nothing to the past, in the tick before `place`.
+        """Puts everything in a state that owes nothing to the past, in the tick before a reset.
 
         Physics moves a model by the difference to its old pose, which leaves a rounding error
         that depends on that pose. An unrotated pose far away is reached exactly. It also makes
         every link move, and physics reports only the links that moved.
         """
-        gz_math = self._simulator.gz.math
+        ecm, gz_math = self._simulator.ecm, self._simulator.gz.math
         x, y, _ = (_PARKING + round(value) for value in self._entities.origin)
         for level, model in enumerate(self._to_place().values()):
             self._put(model, gz_math.Pose3d(x, y, _PARKING + 16 * level, 0, 0, 0))
-        for name in self._entities.joints:
+        for name, joint in self._joints.items():
             # A free model is placed by its links' present layout, which must be the file's.
-            free = self._entities.models[name.partition("::")[0]].free
-            self._put_joint(name, 0.0 if free else _NUDGE, 0.0)
+            owner = self._entities.models.get(name.partition("::")[0])
+            position = 0.0 if owner is not None and owner.free else joint.home + _NUDGE
+            joint.handle.reset_position(ecm, [position, *[0.0] * (joint.axes - 1)])
+            joint.handle.reset_velocity(ecm, [0.0] * joint.axes)
+        self._posed_at = self._simulator.ticks
 
-    def place(self) -> None:
-        """Puts every model and joint at the episode's start, with no velocity left over."""
+    def place(self, *, fresh: bool = False) -> None:
+        """Puts every model and joint at the episode's start, with no velocity left over.
+
+        In a `fresh` world, whatever starts as the file has it is left alone.
+        """
+        ecm, tick = self._simulator.ecm, self._simulator.ticks
         for name, model in self._to_place().items():
-            self._put(model, self.poses.get(name, model.home))
-            model.moved |= name in self.poses
-        for name in self._entities.joints:
-            self._put_joint(name, *self.joint_states.get(name, (0.0, 0.0)))
+            if not fresh or name in self.poses:
+                self._put(model, self.poses.get(name, model.home))
+                model.moved |= name in self.poses
+                if model.free and (fresh or self._posed_at != tick - 1):
+                    self._posed_once.append(model)
+        self._posed_at = tick
+        for name, joint in self._joints.items():
+            positions, velocities = self.start_of(name)
+            if not fresh or any(positions) or name in self.joint_states:
+                joint.handle.reset_position(ecm, positions)
+            mode = self.commands[name][0] if name in self.commands else None
+            by_motion = name in self.followers or mode not in (None, "force")
+            if by_motion:
+                joint.handle.set_velocity(ecm, velocities)
+            # A reset of the velocity voids the tick's command, and a motor then brakes.
+            if by_motion and any(velocities) and joint.effort == math.inf:
+                continue
+            if not fresh or any(velocities):
+                joint.handle.reset_velocity(ecm, velocities)
+
+    def _take(self, name: str, mode: str) -> None:
+        if self._joints[name].axes > 1:
+            raise TaskError(f'joint "{name}" has several axes. Only one axis can be driven.')
+        if mode != "force" and name in self._held:
+            raise TaskError(
+                f'a plugin drives the joint "{name}", and can only step aside at the start. '
+                f'Add to the Task: joints = ("{name}",)'
+            )
+        self.followers.pop(name, None)
 
     def _to_place(self) -> dict[str, Model]:
         models = self._entities.models.items()
@@ -90,9 +160,12 @@ class Motors:
                 link.set_linear_velocity(ecm, gz.math.Vector3d(0, 0, 0))
                 link.set_angular_velocity(ecm, gz.math.Vector3d(0, 0, 0))
 
-    def _put_joint(self, name: str, position: float, velocity: float) -> None:
-        ecm, joint = self._simulator.ecm, self._entities.joints[name]
-        joint.reset_position(ecm, [position, *self._extra_axes[name]])
-        joint.reset_velocity(ecm, [velocity, *self._extra_axes[name]])
-        if name in self._commands and self._commands[name][1] != "force":
-            joint.set_velocity(ecm, [velocity])
+
+def _approach(joint: Joint, target: float, speed: float, tick_s: float, ecm: Any) -> float:
+    """The velocity that arrives in one tick, or else the highest from which it can still stop."""
+    error = target - joint.handle.position(ecm)[0]
+    distance = abs(error)
+    if distance and joint.braking < math.inf:
+        slowing = joint.braking * tick_s  # in each tick
+        speed = min(speed, math.sqrt(slowing**2 / 4 + 2 * joint.braking * distance) - slowing / 2)
+    return math.copysign(min(speed, distance / tick_s), error)

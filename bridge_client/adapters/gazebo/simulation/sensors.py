@@ -1,17 +1,21 @@
 """Receives Gazebo's sensor messages, and waits for exactly those of the step just simulated."""
 
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from bridge_client.adapters.gazebo.simulation.bindings import message_class, sensor_module
+from bridge_client.adapters.gazebo.simulation.noise import Noise
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
-from bridge_client.adapters.gazebo.world_file.edits import FENCE_IN, FENCE_OUT, SensorSpec
+from bridge_client.adapters.gazebo.world_file.edits import FENCE_IN, FENCE_OUT
+from bridge_client.adapters.gazebo.world_file.sensors import SensorSpec
 from bridge_client.errors import TaskError
 
 PATIENCE_S = 120.0  # software rendering compiles its shaders at the first frame
+_RENDERER_SETTLES_S = 0.02
 # For each kind of sensor: the end of its topic, and its message's class.
 _OUTPUTS = {
     "camera": ("image", "Image"),
@@ -29,6 +33,8 @@ class Feed:
         self.name, self.spec = name, spec
         self.message: Any = None
         self.touches: list[tuple[float, int]] = []  # when, and which collision entity
+        self._noises: dict[int, Noise] = {}
+        self._noisy: np.ndarray | None = None
 
     def receive(self, message: Any) -> None:
         if self.spec.kind != "contact":
@@ -42,8 +48,31 @@ class Feed:
             return True
         return self.message is not None and abs(_stamp(self.message) - time_s) < tick_s / 2
 
+    def restart_noise(self, random: np.random.Generator, step_s: float) -> None:
+        self._noises = {i: Noise(spec, random, step_s) for i, spec in self.spec.noise.items()}
+
+    def add_noise(self, gz_math: Any) -> None:
+        """To be called once in each step, so that the draws do not depend on who reads."""
+        values = self.exact(gz_math)
+        for index, noise in self._noises.items():
+            if self.spec.kind == "imu":
+                values[index] = noise.add_to_numbers(values[index])
+            elif self.spec.kind == "camera":
+                values = noise.add_to_image(values)
+            else:  # A ray that hits nothing has no noise.
+                near = self.message.range_min if self.spec.kind == "lidar" else 0
+                noisy = noise.add_to_numbers(values).clip(near, self.spec.far).astype(values.dtype)
+                values = np.where((near < values) & (values < self.spec.far), noisy, values)
+        self._noisy = values
+
     def read(self, gz_math: Any) -> np.ndarray:
+        return self.exact(gz_math) if self._noisy is None else self._noisy.copy()
+
+    def exact(self, gz_math: Any) -> np.ndarray:
+        """The reading without noise."""
         message = self.message
+        if self.spec.kind == "contact":
+            return np.array([float(bool(self.touches))])
         if self.spec.kind == "imu":
             q = message.orientation
             turn, push = message.angular_velocity, message.linear_acceleration
@@ -91,6 +120,20 @@ class Feeds:
             self._fence = self._node.advertise(FENCE_IN, self._empty)
             self._listen(FENCE_OUT, "Empty", lambda message: self._fence_passed.set())
         return feed
+
+    def await_rendering(self) -> None:
+        """Returns when the renderer, which the first tick starts on another thread, has a scene."""
+        if any(feed.spec.rendered for feed in self._feeds):
+            empty, markers = message_class("Empty"), message_class("Marker_V")
+            deadline = time.monotonic() + PATIENCE_S
+            # It offers this service as the last step of making the scene.
+            while not self._node.request("/sensors/marker/list", empty(), empty, markers, 20)[0]:
+                if time.monotonic() > deadline:
+                    raise TaskError(
+                        "Gazebo's renderer did not start. Look for its own message above; cameras "
+                        "and lidars need EGL, from a GPU's driver or from Mesa."
+                    )
+            time.sleep(_RENDERER_SETTLES_S)
 
     def wait(self, patience_s: float) -> list[str]:
         """Waits for this tick's messages, and returns the sensors whose message did not come."""

@@ -19,17 +19,22 @@ def _idle(ticks_left: int) -> None:
 class Simulator:
     """Physics moves only inside `advance`, so what is read between two calls cannot be stale."""
 
-    def __init__(self, world_file: Path, tick_s: float) -> None:
+    def __init__(self, world_file: Path, tick_s: float, seed: int) -> None:
         self.gz = bindings.load()
         self.tick_s = tick_s
         self.ticks = 0  # since the simulated clock was at zero
         self.ecm: Any = None  # Gazebo's entity-component manager, known from the first tick on
-        self._world_file = world_file
         self._before_tick: BeforeTick = _idle
         self._ticks_left = 0
-        self._server: Any = None
-        self._fixture: Any = None
-        self.reload()
+        self.seed(seed)
+        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+        self._fixture = self.gz.sim.TestFixture(str(world_file))
+        self._fixture.on_pre_update(self._pre_update)
+        self._fixture.finalize()
+        self._server = self._fixture.server()
+        # Gazebo has just taken these signals over, and would only pause on them.
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
 
     @property
     def time_s(self) -> float:
@@ -55,26 +60,19 @@ class Simulator:
         if self._ticks_left:
             raise TaskError("Gazebo was stopped or reset from outside, in the middle of a step.")
 
-    def rewind(self) -> None:
+    def seed(self, seed: int) -> None:
+        """Seeds the generator that plugins draw from, such as the wind's."""
+        self.gz.math.Rand.seed(seed)
+
+    def rewind(self, last_tick: BeforeTick, seed: int) -> None:
         """Resets the whole world: its clock, its bodies, and the state of every system."""
         self._server.reset_all()
         # The request is seen at the end of one tick, and carried out in place of the next.
+        self.advance(1, last_tick)
+        self.seed(seed)
         self._before_tick = _idle
-        self._server.run(True, 2, False)
+        self._server.run(True, 1, False)
         self.ticks = 0
-
-    def reload(self) -> None:
-        """Loads the world afresh. Entities keep their numbers."""
-        handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
-        self.ecm = self._server = self._fixture = None
-        self._fixture = self.gz.sim.TestFixture(str(self._world_file))
-        self._fixture.on_pre_update(self._pre_update)
-        self._fixture.finalize()
-        self._server = self._fixture.server()
-        self.ticks = 0
-        # Gazebo has just taken these signals over, and would only pause on them.
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
 
     def _pre_update(self, info: Any, ecm: Any) -> None:
         if not info.paused:

@@ -1,17 +1,18 @@
 """What a task sees of Gazebo and does to it."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from bridge_client.adapters.gazebo.simulation.entities import Entities
+from bridge_client.adapters.gazebo.simulation.joints import Joint
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
-from bridge_client.adapters.gazebo.world_file.edits import SensorSpec
 from bridge_client.adapters.gazebo.world_file.scene import resolve
+from bridge_client.adapters.gazebo.world_file.sensors import SensorSpec
 from bridge_client.errors import TaskError
 
 _BODY = "model, link or point"
@@ -49,6 +50,7 @@ class World:
         self._sensor_names = list({**feeds, **entities.sensors})
         self._scoped: dict[tuple[str, str], str] = {}
         self._poses: dict[str, tuple[Any, Any]] = {}
+        self._collisions: dict[str, set[int]] = {}
         self._resetting = False
 
     @property
@@ -81,18 +83,31 @@ class World:
     def angular_velocity(self, name: str, frame: str | None = None) -> np.ndarray:
         return self._along(self._motion(self._link(name))[1], frame)
 
-    def joint_position(self, name: str) -> float:
-        return float(self._measured_joint(name).position(self._simulator.ecm)[0])
+    def joint_position(self, name: str) -> Any:
+        """A number, or for a ball or a universal joint an array with one for each axis."""
+        return _one_or_array(self.joint_axes(name, "joint_position"))
 
-    def joint_velocity(self, name: str) -> float:
-        return float(self._measured_joint(name).velocity(self._simulator.ecm)[0])
+    def joint_velocity(self, name: str) -> Any:
+        return _one_or_array(self.joint_axes(name, "joint_velocity"))
+
+    def joint_axes(self, name: str, quantity: str) -> list[float]:
+        """The "joint_position" or the "joint_velocity" of each axis."""
+        self._refuse_while_resetting()
+        joint, ecm = self.joint(name), self._simulator.ecm
+        handle = joint.handle
+        values = handle.position(ecm) if quantity == "joint_position" else handle.velocity(ecm)
+        if len(values) != joint.axes:
+            raise TaskError(f'Gazebo\'s physics engine does not simulate the joint "{name}".')
+        return values
 
     def joint_limits(self, name: str) -> tuple[float, float]:
         """The lowest and highest position; infinite where the joint has no limit."""
-        axes = self._entities.joints[self._joint_name(name)].axis(self.ecm)
-        low, high = (axes[0].lower(), axes[0].upper()) if axes else (-math.inf, math.inf)
-        # Old SDF writes "no limit" as 1e16.
-        return low if low > -1e15 else -math.inf, high if high < 1e15 else math.inf
+        joint = self.joint(name)
+        return joint.low, joint.high
+
+    def joint(self, name: str) -> Joint:
+        """What the joint allows."""
+        return self._entities.joints[self._joint_name(name)]
 
     def sensor(self, name: str, touching: str | None = None) -> np.ndarray:
         """The reading of this step. For a contact sensor, `touching` names the body to feel."""
@@ -103,10 +118,9 @@ class World:
                 raise TaskError(f'"{feed.name}" is not a contact sensor, so it touches nothing.')
             return feed.read(self._math)
         if touching is None:
-            return np.array([float(bool(feed.touches))])
-        scope = self._resolve(touching, self._body_names, _BODY) + "::"
-        links = (self._entities.collisions.get(other, "") + "::" for _, other in feed.touches)
-        return np.array([float(any(link.startswith(scope) for link in links))])
+            return feed.read(self._math)
+        wanted = self._collisions_of(touching)
+        return np.array([float(any(other in wanted for _, other in feed.touches))])
 
     def set_joint_force(self, name: str, force: float) -> None:
         """Like the other two commands, it holds until the next one or the episode's end."""
@@ -135,6 +149,8 @@ class World:
         name = self._resolve(name, self._entities.models, "model")
         if self._entities.models[name].anchored:
             raise TaskError(f'a joint holds "{name}" to the world. Reset its joints instead.')
+        if name in self._entities.outline.floors:
+            raise TaskError(f'"{name}" has a plane, and Gazebo cannot move such a model.')
         if self._entities.models[name].shared:
             raise TaskError(f'"{name}" is shared by the copies, so one of them cannot move it.')
         before = [*self.position(name), *self.orientation(name)]
@@ -145,19 +161,25 @@ class World:
         self._motors.poses[name] = self._math.Pose3d(pose.pos() + self._origin, pose.rot())
         self._poses.clear()
 
-    def place_joint(
-        self, name: str, position: float | None = None, velocity: float | None = None
-    ) -> None:
-        """In `Task.reset`: how a joint starts. What is left out stays as it is, at first 0."""
+    def place_joint(self, name: str, position: Any = None, velocity: Any = None) -> None:
+        """In `Task.reset`: how a joint starts. What is left out stays as it is.
+
+        Each is a number for the first axis, or a sequence with one for each axis.
+        """
         self._require_resetting("place_joint")
-        before = self._motors.joint_states.get(self._joint_name(name), (0.0, 0.0))
-        position = before[0] if position is None else position
-        velocity = before[1] if velocity is None else velocity
-        _require_finite(name, [position, velocity])
-        low, high = self.joint_limits(name)
-        if not low <= position <= high:
-            raise TaskError(f'"{name}" moves from {low:g} to {high:g}, not to {position:g}.')
-        self._motors.joint_states[self._joint_name(name)] = float(position), float(velocity)
+        scoped, joint = self._joint_name(name), self.joint(name)
+        positions, velocities = map(list, self._motors.start_of(scoped))
+        for values, given in ((positions, position), (velocities, velocity)):
+            numbers = [] if given is None else np.ravel(given).astype(float).tolist()
+            if len(numbers) > joint.axes:
+                raise TaskError(f'"{name}" takes {joint.axes} numbers at most, got {numbers}.')
+            values[: len(numbers)] = numbers
+        _require_finite(name, [*positions, *velocities])
+        if not joint.low <= positions[0] <= joint.high:
+            raise TaskError(
+                f'"{name}" moves from {joint.low:g} to {joint.high:g}, not to {positions[0]:g}.'
+            )
+        self._motors.joint_states[scoped] = positions, velocities
 
     def sensor_spec(self, name: str) -> SensorSpec:
         """What kind of sensor it is."""
@@ -170,15 +192,22 @@ class World:
 
     def _resolve(self, name: str, known: Collection[str], kind: str) -> str:
         if (name, kind) not in self._scoped:
-            self._scoped[name, kind] = resolve(name, known, kind)
+            aliases = self._entities.outline.sensor_aliases if kind in ("sensor", _BODY) else None
+            self._scoped[name, kind] = resolve(name, known, kind, aliases)
         return self._scoped[name, kind]
 
     def _joint_name(self, name: str) -> str:
         return self._resolve(name, self._entities.joints, "moving joint")
 
-    def _measured_joint(self, name: str) -> Any:
-        self._refuse_while_resetting()
-        return self._entities.joints[self._joint_name(name)]
+    def _collisions_of(self, name: str) -> set[int]:
+        if name not in self._collisions:
+            scope = self._resolve(name, self._body_names, _BODY) + "::"
+            found = self._entities.collisions.items()
+            own = {key for key, links in found if any(f"{n}::".startswith(scope) for n in links)}
+            if not own:
+                raise TaskError(f'"{name}" has no <collision>, so nothing can touch it.')
+            self._collisions[name] = own
+        return self._collisions[name]
 
     def _commanded_joint(self, name: str) -> str:
         if self._resetting:
@@ -210,7 +239,10 @@ class World:
             pose = self._motors.poses.get(name, self._entities.models[name].home)
         else:
             self._refuse_while_resetting()
-            pose = self._entities.bodies[name].locator.world_pose(self._simulator.ecm)
+            body = self._entities.bodies[name]
+            pose = body.locator.world_pose(self._simulator.ecm)
+            if body.offset is not None:
+                pose = pose * body.offset
         # The bindings return views into the pose. These are copies.
         return self._math.Vector3d(pose.pos()), self._math.Quaterniond(pose.rot())
 
@@ -248,6 +280,10 @@ class World:
             raise TaskError(f"World.{method} works only in Task.reset.")
 
 
-def _require_finite(name: str, values: list[float]) -> None:
+def _one_or_array(values: list[float]) -> Any:
+    return values[0] if len(values) == 1 else np.array(values)
+
+
+def _require_finite(name: str, values: Sequence[float]) -> None:
     if not all(map(math.isfinite, values)):
         raise TaskError(f'"{name}": expected finite numbers for its start, got {values}.')

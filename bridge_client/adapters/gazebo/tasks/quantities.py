@@ -37,7 +37,7 @@ def measure(node: Node, kind: str, also: Sequence[str]) -> Measure:
     method = getattr(World, kind)
     if kind.startswith("joint_"):
         joints = node.words(kind)
-        return lambda world: [method(world, joint) for joint in joints]
+        return lambda world: [value for joint in joints for value in world.joint_axes(joint, kind)]
     name, frame, origin = node.word(kind), node.optional("frame"), node.optional("from")
     axes = _axes(node, _ANGLES if kind == "orientation" else _XYZ)
     if origin is None:

@@ -60,6 +60,10 @@ class AgentRules:
         low, high = np.array(self._bounds, np.float32).reshape(-1, 2).T
         return spaces.Box(low, high)
 
+    def dead_ranges(self, world: World) -> list[str]:
+        """A message for each <act> that asks more of a joint than it allows."""
+        return [str(t.node.error(found)) for t in self.acts for found in t.dead_ranges(world)]
+
     def depth_limits(self, world: World) -> dict[str, float]:
         """The greatest value in each depth image, by its key."""
         sensed = (term for term in self.observes if "sensor" in term.node.attrib)
@@ -141,10 +145,11 @@ class Rules:
         self.reset_world = found.get("reset_world")
         if self.reset_world is not None and self.reset_world.word(None) not in ("true", "false"):
             raise self.reset_world.error(f'expected true or false, got "{self.reset_world.text}".')
-        self.copies, self.spacing, self.shared = 1, 10.0, []
+        self.copies, self.spacing, self.shared = 1, 0.0, []
         if "copies" in found:
             node = found["copies"]
-            self.copies, self.spacing = node.whole(), node.positive("spacing", self.spacing)
+            self.copies = node.whole()
+            self.spacing = node.positive("spacing") if "spacing" in node.attrib else 0.0
             self.shared = node.words("shared") if "shared" in node.attrib else []
 
     def _read_points(self) -> dict[str, Point]:
@@ -174,10 +179,6 @@ class Rules:
 
     def sensor_nodes(self) -> list[Any]:
         return [node for node in self.node.iter() if "sensor" in node.attrib]
-
-    def driven_joints(self) -> list[str]:
-        acts = (act for agent in self.agents.values() for act in agent.acts)
-        return [joint for act in acts for joint in act.joints]
 
     def check(self, world: World, entities: Entities) -> None:
         for name, model in entities.models.items():

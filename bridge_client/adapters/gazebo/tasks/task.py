@@ -22,6 +22,12 @@ class Task:
     action_space: spaces.Space[Any] | None = None
     #: The sensors that this class reads, besides those that the SDF names.
     sensors: Sequence[str] = ()
+    #: The joints that `act` commands only now and then, and that a plugin must leave to it.
+    joints: Sequence[str] = ()
+
+    def __getstate__(self) -> dict[str, Any]:
+        # In a new process, it is bound to that process's rules.
+        return {name: value for name, value in vars(self).items() if name != "_rules"}
 
     def bind_rules(self, rules: Rules) -> None:
         """The adapter calls this first, so that a subclass needs no `super().__init__`."""

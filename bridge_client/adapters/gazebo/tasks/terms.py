@@ -1,7 +1,7 @@
 """One class for each element of the task language."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -78,6 +78,29 @@ class Act:
                 raise TaskError(f'"{joint}" has no limits of its own, so give a max.')
         return limits
 
+    def dead_ranges(self, world: World) -> Iterator[str]:
+        bounds = self.bounds(world)
+        if self._kind == "diff_drive":
+            forward, turn = (max(-low, high) for low, high in bounds)
+            fastest = max(forward, turn * self._separation / 2) / self._radius
+            bounds = [(-fastest, fastest)] * len(self.joints)
+        for name, (low, high) in zip(self.joints, bounds, strict=True):
+            joint = world.joint(name)
+            what, least, most = "a speed", -joint.top_speed, joint.top_speed
+            if self._kind == "joint_force":
+                what, least, most = "an effort", -joint.effort, joint.effort
+            elif self._kind == "joint_position":
+                what, least, most = "a position", joint.low, joint.high
+            if joint.effort == 0:
+                yield f'"{name}" allows an effort of 0, so no action can move it.'
+            elif low < least or high > most:
+                unit = f" {joint.effort_unit}" if self._kind == "joint_force" else ""
+                yield (
+                    f'"{name}" allows {what} from {least:g} to {most:g}{unit}, but the action asks '
+                    f"for {low:g} to {high:g}. What lies beyond does nothing more: narrow min and "
+                    "max, or raise the joint's <limit>."
+                )
+
     def __call__(self, world: World, values: Sequence[float]) -> None:
         if self._kind == "diff_drive":
             forward, turn = values[0], values[1] * self._separation / 2
@@ -119,10 +142,12 @@ class Reset:
     def __call__(self, world: World) -> None:
         for name in self._names:
             ranges = {r: option_range(self.node, r, world.options) for r in self._ranges}
-            drawn = {r: world.random.uniform(*bounds) for r, bounds in ranges.items()}
             if self._kind == "joint":
-                world.place_joint(name, **drawn)
+                axes = world.joint(name).axes
+                each = {r: world.random.uniform(*bounds, axes) for r, bounds in ranges.items()}
+                world.place_joint(name, **each)
                 continue
+            drawn = {r: world.random.uniform(*bounds) for r, bounds in ranges.items()}
             if self._around is not None:
                 if "bearing" not in drawn:
                     drawn["bearing"] = world.random.uniform(-math.pi, math.pi)

@@ -1,17 +1,19 @@
 """A world file and the model files that it includes, held in memory so that they can be edited."""
 
+import contextlib
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree
 
-from bridge_client.adapters.gazebo.world_file import sdf
+from bridge_client.adapters.gazebo.world_file import model_files, packages, sdf, urdf
 from bridge_client.errors import TaskError, listed, suggest
 
 TASK_TAG = "bridge:task"
 _NAMES_SHOWN = 60
+_SCOPES = ("model", "include", "link", "joint", "collision", "visual", "sensor")
 
 
 @dataclass(frozen=True)
@@ -40,11 +42,15 @@ def name_of(element: Element) -> str:
     return (element.get("name") or element.findtext("name") or "").strip()
 
 
-def resolve(name: str, known: Collection[str], kind: str) -> str:
+def resolve(
+    name: str, known: Collection[str], kind: str, aliases: Mapping[str, str] | None = None
+) -> str:
     """Finds the scoped name that `name` stands for: itself, or the only one that ends so."""
     if name in known:
         return name
     matches = [scoped for scoped in known if scoped.endswith(f"::{name}")]
+    if aliases and not matches:
+        matches = [aliases[alias] for alias in aliases if f"::{alias}".endswith(f"::{name}")]
     if len(matches) == 1:
         return matches[0]
     if matches:
@@ -55,11 +61,20 @@ def resolve(name: str, known: Collection[str], kind: str) -> str:
 
 
 class Scene:
-    def __init__(self, path: Path, folder: Path) -> None:
-        """Reads the world at `path`. The edited files will go to `folder`."""
+    def __init__(self, path: Path, folder: Path, variables: Mapping[str, str] = os.environ) -> None:
+        """Reads the world at `path`. The edited files will go to `folder`.
+
+        `variables` is the environment in which Gazebo's tools run.
+        """
         self.path = path
         self._folder = folder
-        self._root = sdf.read(path)
+        self._files = model_files.ModelFiles(folder / "converted", variables)
+        self._root = self._files.read(path)
+        if self._root.find("model") is not None:
+            raise TaskError(
+                f"{path} is a model. Name a world that has a <{TASK_TAG}>, and the line "
+                f"<include><uri>{path}</uri></include>."
+            )
         worlds: list[Any] = self._root.findall("world")
         if self._root.tag != "sdf" or len(worlds) != 1:
             raise TaskError(f"{path}: expected <sdf> with one <world>, found {len(worlds)}.")
@@ -78,21 +93,54 @@ class Scene:
 
     def models(self) -> list[Element]:
         """The world's own <model> and <include> elements."""
-        scenery = [node for node in self._included if self.body(node) is node]  # lights and actors
-        models = [node for node in self.world if node.tag in ("model", "include")]
-        return [model for model in models if model not in scenery]
+        models = (node for node in self.world if self.body(node).tag in ("model", "include"))
+        return list(models)
 
-    def body(self, model: Element) -> Element:
-        """The <model> that an <include> stands for; anything else is its own body."""
-        if model not in self._included:
-            return model
-        body = self._included[model][1].find("model")
-        return model if body is None else body
+    def body(self, node: Element) -> Element:
+        """The model, light or actor that an <include> stands for; anything else is its own."""
+        if node not in self._included:
+            return node
+        bodies = (n for n in self._included[node][1] if n.tag in ("model", "light", "actor"))
+        return next(bodies, node)
 
     def parts(self, tag: str) -> list[Part]:
         """Every such element in the models, through includes."""
-        found = (part for model in self.models() for part in self._walk(model, name_of(model)))
+        found = (part for model in self.models() for part in self.walk(model, name_of(model)))
         return [part for part in found if part.node.tag == tag]
+
+    def plugins(self) -> list[Part]:
+        """Those of the world, and those of its models."""
+        own: list[Any] = self.world.findall("plugin")
+        return [*(Part("", self.world, node) for node in own), *self.parts("plugin")]
+
+    def opaque(self) -> list[sdf.Node]:
+        """Actors, which follow the clock, and models from a URL, which may hold anything."""
+        nodes: list[Any] = [*self.world, *(part.node for part in self.parts("include"))]
+        return [node for node in nodes if self.body(node).tag in ("actor", "include")]
+
+    def merged_links(self) -> dict[str, tuple[str, list[list[float]]]]:
+        """For each link of a URDF that is now a frame: its link, and the poses from there on."""
+        frames = {part.name: part for part in self.parts("frame")}
+        merged = {}
+        for name in (name for name, part in frames.items() if urdf.OWN_LINK in part.node.attrib):
+            holder, poses = name, []
+            while holder in frames:
+                part = frames[holder]
+                pose: Any = part.node.find("pose")
+                poses.append([0.0] * 6 if pose is None else pose.numbers(None))
+                holder = f"{part.scope}::{part.node.get('attached_to')}"
+            merged[name] = holder, poses[::-1]
+        return merged
+
+    def clone(self, original: Element) -> Element:
+        """A deep copy, with files of its own for what it includes."""
+        clone = sdf.Node(original.tag, original.attrib)
+        clone.text, clone.where = original.text, getattr(original, "where", "")
+        clone.extend([self.clone(child) for child in original])
+        if original in self._included:
+            staged, root = self._included[original]
+            self._stage(clone, staged.name, self.clone(root))
+        return clone
 
     def write(self) -> Path:
         """Writes the edited files. Includes stay includes, so Gazebo still converts old SDF."""
@@ -102,19 +150,25 @@ class Scene:
             ElementTree(root).write(path, encoding="utf-8", xml_declaration=True)
         return world_file
 
-    def _walk(self, element: Element, scope: str) -> Iterator[Part]:
+    def walk(self, element: Element, scope: str) -> Iterator[Part]:
+        """Everything in a model, down to its plugins."""
         for parent in dict.fromkeys([element, self.body(element)]):
             for child in parent:
                 if not isinstance(child, sdf.Node):
                     continue
                 yield Part(scope, parent, child)
                 if child.tag == "include" and child.get("merge") in ("true", "1"):
-                    yield from self._walk(child, scope)
-                elif child.tag in ("model", "include", "link", "joint", "collision"):
-                    yield from self._walk(child, f"{scope}::{name_of(child)}")
+                    yield from self.walk(child, scope)
+                elif child.tag in _SCOPES:
+                    yield from self.walk(child, f"{scope}::{name_of(child)}")
+
+    def _stage(self, include: Element, file_name: str, root: Any) -> None:
+        staged = self._folder / str(len(self._included)) / file_name
+        sdf.set_text(include, "uri", staged)
+        self._included[include] = staged, root
 
     def _open_includes(self, root: sdf.Node, chain: list[Path]) -> None:
-        _anchor_paths(root, chain[-1].parent)
+        _anchor_paths(root, chain[-1])
         holders = [node for node in root.iter() if node.tag in ("world", "model")]
         includes: list[Any] = [node for holder in holders for node in holder.findall("include")]
         for include in includes:
@@ -123,13 +177,8 @@ class Scene:
                 continue
             if source in chain:
                 raise include.error(f"{source} includes itself.")
-            included = sdf.read(source)
-            if included.tag != "sdf":  # URDF, which only Gazebo can convert
-                sdf.set_text(include, "uri", source)
-                continue
-            staged = self._folder / str(len(self._included)) / source.name
-            sdf.set_text(include, "uri", staged)
-            self._included[include] = staged, included
+            included = self._files.read(source, include)
+            self._stage(include, source.with_suffix(".sdf").name, included)
             self._open_includes(included, [*chain, source])
             body = self.body(include)
             if not name_of(include) and name_of(body):
@@ -143,29 +192,22 @@ class Scene:
         folders = resource_paths(self.path)
         for folder in folders:
             if relative and (folder / relative).exists():
-                return _model_file((folder / relative).resolve())
+                return model_files.model_file((folder / relative).resolve())
         raise include.error(
             f'cannot find "{uri}" in {", ".join(map(str, folders))}. '
             "Add its folder to GZ_SIM_RESOURCE_PATH."
         )
 
 
-def _model_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    config = path / "model.config"
-    files = sdf.read(config).findall("sdf") if config.exists() else []
-    if not files:
-        return path / "model.sdf"
-    newest = max(files, key=lambda node: [p.zfill(3) for p in node.get("version", "").split(".")])
-    return path / (newest.text or "").strip()
-
-
-def _anchor_paths(root: Element, folder: Path) -> None:
+def _anchor_paths(root: Element, file: Path) -> None:
     """Makes relative paths absolute, since Gazebo will read the file from another folder."""
+    folder = file.parent
     for node in root.iter():
         text = (node.text or "").strip()
-        if node.tag == "uri":
+        if text.startswith("package://"):
+            with contextlib.suppress(TaskError):  # Gazebo may yet find it, as it does model://
+                text = str(packages.locate(text, file))
+        elif node.tag == "uri":
             text = text.removeprefix("file://")
         elif "." not in text or node.tag == "python":
             continue

@@ -1,5 +1,6 @@
 """Reads SDF as leniently as Gazebo does, and remembers each element's line for errors."""
 
+import codecs
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -10,8 +11,8 @@ from xml.parsers import expat
 from bridge_client.errors import TaskError, suggest
 from bridge_client.tasks import nodes
 
-# Gazebo accepts "--" in a comment and blank lines before the declaration. Strict XML does not.
-_COMMENT = re.compile(rb"(<!\[CDATA\[.*?\]\]>)|<!--.*?-->", re.DOTALL)
+# Unlike strict XML, Gazebo accepts "--" in a comment, a bare & and a late declaration.
+_LENIENT = re.compile(rb"(<!\[CDATA\[.*?\]\]>)|<!--.*?-->|(&)(?!#?\w+;)", re.DOTALL)
 _LATE_DECLARATION = re.compile(rb"\A(\xef\xbb\xbf|)(\s+)(<\?xml\s.*?\?>)", re.DOTALL)
 _ENCODING_HINT = " Save it as UTF-8, with plain quotes and spaces, and declare no other encoding."
 
@@ -21,6 +22,10 @@ class Node(nodes.Node):
 
     def error(self, message: object) -> TaskError:
         return TaskError(f"{self.where}: <{self.tag}>: {message}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # An Element's own pickle leaves out `where`.
+        return _rebuild, (self.tag, self.attrib, self.text, self.tail, self.where, list(self))
 
     def option_example(self, name: str) -> str:
         return f'<option name="{name}">0 1</option>'
@@ -36,6 +41,15 @@ class Node(nodes.Node):
         return found
 
 
+def _rebuild(
+    tag: str, attrib: dict[str, str], text: str, tail: str, where: str, children: list[Node]
+) -> Node:
+    node = Node(tag, attrib)
+    node.text, node.tail, node.where = text, tail, where
+    node.extend(children)
+    return node
+
+
 def read(path: Path) -> Node:
     try:
         return parse(path.read_bytes(), str(path))
@@ -43,16 +57,20 @@ def read(path: Path) -> Node:
         raise TaskError(f"{path}: {error.strerror}.") from None
 
 
-def parse(data: bytes, source: str) -> Node:
-    """Returns the root. Prefixes stay part of a tag, since SDF files rarely declare them."""
-    data = _COMMENT.sub(lambda match: match[1] or b"\n" * match[0].count(b"\n"), data)
+def parse(data: bytes, source: str, *, lines: bool = True) -> Node:
+    """Returns the root. Prefixes stay part of a tag, since SDF files rarely declare them.
+
+    `lines` is false where `data` was generated from `source`, and so has other lines.
+    """
+    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        data = _LENIENT.sub(_strict, data)
     data = _LATE_DECLARATION.sub(rb"\1\3\2", data)
     builder = ElementTree.TreeBuilder(element_factory=Node)
     parser = expat.ParserCreate()
 
     def start(tag: str, attributes: dict[str, str]) -> None:
         node: Any = builder.start(tag, attributes)
-        node.where = f"{source}:{parser.CurrentLineNumber}"
+        node.where = f"{source}:{parser.CurrentLineNumber}" if lines else source
 
     parser.StartElementHandler = start
     parser.EndElementHandler = builder.end
@@ -68,6 +86,10 @@ def parse(data: bytes, source: str) -> Node:
         raise TaskError(f"{source}:1: {error}.{_ENCODING_HINT}") from None
     root: Any = builder.close()
     return root
+
+
+def _strict(match: re.Match[bytes]) -> bytes:
+    return b"&amp;" if match[2] else match[1] or b"\n" * match[0].count(b"\n")
 
 
 def find_or_add(parent: ElementTree.Element, tag: str, **attributes: str) -> ElementTree.Element:

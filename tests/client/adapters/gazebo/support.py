@@ -1,8 +1,9 @@
 """Worlds for tests, and the real `bridge-client gazebo` playing them as a Gymnasium env."""
 
+import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import psutil
@@ -11,7 +12,7 @@ import pytest
 from bridge_client.adapters.gazebo import installation
 from bridge_client.errors import TaskError
 from bridge_server import BridgeEnv
-from tests.support.processes import ROOT
+from tests.support.processes import ROOT, Process
 
 SIMS = ROOT / "sims" / "gazebo"
 LAB = Path(__file__).parent / "worlds" / "lab.sdf"
@@ -71,6 +72,88 @@ def record(env: Any, seed: int, steps: int) -> bytes:
             break
     leaves = (leaf for v in values for leaf in (v.values() if isinstance(v, dict) else [v]))
     return b"".join(leaf.tobytes() for leaf in leaves)
+
+
+_STEADY = """
+import json
+import numpy as np
+from bridge_client.adapters.gazebo import Task
+
+class Steady(Task):
+    def __init__(self):
+        self.episodes = []
+
+    def reset(self, world):
+        super().reset(world)
+        self.episodes.append([])
+
+    def act(self, world, action):
+        {act}
+
+    def observe(self, world):
+        self.episodes[-1].append({{{readings}}})
+        return [world.steps]
+
+    def stats(self, world):
+        if world.steps > 1:
+            text = json.dumps([len(self.episodes), self.episodes[-1]], default=np.ndarray.tolist)
+            with open({log!r}, "a") as log:
+                print(text, file=log)
+        return {{}}
+"""
+
+
+class Played(NamedTuple):
+    output: str
+    #: In the order of their ends, so by copy within each round. For each reading, all its steps.
+    episodes: list[dict[str, np.ndarray]]
+    numbers: list[int]  # of each episode in its Task's own count
+
+
+def play_steadily(world: Path, act: str, readings: dict[str, str], copies=1, members="") -> Played:
+    """Two episodes in each copy. `act` and the readings are Python, which may use `world`."""
+    log = world.with_name("episodes.jsonl")
+    entries = ", ".join(f"{name!r}: {source}" for name, source in readings.items())
+    source = _STEADY.format(act=act, readings=entries, log=str(log))
+    world.with_name("steady.py").write_text(f"{source}\n    {members}\n")
+    end = "</bridge:task>"
+    world.write_text(world.read_text().replace(end, f"<python>steady:Steady</python>{end}"))
+    flags = ["--check", "--copies", copies, "--episodes", 2 * copies]
+    with Process("bridge-client", "gazebo", world, *flags) as process:
+        process.wait()
+    lines = [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+    episodes = [{n: np.array([step[n] for step in steps]) for n in readings} for _, steps in lines]
+    return Played(process.output, episodes, [number for number, _ in lines])
+
+
+def write_world(folder: Path, task: str, content: str, *, horizon=20, tick_s=0.01) -> Path:
+    (folder / "world.sdf").write_text(
+        f"""<sdf version="1.11"><world name="test">
+        <bridge:task><control_rate>10</control_rate><horizon>{horizon}</horizon>{task}</bridge:task>
+        <physics name="default" type="dart"><max_step_size>{tick_s}</max_step_size></physics>
+        {content}</world></sdf>"""
+    )
+    return folder / "world.sdf"
+
+
+def slider(name: str, y: float, axis: str = "", more: str = "") -> str:
+    """A cube of 1 kg and 0.4 m that slides along x on the joint `name`::rail."""
+    return f"""<model name="{name}"><pose>0 {y} 1 0 0 0</pose>
+      <link name="cube">
+        <collision name="shell"><geometry><box><size>0.4 0.4 0.4</size></box></geometry></collision>
+      </link>
+      <joint name="rail" type="prismatic">
+        <parent>world</parent><child>cube</child><axis><xyz>1 0 0</xyz>{axis}</axis>
+      </joint>{more}</model>"""
+
+
+def system(name: str, settings: str = "") -> str:
+    """One of Gazebo's own plugins."""
+    dashed = "".join(f"-{letter.lower()}" if letter.isupper() else letter for letter in name)
+    return (
+        f'<plugin filename="gz-sim{dashed}-system" name="gz::sim::systems::{name}">'
+        f"{settings}</plugin>"
+    )
 
 
 def gazebo_process(parent: psutil.Process, world: Path) -> psutil.Process:

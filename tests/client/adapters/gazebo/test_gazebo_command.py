@@ -62,6 +62,7 @@ def test_a_wrong_call_is_explained(flags, env, message):
             '<point name="p" at="sled" toward="wall" distance="1"/><observe linear_velocity="p"/>',
             "has no velocity",
         ),
+        ('<observe sensor="bumper" touching="ball"/>', '"ball" has no <collision>'),
         ('<reward position="body"/>', '"body" could be sled::body or ball::body'),
         ('<reset model="arm" x="1"/>', 'a joint holds "arm" to the world'),
         ('<act joint_force="rail" max="1"/>', "by force or by motion, not by both"),

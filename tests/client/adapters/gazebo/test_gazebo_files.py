@@ -5,17 +5,18 @@ import re
 import pytest
 
 from bridge_client.adapters.gazebo import prepared_world
+from bridge_client.adapters.gazebo.prepared_world import Plan
 from bridge_client.adapters.gazebo.tasks.rules import Rules
-from bridge_client.adapters.gazebo.world_file import sdf
+from bridge_client.adapters.gazebo.world_file import model_files, sdf
+from bridge_client.adapters.gazebo.world_file.grid import Extent
 from bridge_client.errors import TaskError
-from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, lab
+from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, lab, system
 from tests.support.processes import ROOT
 
 
-def draw(world, **choices):
-    return prepared_world.prepare(
-        prepared_world.Launch(str(world), **choices), world.parent / "staged"
-    )
+def draw(world, plan=None, **choices):
+    launch = prepared_world.Launch(str(world), **choices)
+    return prepared_world.prepare(launch, world.parent / "staged", plan or Plan())
 
 
 def systems(plan):
@@ -52,7 +53,6 @@ def systems(plan):
         ("<horizon>5</horizon>", "only once"),
         ("<copies>2.5</copies>", "expected a whole number"),
         ('<copies shared="wal">2</copies>', 'Did you mean "wall"?'),
-        ("<copies>2</copies><reset_world>true</reset_world>", "cannot be true with several"),
         ('<agent name="a"/>', "belongs inside an <agent>"),
         ("<python>no_such_module:Task</python>", 'no module "no_such_module"'),
         ("<python>os:getcwd</python>", "expected a subclass of"),
@@ -100,6 +100,7 @@ def test_a_wrong_file_is_refused_with_its_line(tmp_path, change, message):
         lambda text: text.replace("A cart", "Un vélo").encode("latin-1"),
         lambda text: ("\n  " + text.replace("A cart", "--gui -- A cart")).encode(),
         lambda text: text.replace(' xmlns:bridge="urn:rllib-bridge"', "").encode(),
+        lambda text: text.replace('"sun"', '"sun & moon"').encode(),
         lambda text: text.replace(">500<", ">\n  5e2\n<").encode(),
     ],
 )
@@ -148,20 +149,55 @@ def test_a_model_folder_is_found_beside_the_world_and_keeps_its_meshes(tmp_path)
     assert sdf.read(staged).findtext(".//mesh/uri") == str(folder / "meshes" / "crate.obj")
 
 
-def test_gazebos_controller_is_dropped_only_from_driven_joints(tmp_path, capsys):
-    def controller(name, joint):
-        return f'<plugin filename="x" name="a::{name}"><joint_name>{joint}</joint_name></plugin>'
+@pytest.mark.parametrize(
+    ("file", "config"),
+    [
+        ("model.config", '<author>R&D, Zoë <zoe@lab></author><sdf version="1.9">a.sdf</sdf>'),
+        ("model.config", '<sdf version="1.9">a.sdf</sdf><sdf version="2.0">b.sdf</sdf>'),
+        ("model.config", "<!-- <sdf version='1.9'>b.sdf</sdf> --><sdf>\n a.sdf\n</sdf>"),
+        ("manifest.xml", "<sdf version='1.4'>b.sdf</sdf><sdf version='1.5'>a.sdf</sdf>"),
+    ],
+)
+def test_a_model_config_need_not_be_strict_xml(tmp_path, file, config):
+    (tmp_path / file).write_bytes(f"<model><name>m</name>{config}</model>".encode("latin-1"))
+    assert model_files.model_file(tmp_path) == tmp_path / "a.sdf"
 
-    plugins = controller("JointController", "slider") + controller("ApplyJointForce", "hinge")
-    plan = draw(edited(tmp_path, "cartpole.sdf", ("</model>", plugins + "</model>")))
+
+def test_gazebos_controller_is_dropped_only_from_driven_joints(tmp_path):
+    plugins = system("JointController", "<joint_name>slider</joint_name>")
+    plugins += system("ApplyJointForce", "<joint_name>hinge</joint_name>")
+    world = edited(tmp_path, "cartpole.sdf", ("</model>", plugins + "</model>"))
+    plan = draw(world, Plan(claimed={"cartpole::slider"}))
     assert systems(plan) == ["ApplyJointForce", "Physics"]
-    assert "left out JointController" in capsys.readouterr().err
+    assert "left out JointController" in plan.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("contact", "message"),
+    [
+        ("<collision>shel</collision>", 'Did you mean "shell"? Its link has: shell.'),
+        ("", "needs a <contact><collision>"),
+    ],
+)
+def test_a_contact_sensor_that_could_feel_nothing_is_refused(tmp_path, contact, message):
+    world = lab(tmp_path, RAIL + '<observe sensor="bumper"/>')
+    world.write_text(world.read_text().replace("<collision>shell</collision>", contact))
+    with pytest.raises(TaskError, match=r"lab\.sdf:20: .*" + re.escape(message)):
+        draw(world)
 
 
 def test_copies_share_the_floor(tmp_path):
-    plan = draw(edited(tmp_path, "pusher.sdf"), copies=3)
-    assert [site.origin for site in plan.sites] == [(0, 0, 0), (10, 0, 0), (0, 10, 0)]
+    plan = draw(edited(tmp_path, "pusher.sdf"), Plan(together=True), copies=3)
+    assert [site.origin for site in plan.sites] == [(0, 0, 0), (100, 0, 0), (0, 100, 0)]
     assert list(plan.sites[2].names) == ["robot", "box", "goal"]
+
+
+@pytest.mark.parametrize(("written", "spacing"), [(40, 40), (12, 138)])
+def test_copies_stand_beyond_each_others_size_and_sight(tmp_path, written, spacing):
+    task = f'{RAIL}<observe sensor="lidar"/><copies spacing="{written}">2</copies>'
+    plan = draw(lab(tmp_path, task), Plan(together=True, extent=Extent(radius=15)))
+    assert plan.sites[1].origin == (spacing, 0, 0)
+    assert len(plan.notes) == (written != spacing)
 
 
 @pytest.mark.parametrize("page", ["gazebo.md", "gazebo-tutorial.md"])

@@ -38,7 +38,7 @@ def test_imu_reads_this_steps_motion_and_its_noise_follows_the_seed(play, tmp_pa
 
 def test_contact_is_felt_in_its_own_step_and_not_after_a_reset(play, tmp_path):
     task = '<observe sensor="bumper"/><observe sensor="bumper" touching="wall"/>'
-    task += '<observe sensor="bumper" touching="ball"/><reset joint="rail" position="1.715"/>'
+    task += '<observe sensor="bumper" touching="sled"/><reset joint="rail" position="1.715"/>'
     env = play(lab(tmp_path, RAIL + task))
     for _ in range(50):
         assert list(env.reset()[0][1:]) == [0, 0, 0]

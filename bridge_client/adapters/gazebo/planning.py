@@ -1,0 +1,153 @@
+"""Chooses the fastest way to copy and reset a world in which it behaves as if freshly loaded."""
+
+import contextlib
+import functools
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from bridge_client.adapters.gazebo import probe
+from bridge_client.adapters.gazebo.prepared_world import (
+    Launch,
+    Plan,
+    PreparedWorld,
+    Reset,
+    Use,
+    prepare,
+)
+from bridge_client.adapters.gazebo.simulation import bindings
+from bridge_client.adapters.gazebo.survey import Survey, survey
+from bridge_client.adapters.gazebo.tasks.rules import Rules
+from bridge_client.adapters.gazebo.workers import Worker
+from bridge_client.errors import TaskError, listed
+
+_MOST_LOADS = 7  # three surveys, a reference, the copies, and two kinds of reset
+
+
+@dataclass(frozen=True)
+class _Ways:
+    """What is worth a probe, and why the rest is not."""
+
+    count: int
+    resets: dict[Reset, str]  # in order of preference, each with what rules it out, or ""
+    against_copies: str
+    unknown: list[str]
+
+
+def choose(launch: Launch, folder: Path) -> Plan:
+    """To be called before this process loads Gazebo or any user's code, since it forks."""
+    bindings.load()  # once, for all the forks
+    with contextlib.ExitStack() as stack:
+        forks = [
+            stack.enter_context(contextlib.closing(Worker("fork"))) for _ in range(_MOST_LOADS)
+        ]
+        bindings.start_discovery()
+
+        def rehearse(plan: Plan, method: str, *arguments: Any) -> Any:
+            """Calls `_Rehearsal` in a new process, whose output is shown only if that fails."""
+            worker, log = forks.pop(), folder / "rehearsal.log"
+            log.write_bytes(b"")
+            worker.hold(functools.partial(_Rehearsal, launch, folder, plan, log))
+            try:
+                return worker.call(method, *arguments)
+            except TaskError:
+                print(log.read_text(errors="replace"), end="", file=sys.stderr)
+                raise
+            finally:
+                worker.close()
+
+        return _choose(launch, rehearse)
+
+
+def _choose(launch: Launch, rehearse: Callable[..., Any]) -> Plan:
+    found, ways = rehearse(Plan(), "survey")
+    for note in found.notes:
+        print(note, file=sys.stderr)
+    plan = _take_joints(found, ways.unknown, rehearse)
+    reasons, resets = [], dict(ways.resets)
+    if ways.count > 1:
+        together = replace(plan, together=True, reset=Reset.IN_PLACE)
+        reason = resets[Reset.IN_PLACE] or ways.against_copies
+        if not reason:
+            reference = rehearse(plan, "record", found.script)
+            reason = rehearse(together, "compare", found.script, reference)
+        if not reason:
+            return together
+        reasons.append(f"each copy gets a process of its own: {reason}")
+    for reset, against in resets.items():
+        if not against:
+            resets[reset] = rehearse(replace(plan, reset=reset), "compare", found.script, None)
+        if not resets[reset]:
+            break
+    else:
+        reset = Reset.NEW_PROCESS
+        causes = "; ".join(dict.fromkeys(resets.values()))
+        reasons.append(f"each episode gets a new process, which is slow: {causes}")
+    for reason in reasons:
+        print(f"{launch.world}: {reason}.", file=sys.stderr)
+    return replace(plan, reset=reset)
+
+
+def _take_joints(found: Survey, suspects: list[str], rehearse: Callable[..., Any]) -> Plan:
+    """Has Gazebo's controllers step aside, and then whatever else still holds a task's joint."""
+    plan = Plan(driven=found.driven, claimed=found.claimed, extent=found.extent)
+    held = found.held
+    if held & found.claimed:
+        held = rehearse(plan, "survey")[0].held
+    if held & found.claimed:
+        plan = replace(plan, contested=held & found.claimed)
+        held = rehearse(plan, "survey")[0].held
+    if stuck := sorted(held & found.claimed):
+        raise TaskError(
+            f"{listed(stuck, 5)}: a plugin applies a force here without naming the joint, so "
+            "Gazebo ignores the task's velocities and positions. Drive it with joint_force, or "
+            f"remove the plugin: {listed(suspects, 5)}."
+        )
+    return replace(plan, held=held)
+
+
+class _Rehearsal:
+    def __init__(self, launch: Launch, folder: Path, plan: Plan, log: Path) -> None:
+        self._prepare = functools.partial(prepare, launch, folder, plan, use=Use.PROBE)
+        self._log = log
+
+    def survey(self) -> tuple[Survey, _Ways]:
+        prepared = self._prepare(use=Use.SURVEY)
+        task = prepared.make_task()
+        self._be_quiet()
+        found = survey(prepared, task)
+        return found, _ways(prepared, found)
+
+    def record(self, script: probe.Script) -> probe.Trace:
+        self._be_quiet()
+        return probe.record(self._prepare(), script)
+
+    def compare(self, script: probe.Script, reference: probe.Trace | None) -> str:
+        self._be_quiet()
+        return probe.compare(self._prepare(), script, reference)
+
+    def _be_quiet(self) -> None:
+        sys.stdout.flush()
+        with self._log.open("ab") as log:
+            for descriptor in (1, 2):
+                os.dup2(log.fileno(), descriptor)
+
+
+def _ways(prepared: PreparedWorld, found: Survey) -> _Ways:
+    outline, choice = prepared.outline, Rules(prepared.task).reset_world
+    wanted = None if choice is None else choice.word(None)
+    resets = {Reset.WORLD: "", Reset.IN_PLACE: ""}
+    if outline.unknown and wanted != "false":
+        resets[Reset.IN_PLACE] = f"{listed(outline.unknown, 3)} may keep state between episodes"
+    if not outline.survives_world_reset:
+        resets[Reset.WORLD] = "Gazebo's reset of the world ends buoyancy and contact sensors"
+    if wanted is not None:
+        resets[Reset.IN_PLACE if wanted == "true" else Reset.WORLD] = f"<reset_world> is {wanted}"
+    if not bindings.load().resets_in_place:
+        resets[Reset.WORLD] = "Gazebo Harmonic cannot reset a world"
+        if found.has_free_bodies:
+            resets[Reset.IN_PLACE] = "Gazebo Harmonic cannot put a free body at rest"
+    return _Ways(prepared.count, resets, outline.against_copies, outline.unknown)

@@ -1,0 +1,135 @@
+"""Plays a short script in a world, and finds where two plays of it differ."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bridge_client.adapters.gazebo.backend import Backend
+from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
+from bridge_client.adapters.gazebo.simulation.motors import Command, JointState
+from bridge_client.adapters.gazebo.tasks.task import Task
+from bridge_client.adapters.gazebo.world_copy import Memory, WorldCopy
+
+_SHORT_STEPS = 10
+# An unknown plugin may act at any time, so it gets a whole episode, within these bounds.
+_MOST_TICKS, _MOST_FRAMES = 20_000, 100
+# Above what the order of contacts does to rounding, and the GPU's floats do far from the origin.
+_TOLERANCES = {"pose": 1e-4, "contact": 0, "imu": 1e-2, "lidar": 1e-2, "depth": 1e-2, "camera": 8}
+_EDGE_SHARE = 0.02  # of a picture's pixels or a lidar's rays, which may fall on an edge
+
+
+@dataclass(frozen=True)
+class Script:
+    """A start and some commands, as the task gave them once. Replaying it calls no user's code."""
+
+    poses: dict[str, dict[str, float]]  # the arguments of World.place
+    joint_states: dict[str, JointState]
+    commands: list[dict[str, Command]]  # for each step, and then from the first again
+
+
+#: For each step, each thing's kind and numbers, by what a message would call it.
+Trace = list[dict[str, tuple[str, np.ndarray]]]
+
+
+def record(prepared: PreparedWorld, script: Script) -> Trace:
+    """The script in a world that has just been loaded."""
+    return _play(_load(prepared, script), prepared, script)[0]
+
+
+def compare(prepared: PreparedWorld, script: Script, reference: Trace | None) -> str:
+    """How the world's copies and resets stray from the `reference`, or "".
+
+    With one copy, its first episode serves as the reference.
+    """
+    backend = _load(prepared, script)
+    # Copies that all do the same could hide that one follows another.
+    first = _play(backend, prepared, script, others_lag=True)[-1]
+    if reference is not None and (found := _difference(reference, first)):
+        return f"in a copy, {found}"
+    for copy in backend.copies:
+        _begin(copy, script)
+    backend.simulate(backend.copies)
+    for trace in _play(backend, prepared, script):
+        if found := _difference(reference or first, trace):
+            return f"after a reset, {found}"
+    return ""
+
+
+def _load(prepared: PreparedWorld, script: Script) -> Backend:
+    memories = [Memory(Task()) for _ in prepared.sites]
+    for memory in memories:
+        memory.seed(0)
+    return Backend(prepared, memories, lambda copy: _begin(copy, script))
+
+
+def _begin(copy: WorldCopy, script: Script) -> None:
+    copy.memory.seed(0)
+    copy.motors.release()
+    copy.world.refresh(resetting=True)
+    for name, pose in script.poses.items():
+        copy.world.place(name, **pose)
+    copy.motors.joint_states.update(script.joint_states)
+    copy.resetting = True
+
+
+def _play(
+    backend: Backend, prepared: PreparedWorld, script: Script, *, others_lag: bool = False
+) -> list[Trace]:
+    copies = backend.copies
+    traces: list[Trace] = [[_snapshot(copy)] for copy in copies]
+    for step in range(_length(prepared, copies[0].rules.horizon)):
+        for copy in copies:
+            lag = others_lag and copy is not copies[-1]
+            copy.resetting = False
+            copy.motors.commands.update(script.commands[(step - lag) % len(script.commands)])
+        backend.simulate(copies)
+        for trace, copy in zip(traces, copies, strict=True):
+            trace.append(_snapshot(copy))
+    return traces
+
+
+def _length(prepared: PreparedWorld, horizon: int) -> int:
+    if not prepared.outline.unknown:
+        return min(horizon, _SHORT_STEPS)
+    renders = any(spec.rendered for spec in prepared.sensors.values())
+    most = min(_MOST_TICKS // prepared.ticks, _MOST_FRAMES if renders else horizon)
+    return min(horizon, max(_SHORT_STEPS, most))
+
+
+def _snapshot(copy: WorldCopy) -> dict[str, tuple[str, np.ndarray]]:
+    entities, simulator = copy.entities, copy.entities.simulator
+    found = {}
+    for name, link in entities.links.items():
+        if entities.models[name.partition("::")[0]].shared:
+            continue
+        pose = link.world_pose(simulator.ecm)
+        turn = pose.rot()
+        place = np.array([pose.x(), pose.y(), pose.z()]) - entities.origin
+        # A quaternion and its negative are one rotation, and have the same outer product.
+        quaternion = [turn.w(), turn.x(), turn.y(), turn.z()]
+        found[f'the link "{name}"'] = "pose", np.append(place, np.outer(quaternion, quaternion))
+    for name, joint in entities.joints.items():
+        found[f'the joint "{name}"'] = "pose", np.array(joint.handle.position(simulator.ecm))
+    for name, feed in copy.feeds.items():
+        found[f'the sensor "{name}"'] = feed.spec.kind, feed.exact(simulator.gz.math)
+    return found
+
+
+def _difference(reference: Trace, trace: Trace) -> str:
+    for step, (expected, seen) in enumerate(zip(reference, trace, strict=True)):
+        for name, (kind, values) in seen.items():
+            if gap := _gap(kind, expected[name][1], values):
+                return f"{name} differs by {gap:.2g} at step {step} from a freshly loaded world's"
+    return ""
+
+
+def _gap(kind: str, expected: np.ndarray, seen: np.ndarray) -> float:
+    if expected.shape != seen.shape:
+        return math.inf
+    gaps = np.abs(seen.astype(float) - expected)
+    if kind == "imu":  # its angles wrap around
+        gaps[:3] = np.abs((gaps[:3] + math.pi) % math.tau - math.pi)
+    wrong = ~(gaps <= _TOLERANCES[kind])
+    allowed = _EDGE_SHARE * gaps.size if kind in ("camera", "depth", "lidar") else 0
+    return float(gaps.max()) if wrong.sum() > allowed else 0.0

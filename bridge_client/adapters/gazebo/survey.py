@@ -1,0 +1,120 @@
+"""Loads a world once, to learn what its task drives, how large it is, and what plugins hold."""
+
+import itertools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bridge_client.adapters.gazebo.backend import Backend
+from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
+from bridge_client.adapters.gazebo.probe import Script
+from bridge_client.adapters.gazebo.simulation.joints import Joint
+from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.adapters.gazebo.tasks.rules import at
+from bridge_client.adapters.gazebo.tasks.task import Task
+from bridge_client.adapters.gazebo.world_copy import Memory, WorldCopy
+from bridge_client.adapters.gazebo.world_file.grid import Extent
+from bridge_client.adapters.gazebo.world_file.scene import resolve
+
+_ACTIONS = 16
+_TEST_SPEED = 0.0123
+_ANY_EFFORT = 1e9
+
+
+@dataclass(frozen=True)
+class Survey:
+    script: Script
+    driven: dict[str, str]  # the mode of each joint that the task commands
+    claimed: set[str]  # those, the mimic joints, and the ones that the Task says it may command
+    held: set[str]  # the joints that ignore a command of motion, because of a plugin's force
+    extent: Extent
+    has_free_bodies: bool
+    notes: list[str]
+
+
+def survey(prepared: PreparedWorld, task: Task) -> Survey:
+    memory = Memory(task)
+    memory.seed(0)
+
+    def begin(copy: WorldCopy) -> None:
+        for name in prepared.shared:
+            copy.entities.models[name].shared = True
+        copy.reset({})
+
+    backend = Backend(prepared, [memory], begin)
+    (copy,) = backend.copies
+    copy.world.refresh()
+    copy.rules.check(copy.world, copy.entities)
+    extent = _extent(copy, prepared)
+    script = _record_script(backend, copy, type(task).act is not Task.act)
+    driven = {name: mode for name, (mode, _, _) in copy.motors.commands.items()}
+    names = [task.joints] if isinstance(task.joints, str) else task.joints
+    joints = copy.entities.joints
+    declared = {at(prepared.task, resolve, name, joints, "moving joint") for name in names}
+    held = set()
+    if prepared.outline.has_plugins:
+        simulator = copy.entities.simulator
+        simulator.advance(_ACTIONS * prepared.ticks)
+        for name, joint in joints.items():
+            if joint.axes == 1 and driven.get(name) != "force" and not _obeys(joint, simulator):
+                held.add(name)
+    free = any(model.free for model in copy.entities.models.values())
+    notes = [note for agent in copy.rules.agents.values() for note in agent.dead_ranges(copy.world)]
+    claimed = {*driven, *copy.motors.followers, *declared}
+    return Survey(script, driven, claimed, held, extent, free, notes)
+
+
+def _record_script(backend: Backend, copy: WorldCopy, is_python: bool) -> Script:
+    poses = {
+        name: {axis: getattr(pose, axis)() for axis in ("x", "y", "z", "roll", "pitch", "yaw")}
+        for name, pose in copy.motors.poses.items()
+    }
+    script = Script(poses, dict(copy.motors.joint_states), [])
+    if is_python:  # Its act() may build on what its other methods have seen.
+        copy.measure()
+    for action in itertools.islice(copy.random_actions(), _ACTIONS):
+        copy.act(action)
+        script.commands.append(dict(copy.motors.commands))
+        if is_python:
+            backend.step([copy])
+            if copy.done:
+                break
+    return script
+
+
+def _extent(copy: WorldCopy, prepared: PreparedWorld) -> Extent:
+    entities, ecm = copy.entities, copy.entities.simulator.ecm
+    spots, reaches = [], []
+    for name, link in entities.links.items():
+        model = name.partition("::")[0]
+        if model in prepared.shared:
+            continue
+        reach = prepared.outline.shape_reaches.get(name, 0.0)
+        if name in prepared.outline.meshed and entities.simulator.gz.resets_in_place:
+            box = link.compute_axis_aligned_box(ecm)
+            corners = () if box is None else (box.min().length(), box.max().length())
+            reach = max([reach, *filter(math.isfinite, corners)])
+        pose = link.world_pose(ecm)
+        spots.append([pose.x(), pose.y(), pose.z()])
+        reaches.append(reach)
+    points = np.array(spots or [[0.0] * 3])
+    centre = (points.min(0) + points.max(0)) / 2
+    radius = np.max(np.linalg.norm(points - centre, axis=1) + (reaches or 0))
+    return Extent(tuple(centre.tolist()), float(radius))
+
+
+def _obeys(joint: Joint, simulator: Simulator) -> bool:
+    """With no limit to its effort, a joint has its commanded speed after one tick."""
+    handle, gz_math = joint.handle, simulator.gz.math
+    size = min(_TEST_SPEED, joint.top_speed)
+    for speed in (size, -size):  # One way may be blocked.
+
+        def command(ticks_left: int, speed: float = speed) -> None:
+            handle.set_effort_limits(simulator.ecm, [gz_math.Vector2d(-_ANY_EFFORT, _ANY_EFFORT)])
+            handle.set_velocity(simulator.ecm, [speed])
+
+        simulator.advance(2, command)
+        if any(abs(got - speed) <= size / 100 for got in handle.velocity(simulator.ecm)):
+            return True
+    return False
