@@ -2,13 +2,19 @@
 
 import argparse
 import contextlib
+import itertools
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bridge_client.errors import BridgeError
 from bridge_server.cli import flags
-from bridge_server.config.options import EPISODES, EVALUATION_SEED, LISTENING, LISTENING_GROUPS
+from bridge_server.config.options import (
+    EPISODES,
+    EVALUATION_SEED,
+    LISTENING,
+    LISTENING_GROUPS,
+    POLICY_SERVER,
+)
 from bridge_server.errors import Interrupted
 from bridge_server.plain_text import one_line
 from bridge_server.run.stopping import Stop
@@ -30,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--sample", action="store_true", help="draw actions, as in training")
     add("-o", "--output", metavar="DIR", type=Path, help="write episodes.csv and report.html there")
     add("--json", action="store_true", help="print the figures as JSON, in the last line")
-    flags.add_groups(parser, LISTENING_GROUPS)
+    flags.add_groups(parser, {**LISTENING_GROUPS, "other ports": [POLICY_SERVER]})
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -39,25 +45,26 @@ def run(arguments: argparse.Namespace) -> int:
     from bridge_server.run.ports import Ports
     from bridge_server.run.terminal import Terminal
 
-    options, chosen = flags.values(arguments, [*_OWN, *LISTENING]), flags.episode_options(arguments)
+    options = flags.values(arguments, [*_OWN, *LISTENING, POLICY_SERVER])
     with Terminal() as terminal, files.writable(arguments.output) as directory:
         comparison = Comparison(
             arguments.policies,
             options["episodes"],
             options["seed"],
-            chosen,
+            flags.episode_options(arguments),
             arguments.sample,
             options["algo"],
         )
         failure = None
         with Stop() as stop, contextlib.closing(Ports(options, stop)) as ports:
             terminal.say(f"Listening on {ports.listener.address}", "bold")
+            ports.open_web("evaluation", terminal)
             try:
                 comparison.play(ports.listener, terminal.show_progress)
                 ports.finished = True
             except Interrupted:
                 terminal.say(f"Stopped by {stop.reason}.", "bold")
-            except BridgeError as error:
+            except Exception as error:
                 failure = error  # What has been played is reported first.
             terminal.end_progress()
         if results := comparison.results():
@@ -75,20 +82,19 @@ def run(arguments: argparse.Namespace) -> int:
 def _show(results: "Results", terminal: "Terminal") -> None:
     from bridge_server.evaluation.results import in_words
 
-    several, rows = len(results.names) > 1, []
-    for heading, measure in results.measures.items():
-        rows.append([heading, "mean", "95% interval", *["difference", "95% interval"] * several])
-        for name, mean, gap in zip(results.names, measure.means, measure.differences, strict=True):
-            rows.append([f"  {name}", *in_words(mean), *in_words(gap, signed=True) * several])
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    several = len(results.names) > 1
+    lines = [["", "mean", "95% interval", *["difference", "95% interval"] * several]]
+    for heading, rows in results.table().items():
+        lines.append([one_line(heading)])
+        for _, name, mean, difference in rows:
+            figures = in_words(mean) + in_words(difference, signed=True) * several
+            lines.append([f"  {one_line(name)}", *figures])
+    first, *widths = (max(map(len, own)) for own in itertools.zip_longest(*lines, fillvalue=""))
     terminal.say(results.setting())
-    for name, *cells in rows:
-        is_heading = cells[0] == "mean"
-        figures = (cell.rjust(width) for cell, width in zip(cells, widths[1:], strict=True))
-        label = ("" if is_heading else "  ") + one_line(name)
-        if is_heading:
-            terminal.say("")
-        terminal.say("  ".join([label.ljust(widths[0]), *figures]).rstrip(), "bold" * is_heading)
+    terminal.say("")
+    for label, *cells in lines:
+        text = "  ".join([label.ljust(first), *map(str.rjust, cells, widths)])
+        terminal.say(text.rstrip(), "" if cells else "bold")
     terminal.say("")
     for verdict in results.verdicts():
         terminal.say(verdict, "bold")

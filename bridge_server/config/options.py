@@ -99,9 +99,10 @@ LISTENING_GROUPS = {
 }
 LISTENING = tuple(option for group in LISTENING_GROUPS.values() for option in group)
 
+POLICY_SERVER = Option("policy_server", types.ADDRESS, "also accept RLlib's own PolicyClient")
 WEB = (
     Option("http", types.ADDRESS, "serve a live page, and /metrics for Prometheus"),
-    Option("policy_server", types.ADDRESS, "also accept RLlib's own PolicyClient"),
+    POLICY_SERVER,
 )
 RECORD = Option(
     "record", types.SWITCH, "write every episode to RUN_DIR/episodes, as Parquet", False

@@ -70,7 +70,7 @@ class Comparison:
             if any(each.needs_torch for each in self._candidates):
                 stack.enter_context(process.tuned(has_images(trained[0].declaration)))
             dispatcher.play(itertools.chain(*self._by_seed), show_progress)
-            if self._has_pairs(self._by_seed) and self._judge_starts(self._by_seed) is None:
+            if self._needs_replays():
                 firsts = [jobs[0] for jobs in self._by_seed[:_REPLAYS]]
                 self._replays = [Job(job.candidate, job.seed, _REPLAYED_ROWS) for job in firsts]
                 dispatcher.play(self._replays, show_progress)
@@ -91,21 +91,23 @@ class Comparison:
             declaration=self._listener.hub.declaration,
             options=self._options,
             sample=self._sample and any(each.trained for each in self._candidates),
-            paired=not self._has_pairs(done) or self._follows_seeds(done),
+            paired=self._follows_seeds(done),
             asked=len(self._seeds),
             breaks=sum(job.breaks for jobs in done for job in jobs),
         )
 
-    def _has_pairs(self, done: Sequence[Sequence[Job]]) -> bool:
-        return len(self._candidates) > 1 and len(done) > 1
-
-    def _judge_starts(self, done: Sequence[Sequence[Job]]) -> bool | None:
-        traces = [[job.trace for job in jobs] for jobs in done[:_COMPARED_STARTS]]
-        return seeds.starts_follow_seeds(traces)
+    def _needs_replays(self) -> bool:
+        """Whether the episodes that were asked for leave a doubt that seeds are followed."""
+        if len(self._seeds) < 2 or (verdict := _judge_starts(self._by_seed)) is False:
+            return False
+        firsts = [jobs[0] for jobs in self._by_seed[:_COMPARED_STARTS]]
+        returns = [job.outcome.total_reward for job in firsts if job.outcome]
+        is_open = verdict is None and len(self._candidates) > 1
+        return is_open or seeds.has_duplicates([job.trace for job in firsts], returns)
 
     def _follows_seeds(self, done: Sequence[Sequence[Job]]) -> bool:
-        if (verdict := self._judge_starts(done)) is not None:
-            return verdict
+        if _judge_starts(done) is False:
+            return False
         return all(
             seeds.repeats(
                 first.trace, again.trace, (first.outcome.total_reward, again.outcome.total_reward)
@@ -171,6 +173,13 @@ def evaluate(
     for note in results.notes():
         logger.warning("%s", note)
     return results.summary() | {"episodes": results.rows()}
+
+
+def _judge_starts(by_seed: Sequence[Sequence[Job]]) -> bool | None:
+    if len(by_seed) < 2 or len(by_seed[0]) < 2:
+        return None
+    traces = [[job.trace for job in jobs] for jobs in by_seed[:_COMPARED_STARTS]]
+    return seeds.starts_follow_seeds(traces)
 
 
 def _traced_rows(seed_index: int) -> int:

@@ -1,8 +1,9 @@
 """The hub's consumer in an evaluation: it grants each episode its seed, and has it played."""
 
+import itertools
 import logging
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -100,20 +101,17 @@ class Dispatcher(Consumer):
                 self._waiting.appendleft(attempt.job)
         if not self.left:
             return True
-        for offer in self._offers() if self._waiting else ():
-            if self._waiting:
+        for client in hub.clients.values():
+            for offer in list(itertools.islice(client.offers.values(), len(self._waiting))):
                 self._grant(offer, _Attempt(self._waiting.popleft(), counts=True))
         hub.send()
         # A client that has had no Reply moves its copies together, and needs an episode for each.
-        for offer in self._offers():
-            if offer.client.deliver is not None and (job := self._job_at(offer.client)):
-                self._grant(offer, _Attempt(job, counts=False))
+        for client in hub.clients.values():
+            if client.deliver is not None and (job := self._job_at(client)):
+                for offer in list(client.offers.values()):
+                    self._grant(offer, _Attempt(job, counts=False))
         hub.send()
         return False
-
-    def _offers(self) -> Iterator[Offer]:
-        for client in self._hub.clients.values():
-            yield from list(client.offers.values())
 
     def _job_at(self, client: ConnectedClient) -> Job | None:
         attempts = self._attempts.items()
@@ -147,6 +145,9 @@ class Dispatcher(Consumer):
                 action = (attempt.players.get(lane) or self._seat(attempt, lane)).act(row)
             except BridgeError as error:
                 raise BridgeError(f"{job.candidate.name}, on seed {job.seed}: {error}") from None
+            except Exception:  # A fault in the user's own code keeps its traceback.
+                logger.error("%s failed on seed %d.", job.candidate.name, job.seed)
+                raise
         elif player := attempt.players.pop(lane, None):
             job.candidate.put_back(lane.role, player)
         if attempt.counts and len(attempt.trace) < job.traced_rows:

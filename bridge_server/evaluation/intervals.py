@@ -22,32 +22,31 @@ class Estimate(NamedTuple):
         return self.interval is not None and not self.interval[0] <= 0 <= self.interval[1]
 
 
-def estimate_mean(values: np.ndarray) -> Estimate:
-    return _wilson(values) if len(values) > 1 and _is_binary(values) else _student(values)
+def estimate_mean(values: np.ndarray, is_rate: bool = False) -> Estimate:
+    """The values of a rate can only be 0 or 1."""
+    return _wilson(values) if is_rate and len(values) > 1 else _student(values)
 
 
-def paired_difference(values: np.ndarray, baseline: np.ndarray) -> Estimate:
+def paired_difference(values: np.ndarray, baseline: np.ndarray, is_rate: bool = False) -> Estimate:
     differences = values - baseline
-    if len(values) > 1 and _is_binary(values) and _is_binary(baseline):
+    if is_rate and len(values) > 1:
         return _bonett_price(differences)
     if np.abs(differences).max() <= _ROUNDING * np.abs(baseline).max():
         differences = np.zeros(len(values))
     return _student(differences)
 
 
-def unpaired_difference(values: np.ndarray, baseline: np.ndarray) -> Estimate:
+def unpaired_difference(
+    values: np.ndarray, baseline: np.ndarray, is_rate: bool = False
+) -> Estimate:
     """Newcombe's way: it combines the two means' own intervals, which need not be symmetric."""
-    one, other = estimate_mean(values), estimate_mean(baseline)
+    one, other = estimate_mean(values, is_rate), estimate_mean(baseline, is_rate)
     mean = one.mean - other.mean
     if one.interval is None or other.interval is None:
         return Estimate(mean, None)
     below = math.hypot(one.mean - one.interval[0], other.interval[1] - other.mean)
     above = math.hypot(one.interval[1] - one.mean, other.mean - other.interval[0])
     return Estimate(mean, (mean - below, mean + above))
-
-
-def _is_binary(values: np.ndarray) -> bool:
-    return bool(np.isin(values, (0, 1)).all())
 
 
 def _student(values: np.ndarray) -> Estimate:

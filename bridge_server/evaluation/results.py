@@ -1,5 +1,6 @@
 """What an evaluation has found, as figures and in words."""
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,18 @@ class Measure(NamedTuple):
     means: list[Estimate | None]
     # From the first policy, whose own entry is None.
     differences: list[Estimate | None]
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether several policies all gave one value, so that a table needs only one row."""
+        return len(self.values) > 1 and bool(np.ptp(self.values) == 0)
+
+
+class TableRow(NamedTuple):
+    policy: int | None
+    name: str
+    mean: Estimate | None
+    difference: Estimate | None
 
 
 @dataclass
@@ -60,7 +73,7 @@ class Results:
         }
         for name, heading in self.stat_columns.items():
             columns[heading] = [[o.stats.get(name, math.nan) for o in own] for own in self.outcomes]
-        return {heading: self._measure(values) for heading, values in columns.items()}
+        return {heading: self._measure(heading, values) for heading, values in columns.items()}
 
     def summary(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -98,6 +111,15 @@ class Results:
             for seed, outcome in zip(self.seeds, own, strict=True)
         ]
 
+    def table(self) -> dict[str, list[TableRow]]:
+        """The rows under each heading."""
+        return {
+            heading: [TableRow(None, "every policy", own.means[0], None)]
+            if own.is_constant
+            else list(map(TableRow, itertools.count(), self.names, own.means, own.differences))
+            for heading, own in self.measures.items()
+        }
+
     def setting(self) -> str:
         """What was played, in a sentence or two."""
         first, last, count = self.seeds[0], self.seeds[-1], len(self.seeds)
@@ -107,6 +129,7 @@ class Results:
         return (
             f"{'Each' if len(self.names) > 1 else 'The'} policy played {played}"
             f"{', with sampled actions' if self.sample else ''}."
+            f"{' A return is the sum over all agents.' if self.declaration.multi_agent else ''}"
             f"{f' Options: {options}.' if options else ''}"
         )
 
@@ -117,7 +140,7 @@ class Results:
             if gap is None:
                 continue
             size, interval = in_words(gap, signed=True)
-            figures = f"The difference in mean return is {size} (95% interval {interval})"
+            figures = f"Its mean return differs by {size} (95% interval: {interval})"
             if gap.interval is None:
                 sentence = f"{name} differs from {baseline} by {size}. One episode proves nothing."
             elif gap.excludes_zero:
@@ -137,33 +160,35 @@ class Results:
             notes.append(f"It was cut short, after {count:,} of {self.asked:,} seeds.")
         if not self.paired:
             notes.append(
-                "The simulator ignores seeds: one seed gave different episodes. So the intervals "
-                "of differences are unpaired, and wider, and no episode can be played again. "
-                "Reset it with the episode's seed."
+                "The simulator ignores seeds: one seed gave different episodes. So differences "
+                "are unpaired, and no episode can be played again. If its copies all draw the "
+                "same numbers, the intervals are too narrow. Reset it with the episode's seed."
             )
         if self.breaks:
             notes.append(f"Episodes that broke off and were played again: {self.breaks:,}.")
-        for name, values in zip(self.names, self.measures[RETURN].values, strict=True):
-            if count > 1 and values.min() == values.max():
-                notes.append(
-                    f"Every episode of {name} had the same return. Another return could still "
-                    f"come in up to {1 - 0.05 ** (1 / count):.1%} of episodes, unless the "
-                    "simulator plays the same episode on every seed."
-                )
+        returns = zip(self.names, self.measures[RETURN].values, strict=True)
+        if count > 1 and (steady := [name for name, own in returns if own.min() == own.max()]):
+            notes.append(
+                f"The return of {' and of '.join(steady)} never varied. Even so, another "
+                f"could still come in up to {100 * (1 - 0.05 ** (1 / count)):.2g}% of episodes."
+            )
         return notes
 
-    def _measure(self, columns: Sequence[Sequence[float]]) -> Measure:
+    def _measure(self, heading: str, columns: Sequence[Sequence[float]]) -> Measure:
         values = [np.array(own, np.float64) for own in columns]
         given = [own[~np.isnan(own)] for own in values]
+        seen = set(np.concatenate(given).tolist())
+        # A return that is always 0 is no rate if, say, the game is zero-sum.
+        is_rate = seen == {0, 1} if heading in (RETURN, LENGTH) else seen <= {0, 1}
         differences: list[Estimate | None] = [None]
         for own in given[1:]:
             if self.paired and len(own) == len(given[0]) == len(self.seeds):
-                differences.append(intervals.paired_difference(own, given[0]))
+                differences.append(intervals.paired_difference(own, given[0], is_rate))
             elif len(own) and len(given[0]):
-                differences.append(intervals.unpaired_difference(own, given[0]))
+                differences.append(intervals.unpaired_difference(own, given[0], is_rate))
             else:
                 differences.append(None)
-        means = [intervals.estimate_mean(own) if len(own) else None for own in given]
+        means = [intervals.estimate_mean(own, is_rate) if len(own) else None for own in given]
         return Measure(values, means, differences)
 
     def _stat_fields(self, by_heading: Mapping[str, Estimate | None]) -> dict[str, Any]:
@@ -183,8 +208,11 @@ def in_words(estimate: Estimate | None, signed: bool = False) -> tuple[str, str]
     form = ",.6g"
     if 1e-6 < high - low < 1e9:
         form = f",.{max(1 - math.floor(math.log10((high - low) / 2)), 0)}f"
-    mean, *ends = (format(own, "+" * signed + form) for own in (estimate.mean, low, high))
-    return mean, "" if estimate.interval is None else " to ".join(ends)
+    figures = (estimate.mean, low, high)
+    mean, *ends = (format(own, "+" * signed + form) if own else "0" for own in figures)
+    if low == high:
+        return mean, "" if estimate.interval is None else "no spread"
+    return mean, " to ".join(ends)
 
 
 def _fields(estimate: Estimate | None, prefix: str) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Which seeds an evaluation plays, and whether the simulator follows them."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -28,7 +29,7 @@ def starts_follow_seeds(by_seed: Sequence[Sequence[Trace]]) -> bool | None:
 
     It takes several episodes for each seed. A little noise that is not seeded does no harm.
     """
-    firsts = [[own[0].observation if own else np.zeros(1) for own in each] for each in by_seed]
+    firsts = [list(map(_start, each)) for each in by_seed]
     size = max(len(first) for each in firsts for first in each)  # Roles may differ in it.
     starts = np.array([[np.resize(first, size) for first in each] for each in firsts])
     total = starts.reshape(-1, size).var(axis=0, ddof=1)
@@ -37,6 +38,16 @@ def starts_follow_seeds(by_seed: Sequence[Sequence[Trace]]) -> bool | None:
         return None
     within_seeds = starts.var(axis=1, ddof=1).mean(axis=0)
     return bool((within_seeds[varies] / total[varies]).mean() < 0.5)
+
+
+def has_duplicates(traces: Sequence[Trace], returns: Sequence[float]) -> bool:
+    """Whether two seeds in a row gave one policy what may be the same episode.
+
+    Copies that each seed themselves with one constant do that, and agree on each seed by accident.
+    """
+    starts = [_start(trace).tobytes() for trace in traces]
+    marks: Sequence[object] = starts if len(set(starts)) > 1 else returns
+    return any(one == other for one, other in itertools.pairwise(marks))
 
 
 def repeats(first: Trace, again: Trace, returns: tuple[float, float]) -> bool:
@@ -50,3 +61,7 @@ def repeats(first: Trace, again: Trace, returns: tuple[float, float]) -> bool:
         if not np.array_equal(one.action, other.action):
             return True
     return math.isclose(*returns, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE)
+
+
+def _start(trace: Trace) -> np.ndarray:
+    return trace[0].observation if trace else np.zeros(1)

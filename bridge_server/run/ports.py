@@ -22,7 +22,7 @@ class Ports:
         stop.wake_with(self.listener.hub.interrupt)
 
     def open_web(self, title: str, terminal: Terminal) -> None:
-        if self._options["http"]:
+        if self._options.get("http"):
             from bridge_server.web.page import Page
 
             page = Page(self._options["http"], self.listener, self.curves, title)

@@ -37,6 +37,13 @@ class Unseeded(Lottery):
     follows_seeds = False
 
 
+class SelfSeeded(Unseeded):
+    """All its copies draw the same numbers."""
+
+    def __init__(self):
+        self.unseeded = np.random.default_rng(0)
+
+
 class Blind(Lottery):
     shows_draw = False
 

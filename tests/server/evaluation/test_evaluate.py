@@ -105,6 +105,12 @@ def test_a_simulator_that_ignores_seeds_gets_unpaired_intervals(name, paired):
     assert len(result["episodes"]) == 60
 
 
+@pytest.mark.parametrize("policies", [[STILL], [STILL, PUSH]], ids=["one", "two"])
+def test_copies_that_all_seed_themselves_alike_are_noticed(policies):
+    (note,) = evaluate_on(gym("SelfSeeded", 4), policies, episodes=12)["notes"]
+    assert "ignores seeds" in note
+
+
 def test_a_controllers_own_randomness_is_not_blamed_on_the_simulator():
     class Restless(STILL):
         draws = np.random.default_rng(0)
@@ -191,6 +197,13 @@ def test_each_agent_has_a_controller_and_the_return_is_the_teams():
     play = adapter("pettingzoo", "sims.two_step:parallel_env", "--num-envs", 3)
     result = evaluate_on(play, {"safe": holding(0), "bold": holding(1)}, episodes=4)
     assert [own["return_mean"] for own in result["policies"]] == [7, 8]
+
+
+def test_a_flag_that_was_never_set_has_the_interval_of_a_rate():
+    result = evaluate_on(gym("Lottery", 4), STILL, episodes=20, options={"bonus": -50})
+    (policy,) = result["policies"]
+    assert policy["stats_ci95"]["won"] == pytest.approx([0, 0.161], abs=1e-3)
+    assert policy["length_ci95"] == [1, 1]
 
 
 @pytest.fixture(scope="module")

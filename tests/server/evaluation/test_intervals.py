@@ -29,7 +29,11 @@ def coverage(estimate, truth):
 )
 def test_the_interval_of_a_mean(shape, episodes):
     draw, truth = SHAPES[shape]
-    assert 0.93 <= coverage(lambda r: intervals.estimate_mean(draw(r, episodes)), truth) <= 0.985
+
+    def estimate(random):
+        return intervals.estimate_mean(draw(random, episodes), is_rate=shape == "mostly success")
+
+    assert 0.93 <= coverage(estimate, truth) <= 0.985
 
 
 @pytest.mark.parametrize("shape", ["normal", "mostly success"])
@@ -38,7 +42,9 @@ def test_the_interval_of_a_difference(shape, difference):
     draw, truth = SHAPES[shape]
 
     def estimate(random):
-        return difference(draw(random, 60), 1.0 * (random.random(60) < 0.7))
+        return difference(
+            draw(random, 60), 1.0 * (random.random(60) < 0.7), shape == "mostly success"
+        )
 
     assert 0.93 <= coverage(estimate, truth - 0.7) <= 0.98
 
@@ -49,12 +55,12 @@ def test_symmetric_returns_get_students_interval_and_rates_wilsons():
     assert intervals.estimate_mean(values).interval == pytest.approx(expected)
     for wins in (0, 13, 20):
         expected = stats.binomtest(wins, 20).proportion_ci(method="wilson")
-        found = intervals.estimate_mean(1.0 * (np.arange(20) < wins)).interval
+        found = intervals.estimate_mean(1.0 * (np.arange(20) < wins), is_rate=True).interval
         assert found == pytest.approx(expected)
 
 
 def test_too_little_is_not_beyond_chance():
-    assert not intervals.paired_difference(np.ones(2), np.zeros(2)).excludes_zero
+    assert not intervals.paired_difference(np.ones(2), np.zeros(2), is_rate=True).excludes_zero
     assert intervals.paired_difference(np.array([9.0]), np.array([2.0])) == (7, None)
     returns = np.linspace(100, 200, 50)
     assert not intervals.paired_difference(returns + 1e-5, returns).excludes_zero

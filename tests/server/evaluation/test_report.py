@@ -73,7 +73,7 @@ def test_the_report_shows_text_as_text_and_fits_a_phone(output, browser):
         assert texts("img, script, [src], [href]") == []
         assert MARKUP in browser.title
         assert texts(".verdict")[0].startswith(f"{MARKUP} is better than {LONG}. ")
-        assert texts("#means tbody:first-child tr:nth-child(3) td")[2] == "+2 +2 to +2"
+        assert texts("#means tbody:first-child tr:nth-child(3) td")[2] == "+2 no spread"
         assert texts("#worst table:first-child td")[:2] == [str(FIRST_SEED + 6), "-22"]
         names = ["reward", "action[0]", 'mean of observation["camera"]', "upper (m)"]
         assert texts("#signals figcaption > span") == [*names, f"{MARKUP} (<b>)"]
