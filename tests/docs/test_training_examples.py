@@ -26,6 +26,12 @@ def test_the_trainers_of_the_manual_train(code, tmp_path, monkeypatch):
     assert names["trainer"].status()["iteration"] == 1
 
 
+def test_the_controller_of_the_manual_beats_random():
+    names = {}
+    exec("\n".join(blocks("docs/evaluation.md", "python")), names)
+    assert names["result"]["differences"][0]["ci95"][0] > 100
+
+
 @pytest.mark.parametrize("page", ["docs/settings.md", "docs/agents.md"])
 def test_the_settings_of_the_manual_are_accepted(page):
     for text in blocks(page, "yaml"):
