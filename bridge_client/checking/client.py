@@ -101,7 +101,8 @@ def _refusal(error: BridgeError, location: str) -> Finding:
         fault = "not-finite"
         cure = (
             "Look for a division by zero, a solver step that is too long, or a sensor with no "
-            "reading. End an episode before its state blows up, and clip what may be infinite."
+            "reading. End an episode before its state blows up, and give the Box an infinite "
+            "bound where a sensor reports infinity."
         )
     elif isinstance(error, InvalidData) and "expected a value of" in text:
         fault = "outside-space"

@@ -28,17 +28,21 @@ class Ranges:
         self.rows = 0
         self.layout = layout
         self._prefix = prefix
-        # Each leaf, with the least and the greatest of its numbers so far.
+        # Each leaf, with the least and the greatest of its finite numbers so far.
         self._leaves = [
             (leaf, np.full(leaf.shape, np.inf), np.full(leaf.shape, -np.inf))
             for leaf in layout.leaves
         ]
+        self._was_infinite = {leaf: np.zeros(leaf.shape, bool) for leaf in layout.leaves}
 
     def add(self, columns: Columns) -> None:
         self.rows += len(columns[0])
-        for column, (_, least, most) in zip(columns, self._leaves, strict=True):
-            np.minimum(least, column.min(axis=0), out=least)
-            np.maximum(most, column.max(axis=0), out=most)
+        for column, (leaf, least, most) in zip(columns, self._leaves, strict=True):
+            if leaf.takes_infinity:
+                self._was_infinite[leaf] |= np.isinf(column).any(axis=0)
+                column = np.where(np.isinf(column), np.nan, column)
+            np.fmin(least, np.fmin.reduce(column), out=least)
+            np.fmax(most, np.fmax.reduce(column), out=most)
 
     def outside(self) -> Iterator[Finding]:
         for each in self._leaves:
@@ -48,7 +52,7 @@ class Ranges:
         """What is constant or badly scaled. It takes some exploring to tell."""
         if self.rows < _ENOUGH_ROWS:
             return
-        if all((least == most).all() for _, least, most in self._leaves):
+        if all(self._never_changed(*each).all() for each in self._leaves):
             # A bandit or a matrix game has nothing to observe, and declares a token for it.
             measured = any(leaf.dtype.kind == "f" or leaf.size > 1 for leaf in self.layout.leaves)
             yield Finding(
@@ -77,8 +81,11 @@ class Ranges:
                 "counts too.",
             )
 
+    def _never_changed(self, leaf: Leaf, least: np.ndarray, most: np.ndarray) -> np.ndarray:
+        return np.where(self._was_infinite[leaf], least > most, least == most)
+
     def _constant(self, leaf: Leaf, least: np.ndarray, most: np.ndarray) -> Iterator[Finding]:
-        constant = np.asarray(least == most)
+        constant = self._never_changed(leaf, least, most)
         # Most pixels of most images never change.
         if constant.all() if leaf.size > LARGE_LEAF else constant.any():
             yield Finding(
@@ -97,7 +104,7 @@ class Ranges:
         if leaf.size > LARGE_LEAF:
             least, most = np.asarray(least.min()), np.asarray(most.max())
         size, spread = np.maximum(np.abs(least), np.abs(most)), most - least
-        large = np.asarray(size > _LARGE)
+        large = np.asarray((size > _LARGE) & (spread >= 0))
         narrow = np.asarray(~large & (spread > 0) & (spread < _SMALL * np.maximum(size, 1)))
         for bad, verdict in ((large, "too large"), (narrow, "too narrow a range")):
             if bad.any():

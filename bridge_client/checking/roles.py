@@ -13,6 +13,8 @@ from bridge_client.wire.masks import Masks, split_by_element
 LARGE_LEAF = 64
 # Up to here, each number of an action is tried by itself.
 _SMALL_ACTION = 16
+# Stands in for it. A large number would drown the differences between finite ones.
+_INFINITY = 12.345
 
 
 class Control(NamedTuple):
@@ -44,8 +46,11 @@ class FlatRole:
     def features(self, columns: Columns, rewards: Sequence[float]) -> np.ndarray:
         """For each row, its observation and then its reward."""
         parts = []
-        for column, weights in zip(columns, self._weights, strict=True):
+        leaves = self.observations.leaves
+        for leaf, column, weights in zip(leaves, columns, self._weights, strict=True):
             flat = column.reshape(len(column), -1)
+            if leaf.takes_infinity:
+                flat = np.nan_to_num(flat, posinf=_INFINITY, neginf=-_INFINITY)
             if weights is not None:
                 blocks = np.arange(LARGE_LEAF) * len(weights) // LARGE_LEAF
                 flat = np.add.reduceat(flat * weights, blocks, axis=1)

@@ -16,6 +16,8 @@ from bridge_client.wire.values import FLOAT32_MAX
 
 Columns = list[np.ndarray]
 _FLOAT32 = np.dtype(np.float32)
+# What a sensor may have measured, unlike an action.
+_MEASURED = ("observation", "state")
 
 
 class Leaf:
@@ -47,6 +49,10 @@ class Leaf:
             self.high = self.low + space.nvec.astype(np.int64) - 1
         else:
             self.dtype = np.dtype(np.int8)
+        #: Whether some of its numbers may be infinite, as a range sensor's are with no echo.
+        self.takes_infinity = name.startswith(_MEASURED) and bool(
+            np.isinf(self.low).any() or np.isinf(self.high).any()
+        )
 
     def pack(self, values: Sequence[Any]) -> np.ndarray:
         """Returns a checked copy of the values, as one column."""
@@ -75,11 +81,12 @@ class Leaf:
         return np.ndarray((rows, *self.shape), self.dtype, packed)
 
     def check(self, column: np.ndarray) -> None:
-        """Refuses what no model can take: NaN, infinity, and a category that does not exist."""
+        """Refuses NaN, infinity where it is no bound, and a category that does not exist."""
         if self.dtype.kind == "f":
-            self._require(np.isfinite(column), column, "a finite number")
+            self._require_or_infinite(np.isfinite(column), column, "a finite number")
             if self.dtype.itemsize == 8:
-                self._require(np.abs(column) <= FLOAT32_MAX, column, "a number that fits float32")
+                fits = np.abs(column) <= FLOAT32_MAX
+                self._require_or_infinite(fits, column, "a number that fits float32")
         elif self.dtype.kind == "b":
             self._require(column.view(np.uint8) <= 1, column.view(np.uint8), "0 or 1")
         elif not self.is_box:
@@ -121,11 +128,17 @@ class Leaf:
         with np.errstate(all="ignore"):
             cast = column.astype(self.dtype)
         if self.dtype.kind == "f":
-            self._require(np.isfinite(cast), column, f"a finite {self.dtype}")
+            self._require_or_infinite(np.isfinite(cast), column, f"a finite {self.dtype}")
         else:
             expected = f"a whole number that fits {self.dtype}" if self.is_box else self.space
             self._require(cast == column, column, expected)
         return cast
+
+    def _require_or_infinite(self, good: np.ndarray, column: np.ndarray, expected: str) -> None:
+        if 0 in good.tobytes():
+            if self.takes_infinity:
+                good = good | (np.isinf(column) & ((column == self.low) | (column == self.high)))
+            self._require(good, column, expected)
 
     def _require(self, good: np.ndarray, column: np.ndarray, expected: object) -> None:
         if 0 in good.tobytes():  # For a small array, `all` takes ten times as long.

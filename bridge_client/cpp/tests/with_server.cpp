@@ -52,6 +52,20 @@ CASE(the_observations_mask_applies) {
   episode.act(seen({1, 2, 0}));
 }
 
+CASE(infinity_is_taken_where_it_is_a_bound) {
+  Options options;
+  options.observation_space = Space::box(0, INFINITY, {2});
+  options.action_space = Space::box(0, INFINITY, {1});
+  Client client = connect(options);
+  Episode episode = client.start_episode();
+  using Ranges = std::array<float, 2>;
+  CHECK_THROWS(InvalidData, "got -inf", episode.act(Ranges{1, -INFINITY}));
+  CHECK_THROWS(InvalidData, "got nan", episode.act(Ranges{INFINITY, NAN}));
+  CHECK_THROWS(InvalidData, "got inf", episode.log_action(Ranges{1, 1}, INFINITY));
+  episode.act(Ranges{1, INFINITY});
+  episode.act(std::array<double, 2>{INFINITY, 2});
+}
+
 CASE(wrong_values_leave_the_episode_usable) {
   Options options;
   options.observation_space =

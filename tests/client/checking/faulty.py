@@ -189,6 +189,15 @@ class Escapes(Strays):
         return *result, {"is_success": result[2]}
 
 
+class Ranging(Cart):
+    """It also has a range sensor, which sees a wall only from one side."""
+
+    observation_space = spaces.Box(np.full(5, -10, "f4"), np.float32([10] * 4 + [np.inf]))
+
+    def observe(self):
+        return np.append(super().observe(), 1 if self.position[0] > 0 else np.inf)
+
+
 def normalizing():
     env = gymnasium.wrappers.NormalizeObservation(Cart())
     env.observation_space = spaces.Box(-np.inf, np.inf, (4,))

@@ -22,7 +22,7 @@ def test_a_fault_is_caught_alone(make, verdict, words, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "make", [faulty.Cart, faulty.Camera, faulty.Deadline, faulty.StraysAtAPrice]
+    "make", [faulty.Cart, faulty.Camera, faulty.Deadline, faulty.StraysAtAPrice, faulty.Ranging]
 )
 def test_a_sound_simulator_is_examined_in_full_and_passes(make):
     report = examine(make)

@@ -89,6 +89,12 @@ def test_wrong_values_leave_the_episode_usable():
         assert (last.kind, last.reward, server.ended[0].stats) == (TRUNCATED, 1.5, {"lap": 3})
 
 
+def test_infinity_is_taken_where_it_is_a_bound():
+    with Server() as server:
+        run_case("infinity_is_taken_where_it_is_a_bound", server.address)
+        assert [row.observation.tolist() for row in server.rows] == [[1, np.inf], [np.inf, 2]]
+
+
 def test_the_observations_mask_applies():
     with Server() as server:
         run_case("the_observations_mask_applies", server.address)

@@ -42,6 +42,21 @@ def test_loose_forms_arrive_as_the_clean_one(server, declared):
     assert {row.reward for row in server.rows} == {1.0}
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.float32, np.float64])
+def test_infinity_is_taken_only_where_it_is_an_observations_bound(server, dtype):
+    ranges = spaces.Box(np.zeros(2, dtype), np.array([np.inf, 9], dtype), dtype=dtype)
+    with server.connect(ranges, spaces.Box(0, np.inf, (1,))) as client:
+        episode = client.start_episode()
+        for wrong in ([-np.inf, 1], [1, np.inf], [np.nan, 1], [1e300, 1]):
+            with pytest.raises(InvalidData, match=r"^observation\[.\]: expected"):
+                episode.act(wrong)
+        with pytest.raises(InvalidData, match=r"action\[0\]: expected a finite"):
+            episode.log_action([1, 1], [np.inf])
+        episode.act([np.inf, 1])
+        episode.act(np.array([np.inf, 2], dtype))
+    assert [row.observation.tolist() for row in server.rows] == [[np.inf, 1], [np.inf, 2]]
+
+
 def arm(vector=ZEROS, choice=1):
     return {**CLEAN, "arm": (vector, choice)}
 

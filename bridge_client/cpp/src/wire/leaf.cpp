@@ -50,7 +50,11 @@ std::string Leaf::pack(const Value& value, const std::string& name) const {
         refuse(name, i, range("a whole number", low, high), number);
       }
     } else if (!std::isfinite(number)) {
-      refuse(name, i, "a finite number", number);
+      // A range sensor reports infinity, which is right where the Box has it for a bound.
+      const bool measured = name == "observation" || name == "state";
+      if (!measured || (number != load(space.low(), i) && number != load(space.high(), i))) {
+        refuse(name, i, "a finite number", number);
+      }
     } else if (!fits) {
       const std::string what = type.is_float ? "a number" : "a whole number";
       refuse(name, i, what + " that fits " + type.name, number);
