@@ -62,7 +62,10 @@ class Backend:
         return cls(prepared, memories, lambda copy: copy.reset({}))
 
     def trial_step(self) -> dict[str, Any]:
-        """Plays a step, so that faults show before the server is dialled. Returns the spaces."""
+        """Plays a step, so that faults show before the server is dialled.
+
+        Returns the spaces and their signals, as `connect` takes them.
+        """
         for copy in self.copies:
             copy.measure()
             copy.rules.observe(copy.world)
@@ -74,14 +77,25 @@ class Backend:
             copy.stats()
             copy.memory.forget_seed()
         if not copy.rules.has_agents:
-            return {"observation_space": observations[""], "action_space": actions[""]}
+            observed, commanded = copy.signals_of("")
+            return {
+                "observation_space": observations[""],
+                "action_space": actions[""],
+                "observation_signals": observed,
+                "action_signals": commanded,
+            }
         roles: dict[str, Any] = {}
         for name, agent in copy.rules.agents.items():
             first = roles.setdefault(agent.role, (observations[name], actions[name]))
             found = difference("observation", first[0], observations[name])
             if found := found or difference("action", first[1], actions[name]):
                 raise agent.node.error(f'agents of the role "{agent.role}" must be alike. {found}.')
-        return {"roles": roles}
+        signals = {role: copy.signals_of(role) for role in roles}
+        return {
+            "roles": roles,
+            "observation_signals": {role: own[0] for role, own in signals.items()},
+            "action_signals": {role: own[1] for role, own in signals.items()},
+        }
 
     def reset(self, index: int, seed: int | None, options: Mapping[str, Any]) -> None:
         self.copies[index].memory.seed(seed)

@@ -15,15 +15,15 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.arguments import number, whole_number
-from bridge_client.adapters.gazebo import installation, process, video, workers
+from bridge_client.adapters.gazebo import installation, process, workers
 from bridge_client.adapters.gazebo.prepared_world import Launch
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.world_file.scene import Scene
 from bridge_client.adapters.play import Play
+from bridge_client.adapters.video import add_video_arguments
 from bridge_client.errors import TaskError
 
 _SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
-_FORMATS = ", ".join(video.FORMATS)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="F",
         help="the pace; 0 is as fast as possible (default: 1 with --gui, otherwise 0)",
     )
-    add("--video", metavar="FILE", help=f"record the episodes: {_FORMATS}")
+    add_video_arguments(parser)
     add("--camera", metavar="NAME", help="the camera sensor to record (default: an overview)")
 
 
@@ -72,13 +72,7 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
 
 
 def _check(arguments: argparse.Namespace) -> None:
-    if arguments.video is not None:
-        path = Path(arguments.video)
-        if path.suffix.lower() not in video.FORMATS:
-            raise TaskError(f'--video: expected a file in {_FORMATS}; got "{path}".')
-        if not os.access(path.parent, os.W_OK):
-            raise TaskError(f"--video: {path.parent} is not a folder that can be written to.")
-    elif arguments.camera is not None:
+    if arguments.camera is not None and arguments.video is None:
         raise TaskError("--camera chooses what --video records. Add --video FILE.")
     if arguments.gui and not any(os.environ.get(name) for name in _SCREEN):
         raise TaskError("--gui needs a screen, but DISPLAY is not set. --video FILE needs none.")

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from bridge_client.adapters.driver import Copies
 from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.separate_copies import SeparateCopies
-from bridge_client.adapters.gazebo.video import Video
 from bridge_client.batch import Batch
 from bridge_client.errors import TaskError
 from bridge_client.steps.records import Record
@@ -17,8 +16,8 @@ class GazeboCopies(Copies):
 
     lockstep = True
 
-    def __init__(self, backend: Backend | SeparateCopies, video: Video | None) -> None:
-        self.count, self._backend, self._video = backend.count, backend, video
+    def __init__(self, backend: Backend | SeparateCopies) -> None:
+        self.count, self._backend = backend.count, backend
         # The episodes that the next step of physics moves on, oldest first.
         self._playing: list[Record] = []
         self._requests: dict[Record, Request] = {}
@@ -43,8 +42,6 @@ class GazeboCopies(Copies):
         self._requests = {}
         if playing := [record.copy for record in self._playing]:
             self._backend.advance(playing)
-            if self._video is not None and 0 in playing:
-                self._video.add(self._backend.frame())
         for record in self._playing:
             observation, reward, terminated, stats = self._backend.outcome(record.copy)
             if stats is None:

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.driver import drive
+from bridge_client.adapters.filming import filmed
 from bridge_client.adapters.gazebo import planning, prepared_world, workers
 from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.lockstep import GazeboCopies
 from bridge_client.adapters.gazebo.prepared_world import Reset
 from bridge_client.adapters.gazebo.separate_copies import SeparateCopies
-from bridge_client.adapters.gazebo.video import Video
 from bridge_client.adapters.play import Play
 
 GRACE_S = 5.0  # from a request to stop, until the process is ended by force
@@ -61,15 +61,14 @@ def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
             "If the robot behaves the same with a longer <max_step_size>, it trains far faster.",
             file=sys.stderr,
         )
-    with contextlib.ExitStack() as stack:
-        video = None
-        if launch.video is not None:
-            video = Video(Path(launch.video), 1 / (prepared.tick_s * prepared.ticks))
-            stack.callback(video.close)
-        separate = prepared.count > len(prepared.sites) or prepared.plan.reset is Reset.NEW_PROCESS
-        backend = SeparateCopies(prepared) if separate else Backend.load(prepared)
-        with play.connect(**backend.trial_step()) as client:
-            drive(client, GazeboCopies(backend, video), play)
+    separate = prepared.count > len(prepared.sites) or prepared.plan.reset is Reset.NEW_PROCESS
+    backend = SeparateCopies(prepared) if separate else Backend.load(prepared)
+    period_s = prepared.tick_s * prepared.ticks
+    with (
+        play.connect(**backend.trial_step(), period_s=period_s) as client,
+        filmed(GazeboCopies(backend), play, backend.frame, 1 / period_s) as copies,
+    ):
+        drive(client, copies, play)
 
 
 def _ignore_signals() -> None:

@@ -13,8 +13,10 @@ from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.motors import Motors
 from bridge_client.adapters.gazebo.simulation.sensors import Feed
 from bridge_client.adapters.gazebo.simulation.world import World
+from bridge_client.adapters.gazebo.tasks import signals
 from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.tasks.task import Task
+from bridge_client.adapters.gazebo.tasks.terms import VECTOR
 from bridge_client.errors import TaskError
 from bridge_client.tasks.terms import warn_of_unused
 
@@ -158,6 +160,23 @@ class WorldCopy:
             name: _space_of(seen[name], agent.depth_limits(self.world) if declared else {})
             for name, agent in self.rules.agents.items()
         }
+
+    def signals_of(self, role: str) -> tuple[Any, Any]:
+        """Those of its observation and its action. The only agent's role is ""."""
+        task, world = self.task, self.world
+        agents = [agent for agent in self.rules.agents.values() if agent.role == role]
+        observed, commanded = task.observation_signals, task.action_signals
+        if (
+            observed is None
+            and task.observation_space is None
+            and type(task).observe is Task.observe
+        ):
+            observed = signals.shared([signals.observed(own.observes, world) for own in agents])
+            if isinstance(agents[0].observe(world), Mapping):
+                observed = {VECTOR: observed} if observed else None
+        if commanded is None and task.action_space is None:
+            commanded = signals.shared([signals.commanded(own.acts, world) for own in agents])
+        return observed, commanded
 
 
 def _returned(value: Any, task: Task, method: str) -> Any:

@@ -16,6 +16,7 @@ class Joint:
         self.handle = handle
         self.axes = _AXES.get(handle.type(ecm).name, 1)
         self._slides = handle.type(ecm).name == "PRISMATIC"
+        self.unit = "m" if self._slides else "rad"
         self.effort_unit = "N" if self._slides else "N m"
         self.low, self.high = -math.inf, math.inf
         self.effort = self.top_speed = math.inf

@@ -10,9 +10,9 @@ from bridge_client.errors import TaskError
 
 Measure = Callable[[World], Any]  # gives a list or an array of numbers
 
-_XYZ = ("x", "y", "z")
-_ANGLES = ("roll", "pitch", "yaw")
-_IMU = (*_ANGLES, "wx", "wy", "wz", "ax", "ay", "az")
+XYZ = ("x", "y", "z")
+ANGLES = ("roll", "pitch", "yaw")
+IMU = (*ANGLES, "wx", "wy", "wz", "ax", "ay", "az")
 
 # For each quantity, the attributes that refine it.
 QUANTITIES = {
@@ -39,7 +39,7 @@ def measure(node: Node, kind: str, also: Sequence[str]) -> Measure:
         joints = node.words(kind)
         return lambda world: [value for joint in joints for value in world.joint_axes(joint, kind)]
     name, frame, origin = node.word(kind), node.optional("frame"), node.optional("from")
-    axes = _axes(node, _ANGLES if kind == "orientation" else _XYZ)
+    axes = _axes(node, ANGLES if kind == "orientation" else XYZ)
     if origin is None:
         return lambda world: method(world, name, frame)[axes]
     return lambda world: (method(world, name, frame) - method(world, origin, frame))[axes]
@@ -47,7 +47,7 @@ def measure(node: Node, kind: str, also: Sequence[str]) -> Measure:
 
 def distance(node: Node, attribute: str) -> Measure:
     first, second = node.words(attribute, 2)
-    axes = _axes(node, _XYZ)
+    axes = _axes(node, XYZ)
     return lambda world: [math.hypot(*(world.position(first) - world.position(second))[axes])]
 
 
@@ -55,7 +55,7 @@ def _sensor(node: Node) -> Measure:
     name, touching = node.word("sensor"), node.optional("touching")
     if "axes" not in node.attrib:
         return lambda world: world.sensor(name, touching)
-    axes = _axes(node, _IMU)
+    axes = _axes(node, IMU)
 
     def read_imu(world: World) -> Any:
         if world.sensor_spec(name).kind != "imu":

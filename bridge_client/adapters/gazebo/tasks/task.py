@@ -20,6 +20,9 @@ class Task:
     observation_space: spaces.Space[Any] | None = None
     #: Without it, the space follows from the <act> elements.
     action_space: spaces.Space[Any] | None = None
+    #: Names for what its own `observe` returns, and for its own `action_space`, as `connect` takes.
+    observation_signals: Any = None
+    action_signals: Any = None
     #: The sensors that this class reads, besides those that the SDF names.
     sensors: Sequence[str] = ()
     #: The joints that `act` commands only now and then, and that a plugin must leave to it.

@@ -30,11 +30,11 @@ class Observe:
         self.measure = quantities.measure(node, kind, ("scale", "encode", "name"))
         self.key = node.optional("name") or node.words(kind)[0].rpartition("::")[2]
         self.scale = node.positive("scale", 1.0)
-        self._sin_cos = node.choice("encode", ("plain", "sin_cos"), "plain") == "sin_cos"
+        self.sin_cos = node.choice("encode", ("plain", "sin_cos"), "plain") == "sin_cos"
 
     def __call__(self, world: World) -> Any:
         values = self.measure(world)
-        if self._sin_cos:
+        if self.sin_cos:
             values = sin_cos(_numbers(values))
         if self.scale == 1:
             return values
@@ -50,7 +50,7 @@ class Act:
 
     def __init__(self, node: Node) -> None:
         self.node = node
-        self._kind = kind = node.kind(self._KINDS)
+        self.kind = kind = node.kind(self._KINDS)
         extra = {"diff_drive": ("radius", "separation"), "joint_position": ("speed",)}
         node.allow(kind, "min", "max", *extra.get(kind, ()))
         self.joints = node.words(kind)
@@ -80,21 +80,21 @@ class Act:
 
     def dead_ranges(self, world: World) -> Iterator[str]:
         bounds = self.bounds(world)
-        if self._kind == "diff_drive":
+        if self.kind == "diff_drive":
             forward, turn = (max(-low, high) for low, high in bounds)
             fastest = max(forward, turn * self._separation / 2) / self._radius
             bounds = [(-fastest, fastest)] * len(self.joints)
         for name, (low, high) in zip(self.joints, bounds, strict=True):
             joint = world.joint(name)
             what, least, most = "a speed", -joint.top_speed, joint.top_speed
-            if self._kind == "joint_force":
+            if self.kind == "joint_force":
                 what, least, most = "an effort", -joint.effort, joint.effort
-            elif self._kind == "joint_position":
+            elif self.kind == "joint_position":
                 what, least, most = "a position", joint.low, joint.high
             if joint.effort == 0:
                 yield f'"{name}" allows an effort of 0, so no action can move it.'
             elif low < least or high > most:
-                unit = f" {joint.effort_unit}" if self._kind == "joint_force" else ""
+                unit = f" {joint.effort_unit}" if self.kind == "joint_force" else ""
                 yield (
                     f'"{name}" allows {what} from {least:g} to {most:g}{unit}, but the action asks '
                     f"for {low:g} to {high:g}. What lies beyond does nothing more: narrow min and "
@@ -102,16 +102,16 @@ class Act:
                 )
 
     def __call__(self, world: World, values: Sequence[float]) -> None:
-        if self._kind == "diff_drive":
+        if self.kind == "diff_drive":
             forward, turn = values[0], values[1] * self._separation / 2
             for index, joint in enumerate(self.joints):
                 rim = forward + turn if index % 2 else forward - turn
                 world.set_joint_velocity(joint, rim / self._radius)
             return
         for joint, value in zip(self.joints, values, strict=True):
-            if self._kind == "joint_force":
+            if self.kind == "joint_force":
                 world.set_joint_force(joint, value)
-            elif self._kind == "joint_velocity":
+            elif self.kind == "joint_velocity":
                 world.set_joint_velocity(joint, value)
             else:
                 world.set_joint_position(joint, value, self._speed)

@@ -36,7 +36,6 @@ def client(server, world, *flags):
     ("flags", "env", "message"),
     [
         ([], {installation.SETTING: "no-python"}, '"no-python" is not a program'),
-        (["--video", "film.avi"], {}, "expected a file in .gif, .mp4, .webm"),
         (["--camera", "eye"], {}, "Add --video FILE"),
         (["--gui"], {"DISPLAY": "", "WAYLAND_DISPLAY": ""}, "--gui needs a screen"),
     ],
