@@ -125,11 +125,13 @@ class ES(BridgeAlgorithm):
             return {name: own for name, own in self.populations.items() if own.is_ready()}
 
         steps = 0
-        while not ready():
+        while True:  # Even if an evaluation has made it ready, or the rollout would pile up.
             steps += self.collect_rollout(
                 lambda rollout: bool(ready()) or rollout.env_steps >= _MOST_STEPS,
                 chunk_length=_MOST_STEPS // 8,
             ).env_steps
+            if ready():
+                break
         batches = {}
         with self.env_runner.sampler.paused():
             for name, population in ready().items():

@@ -52,6 +52,12 @@ def test_batches_keep_their_size(algo, settings, most):
     assert steps["received"] == steps["trained"] + steps["queued"] + steps["evaluation"]
 
 
+def test_steps_do_not_pile_up_where_an_evaluation_completes_the_episodes_of_a_batch():
+    with bench("ES", PERIODIC) as run:
+        lines = lines_of(run, 4)
+    assert min(np.diff([own["steps"]["trained"] for own in lines])) > 0
+
+
 def test_training_still_sees_every_part_of_episodes_that_outlast_a_batch():
     chunks, on_sample_end = chunk_collector()
     config = preset_config("PPO", on_sample_end=on_sample_end)
