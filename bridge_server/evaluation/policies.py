@@ -16,7 +16,7 @@ from bridge_client.loading import load_callable
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.masks import Masks, check_actions
-from bridge_client.wire.values import encode_json
+from bridge_client.wire.values import decode_json, encode_json
 from bridge_server.checkpoints.manifest import MANIFEST
 from bridge_server.envs.slot import Row
 from bridge_server.envs.values import Translator
@@ -82,8 +82,8 @@ def load_candidates(policies: Any, sample: bool, config: Any) -> list[Candidate]
 def shared_options(candidates: Sequence[Candidate], chosen: Mapping[str, Any]) -> dict[str, Any]:
     """The options of the runs, under those `chosen`. Returns on two tasks would not compare."""
     trained = _trained(candidates)
+    chosen = decode_json(encode_json(chosen, "options"), "options")  # Arrays become lists.
     options = {**(trained[0][1].options if trained else {}), **chosen}
-    encode_json(options, "options")
     for name, policy in trained[1:]:
         own = {**policy.options, **chosen}
         if keys := [key for key in options | own if options.get(key) != own.get(key)]:

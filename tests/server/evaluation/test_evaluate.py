@@ -247,7 +247,8 @@ def test_runs_with_different_options_are_compared_only_on_a_chosen_task(runs):
     both = [runs / "ten", runs / "twenty"]
     with pytest.raises(ConfigError, match=r"bonus is 10 in .* 20 in .*--set options\.bonus=VALUE"):
         evaluate(both, listen="127.0.0.1:0")
-    result = evaluate_on(gym("Lottery"), both, episodes=2, options={"bonus": -50})
+    chosen = {"bonus": -50, "goal": np.zeros(2)}
+    result = evaluate_on(gym("Lottery"), both, episodes=2, options=chosen)
     assert max(row["return"] for row in result["episodes"]) < -40
 
 
