@@ -31,7 +31,7 @@ _FASTEST_GIF = 50
 
 
 def add_video_arguments(parser: argparse.ArgumentParser) -> None:
-    """For an adapter whose `Copies` can `render`."""
+    """For an adapter that can render, and has `filmed` wrap its copies."""
     add = parser.add_argument
     add(
         "--video",
@@ -89,19 +89,19 @@ class Video:
                     raise BridgeError(f"ffmpeg could not write {self._path}. Its message is above.")
 
     def _start(self, height: int, width: int, channels: int) -> None:
-        import fcntl
-
         # Under --num-sims, every simulator has the same command.
         self._claim = self._path.open("ab")
         try:
+            import fcntl
+
             fcntl.flock(self._claim, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             logger.warning(
                 "Another simulator is writing %s, so this one films nothing.", self._path
             )
             return
-        except OSError:
-            pass  # Some network file systems have no locks.
+        except (ImportError, OSError):
+            pass  # Windows has no such locks, nor have some network file systems.
         filters = _FILTERS[suffix := self._path.suffix.lower()]
         if suffix == ".gif" and self._frames_per_s > _FASTEST_GIF:
             filters = f"fps={_FASTEST_GIF}:eof_action=pass,{filters}"

@@ -35,14 +35,16 @@ class ObservedMask:
     ) -> Masks:
         """`explicit` has each row's own mask or None, and `masks` are the columns of those."""
         rows = len(columns[0])
-        lacking = np.array([mask is None for mask in explicit or [None] * rows])
+        lacking = [mask is None for mask in explicit or [None] * rows]
         completed = list(masks or [None] * len(self._actions))
+        if not any(lacking):
+            return completed
         for index, (leaf, sources) in enumerate(zip(self._actions, self._sources, strict=True)):
             if sources:
                 flags = np.concatenate([columns[at].reshape(rows, -1) for at in sources], axis=1)
                 legal = flags == 1
                 # Nobody has said that it is a mask, so what cannot be one is no error.
-                usable = lacking & (legal | (flags == 0)).all(axis=1) & _has_choice(leaf, legal)
+                usable = (legal | (flags == 0)).all(axis=1) & _has_choice(leaf, legal) & lacking
                 given = completed[index]
                 completed[index] = np.where(
                     usable[:, None], legal, True if given is None else given
