@@ -85,5 +85,6 @@ def test_copies_share_the_episodes_and_a_pass_with_only_ends_sends_nothing(serve
         drive(client, copies, Play(episodes=5))
         server.wait_for_messages(3)
         assert len(server.ended) == 4  # The last end still waits for a Step.
+    server.wait_for(lambda: len(server.ended) == 5)  # A last Step is answered before it is read.
     assert copies.resets == [[(0, 10), (1, 11)], [(0, 12), (1, 13)], [(0, 14)]]
     assert [(episode.whole, episode.total_reward) for episode in server.ended] == [(True, 1.0)] * 5
