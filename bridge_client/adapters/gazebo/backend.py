@@ -19,6 +19,8 @@ from bridge_client.wire.spaces import difference
 # Gazebo creates a sensor in one tick and wires it up in the next.
 _TICKS_TO_START = 3
 _FIRST_FRAME_S = 10.0
+# A plugin acts on the last tick's state, and a PID controller on the last two.
+_TICKS_FOR_PLUGINS = 3
 
 
 class Backend:
@@ -36,6 +38,7 @@ class Backend:
         # Sensors report at multiples of a step, so a reset must end at one.
         in_steps = math.ceil(_TICKS_TO_START / prepared.ticks) * prepared.ticks
         self._reset_ticks = in_steps if prepared.has_sensors else 1
+        self._placing_ticks = _TICKS_FOR_PLUGINS if prepared.outline.has_plugins else 1
         self._feeds: Feeds | None = None
         self._video_feed: Feed | None = None
         self.copies: list[WorldCopy] = []
@@ -135,7 +138,8 @@ class Backend:
             self._reset_world()
         else:
             self._simulator.seed(resetting[0].memory.gazebo_seed())
-            self._run(max(2, self._reset_ticks), resetting)
+            ticks = self._reset_ticks if self._prepared.has_sensors else self._placing_ticks + 1
+            self._run(ticks, resetting)
         self._finish_step(resetting)
 
     def _finish_step(self, resetting: Sequence[WorldCopy]) -> None:
@@ -145,18 +149,21 @@ class Backend:
 
     def _run(self, ticks: int, resetting: Sequence[WorldCopy]) -> None:
         motors = [copy.motors for copy in self.copies]
+        placing = max(1, min(self._placing_ticks, ticks - 1))
 
         def before_tick(ticks_left: int) -> None:
             for each in motors:
                 each.drive()
-            if ticks_left == 1:
-                for copy in resetting:
+            for copy in resetting:
+                if ticks_left == placing:
                     copy.motors.park()
-            elif ticks_left == 0:
-                for copy in resetting:
+                elif ticks_left < placing:
                     copy.motors.place()
+            if ticks_left < placing:
+                # A falling body ends each tick of its placing at the same pose.
                 for copy in self.copies:
-                    copy.entities.note_poses(self._simulator.ecm)
+                    if ticks_left == (placing - 1 if copy.resetting else 0):
+                        copy.entities.note_poses(self._simulator.ecm)
 
         self._simulator.advance(ticks, before_tick)
 

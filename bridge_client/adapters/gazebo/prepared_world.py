@@ -111,7 +111,7 @@ def prepare(launch: Launch, folder: Path, plan: Plan, use: Use = Use.PLAY) -> Pr
             f"{rules.node.where}: copies stand {grid.spacing:g} m apart, not {rules.spacing:g}, "
             "so that they cannot meet or see each other."
         )
-    sites = copies.repeat(scene, grid.origins, shared, sight > 0)
+    sites = copies.repeat(scene, grid.origins, shared)
     return PreparedWorld(
         scene.write(),
         plan,

@@ -53,23 +53,17 @@ def light_reach(scene: Scene, centre: Point) -> float:
     return max(reaches, default=0.0)
 
 
-def repeat(
-    scene: Scene, origins: Sequence[Point], shared: Collection[str], seen: bool
-) -> list[Site]:
-    """Adds the copies to the scene. The first site is the world as it was written.
-
-    `seen` says that a camera or a lidar is read, so that each copy needs its floor's visuals.
-    """
+def repeat(scene: Scene, origins: Sequence[Point], shared: Collection[str]) -> list[Site]:
+    """Adds the copies to the scene. The first site is the world as it was written."""
     sites = [Site((0.0, 0.0, 0.0), {})]
-    kept = set(shared)
     if len(origins) == 1:
         return sites
-    if not seen:
-        kept |= _bare_floors(scene)
     things = [node for node in scene.world if node.tag in _COPIED]
     things = [node for node in things if scene.body(node).get("type") != "directional"]
     # A pose that is given relative to a model needs that model in the same copy.
-    kept -= {frame.partition("::")[0] for thing in things for _, _, frame in _frames(thing)}
+    kept = set(shared) - {
+        frame.partition("::")[0] for thing in things for _, _, frame in _frames(thing)
+    }
     originals = [node for node in things if name_of(node) not in kept]
     settings = [
         (part.node, entry)
@@ -103,14 +97,6 @@ def _is_level(scene: Scene, plane: Part) -> bool:
             holders += [model, scene.body(model)]
     tilts = [angle for holder in holders for angle in _pose(holder)[3:5]]
     return not any([*tilts, *_numbers(plane.node.find("geometry/plane/normal"))[:2]])
-
-
-def _bare_floors(scene: Scene) -> set[str]:
-    flat = {part.node for part in planes(scene)}
-    others = [part for part in scene.parts("collision") if part.node not in flat]
-    others += [*scene.parts("sensor"), *plugins.active(scene)]
-    floors = {part.name.partition("::")[0] for part in planes(scene)}
-    return floors - {part.name.partition("::")[0] for part in others}
 
 
 def _numbers(node: Any) -> list[float]:

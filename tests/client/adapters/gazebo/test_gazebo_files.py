@@ -186,10 +186,12 @@ def test_a_contact_sensor_that_could_feel_nothing_is_refused(tmp_path, contact, 
         draw(world)
 
 
-def test_copies_share_the_floor(tmp_path):
+def test_copies_share_the_floors_plane(tmp_path):
     plan = draw(edited(tmp_path, "pusher.sdf"), Plan(together=True), copies=3)
     assert [site.origin for site in plan.sites] == [(0, 0, 0), (100, 0, 0), (0, 100, 0)]
-    assert list(plan.sites[2].names) == ["robot", "box", "goal"]
+    assert list(plan.sites[2].names) == ["floor", "robot", "box", "goal"]
+    files = plan.world_file.parent.rglob("floor.sdf")
+    assert sum(len(sdf.read(file).findall(".//collision")) for file in files) == 1
 
 
 @pytest.mark.parametrize(("written", "spacing"), [(40, 40), (12, 138)])
