@@ -142,6 +142,8 @@ def _ways(prepared: PreparedWorld, found: Survey) -> _Ways:
     resets = {Reset.WORLD: "", Reset.IN_PLACE: ""}
     if outline.unknown and wanted != "false":
         resets[Reset.IN_PLACE] = f"{listed(outline.unknown, 3)} may keep state between episodes"
+    if found.in_pieces:
+        resets[Reset.IN_PLACE] = f'"{found.in_pieces[0]}" has links that no joint connects'
     if not outline.survives_world_reset:
         resets[Reset.WORLD] = "Gazebo's reset of the world ends buoyancy and contact sensors"
     if wanted is not None:

@@ -30,6 +30,7 @@ class Survey:
     held: set[str]  # the joints that ignore a command of motion, because of a plugin's force
     extent: Extent
     has_free_bodies: bool
+    in_pieces: list[str]  # the models that no single command can put back
     notes: list[str]
 
 
@@ -59,10 +60,12 @@ def survey(prepared: PreparedWorld, task: Task) -> Survey:
         for name, joint in joints.items():
             if joint.axes == 1 and driven.get(name) != "force" and not _obeys(joint, simulator):
                 held.add(name)
-    free = any(model.free for model in copy.entities.models.values())
+    models = copy.entities.models
+    free = any(model.free for model in models.values())
+    in_pieces = [name for name, m in models.items() if not m.static and len(m.roots) > m.free]
     notes = [note for agent in copy.rules.agents.values() for note in agent.dead_ranges(copy.world)]
     claimed = {*driven, *copy.motors.followers, *declared}
-    return Survey(script, driven, claimed, held, extent, free, notes)
+    return Survey(script, driven, claimed, held, extent, free, in_pieces, notes)
 
 
 def _record_script(backend: Backend, copy: WorldCopy, is_python: bool) -> Script:
@@ -91,7 +94,7 @@ def _extent(copy: WorldCopy, prepared: PreparedWorld) -> Extent:
         if model in prepared.shared:
             continue
         reach = prepared.outline.shape_reaches.get(name, 0.0)
-        if name in prepared.outline.meshed and entities.simulator.gz.resets_in_place:
+        if name in prepared.outline.meshed:
             box = link.compute_axis_aligned_box(ecm)
             corners = () if box is None else (box.min().length(), box.max().length())
             reach = max([reach, *filter(math.isfinite, corners)])

@@ -3,8 +3,10 @@
 import functools
 import importlib
 import importlib.util
+import os
 from dataclasses import dataclass
 from typing import Any
+from unittest import mock
 
 from bridge_client.errors import TaskError
 
@@ -35,13 +37,18 @@ def sensor_module(name: str) -> Any:
         ) from None
 
 
-def start_discovery() -> None:
-    """Gazebo loads no world until its process has listened for others for two seconds.
+@functools.cache
+def start_discovery() -> object:
+    """Gazebo runs no world until its process has listened for others for two seconds.
 
-    This starts those seconds, where the bindings allow it. It leaves threads: fork before it.
+    This starts those seconds, and keeps what listens. It leaves threads: fork before it.
     """
-    if (transport := load().transport) is not None:
-        transport.Node()
+    gz = load()
+    if gz.transport is not None:
+        return gz.transport.Node()
+    # An empty world does as well, in a partition where no window finds it.
+    with mock.patch.dict(os.environ, GZ_PARTITION=f"bridge-idle-{os.getpid()}"):
+        return gz.sim.Server(gz.sim.ServerConfig())
 
 
 def installed_release() -> str | None:

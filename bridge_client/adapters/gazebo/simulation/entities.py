@@ -74,10 +74,11 @@ class Entities:
                 model = Model(handle, locator, locator.world_pose(ecm), handle.static(ecm), held)
                 model.shared = len(sites) > 1 and name not in sites[-1].names
                 self.models[name] = model
-                links = self._add_model(handle, name, f"model/{actual}", model)
-                model.roots = [links[scoped] for scoped in links if scoped not in self._parents]
-                self.links |= links
+                self.links |= self._add_model(handle, name, f"model/{actual}", model)
         self._add_world_joints(site, own)
+        for name, link in self.links.items():
+            if name not in self._parents:
+                self.models[name.partition("::")[0]].roots.append(link)
         self._add_merged_links()
         for name, joint in self.joints.items():
             child = self._children[name]

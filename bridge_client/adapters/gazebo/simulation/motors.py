@@ -10,6 +10,8 @@ from bridge_client.errors import TaskError
 
 _PARKING = 1.5 * 2**14  # metres; all within 8 km of it has one floating-point exponent
 _NUDGE = 0.0123  # metres or radians
+# On a limit, the last bit of a position decides whether DART lets a motor move in that tick.
+_OFF_LIMIT = 1e-6
 
 Command = tuple[str, float, float]  # force, velocity or position; its value; the greatest speed
 JointState = tuple[Sequence[float], Sequence[float]]  # a position and a velocity for each axis
@@ -126,12 +128,13 @@ class Motors:
         self._posed_at = tick
         for name, joint in self._joints.items():
             positions, velocities = self.start_of(name)
-            if not fresh or any(positions) or name in self.joint_states:
-                joint.handle.reset_position(ecm, positions)
             mode = self.commands[name][0] if name in self.commands else None
             by_motion = name in self.followers or mode not in (None, "force")
             if by_motion:
+                positions = [_within(joint, positions[0])]
                 joint.handle.set_velocity(ecm, velocities)
+            if not fresh or any(positions) or name in self.joint_states:
+                joint.handle.reset_position(ecm, positions)
             # A reset of the velocity voids the tick's command, and a motor then brakes.
             if by_motion and any(velocities) and joint.effort == math.inf:
                 continue
@@ -161,9 +164,13 @@ class Motors:
                 link.set_angular_velocity(ecm, gz.math.Vector3d(0, 0, 0))
 
 
+def _within(joint: Joint, position: float) -> float:
+    return min(max(position, joint.low + _OFF_LIMIT), joint.high - _OFF_LIMIT)
+
+
 def _approach(joint: Joint, target: float, speed: float, tick_s: float, ecm: Any) -> float:
     """The velocity that arrives in one tick, or else the highest from which it can still stop."""
-    error = target - joint.handle.position(ecm)[0]
+    error = _within(joint, target) - joint.handle.position(ecm)[0]
     distance = abs(error)
     if distance and joint.braking < math.inf:
         slowing = joint.braking * tick_s  # in each tick

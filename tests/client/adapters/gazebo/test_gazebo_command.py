@@ -135,6 +135,17 @@ def test_gazebo_does_not_outlive_a_killed_command(gazebo, server):
         wait_until(lambda: not alive(tree), "Gazebo to end")
 
 
+def test_the_copies_processes_do_not_outlive_a_killed_command(gazebo, tmp_path):
+    world = lab(tmp_path, RAIL + "<reset_world>true</reset_world><copies>2</copies>")
+    address = free_address()
+    with Process("bridge-client", "gazebo", world, "--address", address) as process:
+        process.wait_for_output(address)
+        assert "each copy gets a process of its own" in process.output
+        tree = process.tree()
+        process.popen.kill()
+        wait_until(lambda: not alive(tree), "every Gazebo to end")
+
+
 def test_video_holds_one_frame_for_each_observation(gazebo, server, tmp_path):
     world = edited(tmp_path, "pusher.sdf", ("<horizon>60", "<horizon>4"))
     film = tmp_path / "film.mp4"

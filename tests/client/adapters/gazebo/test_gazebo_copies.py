@@ -141,6 +141,15 @@ def test_each_copy_has_its_own_lamp_and_noise_that_follows_the_seed(gazebo, tmp_
     assert np.abs(other - first).max() > 0.1
 
 
+def test_a_model_in_pieces_is_not_reset_in_place(gazebo, tmp_path):
+    # Nothing moves its second link during the probe, but a policy might.
+    content = slider("sled", 0, more='<link name="loose"><gravity>false</gravity></link>')
+    world = write_world(tmp_path, '<act joint_force="rail" max="1"/>', content, horizon=2)
+    played = play_steadily(world, "pass", {}, copies=2)
+    assert 'a process of its own: "sled" has links that no joint connects' in played.output
+    assert len(played.episodes) >= 4
+
+
 def test_a_body_that_strays_into_another_copy_is_refused(gazebo, tmp_path):
     push = LIFT.replace("0 0 9.8", "10 0 9.8")
     content = slider("sled", 2) + crate("kite", 0)
