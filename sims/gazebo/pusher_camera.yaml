@@ -1,6 +1,6 @@
 # From the repository's root: bridge-server --config sims/gazebo/pusher_camera.yaml
 algo: PPO
-# Simulators in place of copies: in one world, each camera would see its neighbours.
+# Simulators in place of copies, since rendering is most of a step and copies do not share it.
 sim: bridge-client gazebo sims/gazebo/pusher_camera.sdf
 num_sims: 2
 stop_steps: 300000

@@ -101,6 +101,8 @@ def prepare(launch: Launch, folder: Path, plan: Plan, use: Use = Use.PLAY) -> Pr
     shared = {at(rules.node, resolve, name, models, "model") for name in rules.shared}
     shared = (shared if count > 1 else set()) | ({edits.OVERVIEW} & set(models))
     outline = Outline.of(scene, shared, mimics.take(scene))
+    if use is Use.SURVEY:
+        plugins.drop_batteries(scene)
     if any(spec.kind == "contact" for spec in specs.values()):
         edits.add_fence(scene)
     used = {part.name: specs[part.name] for part in read}

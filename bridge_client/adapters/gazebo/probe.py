@@ -34,7 +34,7 @@ Trace = list[dict[str, tuple[str, np.ndarray]]]
 
 def record(prepared: PreparedWorld, script: Script) -> Trace:
     """The script in a world that has just been loaded."""
-    return _play(_load(prepared, script), prepared, script)[0]
+    return play(_load(prepared, script), prepared, script)[0]
 
 
 def compare(prepared: PreparedWorld, script: Script, reference: Trace | None) -> str:
@@ -44,13 +44,13 @@ def compare(prepared: PreparedWorld, script: Script, reference: Trace | None) ->
     """
     backend = _load(prepared, script)
     # Copies that all do the same could hide that one follows another.
-    first = _play(backend, prepared, script, others_lag=True)[-1]
+    first = play(backend, prepared, script, others_lag=True)[-1]
     if reference is not None and (found := _difference(reference, first)):
         return f"in a copy, {found}"
     for copy in backend.copies:
         _begin(copy, script)
     backend.simulate(backend.copies)
-    for trace in _play(backend, prepared, script):
+    for trace in play(backend, prepared, script):
         if found := _difference(reference or first, trace):
             return f"after a reset, {found}"
     return ""
@@ -73,9 +73,10 @@ def _begin(copy: WorldCopy, script: Script) -> None:
     copy.resetting = True
 
 
-def _play(
+def play(
     backend: Backend, prepared: PreparedWorld, script: Script, *, others_lag: bool = False
 ) -> list[Trace]:
+    """Plays the script's commands from the present state on. Returns each copy's trace."""
     copies = backend.copies
     traces: list[Trace] = [[_snapshot(copy)] for copy in copies]
     for step in range(_length(prepared, copies[0].rules.horizon)):

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bridge_client.adapters.gazebo import probe
 from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
-from bridge_client.adapters.gazebo.probe import Script
 from bridge_client.adapters.gazebo.simulation.joints import Joint
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.tasks.rules import at
@@ -24,7 +24,7 @@ _ANY_EFFORT = 1e9
 
 @dataclass(frozen=True)
 class Survey:
-    script: Script
+    script: probe.Script
     driven: dict[str, str]  # the mode of each joint that the task commands
     claimed: set[str]  # those, the mimic joints, and the ones that the Task says it may command
     held: set[str]  # the joints that ignore a command of motion, because of a plugin's force
@@ -56,7 +56,7 @@ def survey(prepared: PreparedWorld, task: Task) -> Survey:
     held = set()
     if prepared.outline.has_plugins:
         simulator = copy.entities.simulator
-        simulator.advance(_ACTIONS * prepared.ticks)
+        probe.play(backend, prepared, script)  # A plugin may wait for a time, or for motion.
         for name, joint in joints.items():
             if joint.axes == 1 and driven.get(name) != "force" and not _obeys(joint, simulator):
                 held.add(name)
@@ -68,12 +68,12 @@ def survey(prepared: PreparedWorld, task: Task) -> Survey:
     return Survey(script, driven, claimed, held, extent, free, in_pieces, notes)
 
 
-def _record_script(backend: Backend, copy: WorldCopy, is_python: bool) -> Script:
+def _record_script(backend: Backend, copy: WorldCopy, is_python: bool) -> probe.Script:
     poses = {
         name: {axis: getattr(pose, axis)() for axis in ("x", "y", "z", "roll", "pitch", "yaw")}
         for name, pose in copy.motors.poses.items()
     }
-    script = Script(poses, dict(copy.motors.joint_states), [])
+    script = probe.Script(poses, dict(copy.motors.joint_states), [])
     if is_python:  # Its act() may build on what its other methods have seen.
         copy.measure()
     for action in itertools.islice(copy.random_actions(), _ACTIONS):

@@ -77,6 +77,13 @@ def drop_ros_plugins(scene: Scene) -> list[str]:
     return notes
 
 
+def drop_batteries(scene: Scene) -> None:
+    """An empty battery stops its model's joints, which would look like a plugin's hold on them."""
+    for part in scene.plugins():
+        if system(part.node) == "LinearBatteryPlugin":
+            part.parent.remove(part.node)
+
+
 def run_before_the_task(scene: Scene) -> None:
     """The last command in a tick counts, and a reset of the world puts plugins after ours."""
     priorities = {}

@@ -108,7 +108,7 @@ def test_each_driver_steps_aside_for_the_tasks_joint_alone(pusher, tmp_path):
 
 
 def test_a_driver_that_cannot_step_aside_is_refused_by_name(pusher, tmp_path):
-    content = slider("sled", 0, more=pusher("<wait>0</wait>"))
+    content = slider("sled", 0, more=pusher("<wait>190</wait>"))  # late in the episode
     world = write_world(tmp_path, '<act joint_velocity="rail" max="1"/>', content)
     output = play_steadily(world, "super().act(world, action)", {}).output
     assert "sled::rail: a plugin applies a force here without naming the joint" in output
