@@ -1,4 +1,4 @@
-.PHONY: bench bench-peers bench-report
+.PHONY: bench bench-peers bench-report learning
 
 bench: bench-peers
 
@@ -8,6 +8,10 @@ bench-peers: $(VENV)/.installed-bench $(if $(BENCH),$(filter cpp,$(BENCH)),cpp)
 
 bench-report: setup
 	$(BIN)/python -m benchmarks.report
+
+# As in: make learning LEARNING="PPO-Hopper DQN"
+learning: $(VENV)/.installed-bench
+	$(BIN)/python -m benchmarks.suite $(LEARNING)
 
 $(VENV)/.installed-bench: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet -c constraints.txt -e ".[bench]"

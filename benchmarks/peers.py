@@ -36,13 +36,13 @@ def with_published_settings(config: PPOConfig) -> PPOConfig:
 
 
 def with_our_preset(config: PPOConfig, our_module: bool) -> PPOConfig:
-    """RLlib's default module has the same layers, but no value_scale and no uint8 images."""
+    """RLlib's default module has the same layers, but takes no uint8 images."""
     from bridge_server.config import settings
     from bridge_server.rllib.algorithms import SPECS
 
     spec = SPECS["PPO"]
     model = settings.group(spec.preset, "model")
-    config.training(**{name: value for name, value in spec.preset.items() if "." not in name})
+    config.training(**{name: value for name, value in spec.preset.items() if hasattr(config, name)})
     if our_module:
         return config.rl_module(rl_module_spec=RLModuleSpec(spec.module), model_config=model)
     shared = ("fcnet_hiddens", "vf_share_layers")

@@ -22,6 +22,8 @@ Filter = (
 class ModelSettings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="ignore")
 
+    # Centres and scales each Box by the running statistics of the steps that are trained on.
+    normalize_inputs: bool = False
     fcnet_hiddens: list[PositiveInt] = [256, 256]
     fcnet_activation: Activation = "tanh"
     fcnet_use_layernorm: bool = False

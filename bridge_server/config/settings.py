@@ -65,6 +65,7 @@ SCHEDULE = Kind(_Schedule, "a number from 0, or a schedule [[0, value], [step, v
 FRACTION = Kind(_Fraction, "a number from 0 to 1")
 NOT_NEGATIVE = Kind(_NotNegative, "a number from 0")
 POSITIVE = Kind(_Positive, "a number above 0")
+LIMIT = Kind(_Positive | None, "a number above 0, or null")
 COUNT = Kind(PositiveInt, "a whole number from 1")
 WHOLE = Kind(NonNegativeInt, "a whole number from 0")
 SWITCH = Kind(bool, "true or false")
@@ -88,7 +89,7 @@ KINDS: dict[str, Kind] = {
     "initial_alpha": POSITIVE,
     **_each(Kind(_Real, "a number"), "v_min v_max"),
     **_each(
-        Kind(_Positive | None, "a number above 0, or null"),
+        LIMIT,
         "grad_clip training_intensity vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold",
     ),
     "min_time_s_per_iteration": Kind(_NotNegative | None, "a number from 0, or null"),
@@ -110,8 +111,9 @@ KINDS: dict[str, Kind] = {
     "n_step": Kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range"),
     **_each(
         SWITCH,
-        "normalize_observations normalize_actions use_kl_loss use_critic double_q dueling twin_q "
-        "shuffle_batch_per_epoch store_buffer_in_checkpoints use_circular_buffer explore",
+        "normalize_observations normalize_returns normalize_actions use_kl_loss use_critic "
+        "double_q dueling twin_q shuffle_batch_per_epoch store_buffer_in_checkpoints "
+        "use_circular_buffer explore",
     ),
     "policies_to_train": Kind(list[str] | None, "a list of policies, or null"),
     "start_from": Kind(str | None, "the path of a checkpoint"),

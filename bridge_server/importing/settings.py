@@ -46,7 +46,6 @@ _LEFT_BEHIND = {
 
 def convert_settings(run: SavedRun, notes: list[str]) -> dict[str, Any]:
     models = [policy.model | shape_settings(policy.parameters) for policy in run.policies.values()]
-    # Every one is spelled out, so that the preset changes nothing about the networks.
     settings = {f"model.{key}": value for key, value in ModelSettings().model_dump().items()}
     for key in {key: None for model in models for key in model}:
         values = [model[key] for model in models if key in model]
@@ -65,7 +64,7 @@ def convert_settings(run: SavedRun, notes: list[str]) -> dict[str, Any]:
         try:
             settings[name] = schema.convert(name, value)
         except SettingError as error:
-            notes.append(f"{error} The preset's value is used.")
+            notes.append(f"{error} RLlib's default is used.")
     _fit_batches(settings, notes)
     _note_the_rest(run, notes)
     return settings

@@ -17,8 +17,9 @@ from bridge_client.wire.masks import Masks, choice_counts
 MASK = "action_mask"
 NEXT_MASK = "next_action_mask"
 
-# A behaviour log-probability so high that the step's importance weight is 0.
-NEVER = 50.0
+# A behaviour log-probability above any density's, so that the step's importance weight is 0.
+# An infinite one times 0 would be NaN.
+NEVER = 1e9
 # The key in a chunk's `custom_data` that says that the present weights did not choose all of it.
 OFF_POLICY = "off_policy"
 

@@ -69,6 +69,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         self.module = modules if config.is_multi_agent else modules[DEFAULT_MODULE_ID]
         self._weights_version = 0
         self._steps_reported = 0
+        self.on_rollout: Callable[[Rollout], None] = lambda _: None
 
     def sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[SingleAgentEpisode]:
         """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
@@ -102,6 +103,7 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             self.sampler.run(lambda: enough(self.sampler.rollout), least_steps=least_steps)
             rollout = self.sampler.take_rollout(cut_all=cut_all)
         self._log(rollout)
+        self.on_rollout(rollout)
         self._notify("on_sample_end", samples=rollout.chunks)
         return rollout
 

@@ -11,7 +11,6 @@ settings:
   lr: 0.001
   gamma: 0.98
   lambda: 0.95
-  normalize_observations: true
   model:
     fcnet_hiddens: [64, 64]
     free_log_std: true

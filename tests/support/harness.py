@@ -54,6 +54,8 @@ TINY = {
         "num_epochs": 2,
     },
 }
+# Settings under which the learner gets what the simulator sent, and no scale moves.
+UNSCALED = {"normalize_returns": False, "model.normalize_inputs": False}
 # Those that train on the simulators' steps.
 ONLINE = [name for name, spec in SPECS.items() if spec.recorded_spaces is None]
 # For each algorithm, a simulator that it can train.
@@ -208,6 +210,6 @@ def preset_config(algo, **callbacks):
     """An algorithm's TINY config, as a user's own, so that callbacks can be added."""
     from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
-    config = ConfigBuilder(algo, TINY[algo]).config
+    config = ConfigBuilder(algo, TINY[algo] | UNSCALED).config
     config._rl_module_spec = None
     return config.callbacks(**callbacks)

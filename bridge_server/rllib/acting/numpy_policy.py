@@ -15,7 +15,7 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns as Column
 from torch.nn import functional
 
-from bridge_server.policy.observations import channel_axis
+from bridge_server.policy.observations import CLIP, channel_axis
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 
 # Each works in place.
@@ -32,6 +32,7 @@ _MOST_IMAGES = 256
 _FEW_CHOICES = 32
 _ROWS_AHEAD = 64
 _LEAST_NOISE = np.array(1e-20, np.float32)
+_LOWEST, _HIGHEST = np.array(-CLIP, np.float32), np.array(CLIP, np.float32)
 
 
 class NumpyPolicy:
@@ -49,6 +50,9 @@ class NumpyPolicy:
             self._fast_cnn, self.most_rows = FastCnn(module.encoder, observed.shape), _MOST_IMAGES
         else:
             self._activation = _ACTIVATIONS[module.settings.fcnet_activation]
+            (leaf,) = module.encoder.leaves
+            self._offset = None if leaf.offset is None else leaf.offset.numpy()[None]
+            self._scale = None if leaf.scale is None else leaf.scale.numpy()[None]
             *self._hidden, self._output = [
                 # A bias in the shape of one row is added to it without numpy's broadcasting.
                 (layer.weight.detach().numpy().T, layer.bias.detach().numpy()[None])
@@ -85,6 +89,10 @@ class NumpyPolicy:
         """
         if self._fast_cnn is None:
             values = observations
+            if self._offset is not None:
+                values = values - self._offset
+                values *= self._scale
+                np.minimum(np.maximum(values, _LOWEST, out=values), _HIGHEST, out=values)
             for weight, bias in self._hidden:
                 values = values.dot(weight)
                 values += bias
@@ -150,7 +158,9 @@ class FastCnn:
 
     def __init__(self, encoder: Any, shape: tuple[int, ...]) -> None:
         (leaf,) = encoder.leaves
-        self._mlp, self._cnn, self._scale = encoder.mlp, leaf.cnn, leaf.scale[0]
+        self._mlp, self._cnn = encoder.mlp, leaf.cnn
+        # For each channel.
+        self._offset, self._scale = leaf.offset[0, 0].numpy(), leaf.scale[0, 0, :, None, None]
         (left, right, top, bottom), (height, width, channels) = leaf.cnn.paddings[0], shape
         self._picture = slice(top, top + height), slice(left, left + width)
         self._padded = top + height + bottom, left + width + right, channels
@@ -169,7 +179,10 @@ class FastCnn:
         if len(self._kept.canvas) < len(images):
             self._kept.canvas = np.zeros((len(images), *self._padded), np.float32)
         canvas, first = self._kept.canvas[: len(images)], self._cnn.convs[0]
-        canvas[:, self._picture[0], self._picture[1]] = images
+        picture = canvas[:, self._picture[0], self._picture[1]]
+        picture[:] = images
+        # By whole lines, as numpy is slow along a few channels.
+        picture.reshape(*images.shape[:2], -1)[:] -= np.tile(self._offset, images.shape[2])
         # There are far fewer weights to scale than pixels.
         weight = first.weight * self._scale
         padded = torch.from_numpy(canvas).permute(0, 3, 1, 2)

@@ -3,7 +3,7 @@
 from ray.rllib.algorithms.appo import APPO
 
 from bridge_server.rllib.algorithms.impala import VTRACE, VTRACE_UNUSED, VtraceLearner, VtraceLoop
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec
+from bridge_server.rllib.algorithms.spec import MAX_KL, AlgorithmSpec
 from bridge_server.rllib.models.modules import ActorCritic
 
 SPECS = [
@@ -12,15 +12,20 @@ SPECS = [
         APPO,
         {
             **VTRACE,
+            # A policy that outruns its critic settles for what pays at once.
+            "lr": 2e-4,
+            "model.value_scale": 2.0,
             "clip_param": 0.2,
+            "max_kl": 0.03,
             "target_network_update_freq": 1,
             "circular_buffer_num_batches": 1,
-            "circular_buffer_iterations_per_batch": 4,
+            "circular_buffer_iterations_per_batch": 6,
         },
         ActorCritic,
         VtraceLoop,
         VtraceLearner,
         target_policy=True,
+        settings=MAX_KL,
         unused=VTRACE_UNUSED,
     )
 ]

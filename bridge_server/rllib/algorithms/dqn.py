@@ -2,11 +2,13 @@
 
 from ray.rllib.algorithms.dqn import DQN
 
-from bridge_server.rllib.algorithms.spec import DISCRETE, AlgorithmSpec
+from bridge_server.rllib.algorithms.spec import DISCRETE, NORMALIZED, AlgorithmSpec
 from bridge_server.rllib.learning.loops import ReplayLoop
 from bridge_server.rllib.models.modules import QModule
 
 REPLAY = {
+    **NORMALIZED,
+    "grad_clip": 10.0,
     "replay_buffer_config.type": "EpisodeReplayBuffer",
     "replay_buffer_config.capacity": 100_000,
     "num_steps_sampled_before_learning_starts": 1000,
@@ -14,6 +16,8 @@ REPLAY = {
     "min_time_s_per_iteration": None,
     "model.fcnet_hiddens": [128, 128],
     "model.fcnet_activation": "relu",
+    # The values of two actions differ by little, and each step of Adam must move them by less.
+    "model.value_scale": 0.2,
 }
 REPLAY_UNUSED = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
@@ -27,14 +31,13 @@ SPECS = [
         {
             **REPLAY,
             "lr": 1e-3,
-            "n_step": 10,
+            "n_step": 5,
             # Under the Huber loss, rare terminations cannot hold back values that keep growing.
             "td_error_loss_fn": "mse",
             "rollout_fragment_length": 32,
             "training_intensity": 8.0,
-            "target_network_update_freq": 1000,
+            "target_network_update_freq": 250,
             "epsilon": [[0, 1.0], [20_000, 0.02]],
-            "model.value_scale": 10.0,
         },
         QModule,
         ReplayLoop,

@@ -14,7 +14,13 @@ import numpy as np
 import torch
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
-from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec, Setting
+from bridge_server.rllib.algorithms.spec import (
+    NO_CRITIC,
+    ONE_STEP,
+    VARIANTS,
+    AlgorithmSpec,
+    Setting,
+)
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
@@ -166,6 +172,7 @@ SPECS = [
         recurrent=False,
         unused={
             **NO_CRITIC,
+            **VARIANTS,
             **ONE_STEP,
             "gamma": "Episodes are ranked by their whole return.",
             "train_batch_size_per_learner": "Set episodes_per_batch.",

@@ -25,7 +25,7 @@ from bridge_server.rllib.models.modules import ActorCritic
 VTRACE = {
     **ACTOR_CRITIC,
     "lr": 1e-3,
-    "entropy_coeff": 0.005,
+    "entropy_coeff": 0.0005,
     "train_batch_size_per_learner": 500,
     "rollout_fragment_length": 50,
     "min_time_s_per_iteration": None,

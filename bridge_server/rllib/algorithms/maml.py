@@ -21,9 +21,16 @@ from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.config.settings import COUNT, POSITIVE, Kind
 from bridge_server.policy.actions import MASK
-from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns, standardized
-from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec, Setting
+from bridge_server.rllib.algorithms.pg import RETURNS, discounted_returns
+from bridge_server.rllib.algorithms.spec import (
+    NO_CRITIC,
+    ONE_STEP,
+    VARIANTS,
+    AlgorithmSpec,
+    Setting,
+)
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
+from bridge_server.rllib.learning.advantages import standardized
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
 from bridge_server.rllib.models.distributions import mask_logits
@@ -85,7 +92,7 @@ class MAMLLearner(MaskingLearner):
         inputs /= inputs.abs().amax(0).clamp(min=1e-8)
         square = inputs.T @ inputs + _RIDGE * len(inputs) * torch.eye(inputs.shape[1]).to(inputs)
         baseline = inputs @ torch.linalg.solve(square, inputs.T @ returns)
-        return steps | {Columns.ADVANTAGES: standardized(returns - baseline).float()}
+        return steps | {Columns.ADVANTAGES: standardized(returns - baseline, returns).float()}
 
     def adapted(self, support: Batch) -> torch.Tensor:
         """The weights after one step on a task, as a function of the weights before."""
@@ -276,6 +283,7 @@ SPECS = [
             "lr": 3e-3,
             "gamma": 0.95,
             "num_epochs": 5,
+            "normalize_observations": True,
             "grad_clip": 1.0,
             "model.fcnet_hiddens": [64, 64],
             "model.free_log_std": True,
@@ -284,6 +292,7 @@ SPECS = [
         recurrent=False,
         unused={
             **NO_CRITIC,
+            **VARIANTS,
             **{name: instead for name, instead in ONE_STEP.items() if name != "num_epochs"},
             "train_batch_size_per_learner": "Set tasks_per_batch and episodes_per_task.",
             "explore": "Its gradients need sampled actions.",

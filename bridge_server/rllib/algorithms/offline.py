@@ -88,8 +88,8 @@ class MARWIL(BridgeAlgorithm):
         metrics.start_clock()
         random = np.random.default_rng([self.own_seed, metrics.env_steps])
         size = config.train_batch_size_per_learner
-        for dataset in self._datasets.values():
-            dataset.estimate_returns(config.gamma)
+        for name, dataset in self._datasets.items():
+            dataset.estimate_returns(config.gamma, self.normalization.reward_scale(name))
         for left in reversed(range(config.dataset_num_iters_per_learner)):
             self._sampler.check_running()
             batch = as_batch({n: own.draw(size, random) for n, own in self._datasets.items()}, size)
@@ -124,6 +124,11 @@ class MARWIL(BridgeAlgorithm):
             module = modules[name].unwrapped()
             with self._sampler.paused():  # Simulators with a deadline use the normaliser too.
                 datasets[name] = OfflineDataset(by_policy.pop(name), policy, module)
+        # Restored weights are fitted to the statistics that came with them.
+        for name in datasets.keys() & self.layouts().keys() if self.normalization.is_new else ():
+            self.normalization.add_inputs(name, [datasets[name].observations])
+            self.normalization.add_returns(name, datasets[name].returns(self.config.gamma))
+        self.normalize_learners()
         steps = sum(own.steps for own in datasets.values())
         logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
         return datasets
@@ -177,7 +182,7 @@ _spec = functools.partial(
     AlgorithmSpec,
     preset={
         # PPO's networks and returns, so that it can go on from here.
-        **{n: v for n, v in ACTOR_CRITIC.items() if n.startswith(("model.", "gamma"))},
+        **{n: v for n, v in ACTOR_CRITIC.items() if n != "vf_loss_coeff"},
         "lr": 2e-3,
         "train_batch_size_per_learner": 256,
     },

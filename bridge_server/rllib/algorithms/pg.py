@@ -9,6 +9,7 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec
+from bridge_server.rllib.learning.advantages import standardized
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig
 from bridge_server.rllib.models.fast_paths import FastPath
@@ -23,10 +24,6 @@ def discounted_returns(rewards: Any, gamma: float) -> np.ndarray:
     return np.array([*sums][::-1], np.float32)
 
 
-def standardized(values: torch.Tensor) -> torch.Tensor:
-    return (values - values.mean()) / (values.std(correction=0) + 1e-8)
-
-
 class PGLearner(MaskingLearner):
     fast_paths = FastPath.UPDATE
 
@@ -38,7 +35,8 @@ class PGLearner(MaskingLearner):
         # An episode may have begun under older weights. Otherwise this is 1.
         weights = (logp.detach() - batch[Columns.ACTION_LOGP]).exp().clamp(max=1)
         real = batch.get(Columns.LOSS_MASK, torch.ones_like(logp)).bool()
-        return -((weights * logp)[real] * standardized(batch[RETURNS][real])).mean()
+        returns = batch[RETURNS][real]
+        return -((weights * logp)[real] * standardized(returns, returns)).mean()
 
 
 class PGConfig(BridgeConfig):
@@ -68,9 +66,18 @@ SPECS = [
     AlgorithmSpec(
         "PG",
         PG,
-        {"lr": 5e-3, "train_batch_size_per_learner": 1000, "model.fcnet_hiddens": [64, 64]}
-        | {"model.free_log_std": True, "model.lstm_cell_size": 64},
+        {
+            "lr": 5e-3,
+            "grad_clip": 0.5,
+            "train_batch_size_per_learner": 1000,
+            "model.normalize_inputs": True,
+            "model.fcnet_hiddens": [64, 64],
+            "model.free_log_std": True,
+            "model.lstm_cell_size": 64,
+        },
         PolicyModule,
-        unused=NO_CRITIC | ONE_STEP,
+        unused=NO_CRITIC
+        | ONE_STEP
+        | {"normalize_returns": "It standardises the returns of each batch."},
     )
 ]

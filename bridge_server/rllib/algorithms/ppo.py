@@ -15,23 +15,22 @@ from ray.rllib.core.columns import Columns
 from torch.nn import functional
 
 from bridge_server.policy.actions import MASK, NEVER, OFF_POLICY
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec
-from bridge_server.rllib.learning.learners import MaskingLearner
+from bridge_server.rllib.algorithms.spec import MAX_KL, NORMALIZED, AlgorithmSpec
+from bridge_server.rllib.learning.learners import MaskingLearner, masked_mean
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic
 
 MOST_WEIGHT = 2.0
 _LEAST_WEIGHT = 1e-6
-# Above any log-probability, so that PPO's ratio stays 0. An infinite one times 0 would be NaN.
-_OUT_OF_REACH = 1e9
 ACTOR_CRITIC = {
-    "gamma": 0.98,
+    **NORMALIZED,
+    "gamma": 0.993,
+    "grad_clip": 0.5,
     "vf_loss_coeff": 0.5,
     "model.fcnet_hiddens": [64, 64],
     "model.vf_share_layers": False,
     "model.free_log_std": True,
-    "model.value_scale": 10.0,
     "model.lstm_cell_size": 64,
 }
 
@@ -49,7 +48,7 @@ def correct_lag(module: Any, batch: MutableMapping[str, Any]) -> None:
     if Columns.LOSS_MASK in batch:
         idle |= ~batch[Columns.LOSS_MASK].bool()
     batch[Columns.ADVANTAGES] = torch.where(idle, 0.0, batch[Columns.ADVANTAGES] * log_weight.exp())
-    batch[Columns.ACTION_LOGP] = torch.where(idle, _OUT_OF_REACH, present)
+    batch[Columns.ACTION_LOGP] = torch.where(idle, NEVER, present)
     batch[Columns.ACTION_DIST_INPUTS] = logits
 
 
@@ -92,9 +91,7 @@ class PpoLearner(MaskingLearner):
             former_logits = batch[Columns.ACTION_DIST_INPUTS]
             former = module.get_exploration_action_dist_cls().from_logits(former_logits)
             loss = loss + self.curr_kl_coeffs_per_module[policy] * former.kl(distribution)
-        if (real := batch.get(Columns.LOSS_MASK)) is None:
-            return loss.mean()
-        return torch.where(real, loss, 0.0).sum() / real.sum()
+        return masked_mean(loss, batch.get(Columns.LOSS_MASK))
 
 
 SPECS = [
@@ -103,7 +100,8 @@ SPECS = [
         PPO,
         {
             **ACTOR_CRITIC,
-            "lr": 2e-3,
+            "lr": 1e-3,
+            "max_kl": 0.03,
             "lambda_": 0.95,
             "clip_param": 0.2,
             "train_batch_size_per_learner": 2048,
@@ -115,6 +113,7 @@ SPECS = [
         },
         ActorCritic,
         learner=PpoLearner,
+        settings=MAX_KL,
         unused={"rollout_fragment_length": "Set train_batch_size."},
     )
 ]

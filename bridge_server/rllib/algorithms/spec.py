@@ -9,7 +9,7 @@ from gymnasium import spaces
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
-from bridge_server.config.settings import Kind
+from bridge_server.config.settings import LIMIT, Kind
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import bounded
 from bridge_server.policy.policy_map import PolicyMap
@@ -22,8 +22,16 @@ Setter = Callable[[Any, str, Any, int], None]
 # A one-hot vector or a row of logits this wide would exhaust memory in the first batch.
 _MOST_CHOICES = 2**20
 
+# For `AlgorithmSpec.preset`: what makes it independent of a task's units.
+NORMALIZED = {"model.normalize_inputs": True, "normalize_returns": True}
+
 # For `AlgorithmSpec.unused`.
 NO_CRITIC = dict.fromkeys(("model.vf_share_layers", "model.value_scale"), "It has no critic.")
+# Of algorithms that play variants of their weights, and rank or standardise what those earn.
+VARIANTS = {
+    "model.normalize_inputs": "Use normalize_observations.",
+    "normalize_returns": "The returns' units make no difference to it.",
+}
 ONE_STEP = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch", "rollout_fragment_length"),
     "It learns from whole episodes, all at once.",
@@ -49,7 +57,7 @@ DISCRETE_OR_BOUNDED = (
 
 @dataclass(frozen=True)
 class Setting:
-    """One of an algorithm's own. Its default is the config's attribute of the same name."""
+    """One of an algorithm's own. Its default is the config's attribute of that name, or None."""
 
     kind: Kind
     # Whether it may change while training runs.
@@ -59,11 +67,15 @@ class Setting:
     setter: Setter | None = None
 
 
+# For `AlgorithmSpec.settings`, where the learner is a MaskingLearner that sees sampled logits.
+MAX_KL = {"max_kl": Setting(LIMIT)}
+
+
 @dataclass(frozen=True)
 class AlgorithmSpec:
     name: str
     algorithm: Any
-    # Settings that suit small control tasks.
+    # Settings that suit most tasks, whatever their units.
     preset: Mapping[str, Any] = field(default_factory=dict)
     # The default module; None leaves the algorithm's own.
     module: type | None = None
@@ -107,6 +119,11 @@ class AlgorithmSpec:
         parts, name = internals.own_parts(config), config.algo_class.__name__
         if not self.own_module and internals.module_class(config) is not self.module:
             raise ConfigError(f"{name} takes no RLModule of your own; use its model settings.")
+        if parts["env_to_module_connector"] and config.model_config.get("normalize_inputs"):
+            raise ConfigError(
+                "model.normalize_inputs cannot see what your own connectors give the model. Use "
+                "normalize_observations, or a MeanStdFilter."
+            )
         if not self.own_connectors and (
             parts["env_to_module_connector"] or parts["learner_connector"]
         ):

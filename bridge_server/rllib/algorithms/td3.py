@@ -128,9 +128,7 @@ class DeterministicLearner(MaskingLearner):
             config = self.config.get_config_for_module(policy)
             set_noise(self, policy, config.exploration_noise, steps)
             if self._actors_move:
-                for network, target in module.unwrapped().get_target_network_pairs():
-                    for slow, fast in zip(target.parameters(), network.parameters(), strict=True):
-                        slow.lerp_(fast, config.tau)
+                module.unwrapped().move_targets(config.tau)
 
 
 class TD3Learner(DeterministicLearner):
@@ -231,7 +229,6 @@ PRESET = {
     "exploration_noise": [[0, 1.0], [3000, 0.1]],
     "rollout_fragment_length": 8,
     "training_intensity": 64.0,
-    "model.value_scale": 10.0,
 }
 SETTINGS = {
     "exploration_noise": Setting(SCHEDULE, setter=set_noise),
@@ -248,7 +245,7 @@ SPECS = [
     AlgorithmSpec(
         algorithm.__name__,
         algorithm,
-        {**PRESET, "gamma": 0.98, "n_step": 3},
+        {**PRESET, "gamma": 0.98},
         TD3Module,
         ReplayLoop,
         replays=True,

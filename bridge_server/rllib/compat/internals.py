@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import queue
-from collections.abc import Iterable, Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,8 +114,9 @@ def learner_connectors(learner: Any) -> Sequence[Any]:
     return introspection.inner_connectors(learner._learner_connector) or ()
 
 
-def optimizers(learner: Any) -> Iterable[Any]:
-    return learner._named_optimizers.values()
+def forget_separate_losses(learner: Any) -> None:
+    """SAC's learner keeps each optimiser's loss for a backward pass of its own."""
+    learner._temp_losses.clear()
 
 
 def has_scalers_or_schedulers(learner: Any) -> bool:

@@ -19,5 +19,13 @@ def without_compiler() -> Iterator[None]:
         torch.use_deterministic_algorithms = _TORCHS_OWN
 
 
-def all_finite(tensors: list[torch.Tensor]) -> bool:
-    return math.isfinite(torch.stack(torch._foreach_norm(tensors)).sum())
+def norm(tensors: list[torch.Tensor]) -> float:
+    return math.hypot(*torch.stack(torch._foreach_norm(tensors)).tolist())
+
+
+def multiply(tensors: list[torch.Tensor], factor: float) -> None:
+    torch._foreach_mul_(tensors, factor)
+
+
+def lerp(tensors: list[torch.Tensor], ends: list[torch.Tensor], share: float) -> None:
+    torch._foreach_lerp_(tensors, ends, share)

@@ -23,16 +23,20 @@ def can_fuse(parameters: Iterable[torch.Tensor]) -> bool:
 class FusedAdam(torch.optim.Adam):
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
 
-    def __init__(self, parameters: list[torch.Tensor]) -> None:
-        super().__init__(parameters, fused=True)
+    def __init__(self, parameters: list[torch.Tensor], eps: float = 1e-8) -> None:
+        super().__init__(parameters, eps=eps, fused=True)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self._moving():
+        for parameter in self.moving():
             parameter.grad = None if set_to_none else parameter.grad.zero_()
+
+    def moving(self) -> list[Any]:
+        """The parameters that have a gradient."""
+        return [own for own in self.param_groups[0]["params"] if own.grad is not None]
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,), parameters = self.param_groups, self._moving()
+        (group,), parameters = self.param_groups, self.moving()
         states = [self.state[parameter] or self._start(parameter) for parameter in parameters]
         adam(
             parameters,
@@ -50,9 +54,6 @@ class FusedAdam(torch.optim.Adam):
             weight_decay=group["weight_decay"],
             eps=group["eps"],
         )
-
-    def _moving(self) -> list[Any]:
-        return [own for own in self.param_groups[0]["params"] if own.grad is not None]
 
     def _start(self, parameter: torch.Tensor) -> dict[str, torch.Tensor]:
         self.state[parameter] = {

@@ -1,11 +1,11 @@
 """The batch that RLlib's default learner connectors make of chunks, made by whole columns.
 
 It serves PPO, APPO and IMPALA with no LSTM. Each chunk ends in an extra row to bootstrap from,
-which the loss leaves out.
+which the loss leaves out. The learner makes the advantages of the values and their targets.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -41,7 +41,11 @@ def suits(connectors: Sequence[Any], modules: Any, chunks: list[Any]) -> bool:
 
 
 def make_batch(
-    connectors: Sequence[Any], modules: Any, chunks: list[Any], device: Any
+    connectors: Sequence[Any],
+    modules: Any,
+    chunks: list[Any],
+    reward_scales: Mapping[str, float],
+    device: Any,
 ) -> MultiAgentBatch:
     grouped = defaultdict(list)
     for chunk in chunks:
@@ -49,11 +53,12 @@ def make_batch(
     batches = {}
     for policy, own in grouped.items():
         arrays = _columns(own)
+        arrays[Columns.REWARDS] *= reward_scales.get(policy, 1.0)
         batch = convert_to_torch_tensor(arrays, device)
         if isinstance(estimator := connectors[-1], stock.GeneralAdvantageEstimation):
             with torch.no_grad():
                 values = modules[policy].compute_values(batch).cpu().numpy()
-            batch |= convert_to_torch_tensor(_advantages(arrays, values, estimator), device)
+            batch |= convert_to_torch_tensor(_estimates(arrays, values, estimator), device)
         batches[policy] = SampleBatch(batch)
     return MultiAgentBatch(batches, sum(len(chunk) + 1 for chunk in chunks))
 
@@ -90,9 +95,7 @@ def _joined(parts: list[Any], rows: Any = slice(None)) -> Any:
     return tree.map_structure(lambda *leaves: np.concatenate(leaves)[rows], *parts)
 
 
-def _advantages(columns: dict[str, Any], values: np.ndarray, estimator: Any) -> dict[str, Any]:
+def _estimates(columns: dict[str, Any], values: np.ndarray, estimator: Any) -> dict[str, Any]:
     steps = (columns[name] for name in (Columns.REWARDS, Columns.TERMINATEDS, Columns.TRUNCATEDS))
     targets = compute_value_targets(values, *steps, estimator.gamma, estimator.lambda_)
-    advantages = targets - values
-    advantages = (advantages - advantages.mean()) / max(1e-4, advantages.std())
-    return {Columns.ADVANTAGES: advantages, Columns.VALUE_TARGETS: targets}
+    return {Columns.VF_PREDS: values, Columns.VALUE_TARGETS: targets}

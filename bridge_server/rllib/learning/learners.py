@@ -9,11 +9,14 @@ import contextlib
 import functools
 import math
 from collections.abc import Iterator, Mapping
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 import tree
+from ray.rllib.connectors.learner import GeneralAdvantageEstimation
+from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.learner.training_data import TrainingData
@@ -25,6 +28,7 @@ from bridge_server.policy.actions import MASK
 from bridge_server.rllib.compat import internals, introspection, torch_internals
 from bridge_server.rllib.learning import columnar
 from bridge_server.rllib.learning.adam import FusedAdam, can_fuse
+from bridge_server.rllib.learning.advantages import set_advantages
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 
@@ -32,10 +36,14 @@ Batches = dict[str, dict[str, Any]]
 
 _SOURCES = {"training_data", "episodes", "batch"}
 _OPTIONS = {"timesteps", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"}
+# Several times what standardised advantages can gain by one more unit of KL.
+_KL_PENALTY = 10.0
 
 
 class FastLearner(TorchLearner):
     metrics: Any
+    # For each policy, what its rewards are multiplied by.
+    reward_scales: Mapping[str, float] = MappingProxyType({})
 
     @functools.cached_property
     def fast(self) -> bool:
@@ -55,15 +63,13 @@ class FastLearner(TorchLearner):
         """Whether the metrics of the present minibatch are thrown away."""
         return isinstance(self.metrics, _Muted)
 
-    def configure_optimizers(self) -> None:
-        super().configure_optimizers()
-        # Those that SAC and TD3 make for themselves take the same step in one call, too.
-        for optimizer in internals.optimizers(self):
-            if self.fast and introspection.is_exactly(optimizer, torch.optim.Adam):
-                for group in optimizer.param_groups:
-                    group["fused"] = can_fuse(group["params"]) or None
+    def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
+        if self.fast and introspection.is_exactly(optimizer, torch.optim.Adam) and can_fuse(params):
+            optimizer = FusedAdam(params, optimizer.defaults["eps"])
+        super().register_optimizer(optimizer=optimizer, params=params, **arguments)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        # Even to make torch's own Adam is to import the compiler.
         parameters = self.get_parameters(self.module[module_id])
         if not (self.fast and can_fuse(parameters)):
             return super().configure_optimizers_for_module(module_id, config)
@@ -99,21 +105,25 @@ class FastLearner(TorchLearner):
         gradients = super().compute_gradients(loss_per_module, **kwargs)
         return {key: value for key, value in gradients.items() if value is not None}
 
-    def apply_gradients(self, gradients_dict: dict[Any, torch.Tensor]) -> None:
-        # One test of all the gradients, where RLlib makes two of each.
-        gradients = list(gradients_dict.values())
-        if not (self.fast and gradients and torch_internals.all_finite(gradients)):
-            return super().apply_gradients(gradients_dict)
-        for parameter, gradient in gradients_dict.items():
-            parameter.grad = gradient
-        for optimizer in internals.optimizers(self):
-            optimizer.step()
-
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         chunks, connectors = training_data.episodes, internals.learner_connectors(self)
-        if chunks and self.fast and columnar.suits(connectors, self.module, chunks):
-            return columnar.make_batch(connectors, self.module, chunks, self.device)
-        return super()._make_batch_if_necessary(training_data)
+        if not chunks:
+            return super()._make_batch_if_necessary(training_data)
+        scales = self.reward_scales
+        if self.fast and columnar.suits(connectors, self.module, chunks):
+            batch = columnar.make_batch(connectors, self.module, chunks, scales, self.device)
+        else:
+            for chunk in chunks if scales else ():
+                rewards = np.multiply(
+                    chunk.rewards.data, scales.get(chunk.module_id or DEFAULT_MODULE_ID, 1.0)
+                )
+                chunk.rewards.data = rewards if chunk.is_numpy else list(rewards)
+            batch = super()._make_batch_if_necessary(training_data)
+        if connectors and isinstance(connectors[-1], GeneralAdvantageEstimation):
+            for policy, own in batch.policy_batches.items():
+                if Columns.VALUE_TARGETS in own and Columns.LOSS_MASK in own:
+                    set_advantages(self.module[policy].unwrapped(), own)
+        return batch
 
     def _run_epochs(
         self,
@@ -149,8 +159,31 @@ class FastLearner(TorchLearner):
 
     def _step(self, batch: Batches) -> dict[str, torch.Tensor]:
         losses = self.compute_losses(fwd_out=self.module.forward_train(batch), batch=batch)
-        self.apply_gradients(self.postprocess_gradients(self.compute_gradients(losses)))
+        gradients = self.compute_gradients(losses)
+        if not (self.muted and self._descend()):
+            self.apply_gradients(self.postprocess_gradients(gradients))
         return losses
+
+    def _descend(self) -> bool:
+        """Clips and applies the gradients with one norm for each optimiser, if that will do."""
+        steps = []
+        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
+            config = self.config.get_config_for_module(policy)
+            for _, optimizer in self.get_optimizers_for_module(policy):
+                if not isinstance(optimizer, FusedAdam) or config.grad_clip_by != "global_norm":
+                    return False
+                if gradients := [own.grad for own in optimizer.moving()]:
+                    norm = torch_internals.norm(gradients)
+                    if not math.isfinite(norm):
+                        return False
+                    steps.append(
+                        (optimizer, gradients, (config.grad_clip or math.inf) / (norm + 1e-6))
+                    )
+        for optimizer, gradients, factor in steps:
+            if factor < 1:
+                torch_internals.multiply(gradients, factor)
+            optimizer.step()
+        return True
 
     @contextlib.contextmanager
     def _muting(self) -> Iterator[None]:
@@ -179,6 +212,12 @@ class FastLearner(TorchLearner):
             log((key, lifetime), gain, reduce="lifetime_sum", with_throughput=True)
 
 
+def masked_mean(values: torch.Tensor, real: torch.Tensor | None) -> torch.Tensor:
+    return (
+        values.mean() if real is None else torch.where(real.bool(), values, 0.0).sum() / real.sum()
+    )
+
+
 def finite(losses: dict[str, Any]) -> dict[str, Any]:
     """RLlib would zero the gradients of such a loss, and train on without learning."""
     for policy, loss in losses.items():
@@ -192,13 +231,29 @@ class MaskingLearner(FastLearner):
 
     fast_paths = FastPath.UPDATE
 
+    @property
+    def limits_kl(self) -> bool:
+        return getattr(self.config, "max_kl", None) is not None
+
     def compute_losses(self, *, fwd_out: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy, outputs in fwd_out.items():
             mask_output(outputs, Columns.ACTION_DIST_INPUTS, batch[policy].get(MASK))
-        return finite(self.masked_losses(fwd_out, batch))
+        losses = self.masked_losses(fwd_out, batch)
+        for policy, outputs in fwd_out.items() if self.limits_kl else ():
+            losses[policy] = losses[policy] + self._kl_penalty(policy, outputs, batch[policy])
+        return finite(losses)
 
     def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         return super().compute_losses(fwd_out=outputs, batch=batch)
+
+    def _kl_penalty(self, policy: str, outputs: dict[str, Any], batch: Any) -> Any:
+        """Nothing up to `max_kl` from the policy that sampled, and then a steep rise."""
+        kind = self.module[policy].unwrapped().get_train_action_dist_cls()
+        former, present = (own[Columns.ACTION_DIST_INPUTS] for own in (batch, outputs))
+        each = kind.from_logits(former).kl(kind.from_logits(present))
+        kl = masked_mean(each, batch.get(Columns.LOSS_MASK))
+        self.metrics.log_value((policy, "kl"), kl.detach(), window=1)
+        return _KL_PENALTY * (kl - self.config.max_kl) if kl > self.config.max_kl else 0.0
 
 
 class _Muted:

@@ -9,6 +9,7 @@ import uuid
 from typing import Any, ClassVar, NoReturn
 
 import numpy as np
+import torch
 import tree
 from ray.rllib.algorithms.algorithm import Algorithm
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
@@ -20,11 +21,12 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.policy.sample_batch import MultiAgentBatch, SampleBatch
 from ray.rllib.utils import metrics as names
 from ray.rllib.utils.numpy import convert_to_numpy
-from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
+from bridge_client.wire.layout import Layout
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import MASK, NEXT_MASK
-from bridge_server.rllib.compat import internals, torch_internals
+from bridge_server.rllib.compat import internals, introspection, torch_internals
+from bridge_server.rllib.learning.normalization import Normalization
 from bridge_server.rllib.learning.replay import ReplayBuffer
 
 # Steps reach the replay buffer in chunks of this many, or as their episode ends.
@@ -34,8 +36,18 @@ _MOST_OPEN_TAILS = 100_000
 
 def as_batch(columns: dict[str, dict[str, Any]], env_steps: int) -> MultiAgentBatch:
     """Each policy's columns, as a learner takes them."""
-    tensors = {name: SampleBatch(convert_to_torch_tensor(own)) for name, own in columns.items()}
+    tensors = {name: SampleBatch(_as_tensors(own)) for name, own in columns.items()}
     return MultiAgentBatch(tensors, env_steps)
+
+
+def _as_tensors(nested: Any) -> Any:
+    """As RLlib's convert_to_torch_tensor, in a tenth of the time."""
+    if isinstance(nested, dict):
+        return {key: _as_tensors(value) for key, value in nested.items()}
+    if isinstance(nested, tuple):
+        return tuple(map(_as_tensors, nested))
+    tensor = torch.as_tensor(nested)
+    return tensor.float() if tensor.is_floating_point() else tensor
 
 
 class BridgeConfig(AlgorithmConfig):
@@ -65,6 +77,26 @@ class BridgeAlgorithm(Algorithm):
             super().setup(config)
         # The group's own way also goes through the object store.
         self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()
+        inputs = bool(self.config.model_config.get("normalize_inputs"))
+        self.normalization = Normalization(self.layouts(), inputs, self.config.normalize_returns)
+        self.env_runner.on_rollout = self.take_statistics
+
+    def layouts(self) -> dict[str, Layout]:
+        """What each trained module observes."""
+        trained = self.config.policies_to_train
+        return {
+            name: policy.observations.layout
+            for name, policy in self.env_runner.policy_set.policies.items()
+            if trained is None or (trained(name, None) if callable(trained) else name in trained)
+        }
+
+    def take_statistics(self, rollout: Any) -> None:
+        if self.normalization.add_chunks(rollout.chunks, self.config.gamma):
+            self.normalize_learners()
+
+    def normalize_learners(self) -> None:
+        for result in self.learner_group.foreach_learner(self.normalization.for_learners()):
+            result.get()
 
     def _setup_logdir(self) -> None:
         # Otherwise each run leaves an empty folder in ~/ray_results.
@@ -121,10 +153,11 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         super().setup(config)
         self.buffers: dict[str, ReplayBuffer] = {}
         self._updates_owed = 0.0
+        self._has_learner_connector = bool(internals.own_parts(self.config)["learner_connector"])
         # For each lane that goes on, by its id and step, the serial number of its latest row.
         self._tails: dict[tuple[str, int], int] = {}
         # For each policy, an observation and an action, to show how they are nested.
-        self._nesting: dict[str, tuple[Any, Any]] = {}
+        self._nesting: dict[str, dict[str, Any]] = {}
         self._drawn: dict[str, np.ndarray] = {}
         self._random = np.random.default_rng(self.config.seed)
 
@@ -154,15 +187,15 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         self.store(rollout.chunks)
         # Counted in the buffer, so that it fills again after a resume without one.
         stored = sum(buffer.steps_added for buffer in self.buffers.values())
-        if stored < config.num_steps_sampled_before_learning_starts:
-            return
-        intensity = config.training_intensity or config.total_train_batch_size / fragment
-        self._updates_owed += rollout.env_steps * intensity / config.total_train_batch_size
+        if stored >= config.num_steps_sampled_before_learning_starts:
+            intensity = config.training_intensity or config.total_train_batch_size / fragment
+            self._updates_owed += rollout.env_steps * intensity / config.total_train_batch_size
         updates, self._updates_owed = divmod(self._updates_owed, 1)
         for left in reversed(range(int(updates))):
             # Metrics cost as much as a small network's update, so only priorities get them all.
             self._update(report=not left or any(own.alpha for own in self.buffers.values()))
-        if updates:
+        # New chunks have moved the scales of the inputs.
+        if updates or rollout.chunks:
             self.send_weights()
 
     def store(self, chunks: list[SingleAgentEpisode]) -> None:
@@ -170,7 +203,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             policy = chunk.module_id or DEFAULT_MODULE_ID
             buffer = self.buffer(policy)
             observations, actions = chunk.get_observations(), chunk.get_actions()
-            self._nesting.setdefault(policy, (observations, actions))
+            self._nesting.setdefault(policy, {"observation": observations, "action": actions})
             tail = self._tails.pop((chunk.id_, chunk.t_started), None)
             known = [] if tail is None or not buffer.holds(tail) else [tail]
             leaves = _named("observation", observations)
@@ -208,19 +241,17 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         if not isinstance(n_step, int):
             n_step = int(self._random.integers(n_step[0], n_step[1], endpoint=True))
         path, real = buffer.follow(rows, n_step)
-        steps = real.sum(axis=1)
-        last = path[np.arange(len(rows)), steps - 1]
-        columns = buffer.columns
+        if n_step > 1:
+            # Watkins's rule: what follows an action that the policy would not take says nothing.
+            agrees = self._would_take(policy, path[:, 1:-1].ravel()).reshape(len(rows), -1)
+            real[:, 1:] &= np.logical_and.accumulate(agrees, axis=1)
+        steps, each, columns = real.sum(axis=1), np.arange(len(rows)), buffer.columns
+        last = path[each, steps - 1]
         discounts = real * self.config.gamma ** np.arange(n_step)
-
-        def nested(name: str, nesting: Any, at: np.ndarray) -> Any:
-            return tree.unflatten_as(nesting, [columns[key][at] for key in _named(name, nesting)])
-
-        observation, action = self._nesting[policy]
         batch = {
-            Columns.OBS: nested("observation", observation, rows),
-            Columns.NEXT_OBS: nested("observation", observation, path[:, -1]),
-            Columns.ACTIONS: nested("action", action, rows),
+            Columns.OBS: self._nested(policy, "observation", rows),
+            Columns.NEXT_OBS: self._nested(policy, "observation", path[each, steps]),
+            Columns.ACTIONS: self._nested(policy, "action", rows),
             Columns.REWARDS: (columns["reward"][path[:, :-1]] * discounts).sum(axis=1),
             Columns.TERMINATEDS: columns["terminated"][last],
             "n_step": steps,
@@ -229,10 +260,30 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             batch |= {MASK: columns[MASK][rows], NEXT_MASK: columns[NEXT_MASK][last]}
         return batch
 
+    def _nested(self, policy: str, name: str, rows: np.ndarray) -> Any:
+        nesting, columns = self._nesting[policy][name], self.buffers[policy].columns
+        leaves = [columns[key][rows] for key in _named(name, nesting)]
+        return leaves[0] if isinstance(nesting, np.ndarray) else tree.unflatten_as(nesting, leaves)
+
+    @torch.no_grad()
+    def _would_take(self, policy: str, rows: np.ndarray) -> np.ndarray:
+        """Which rows' actions the present policy would take. A continuous one is never met."""
+        module, columns = self.env_runner.policy_set.module[policy], self.buffers[policy].columns
+        if not introspection.is_epsilon_greedy(module) or self._has_learner_connector:
+            return np.ones(len(rows), bool)
+        batch = {Columns.OBS: self._nested(policy, "observation", rows)}
+        values = module.compute_q_values(_as_tensors(batch))["qf_preds"].numpy()
+        if MASK in columns:
+            values = np.where(columns[MASK][rows], values, -np.inf)
+        return values.argmax(axis=1) == self._nested(policy, "action", rows)
+
     def _update(self, report: bool) -> None:
         if not (batches := self.draw()):
             return
-        if internals.own_parts(self.config)["learner_connector"] is None:
+        if not self._has_learner_connector:
+            for name, own in batches.items():
+                if Columns.REWARDS in own:  # The learner scales those of episodes itself.
+                    own[Columns.REWARDS] *= self.normalization.reward_scale(name)
             data: dict[str, Any] = {"batch": as_batch(batches, self.config.total_train_batch_size)}
         else:
             data = {"episodes": [e for item in batches.items() for e in self._as_episodes(*item)]}

@@ -35,7 +35,7 @@ class OfflineDataset:
         self._is_step = np.ones(sizes.sum(), bool)
         self._is_step[self._last_rows] = False
         self.steps = int(self._is_step.sum())
-        self._observations = self._converted(stretches)
+        self.observations = self._converted(stretches)
         by_leaf = zip(*(stretch.actions for stretch in stretches), strict=True)
         actions = policy.actions.to_model([np.concatenate(parts) for parts in by_leaf])
         self._actions = [self._by_row([column]) for column in actions]
@@ -58,14 +58,19 @@ class OfflineDataset:
         self._gamma = np.nan
         self._returns = self._discounts = self._targets = np.zeros(0)
 
-    def estimate_returns(self, gamma: float) -> None:
-        """Where a stretch was cut short, the critic's present value stands for what follows."""
+    def returns(self, gamma: float) -> np.ndarray:
+        """For each row, the discounted sum of the recorded rewards from there on."""
         if gamma != self._gamma:
             self._gamma, self._returns = gamma, np.zeros(len(self._rewards))
             later, steps = 0.0, self._is_step.tolist()
             for row, reward in reversed(list(enumerate(self._rewards.tolist()))):
                 self._returns[row] = later = reward + gamma * later if steps[row] else 0.0
             self._discounts = gamma ** (self._last_rows[self._stretch_of] - np.arange(len(steps)))
+        return self._returns
+
+    def estimate_returns(self, gamma: float, reward_scale: float) -> None:
+        """Where a stretch was cut short, the critic's present value stands for what follows."""
+        recorded = self.returns(gamma) * reward_scale
         values, cut = np.zeros(len(self._last_rows)), np.flatnonzero(self._goes_on)
         at_once = max(_ROWS_AT_ONCE // self._length, 1)
         for stretches in (cut[start : start + at_once] for start in range(0, len(cut), at_once)):
@@ -74,7 +79,7 @@ class OfflineDataset:
             found = self._run(self._module.compute_values, sequences).cpu().numpy()
             places = np.arange(len(rows)), rows - self._starts[sequences]
             values[stretches] = found.reshape(len(rows), -1)[places]
-        self._targets = self._returns + self._discounts * values[self._stretch_of]
+        self._targets = recorded + self._discounts * values[self._stretch_of]
 
     def draw(self, steps: int, random: np.random.Generator) -> dict[str, Any]:
         sequences = random.choice(self._drawable, max(steps // self._length, 1))
@@ -123,7 +128,7 @@ class OfflineDataset:
 
     def _inputs(self, sequences: np.ndarray) -> dict[str, Any]:
         rows = self._rows(sequences)
-        seen = self._policy.observations.layout.join([leaf[rows] for leaf in self._observations])
+        seen = self._policy.observations.layout.join([leaf[rows] for leaf in self.observations])
         states = tree.map_structure(lambda state: state[sequences], self._states)
         return {Column.OBS: seen, Column.STATE_IN: states} if states else {Column.OBS: seen}
 

@@ -1,6 +1,7 @@
 """The default RLModules: actor-critic for PPO, APPO and IMPALA, Q-values for DQN, and SAC's."""
 
 import copy
+import functools
 from typing import Any
 
 import torch
@@ -19,13 +20,14 @@ from torch import nn
 from bridge_client.wire.layout import Layout
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.policy.actions import MASK, NEXT_MASK
+from bridge_server.rllib.compat import torch_internals
 from bridge_server.rllib.models.distributions import (
     DistributionFactory,
     SquashedGaussian,
     mask_logits,
 )
 from bridge_server.rllib.models.fast_paths import FastPath
-from bridge_server.rllib.models.networks import Encoder, Head, PolicyHead
+from bridge_server.rllib.models.networks import Encoder, Head, PolicyHead, ValueHead
 
 Batch = dict[str, Any]
 # The Q module adds the value of its choice, since an index cannot show a NaN.
@@ -67,6 +69,16 @@ class DefaultModule(TorchRLModule, TargetNetworkAPI):
 
     def get_target_network_pairs(self) -> list[tuple[nn.Module, nn.Module]]:
         return [(getattr(self, name), target) for name, target in self.targets.items()]
+
+    @torch.no_grad()
+    def move_targets(self, tau: float) -> None:
+        """Polyak averaging, of the parameters alone: buffers are the same in both."""
+        torch_internals.lerp(*self._slow_and_fast, tau)
+
+    @functools.cached_property
+    def _slow_and_fast(self) -> tuple[list[Any], list[Any]]:
+        followed = nn.ModuleList(getattr(self, name) for name in self.targets)
+        return list(self.targets.parameters()), list(followed.parameters())
 
     def forward_target(self, batch: Batch) -> Any:
         raise NotImplementedError
@@ -117,7 +129,7 @@ class ActorCritic(PolicyModule, ValueFunctionAPI):
         self.value_encoder = None
         if not self.settings.vf_share_layers:
             self.value_encoder = Encoder(self.observation_space, self.settings)
-        self.value_head = Head(self.encoder.size, 1, self.settings)
+        self.value_head = ValueHead(self.encoder.size, 1, self.settings)
 
     def state_names(self) -> list[str]:
         return ["h", "c"] if self.settings.vf_share_layers else ["h", "c", "value_h", "value_c"]
@@ -301,9 +313,12 @@ class SoftActorCritic(DefaultModule, QNetAPI):
         actions, log_p = SquashedGaussian.from_logits(logits).rsample_and_logp()
         next_actions, next_log_p = SquashedGaussian.from_logits(next_logits).sample_and_logp()
         # The actor's loss must not leave gradients in the critics.
-        self.critics.requires_grad_(False)
+        weights = self._slow_and_fast[1]
+        for weight in weights:
+            weight.requires_grad = False
         judged = [c(seen.detach(), actions) for c, seen in zip(self.critics, features, strict=True)]
-        self.critics.requires_grad_(True)
+        for weight in weights:
+            weight.requires_grad = True
         return outputs | {
             "q_curr": torch.minimum(judged[0], judged[-1]),
             "logp_resampled": log_p,

@@ -18,7 +18,7 @@ from bridge_client.wire.masks import choice_counts
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import SettingError
 from bridge_server.policy.actions import bounded, logit_counts
-from bridge_server.policy.observations import WIDEST_SCALED, channel_axis, is_image
+from bridge_server.policy.observations import CLIP, WIDEST_SCALED, channel_axis, is_image
 
 # An LSTM's hidden and cell state, each with a row for each sequence.
 State = tuple[torch.Tensor, torch.Tensor]
@@ -107,8 +107,19 @@ def _default_filters(sides: Sequence[int]) -> list[Any]:
     return filters
 
 
+def statistics_shape(leaf: Leaf) -> tuple[int, ...]:
+    """A CNN reads all pixels alike, so an image has one mean and spread for each channel."""
+    if not is_image(leaf.space):
+        return leaf.shape
+    channels = channel_axis(leaf.shape) if len(leaf.shape) == 3 else None
+    return tuple(side if axis == channels else 1 for axis, side in enumerate(leaf.shape))
+
+
 class LeafFeatures(nn.Module):
-    """One leaf as a vector: categories one-hot, integers scaled to 0..1, images through a CNN."""
+    """One leaf as a vector: categories one-hot, numbers scaled, images through a CNN.
+
+    Until it is `fit` to statistics, integers go from 0 to 1 and floats are left as they are.
+    """
 
     def __init__(self, leaf: Leaf, settings: ModelSettings) -> None:
         super().__init__()
@@ -117,30 +128,44 @@ class LeafFeatures(nn.Module):
         self.cnn = Cnn(leaf.shape, settings) if is_image(leaf.space) else None
         self.size = self.cnn.size if self.cnn else sum(counts) or leaf.size
         self.starts: torch.Tensor | None
-        self.offset: torch.Tensor | None
-        self.scale: torch.Tensor | None
-        starts = offset = scale = None
-        if counts:
-            starts = torch.tensor([0, *counts[:-1]]).cumsum(0)
-        elif leaf.is_box and leaf.dtype.kind in "iu":
-            low, high = leaf.low.astype(float).ravel(), leaf.high.astype(float).ravel()
-            known = bounded(leaf).ravel() & (high > low) & (high - low < WIDEST_SCALED)
-            offset = torch.tensor(np.where(known, low, 0), dtype=torch.float32)
-            scale = torch.tensor(1 / np.where(known, high - low, 1), dtype=torch.float32)
-        for name, constant in [("starts", starts), ("offset", offset), ("scale", scale)]:
-            self.register_buffer(name, constant, persistent=False)
+        self.offset: Any
+        self.scale: Any
+        starts = torch.tensor([0, *counts[:-1]]).cumsum(0) if counts else None
+        self.register_buffer("starts", starts, persistent=False)
+        normalizes = leaf.is_box and settings.normalize_inputs
+        whole = leaf.is_box and leaf.dtype.kind in "iu"
+        # Pixels that are integers have bounds already.
+        self._clips = normalizes and not (whole and self.cnn)
+        offset = scale = None
+        if normalizes or whole:
+            low, high = leaf.low.astype(float), leaf.high.astype(float)
+            with np.errstate(over="ignore"):
+                known = whole & bounded(leaf) & (high > low) & (high - low < WIDEST_SCALED)
+            low, high = np.where(known, low, 0), np.where(known, high, 1)
+            corner = tuple(map(slice, statistics_shape(leaf) if normalizes else leaf.shape))
+            offset = torch.tensor(low[corner], dtype=torch.float32)
+            scale = torch.tensor(1 / (high - low)[corner], dtype=torch.float32)
+        self.register_buffer("offset", offset, persistent=normalizes)
+        self.register_buffer("scale", scale, persistent=normalizes)
+
+    def fit(self, mean: np.ndarray, spread: np.ndarray) -> None:
+        """An element with no spread keeps its scale."""
+        scale = np.divide(
+            1, spread, out=self.scale.cpu().double().numpy().ravel(), where=spread > 0
+        )
+        self.offset.copy_(torch.from_numpy(mean).view_as(self.offset))
+        self.scale.copy_(torch.from_numpy(scale).view_as(self.scale))
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        flat = values
+        if self.offset is not None:
+            values = (values.float() - self.offset) * self.scale
+        flat = values.clamp(-CLIP, CLIP) if self._clips else values
         if self._rank != 1:
-            flat = values.reshape(*values.shape[: values.dim() - self._rank], self._width)
+            flat = flat.reshape(*values.shape[: values.dim() - self._rank], self._width)
         if self.starts is not None:
             one_hot = torch.zeros(*flat.shape[:-1], self.size, device=flat.device)
             return one_hot.scatter(-1, flat.long() + self.starts, 1.0)
-        flat = flat.float()
-        if self.offset is not None and self.scale is not None:
-            flat = (flat - self.offset) * self.scale
-        return flat if self.cnn is None else self.cnn(flat)
+        return flat.float() if self.cnn is None else self.cnn(flat.float())
 
 
 class Encoder(nn.Module):
@@ -150,7 +175,7 @@ class Encoder(nn.Module):
         super().__init__()
         self._layout = Layout(space, "observation")
         leaves = [LeafFeatures(leaf, settings) for leaf in self._layout.leaves]
-        self.leaves = nn.ModuleList(leaves)
+        self.leaves: Any = nn.ModuleList(leaves)
         self.mlp = Mlp(
             sum(leaf.size for leaf in leaves) + extra_inputs,
             settings.fcnet_hiddens,
@@ -191,6 +216,15 @@ class Head(nn.Module):
 
     def forward(self, encoded: torch.Tensor) -> torch.Tensor:
         return self.output(self.mlp(encoded))
+
+
+class ValueHead(Head):
+    """It starts at 0, so that no advantage comes from its noise before the first reward."""
+
+    def __init__(self, inputs: int, outputs: int, settings: ModelSettings) -> None:
+        super().__init__(inputs, outputs, settings)
+        nn.init.zeros_(self.output.weight)
+        nn.init.zeros_(self.output.bias)
 
 
 class PolicyHead(Head):

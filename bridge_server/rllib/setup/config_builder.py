@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 # The settings that the bridge carries out itself, with their defaults.
 _OURS: dict[str, Any] = {
     "normalize_observations": False,
+    "normalize_returns": False,
     "frame_stack": 1,
     "curriculum": [],
     "evaluation_interval": None,
@@ -66,15 +67,23 @@ _ABSENT = object()
 
 
 class ConfigBuilder:
-    """`algo` is a name, "module:callable", an Algorithm class or an AlgorithmConfig."""
+    """`algo` is a name, "module:callable", an Algorithm class or an AlgorithmConfig.
 
-    def __init__(self, algo: Any, settings: Mapping[str, Any] | None = None) -> None:
+    Without `preset`, what is not given has RLlib's default or ours, and those never change.
+    """
+
+    def __init__(
+        self, algo: Any, settings: Mapping[str, Any] | None = None, *, preset: bool = True
+    ) -> None:
         self.base, self.is_own_config = _resolve(algo)
         self.spec = spec_of(self.base)
         self.name = self.base.algo_class.__name__
         # As the user gave them, and with the preset beneath.
         self.settings: dict[str, Any] = {}
-        self.values: dict[str, Any] = {} if self.is_own_config else dict(self.spec.preset)
+        self.values: dict[str, Any] = {}
+        self._has_preset = preset and not self.is_own_config
+        if self._has_preset:
+            self.values |= self.spec.preset
         # What rules out the several learners that a user's own config asks for, if anything.
         self.why_one_learner = ""
         self.config = self._make_config()
@@ -132,6 +141,11 @@ class ConfigBuilder:
                 raise SettingError(given, error.args[1]) from None
         if "train_batch_size_per_learner" in flat:
             self._fit_minibatch()
+        if (
+            self.settings.get("normalize_observations") is False
+            and "normalize_observations" in flat
+        ):
+            self._leave_inputs_raw()
         self._warn_of_idle(flat)
         self.config = self._make_config()
 
@@ -140,6 +154,12 @@ class ConfigBuilder:
         size = self.values.get("minibatch_size")
         if size and "minibatch_size" not in self.settings:
             self.values["minibatch_size"] = min(size, self.value("train_batch_size_per_learner"))
+
+    def _leave_inputs_raw(self) -> None:
+        """Who asks for no normalised observations does not want the preset's either."""
+        name = "model.normalize_inputs"
+        if self._has_preset and name in self.values and name not in self.settings:
+            self.values[name] = False
 
     def _warn_of_idle(self, given: Mapping[str, Any]) -> None:
         for names, switch, needed in _SWITCHED:
@@ -154,7 +174,7 @@ class ConfigBuilder:
             if group == "model":
                 known = self.uses_default_module() or name[6:] in self.config.model_config
             else:
-                known = name in _OURS or hasattr(self.base, group)
+                known = name in _OURS or name in self.spec.settings or hasattr(self.base, group)
             if known and name not in self.spec.unused and name not in self.spec.shorthands:
                 yield name
 
@@ -202,6 +222,9 @@ class ConfigBuilder:
                 getattr(config, group)[key] = value
             elif not key and name not in _OURS:
                 setattr(config, name, value)
+        config.normalize_returns = self.value("normalize_returns")
+        for name in self.spec.settings.keys() - vars(config).keys():
+            setattr(config, name, None)
         # The bridge has runners of its own, and the trainer runs the evaluations.
         config.env = config.evaluation_interval = None
         config.num_env_runners = config.evaluation_num_env_runners = 0

@@ -10,10 +10,10 @@ from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.models.modules import ActorCritic
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.state.saved_policy import ACTING_PARTS
-from bridge_server.rllib.state.snapshot import builder_of
+from bridge_server.rllib.state.snapshot import STATISTICS, builder_of
 
 # The settings that the weights were fitted to.
-_SHAPING = ("normalize_observations", "normalize_actions", "frame_stack", "policy_of.", "model.")
+_SHAPING = ("normalize_", "frame_stack", "policy_of.", "model.")
 _TARGETS = "/targets."
 
 
@@ -39,15 +39,18 @@ def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint
     if (path := builder.value("start_from")) is None:
         return builder, None
     try:
-        saved = read_checkpoint(path, ACTING_PARTS)
+        saved = read_checkpoint(path, (*ACTING_PARTS, STATISTICS))
     except CheckpointError as error:
         raise SettingError("start_from", str(error)) from None
     content, tensors = saved.content, dict(saved.tensors)
     if content["algorithm"] != builder.spec.name:
         tensors["weights"] = _for_other_algorithm(saved, builder)
+    # A setting that the checkpoint lacks is younger than it, and was off.
+    bare = ConfigBuilder(builder.base, preset=False)
+    fitted = {name: bare.value(name) for name in builder.values} | content["settings"]
     inherited = {
         name: value
-        for name, value in content["settings"].items()
+        for name, value in fitted.items()
         if name.startswith(_SHAPING)
         and name not in builder.settings
         and value != builder.value(name)

@@ -25,6 +25,7 @@ logger = logging.getLogger(__name__)
 
 Tensors = dict[str, np.ndarray]
 
+STATISTICS = "statistics"
 _LOG_ALPHA = "log_alpha"
 _DESCRIPTIONS = {
     "algorithm": "Algorithm class",
@@ -50,6 +51,7 @@ def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
         for name, pipelines in policy_set.pipelines.items()
     }
     tensors["connectors"] = copy.deepcopy(tensors["connectors"])  # They go on changing in place.
+    tensors[STATISTICS] = algorithm.normalization.get_state()
     tensors["algorithm"] = algorithm.own_state()
     tensors["replay"] = {}
     for name, buffer in algorithm.buffers_to_save().items() if replay else ():
@@ -70,6 +72,8 @@ def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
 
 def restore(saved: Checkpoint, algorithm: Any) -> None:
     on_each_learner(algorithm, functools.partial(_write_learner, saved))
+    algorithm.normalization.set_state(saved.tensors.get(STATISTICS, {}))
+    algorithm.normalize_learners()
     algorithm.send_weights()
     _restore_inputs(saved, algorithm.env_runner.policy_set)
     replay = saved.tensors.get("replay", {})
@@ -86,7 +90,7 @@ def builder_of(saved: Checkpoint, config: Any, *, training: bool) -> ConfigBuild
     if needed.pop("callbacks", None) is not None and training and config is None:
         logger.warning("The run's callbacks are code, so they are left out. Give its config again.")
     algo = name if config is None and name in SPECS else config
-    builder = None if algo is None else ConfigBuilder(algo)
+    builder = None if algo is None else ConfigBuilder(algo, preset=False)
     missing = [
         _DESCRIPTIONS.get(kind, kind) + (f" ({label})" if label else "")
         for kind, label in needed.items()

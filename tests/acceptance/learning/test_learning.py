@@ -1,4 +1,4 @@
-"""Each algorithm, with its preset, learns through the bridge from simulators in other processes."""
+"""The algorithms whose results are no learning curve. `make learning` has the others."""
 
 import json
 import sys
@@ -17,7 +17,6 @@ from tests.support.processes import run
 pytestmark = pytest.mark.timeout(3600)
 
 SEEDS = [0, 1, 2]
-CARTPOLE = "gym CartPole-v1 --num-envs 16"
 NAVIGATION = "gym sims.navigation:make --num-envs {}"
 TWO_STEP = "pettingzoo sims.two_step:parallel_env --num-envs 32"
 
@@ -27,81 +26,10 @@ def trainer(algo, client, settings=None, seed=0, **options):
     return Trainer(algo, settings, listen="127.0.0.1:0", sim=sim, seed=seed, **options)
 
 
-def meet_bar(algo, client, settings, window, bar, budget, report, seed=0):
-    def solved(line):
-        return line["episodes_in_window"] == window and line["episode_return_mean"] >= bar
-
-    with trainer(algo, client, settings, seed, return_window=window) as training:
-        line = training.train()
-        while not solved(line) and line["env_steps"] < budget:
-            line = training.train()
-    report(
-        f"{algo}{' with LSTM' if settings else ''}, {client.split()[1]}, seed {seed}",
-        f"{line['episode_return_mean']:.1f} at {line['env_steps']:,} steps",
-        f"{bar} within {budget:,}",
-    )
-    assert solved(line)
-    assert line["env_steps"] <= budget
-
-
 def train_for(training, steps):
     while (line := training.train())["env_steps"] < steps:
         pass
     return line
-
-
-@pytest.mark.parametrize(
-    ("algo", "client", "settings", "window", "bar", "budget"),
-    [
-        pytest.param("PPO", CARTPOLE, {}, 100, 450, 150_000, id="ppo"),
-        pytest.param("APPO", CARTPOLE, {}, 100, 450, 2_000_000, id="appo"),
-        pytest.param("IMPALA", CARTPOLE, {}, 100, 450, 2_000_000, id="impala"),
-        pytest.param("DQN", CARTPOLE, {}, 100, 450, 200_000, id="dqn"),
-        pytest.param("PPO", "gym Pendulum-v1 --num-envs 32", {}, 100, -300, 400_000, id="pendulum"),
-        pytest.param("PPO", "gym Acrobot-v1 --num-envs 16", {}, 100, -100, 300_000, id="acrobot"),
-        pytest.param("SAC", "gym Pendulum-v1", {}, 5, -250, 20_000, id="sac"),
-        pytest.param(
-            "PPO",
-            "gym sims.hidden_velocity:make --num-envs 16",
-            {"model.use_lstm": True},
-            100,
-            350,
-            2_000_000,
-            id="lstm",
-        ),
-        pytest.param(
-            "PPO", "gym sims.rounding:make --num-envs 32", {}, 100, 60, 500_000, id="rounding"
-        ),
-        pytest.param(
-            "PPO", "gym sims.image_vector:make --num-envs 32", {}, 100, 7.6, 100_000, id="image"
-        ),
-        pytest.param(
-            "PPO",
-            "pettingzoo sims.image_vector:parallel_env --num-envs 32",
-            {},
-            100,
-            15.2,
-            100_000,
-            id="image-team",
-        ),
-    ],
-)
-def test_the_preset_meets_its_bar(algo, client, settings, window, bar, budget, report):
-    meet_bar(algo, client, settings, window, bar, budget, report)
-
-
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize(
-    ("algo", "client", "window", "bar", "budget"),
-    [
-        pytest.param("PG", "gym CartPole-v1 --num-envs 8", 100, 150, 200_000, id="pg"),
-        pytest.param("ES", "gym CartPole-v1 --num-envs 64", 100, 450, 1_000_000, id="es"),
-        pytest.param("TD3", "gym Pendulum-v1 --num-envs 8", 20, -200, 30_000, id="td3"),
-        pytest.param("DDPG", "gym Pendulum-v1 --num-envs 8", 20, -320, 30_000, id="ddpg"),
-    ],
-)
-def test_an_algorithm_of_ours_meets_its_bar(algo, client, window, bar, budget, seed, report):
-    meet_bar(algo, client, {}, window, bar, budget, report, seed)
 
 
 def play_team(env, act, seed=None):
@@ -142,7 +70,8 @@ TRUE_VALUES = {"start": [[6.93] * 2, [7.92] * 2], "A": [[7] * 2] * 2, "B": [[0, 
 @pytest.mark.parametrize(("mixer", "expected"), [("qmix", 8), ("vdn", 7)])
 def test_the_two_step_game_under_uniform_exploration(mixer, expected, seed, tmp_path, report):
     settings = {"mixer": mixer, "epsilon": 1.0, "gamma": 0.99, "target_network_update_freq": 200}
-    with trainer("QMIX", TWO_STEP, {**settings, "training_intensity": 16}, seed) as training:
+    settings |= {"training_intensity": 16, "normalize_returns": False}
+    with trainer("QMIX", TWO_STEP, settings, seed) as training:
         train_for(training, 6000)
         training.save(tmp_path)
         values = team_values(training) if mixer == "qmix" else {}

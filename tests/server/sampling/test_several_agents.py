@@ -13,7 +13,7 @@ from bridge_client import InvalidData
 from bridge_server import ConfigError, load_policy
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.models.modules import ActorCritic
-from tests.support.harness import bench, chunk_collector, preset_config
+from tests.support.harness import UNSCALED, bench, chunk_collector, preset_config
 
 BOX = spaces.Box(0, 1e6, (3,))
 ROLES = {"worker": (BOX, spaces.Discrete(2)), "boss": (spaces.Discrete(4), spaces.Box(-2, 2, (1,)))}
@@ -208,7 +208,7 @@ def squad(client, number):
 
 @pytest.mark.parametrize("lstm", [False, True])
 def test_a_qmix_team_is_one_episode_of_one_client(lstm):
-    with bench("QMIX", {"model.use_lstm": lstm, "model.lstm_cell_size": 4}) as run:
+    with bench("QMIX", {"model.use_lstm": lstm, "model.lstm_cell_size": 4} | UNSCALED) as run:
         for number in (1, 2):
             run.start(squad, number, roles=WORKERS, state_space=BOX)
         batches = run.spy()
@@ -261,7 +261,7 @@ def test_a_team_may_outgrow_all_earlier_ones_and_end_after_its_last_agent_has_le
             episode.end(terminated=True)
             other.end(terminated=True)
 
-    with bench("QMIX", {"learning_starts": 1, "rollout_fragment_length": 1}) as run:
+    with bench("QMIX", {"learning_starts": 1, "rollout_fragment_length": 1} | UNSCALED) as run:
         run.start(growing, roles=WORKERS)
         batches = run.spy()
         run.trainer.train()

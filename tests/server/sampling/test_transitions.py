@@ -26,7 +26,14 @@ from bridge_server.training.serving import serve
 from bridge_server.transport.listener import Listener
 from sims import counter
 from sims.counter import Counter
-from tests.support.harness import bench, chunk_collector, play_env, preset_config, spaces_of
+from tests.support.harness import (
+    UNSCALED,
+    bench,
+    chunk_collector,
+    play_env,
+    preset_config,
+    spaces_of,
+)
 from tests.support.processes import Process, wait_until
 
 COUNTER = spaces_of(Counter)
@@ -171,7 +178,7 @@ def time_limited(client):
 
 @pytest.mark.parametrize("algo", ["PPO", "IMPALA", "APPO", "DQN"])
 def test_a_time_limit_is_no_termination(algo):
-    settings = {"gamma": 0.9, "lr": 0.02, "train_batch_size": 64, "model.value_scale": 10}
+    settings = {"gamma": 0.9, "lr": 0.02, "train_batch_size": 64}
     if algo == "IMPALA":
         settings["num_epochs"] = 2
     if algo == "DQN":
@@ -186,6 +193,7 @@ def test_a_time_limit_is_no_termination(algo):
             value = module.compute_q_values(batch)["qf_preds"].max()
         else:
             value = module.compute_values(batch)
+        value = value / run.trainer.algorithm.normalization.reward_scale("default_policy")
     # As terminations, the four steps would be worth 2.3 on average.
     assert value.item() == pytest.approx(10, abs=0.7)
 
@@ -197,7 +205,7 @@ def test_a_goal_met_between_repeats_of_an_action_is_one_last_transition():
             episode.act([0, 0, 5], 0.0)
             episode.end([0, 0, 7], 1.0, terminated=True)
 
-    with bench("PPO", ONE_PASS) as run:
+    with bench("PPO", ONE_PASS | UNSCALED) as run:
         future = run.start(repeat, **COUNTER)
         batches = run.spy()
         flush(run, future)

@@ -30,6 +30,21 @@ class TeamLoop(ReplayLoop):
         sampler = self.env_runner.sampler
         self._states = _state_map(sampler.policy_map)
         sampler.watcher = TeamRecorder(self.buffer(TEAM), sampler.policies, self._states)
+        self._rows_counted = 0
+
+    def layouts(self) -> dict[str, Layout]:
+        states = _state_map(self.env_runner.sampler.policy_map)
+        return super().layouts() | ({} if states is None else {TEAM: states.layout})
+
+    def take_statistics(self, rollout: Any) -> None:
+        if self._states is not None and rollout.chunks:
+            with self.env_runner.sampler.paused():
+                buffer, leaves = self.buffer(TEAM), range(len(self._states.layout.leaves))
+                rows = np.arange(self._rows_counted, buffer.rows_added) % buffer.capacity
+                self._rows_counted = buffer.rows_added
+                states = [buffer.columns[f"state/{leaf}"][rows] for leaf in leaves]
+            self.normalization.add_inputs(TEAM, [states])
+        super().take_statistics(rollout)
 
     def store(self, chunks: list[Any]) -> None:
         """The team's steps are in the buffer already."""
@@ -51,14 +66,20 @@ class TeamLoop(ReplayLoop):
             return layout.join([columns[f"{prefix}/{n}"][at] for n in range(len(layout.leaves))])
 
         team = {key: columns[key][steps] for key in ("reward", "terminated")}
+        policies = self.env_runner.sampler.policies
+        # The team earns the sum of its agents' rewards.
+        typical = self.normalization.typical_return
+        team["reward"] /= sum(typical(n) * columns[f"{n}/present"].shape[1] for n in policies) or 1
         batches = {TEAM: {**team, "real": real, "weights": weights}}
         if self._states is not None:
             batches[TEAM]["state"] = nested("state", self._states.layout, steps)
             batches[TEAM]["next_state"] = nested("state", self._states.layout, path[:, 1:])
-        for name, policy in self.env_runner.sampler.policies.items():
+        for name, policy in policies.items():
             batch = {key: columns[f"{name}/{key}"][path] for key in ("present", "fresh", "mask")}
             batch["observation"] = nested(f"{name}/observation", policy.observations.layout, path)
             batch |= {key: columns[f"{name}/{key}"][steps] for key in self.step_columns}
+            if "reward" in batch:
+                batch["reward"] *= self.normalization.reward_scale(name)
             if model.use_lstm:
                 batch["memory"] = {
                     key: columns[f"{name}/memory/{key}"][path[:, :1]] for key in "hc"

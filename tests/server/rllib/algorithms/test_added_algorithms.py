@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from torch.nn.utils import parameters_to_vector
 
 from bridge_client import InvalidData
 from bridge_server import ConfigError, load_policy
@@ -93,9 +94,9 @@ def test_td3_moves_its_actor_and_targets_only_at_every_third_update():
         module, moved = run.learner.module[POLICY], []
         parts = [module.critics, module.policy_head, module.targets]
         for _ in range(6):
-            before = [next(part.parameters()).clone() for part in parts]
+            before = [parameters_to_vector(part.parameters()) for part in parts]
             run.trainer.train()
-            after = [next(part.parameters()) for part in parts]
+            after = [parameters_to_vector(part.parameters()) for part in parts]
             moved.append([not torch.equal(*pair) for pair in zip(before, after, strict=True)])
     assert moved == [[True, True, True], [True, False, False], [True, False, False]] * 2
 
@@ -147,7 +148,7 @@ def test_maddpg_trains_each_agent_on_its_own_reward_with_mixed_actions():
     settings = {"actor_lr": 0.002, "critic_lr": 0.01, "training_intensity": 8}
     with bench("MADDPG", settings) as run:
         run.start(rivals, roles=roles)
-        run.train_until(lambda line: line["env_steps"] > 400)
+        run.train_until(lambda line: line["env_steps"] > 600)
         assert run.trainer.evaluate(2)["episode_return_mean"] == pytest.approx(-2, abs=0.2)
 
 
@@ -167,7 +168,7 @@ def test_each_slot_of_a_team_has_its_own_action_reward_and_ending():
                     last, {agent: own[0] for agent, own in actions.items()}, terminated=False
                 )
 
-    with bench("MADDPG") as run:
+    with bench("MADDPG", {"normalize_returns": False}) as run:
         run.start(relay, roles={"runner": (BOX, BOX)})
         batches = run.spy()
         run.trainer.train()

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tree
 
+from benchmarks.suite.rows import ROWS
 from bridge_client.inference.policy import Policy
 from bridge_server import load_policy
 from bridge_server.config.settings import SWITCH
@@ -60,7 +61,7 @@ def test_an_algorithm_is_a_full_member(algo, tmp_path):
     assert builder.spec.preset
     assert builder.spec.preset.keys() | builder.spec.settings.keys() <= builder.resolved().keys()
     assert re.search(rf"^\|[^|]*`{algo}`", (ROOT / "docs/algorithms.md").read_text(), re.MULTILINE)
-    assert has_acceptance_row(algo)
+    assert has_acceptance_row(algo) or any(row.algo == algo for row in ROWS)
     assert builder.spec.replays == has_replay_buffer(builder.config)
     assert FastPath.EXPORT in fast_paths(builder.spec.module)
 

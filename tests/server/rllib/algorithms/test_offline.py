@@ -148,6 +148,7 @@ def test_the_critic_looks_beyond_a_time_limit(tmp_path, terminated, value):
         for _ in range(10):
             trainer.train()
         found = trainer.algorithm.env_runner.module.compute_values({"obs": torch.zeros(1, 1)})
+        found /= trainer.algorithm.normalization.reward_scale("default_policy")
     assert found.item() == pytest.approx(value, abs=0.1)
 
 

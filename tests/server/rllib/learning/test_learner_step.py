@@ -254,7 +254,7 @@ def stale(chunks, change):
     ],
 )
 def test_stale_steps_are_weighted_and_clipped_around_the_present_policy(algo, simulator, settings):
-    with bench(algo, {**settings, "lr": 0}) as run:
+    with bench(algo, {**settings, "lr": 0, "model.normalize_inputs": False}) as run:
         chunks = sample(run, simulator)
         fresh = first_batch(run, chunks)
         for shift, weight in [(0.5, np.exp(-0.5)), (-0.3, np.exp(0.3)), (-3, MOST_WEIGHT)]:

@@ -33,6 +33,7 @@ CHANGES = {
     "num_epochs": 3,
     "shuffle_batch_per_epoch": False,
     "clip_param": 1e-5,
+    "max_kl": 1e-9,
     "vf_clip_param": 0.01,
     "vf_loss_coeff": 0.0,
     "grad_clip": 1e-4,
@@ -202,7 +203,7 @@ def test_a_running_server_takes_changes_while_it_waits_for_simulators():
         training = threading.Thread(target=lambda: lines.append(run.trainer.train()))
         training.start()
         run.futures[0].result()
-        assert change_settings(address, {"lr": "1e-4", "gamma": 0.98}) == {"lr": 1e-4}
+        assert change_settings(address, {"lr": "1e-4", "gamma": 0.993}) == {"lr": 1e-4}
         with pytest.raises(ConfigError, match="frame_stack: it cannot change"):
             change_settings(address, {"frame_stack": 2})
         assert fetch_status(address)["settings"]["lr"] == 1e-4

@@ -82,8 +82,8 @@ def test_after_a_restore_the_next_update_of_ppo_is_bit_identical(tmp_path):
         run.adapter("gym", "Pendulum-v1")
         line = run.train_until(lambda line: line["iteration"] == 3)
         assert line["learner"]["default_policy"]["curr_kl_coeff"] != pytest.approx(0.2)
-        run.trainer.save(tmp_path)
         episodes = run.trainer.algorithm.env_runner.sample()
+        run.trainer.save(tmp_path)
         before, expected = run.weights(), update(run, episodes)
     with bench(restore=tmp_path) as run:
         assert_equal(update(run, episodes), expected)
@@ -154,6 +154,7 @@ def test_loading_a_policy_starts_no_other_process(recurrent):
     [
         ({"settings": {"model.fcnet_hiddens": [8]}}, r"does not fit the model.*needs the shape"),
         ({"settings": {"normalize_observations": False}}, "normalize_observations must stay"),
+        ({"settings": {"model.normalize_inputs": False}}, "model's settings must stay"),
         ({"config": "DQN"}, "trained with PPO, not DQN"),
     ],
 )

@@ -1,0 +1,1 @@
+"""The learning suite: how well the untouched presets learn, through the bridge."""
