@@ -19,6 +19,9 @@ WIDEST_SCALED = 2**24
 # and overflow a network.
 _NO_READING = 1e30
 LARGEST = 1e12
+# What stands for infinity, beyond any finite reading: before it is normalised, and after.
+INFINITY, NORMALIZED_INFINITY = 2 * LARGEST, CLIP + 2
+_BEYOND_CLIP = (NORMALIZED_INFINITY - CLIP) / (INFINITY - LARGEST)
 # Python looks through this many values sooner than numpy has started.
 _FEW = 16
 # As arrays, since numpy takes longer to convert a number than to clip a row.
@@ -55,12 +58,20 @@ class Normalizer:
 
     def update(self, column: np.ndarray) -> None:
         rows = column.astype(np.float64)
-        rows = np.where(np.abs(rows) < _NO_READING, rows, self.mean)
+        read, spread = np.abs(rows) < _NO_READING, 0.0
+        if not read.all():
+            # A missing reading counts as a typical one, so it moves neither mean nor variance.
+            known = np.maximum(read.sum(axis=0), 1)
+            prior = ~read.any(axis=0)
+            mean = np.where(prior, self.mean, rows.sum(axis=0, where=read) / known)
+            rows = np.where(read, rows, mean)
+            variance = np.where(prior, self.variance, np.square(rows - mean).sum(axis=0) / known)
+            spread = variance * (~read).mean(axis=0)
         total = self.count + len(rows)
         share = len(rows) / total
         shift = rows.mean(axis=0) - self.mean
         self.mean = self.mean + share * shift
-        within = (1 - share) * self.variance + share * rows.var(axis=0)
+        within = (1 - share) * self.variance + share * (rows.var(axis=0) + spread)
         self.variance = within + share * (1 - share) * shift**2
         self.count = total
 
@@ -91,12 +102,15 @@ class ObservationMap:
             if (normalizer := self.normalizers.get(index)) is not None:
                 if learn:
                     normalizer.update(column)
-                converted.append(normalizer(column))
+                converted.append(_marked(leaf, column, normalizer(column), NORMALIZED_INFINITY))
+            elif leaf.dtype == np.float16 and leaf.takes_infinity:
+                converted.append(_marked(leaf, column, column.astype(np.float32), INFINITY))
             elif limits := _LIMITS.get(leaf.dtype):
                 if column.size <= _FEW and sum(map(abs, column.ravel().tolist())) < LARGEST / 2:
                     converted.append(column.copy())
                 else:
-                    converted.append(np.minimum(np.maximum(column, limits[0]), limits[1]))
+                    clipped = np.minimum(np.maximum(column, limits[0]), limits[1])
+                    converted.append(_marked(leaf, column, clipped, INFINITY))
             elif leaf.is_box:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:
@@ -145,15 +159,30 @@ class ObservationMap:
             return np.concatenate([frame] * self.frame_stack, axis)
 
         if index in self.normalizers:
-            return spaces.Box(-CLIP, CLIP, stacked(0).shape, np.float32)
+            limit = NORMALIZED_INFINITY if leaf.takes_infinity else CLIP
+            return spaces.Box(-limit, limit, stacked(0).shape, np.float32)
         if leaf.is_box:
             dtype: Any = np.dtype(_WIDER.get(leaf.dtype, leaf.dtype))
+            if leaf.takes_infinity:
+                dtype = np.promote_types(dtype, np.float32)
             low, high = stacked(leaf.low).astype(dtype), stacked(leaf.high).astype(dtype)
             return spaces.Box(low, high, low.shape, dtype.type)
         if isinstance(leaf.space, spaces.MultiBinary):
             return leaf.space if self.frame_stack == 1 else spaces.MultiBinary(stacked(0).shape)
         counts = stacked(leaf.high - leaf.low + 1)
         return spaces.MultiDiscrete(counts) if counts.ndim else spaces.Discrete(int(counts))
+
+
+def _marked(leaf: Leaf, column: np.ndarray, converted: np.ndarray, mark: float) -> np.ndarray:
+    """Writes the mark into `converted`, with its sign, wherever the column is infinite."""
+    if leaf.takes_infinity and 1 in (infinite := np.isinf(column)).tobytes():
+        converted[infinite] = np.sign(column[infinite], dtype=float) * mark
+    return converted
+
+
+def beyond_clip(values: Any) -> Any:
+    """What takes an infinite reading from CLIP to NORMALIZED_INFINITY, in numpy or in torch."""
+    return (values - values.clip(-LARGEST, LARGEST)) * _BEYOND_CLIP
 
 
 def as_frame(leaf: Leaf, value: np.ndarray) -> tuple[np.ndarray, int]:

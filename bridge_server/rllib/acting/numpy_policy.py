@@ -15,7 +15,7 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns as Column
 from torch.nn import functional
 
-from bridge_server.policy.observations import CLIP, channel_axis
+from bridge_server.policy.observations import CLIP, beyond_clip, channel_axis
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 
 # Each works in place.
@@ -32,7 +32,7 @@ _MOST_IMAGES = 256
 _FEW_CHOICES = 32
 _ROWS_AHEAD = 64
 _LEAST_NOISE = np.array(1e-20, np.float32)
-_LOWEST, _HIGHEST = np.array(-CLIP, np.float32), np.array(CLIP, np.float32)
+_CLIP = np.array(CLIP, np.float32)
 
 
 class NumpyPolicy:
@@ -92,7 +92,8 @@ class NumpyPolicy:
             if self._offset is not None:
                 values = values - self._offset
                 values *= self._scale
-                np.minimum(np.maximum(values, _LOWEST, out=values), _HIGHEST, out=values)
+                if 1 in (np.abs(values) > _CLIP).tobytes():
+                    values = values.clip(-CLIP, CLIP) + beyond_clip(observations)
             for weight, bias in self._hidden:
                 values = values.dot(weight)
                 values += bias

@@ -47,12 +47,17 @@ def add_observations(
     layout, tensors = observations.layout, []
     for index, raw in enumerate(observations.source.leaves):
         name = tensor_name(builder.prefix, "observation", raw.path)
-        tensor = builder.input(name, raw.dtype, raw.shape)
+        given = builder.input(name, raw.dtype, raw.shape)
         dtype = tensor_dtype(layout.leaves[index])
         if index in observations.normalizers:
-            tensor = _normalized(builder, tensor, raw, observations.normalizers[index])
+            tensor = _normalized(builder, given, raw, observations.normalizers[index])
+            mark = conversion.NORMALIZED_INFINITY
         else:
-            tensor = _converted(builder, tensor, raw, dtype)
+            tensor, mark = _converted(builder, given, raw, dtype), conversion.INFINITY
+        if raw.takes_infinity:
+            single = builder.cast(given, raw.dtype, np.float32)
+            marked = builder("Clip", single, -mark, mark)
+            tensor = builder("Where", builder("IsInf", single), marked, tensor)
         if observations.frame_stack > 1:
             frame = builder.cast(tensor, dtype, np.float32)
             stack = _stacked(builder, memory, frame, raw, observations.frame_stack)

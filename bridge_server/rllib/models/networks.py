@@ -18,7 +18,13 @@ from bridge_client.wire.masks import choice_counts
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import SettingError
 from bridge_server.policy.actions import bounded, logit_counts
-from bridge_server.policy.observations import CLIP, WIDEST_SCALED, channel_axis, is_image
+from bridge_server.policy.observations import (
+    CLIP,
+    WIDEST_SCALED,
+    beyond_clip,
+    channel_axis,
+    is_image,
+)
 
 # An LSTM's hidden and cell state, each with a row for each sequence.
 State = tuple[torch.Tensor, torch.Tensor]
@@ -136,6 +142,7 @@ class LeafFeatures(nn.Module):
         whole = leaf.is_box and leaf.dtype.kind in "iu"
         # Pixels that are integers have bounds already.
         self._clips = normalizes and not (whole and self.cnn)
+        self._marks_infinity = normalizes and leaf.takes_infinity
         offset = scale = None
         if normalizes or whole:
             low, high = leaf.low.astype(float), leaf.high.astype(float)
@@ -157,9 +164,11 @@ class LeafFeatures(nn.Module):
         self.scale.copy_(torch.from_numpy(scale).view_as(self.scale))
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
-        if self.offset is not None:
-            values = (values.float() - self.offset) * self.scale
-        flat = values.clamp(-CLIP, CLIP) if self._clips else values
+        flat = values if self.offset is None else (values.float() - self.offset) * self.scale
+        if self._clips:
+            flat = flat.clamp(-CLIP, CLIP)
+        if self._marks_infinity:
+            flat = flat + beyond_clip(values.float())
         if self._rank != 1:
             flat = flat.reshape(*values.shape[: values.dim() - self._rank], self._width)
         if self.starts is not None:
