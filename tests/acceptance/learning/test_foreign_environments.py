@@ -57,7 +57,8 @@ def test_minigrid(install, tmp_path, report):
 def test_simple_spread(install, tmp_path, report):
     install("mpe2==1.2.0")
     sim = "bridge-client pettingzoo mpe2:mpe/simple_spread --env-arg N=4 --num-envs 16"
-    _, output = train(tmp_path / "run", "PPO", sim, "--stop-steps=60000")
+    # Its episodes last 25 steps. With the preset's gamma, these steps are too few.
+    _, output = train(tmp_path / "run", "PPO", sim, "--set=gamma=0.9", "--stop-steps=60000")
     results = evaluate(sim, "random", tmp_path / "run")
     random, trained = (each["return_mean"] for each in results["policies"])
     low, high = results["differences"][0]["ci95"]
