@@ -1,6 +1,7 @@
 """Trains the rows of the learning suite that have no result yet, and reports on them."""
 
 import argparse
+import dataclasses
 import hashlib
 import json
 import os
@@ -20,7 +21,7 @@ _LEARNING_CODE = ("algorithms", "learning", "models")
 
 
 def result_file(folder: Path, row: Row, seed: int) -> Path:
-    digest = hashlib.sha256(repr(row).encode())
+    digest = hashlib.sha256(repr(dataclasses.replace(row, seeds=0)).encode())
     for part in () if row.peer else _LEARNING_CODE:
         for path in sorted((processes.ROOT / "bridge_server/rllib" / part).rglob("*.py")):
             digest.update(path.read_bytes())

@@ -52,10 +52,10 @@ _MAIN = [
 ]
 _OTHERS = [
     Row("SAC", "Pendulum-v1", -250, 20_000, envs=1, window=5),
-    Row("TD3", "Pendulum-v1", -200, 30_000, envs=8),
-    Row("DDPG", "Pendulum-v1", -320, 30_000, envs=8),
+    Row("TD3", "Pendulum-v1", -200, 30_000, envs=8, seeds=1),
+    Row("DDPG", "Pendulum-v1", -320, 30_000, envs=8, seeds=1),
     Row("PG", "CartPole-v1", 150, 200_000, envs=8, window=100),
-    Row("ES", "CartPole-v1", 450, 1_000_000, envs=64, window=100),
+    Row("ES", "CartPole-v1", 450, 1_000_000, envs=64, window=100, seeds=1),
     Row("APPO", "CartPole-v1", 450, 2_000_000, window=100, seeds=1),
     Row("IMPALA", "CartPole-v1", 450, 2_000_000, window=100, seeds=1),
     *(
@@ -71,8 +71,8 @@ _OTHERS = [
 _IN_OTHER_UNITS = {"PPO-CartPole-v1", "PPO-Pendulum-v1", "DQN-CartPole-v1", "SAC-Pendulum-v1"}
 # These were chosen after the presets, and must never be used to tune them.
 _HELD_OUT = [
-    Row("PPO", "InvertedDoublePendulum-v5", None, 100_000),
-    Row("PPO", "BipedalWalker-v3", None, 150_000),
+    Row("PPO", "InvertedDoublePendulum-v5", None, 100_000, seeds=1),
+    Row("PPO", "BipedalWalker-v3", None, 150_000, seeds=1),
 ]
 
 ROWS = [

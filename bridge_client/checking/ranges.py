@@ -18,8 +18,8 @@ _WIDEST_SCALED = 2**24
 _NAMES_SHOWN = 4
 
 _RESCALE = (
-    "Bring it to about -1 to 1, in the simulator or with the server's "
-    "--set normalize_observations=true."
+    "The server's presets scale it. With a config or a trainer of your own, bring it to about "
+    "-1 to 1, or set normalize_observations."
 )
 
 
@@ -124,7 +124,8 @@ def reward_scale(largest: float) -> Iterator[Finding]:
             "warning",
             "badly-scaled",
             f"reward: the largest in size was {largest:.6g}.",
-            "Multiply all rewards by one factor, so that a step earns about -1 to 1.",
+            "The server's presets scale it. With a config or a trainer of your own, multiply all "
+            "rewards by one factor, so that a step earns about -1 to 1.",
         )
 
 

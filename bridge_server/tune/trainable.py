@@ -19,6 +19,7 @@ from bridge_server.checkpoints import Checkpoint, read_checkpoint
 from bridge_server.config.options import LISTENING, NOT_OF_A_SEARCH
 from bridge_server.errors import CheckpointError, ConfigError, NeedsRebuild
 from bridge_server.process import tune_process
+from bridge_server.rllib.state.origin import fitted_settings
 from bridge_server.run.stopping import condition_met
 from bridge_server.training.trainer import Trainer
 from bridge_server.transport.listener import Listener
@@ -161,12 +162,12 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
             self._trainer.save(directory)
             return read_checkpoint(directory)
 
-    def _rebuild(self) -> None:
+    def _rebuild(self, fitted: dict[str, Any] | None = None) -> None:
         assert self._listener is not None
         self._close_trainer()
         self._trainer = Trainer(
             **{name: self._options[name] for name in _OF_THE_TRAINER},
-            settings=self._builder.settings,
+            settings=self._builder.settings | (fitted or {}),
             listen=self._listener,
         )
         self._begin()
@@ -176,6 +177,8 @@ class BridgeTrainable(SharesAddress, tune.Trainable):
         ours, theirs = self._builder.spec.name, saved.content["algorithm"]
         if ours != theirs:
             raise CheckpointError(f"The checkpoint was trained with {theirs}, not {ours}.")
+        if fitted := fitted_settings(self._builder, saved):  # As from a former preset.
+            self._rebuild(fitted)
         self.trainer.load_state(saved)
         self._listener.hub.discount_episodes()  # Other weights began them.
         self._begin()

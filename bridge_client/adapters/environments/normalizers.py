@@ -19,8 +19,8 @@ def findings(env: Any) -> Iterator[Finding]:
                 "normalizer",
                 f"{name} scales observations by running statistics. They differ between copies, "
                 "and would be missing from checkpoints and from an exported policy.",
-                "Remove that wrapper. The server's setting normalize_observations does its work, "
-                "and is saved with the policy.",
+                "Remove that wrapper. The server normalises by itself, and saves its "
+                "statistics with the policy.",
             )
         elif own.get("norm_reward", True):
             yield Finding(

@@ -17,10 +17,12 @@ from bridge_client.wire.layout import Columns, Layout
 from bridge_server.policy.observations import LARGEST, channel_axis, is_image
 from bridge_server.rllib.models.networks import Encoder, statistics_shape
 
-# Nothing that was seen lies further out than this, however rare it is.
+# Nothing that was counted lies further out than this, however rare it is.
 _MOST_SPREADS = 5.0
 # Less spread than this, and than this share of the mean, is rounding.
 _NOISE, _RELATIVE_NOISE = 1e-9, 1e-7
+# A reading this many spreads out is a stray, unless this many of about so many rows were as far.
+_STRAY_SPREADS, _LASTING, _RECENT_ROWS = 50.0, 10, 1000
 # Of a rollout's images, about this many values are read.
 _MOST_PIXELS = 2**20
 _MOST_OPEN_LANES = 100_000
@@ -31,7 +33,7 @@ class Moments:
     """Of each element. A sensor's "no reading" counts for nothing."""
 
     def __init__(self, size: int) -> None:
-        self.count, self.mean, self.variance = np.zeros((3, size))
+        self.count, self.mean, self.variance, self.strays = np.zeros((4, size))
         self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
 
     def add(self, rows: np.ndarray) -> None:
@@ -46,6 +48,19 @@ class Moments:
         self.variance = (1 - share) * (self.variance + share * shift**2) + share * variance
         self.low = np.minimum(self.low, rows.min(0, where=read, initial=np.inf))
         self.high = np.maximum(self.high, rows.max(0, where=read, initial=-np.inf))
+
+    def without_strays(self, rows: np.ndarray) -> np.ndarray:
+        """Marks them as no reading, since one blown-up value would flatten all others for good."""
+        rows = rows.astype(np.float64)
+        read = np.abs(rows) < np.float32(LARGEST)
+        centre, spread = self.mean, self.spread(self.mean)
+        if not self.count.any():
+            low, centre, high = np.quantile(rows, [0.005, 0.5, 0.995], 0, method="nearest")
+            spread = (high - low) / _MOST_SPREADS
+        spread = np.where(spread > 0, spread, np.maximum(np.abs(centre), 1))
+        far = read & (np.abs(rows - centre) > _STRAY_SPREADS * spread)
+        self.strays = self.strays * np.exp(-len(rows) / _RECENT_ROWS) + far.sum(0)
+        return np.where(far & (self.strays < _LASTING), np.inf, rows)
 
     def spread(self, centre: Any) -> np.ndarray:
         """The root mean square around a centre; 0 where that is only rounding."""
@@ -97,7 +112,11 @@ class Normalization:
                 rows = np.stack([*itertools.islice(itertools.chain(*columns), 0, None, stride)])
                 if len(leaf.shape) == 3:
                     rows = np.moveaxis(rows, 1 + channel_axis(leaf.shape), -1)
-            self._moments[name].setdefault(str(index), Moments(size)).add(rows.reshape(-1, size))
+            moments = self._moments[name].setdefault(str(index), Moments(size))
+            rows = rows.reshape(-1, size)
+            # The model does not clip pixels that are integers, so all of those must count.
+            whole_pixels = is_image(leaf.space) and leaf.dtype.kind != "f"
+            moments.add(rows if whole_pixels else moments.without_strays(rows))
 
     def add_returns(self, name: str, returns: np.ndarray) -> None:
         if self._returns:

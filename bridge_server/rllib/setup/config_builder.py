@@ -63,6 +63,7 @@ _SWITCHED = [
         "PrioritizedEpisodeReplayBuffer",
     ),
 ]
+_IN_REWARD_UNITS = {"model.value_scale", "v_min", "v_max"}
 _ABSENT = object()
 
 
@@ -81,9 +82,8 @@ class ConfigBuilder:
         # As the user gave them, and with the preset beneath.
         self.settings: dict[str, Any] = {}
         self.values: dict[str, Any] = {}
-        self._has_preset = preset and not self.is_own_config
-        if self._has_preset:
-            self.values |= self.spec.preset
+        if preset and not self.is_own_config:
+            self.values = self._preset_for(schema.flatten(settings))
         # What rules out the several learners that a user's own config asks for, if anything.
         self.why_one_learner = ""
         self.config = self._make_config()
@@ -141,11 +141,6 @@ class ConfigBuilder:
                 raise SettingError(given, error.args[1]) from None
         if "train_batch_size_per_learner" in flat:
             self._fit_minibatch()
-        if (
-            self.settings.get("normalize_observations") is False
-            and "normalize_observations" in flat
-        ):
-            self._leave_inputs_raw()
         self._warn_of_idle(flat)
         self.config = self._make_config()
 
@@ -155,11 +150,20 @@ class ConfigBuilder:
         if size and "minibatch_size" not in self.settings:
             self.values["minibatch_size"] = min(size, self.value("train_batch_size_per_learner"))
 
-    def _leave_inputs_raw(self) -> None:
-        """Who asks for no normalised observations does not want the preset's either."""
-        name = "model.normalize_inputs"
-        if self._has_preset and name in self.values and name not in self.settings:
-            self.values[name] = False
+    def _preset_for(self, given: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
+        """The preset, without a normalisation that would undo what the user has asked for."""
+        preset, name = dict(self.spec.preset), "normalize_observations"
+        unwanted = name in given and not schema.convert(name, given[name][1])
+        if unwanted or internals.own_parts(self.base)["env_to_module_connector"]:
+            preset.pop("model.normalize_inputs", None)
+        fitted = sorted(given.keys() & _IN_REWARD_UNITS)
+        if fitted and "normalize_returns" not in given and preset.pop("normalize_returns", False):
+            logger.warning(
+                "%s is taken to be in your rewards' units, so returns are not normalised. "
+                "Set normalize_returns to choose.",
+                fitted[0],
+            )
+        return preset
 
     def _warn_of_idle(self, given: Mapping[str, Any]) -> None:
         for names, switch, needed in _SWITCHED:

@@ -45,20 +45,24 @@ def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint
     content, tensors = saved.content, dict(saved.tensors)
     if content["algorithm"] != builder.spec.name:
         tensors["weights"] = _for_other_algorithm(saved, builder)
+    kept = ("spaces", "agents", "connectors")
+    fresh: dict[str, Any] = {key: content[key] for key in kept if key in content}
+    fresh |= {"settings": {}, "counters": {"iteration": 0, "env_steps": 0, "episodes": 0}}
+    return builder.changed(fitted_settings(builder, saved)), Checkpoint(fresh, tensors)
+
+
+def fitted_settings(builder: ConfigBuilder, saved: Checkpoint) -> dict[str, Any]:
+    """What saved weights need other than the builder has it, unless the user has chosen."""
     # A setting that the checkpoint lacks is younger than it, and was off.
     bare = ConfigBuilder(builder.base, preset=False)
-    fitted = {name: bare.value(name) for name in builder.values} | content["settings"]
-    inherited = {
+    fitted = {name: bare.value(name) for name in builder.values} | saved.content["settings"]
+    return {
         name: value
         for name, value in fitted.items()
         if name.startswith(_SHAPING)
         and name not in builder.settings
         and value != builder.value(name)
     }
-    kept = ("spaces", "agents", "connectors")
-    fresh: dict[str, Any] = {key: content[key] for key in kept if key in content}
-    fresh |= {"settings": {}, "counters": {"iteration": 0, "env_steps": 0, "episodes": 0}}
-    return builder.changed(inherited), Checkpoint(fresh, tensors)
 
 
 def _for_other_algorithm(saved: Checkpoint, builder: ConfigBuilder) -> dict[str, Any]:

@@ -71,6 +71,11 @@ def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
 
 
 def restore(saved: Checkpoint, algorithm: Any) -> None:
+    # With none, it is the start of a new run, whose critic may learn other units.
+    if (settings := saved.content["settings"]) and (
+        settings.get("normalize_returns", False) != algorithm.config.normalize_returns
+    ):
+        raise CheckpointError("normalize_returns must stay as it was in training.")
     on_each_learner(algorithm, functools.partial(_write_learner, saved))
     algorithm.normalization.set_state(saved.tensors.get(STATISTICS, {}))
     algorithm.normalize_learners()

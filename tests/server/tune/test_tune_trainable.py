@@ -90,7 +90,18 @@ def test_a_new_trial_inherits_no_weights_counters_or_settings(trial, tmp_path):
 
     trial.reset(dict(CONFIG))
     trial.restore(str(tmp_path / "trained"))
-    assert trial.trainer.algorithm.config.gamma == 0.98
+    assert trial.trainer.algorithm.config.gamma == 0.993
+
+
+def test_a_trial_takes_a_checkpoint_of_a_former_preset(trial, tmp_path):
+    former = {"model.normalize_inputs": False, "normalize_returns": False, "model.value_scale": 10}
+    trial.reset(CONFIG | former)
+    trial.train()
+    saved = weights(trial, tmp_path / "former")
+    trial.reset(dict(CONFIG))
+    trial.restore(str(tmp_path / "former"))
+    assert same(weights(trial, tmp_path / "restored"), saved)
+    assert former.items() <= trial.train()["settings"].items()
 
 
 def test_a_rebuild_keeps_the_port_the_simulators_and_weights_that_fit(trial, tmp_path, caplog):

@@ -5,6 +5,8 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.wrappers import TransformObservation, TransformReward
+from ray.rllib.algorithms.ppo import PPO, PPOConfig
+from ray.rllib.connectors.env_to_module import MeanStdFilter
 
 import bridge_client
 from bridge_client.wire.layout import Layout
@@ -43,6 +45,24 @@ def test_a_rare_value_stays_in_reach_and_rounding_is_not_blown_up():
     moments = Moments(3)
     moments.add(rows)
     np.testing.assert_allclose(moments.spread(moments.mean), [0.2, 0, 0], atol=1e-4)
+
+
+@pytest.mark.parametrize("stray", [9999, -1e6, 1e11])
+@pytest.mark.parametrize("batch", [0, 3])
+def test_one_stray_reading_leaves_the_scale_alone_and_a_lasting_change_moves_it(stray, batch):
+    layout = Layout(spaces.Box(-np.inf, np.inf, (2,)), "observation")
+    normalization = Normalization({POLICY: layout}, inputs=True, returns=False)
+    batches = np.random.default_rng(0).normal(0, [0.1, 0], (5, 500, 2))
+    batches[batch, 7] = stray
+
+    def highest(parts):
+        for part in parts:
+            normalization.add_inputs(POLICY, [[part]])
+        state = normalization.get_state()
+        return np.maximum(state[f"{POLICY}/0/high"], -state[f"{POLICY}/0/low"])
+
+    assert (highest(batches) < 1).all()
+    assert highest(np.full((20, 1, 2), stray)).tolist() == [abs(stray)] * 2
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((8, 8, 3), 3), ((3, 8, 8), 1)])
@@ -165,3 +185,22 @@ def test_asking_for_observations_as_they_are_turns_the_presets_scaling_off():
     assert scales({})
     assert not scales({"normalize_observations": False})
     assert scales({"normalize_observations": False, "model.normalize_inputs": True})
+
+
+def test_values_in_the_rewards_units_turn_the_presets_scaling_off(caplog):
+    atoms = {"num_atoms": 51, "v_min": 0, "v_max": 500}
+    assert ConfigBuilder("DQN", atoms | {"normalize_returns": True}).config.normalize_returns
+    assert "not normalised" not in caplog.text
+    assert not ConfigBuilder("DQN", atoms).config.normalize_returns
+    assert "v_max is taken to be in your rewards' units" in caplog.text
+
+
+def test_a_class_with_its_own_connector_gets_the_preset_without_the_scaling():
+    class Filtered(PPO):
+        @classmethod
+        def get_default_config(cls):
+            return PPOConfig().env_runners(env_to_module_connector=lambda *_: MeanStdFilter())
+
+    builder = ConfigBuilder(Filtered)
+    builder.spec.check_parts(builder.config)
+    assert (builder.value("model.normalize_inputs"), builder.value("max_kl")) == (False, 0.03)

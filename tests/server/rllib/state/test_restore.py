@@ -155,6 +155,7 @@ def test_loading_a_policy_starts_no_other_process(recurrent):
         ({"settings": {"model.fcnet_hiddens": [8]}}, r"does not fit the model.*needs the shape"),
         ({"settings": {"normalize_observations": False}}, "normalize_observations must stay"),
         ({"settings": {"model.normalize_inputs": False}}, "model's settings must stay"),
+        ({"settings": {"normalize_returns": False}}, "normalize_returns must stay"),
         ({"config": "DQN"}, "trained with PPO, not DQN"),
     ],
 )
