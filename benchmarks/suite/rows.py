@@ -44,7 +44,7 @@ _MAIN = [
     Row("PPO", "LunarLander-v3", 200, 400_000),
     Row("PPO", "Hopper-v5", 2000, 400_000),
     Row("PPO", "HalfCheetah-v5", 1500, 600_000),
-    Row("APPO", "LunarLander-v3", 200, 1_500_000),
+    Row("APPO", "LunarLander-v3", 200, 1_500_000, envs=64),
     Row("DQN", "CartPole-v1", 450, 80_000, envs=4),
     Row("DQN", "Acrobot-v1", -100, 80_000, envs=4),
     Row("SAC", "CartPole-v1", 450, 80_000, envs=4),

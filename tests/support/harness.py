@@ -210,6 +210,7 @@ def preset_config(algo, **callbacks):
     """An algorithm's TINY config, as a user's own, so that callbacks can be added."""
     from bridge_server.rllib.setup.config_builder import ConfigBuilder
 
-    config = ConfigBuilder(algo, TINY[algo] | UNSCALED).config
+    unscaled = {name: False for name in UNSCALED if name in SPECS[algo].preset}
+    config = ConfigBuilder(algo, TINY[algo] | unscaled).config
     config._rl_module_spec = None
     return config.callbacks(**callbacks)

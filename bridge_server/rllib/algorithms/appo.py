@@ -13,8 +13,9 @@ SPECS = [
         {
             **VTRACE,
             # A policy that outruns its critic settles for what pays at once.
-            "lr": 2e-4,
-            "model.value_scale": 2.0,
+            "lr": 3e-4,
+            "entropy_coeff": 0.0,
+            "rollout_fragment_length": 20,
             "clip_param": 0.2,
             "max_kl": 0.03,
             "target_network_update_freq": 1,

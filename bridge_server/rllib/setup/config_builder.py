@@ -197,7 +197,9 @@ class ConfigBuilder:
         groups = ["options.KEY", "policy_of.ROLE"]
         shown = [*known, *self.spec.shorthands, *groups, *schema.FORMER_NAMES]
         hint = suggest(f"model.{name}" if f"model.{name}" in known else name, shown)
-        if name in schema.KINDS:
+        if name in self.spec.unused:
+            hint = f" {self.spec.unused[name]}"
+        elif name in schema.KINDS:
             hint = " It belongs to another algorithm."
         elif name.replace("_", "") == "learningrate":
             hint = suggest("lr", shown)
