@@ -1,5 +1,6 @@
 """A unit and its task as a Gymnasium environment."""
 
+import functools
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 
 from bridge_client.adapters.fmu.episode import Episode, shown
 from bridge_client.adapters.fmu.model import Model, UnitFailed, Variable
-from bridge_client.adapters.fmu.probe import Probe
+from bridge_client.adapters.fmu.probe import Baseline, Probe
 from bridge_client.adapters.fmu.task import Task
 from bridge_client.adapters.fmu.unit import Unit
 from bridge_client.errors import TaskError
@@ -75,11 +76,17 @@ class UnitEnv(gymnasium.Env):
     def close(self) -> None:
         self._unit.close()
 
+    @functools.cached_property
+    def _baseline(self) -> Baseline:
+        """For an episode that has ended. A lone copy's unit may not bear a second instance."""
+        self._unit.close()
+        return self._probe.baseline
+
     def _failure_reward(self) -> float:
         return failure_reward(
             self._episode.failures,
             mean_reward=self._episode.mean_reward,
-            usual_cost=self._probe.baseline.usual_cost,
+            usual_cost=self._baseline.usual_cost,
             steps_left=self._task.horizon - self._episode.steps,
         )
 
@@ -94,7 +101,7 @@ class UnitEnv(gymnasium.Env):
     def _tolerate(self, failure: UnitFailed, inputs: Mapping[Variable, Sequence[float]]) -> None:
         """Lets a failed step cut its episode short, unless there is no hope of learning from it."""
         stops = failure.fatal or self._strict
-        avoidable = not stops and self._episode.steps and self._probe.baseline.can_finish
+        avoidable = not stops and self._episode.steps and self._baseline.can_finish
         self._failures = 0 if avoidable else self._failures + 1
         path, time = self._unit.model.path, self._episode.time
         message = f"{path} failed at {time:g} s, with {shown(inputs)}: {failure}"

@@ -97,6 +97,10 @@ class Probe:
         expected = self._play_once(fastest, self._actions)
         isolation, difference = self._try(fastest, expected)
         if difference is not None:
+            # A start that fails on a new unit too says nothing about state.
+            for seed in (1, 2):
+                with self._open(Isolation(own_library=True)) as unit:
+                    self._start(unit, seed)
             if _difference(expected, self._play_once(Isolation(own_library=True), self._actions)):
                 logger.warning(
                     "%s does not repeat an episode even when it is loaded anew: %s. So its reset "
@@ -105,7 +109,7 @@ class Probe:
                     path,
                     difference,
                 )
-                return fastest._replace(restart="new instance")
+                return Isolation("new instance", fastest.own_library or self._copies > 1)
             fault = f"{path} keeps state from one episode or copy to another: {difference}."
             trials = (self._try(each, expected) for each in allowed[1:])
             cure = next((each for each, differs in trials if differs is None), None)

@@ -25,8 +25,9 @@ typedef struct {
 } Plant;
 
 /* For the tests to read. */
-int instances, logged_calls;
+int instances, most_at_once, logged_calls;
 
+static int alive;
 static double global_x, global_steps;
 
 static int width(fmi3ValueReference reference) { return reference == U || reference == X ? 2 : 1; }
@@ -54,6 +55,7 @@ fmi3Instance fmi3InstantiateCoSimulation(
     plant->log = log;
     plant->logs_errors = plant->logs_calls = logging;
     instances++;
+    if (++alive > most_at_once) most_at_once = alive;
     restore(plant);
     return plant;
 }
@@ -61,6 +63,7 @@ fmi3Instance fmi3InstantiateCoSimulation(
 void fmi3FreeInstance(fmi3Instance instance) {
     close(((Plant *)instance)->descriptor);
     free(instance);
+    alive--;
 }
 
 fmi3Status fmi3SetDebugLogging(

@@ -51,6 +51,28 @@ def test_one_instance_serves_every_episode_if_its_reset_is_known_to_work(
     assert ("does not repeat an episode" in caplog.text) == ("reset" in changes)
 
 
+def test_copies_that_cannot_be_compared_share_no_library(plant, task_file, open_copies):
+    model, envs = open_copies(plant, task_file(reset=f"{{fault: {units.NOISE}}}"), 2)
+    before = units.counter(model, "instances")
+    play_in_turn(envs)
+    assert units.counter(model, "instances") == before
+
+
+def test_a_lone_copy_has_no_second_instance_beside_it(plant, task_file, open_copies):
+    model, (env,) = open_copies(plant, task_file(failure="{variable: x, above: 0}"))
+    for _ in range(2):
+        env.reset()
+        assert env.step([1, 1])[4]["stats"]["failure"]
+    assert units.counter(model, "most_at_once") == 1
+
+
+def test_a_start_that_only_some_draws_fail_is_not_taken_for_kept_state(plant_env):
+    env = plant_env(reset="{fault: [0, 7]}")
+    env.reset(seed=0)
+    with pytest.raises(BridgeError, match=f"could not start, with fault={units.START_FAILS}"):
+        env.reset(seed=1)
+
+
 def test_a_unit_whose_state_nothing_clears_is_refused(plant_env, monkeypatch):
     # So it is with many libraries in C++, which the system does not unload.
     monkeypatch.setattr(fmpy.fmi1, "freeLibrary", lambda handle: None)
