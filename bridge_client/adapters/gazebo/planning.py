@@ -21,7 +21,7 @@ from bridge_client.adapters.gazebo.prepared_world import (
 from bridge_client.adapters.gazebo.simulation import bindings
 from bridge_client.adapters.gazebo.survey import Survey, survey
 from bridge_client.adapters.gazebo.tasks.rules import Rules
-from bridge_client.adapters.gazebo.workers import Worker
+from bridge_client.adapters.gazebo.workers import Crash, Worker
 from bridge_client.errors import TaskError, listed
 
 _MOST_LOADS = 7  # three surveys, a reference, the copies, and two kinds of reset
@@ -67,19 +67,25 @@ def _choose(launch: Launch, rehearse: Callable[..., Any]) -> Plan:
     for note in found.notes:
         print(note, file=sys.stderr)
     plan = _take_joints(found, ways.unknown, rehearse)
+
+    def compare(way: Plan, reference: probe.Trace | None) -> str:
+        try:
+            return str(rehearse(way, "compare", found.script, reference))
+        except Crash:
+            return f"Gazebo crashed in the probe of {'copies' if way.together else 'a reset'}"
+
     reasons, resets = [], dict(ways.resets)
     if ways.count > 1:
         together = replace(plan, together=True, reset=Reset.IN_PLACE)
         reason = resets[Reset.IN_PLACE] or ways.against_copies
         if not reason:
-            reference = rehearse(plan, "record", found.script)
-            reason = rehearse(together, "compare", found.script, reference)
+            reason = compare(together, rehearse(plan, "record", found.script))
         if not reason:
             return together
         reasons.append(f"each copy gets a process of its own: {reason}")
     for reset, against in resets.items():
         if not against:
-            resets[reset] = rehearse(replace(plan, reset=reset), "compare", found.script, None)
+            resets[reset] = compare(replace(plan, reset=reset), None)
         if not resets[reset]:
             break
     else:

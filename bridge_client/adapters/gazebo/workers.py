@@ -15,6 +15,10 @@ from bridge_client.adapters.gazebo.simulation import bindings
 from bridge_client.errors import BridgeError, TaskError
 
 
+class Crash(TaskError):
+    """A worker's process has died."""
+
+
 class Worker:
     """Holds one object in a process of its own, and calls its methods."""
 
@@ -58,9 +62,9 @@ class Worker:
         except ConnectionError:
             raise self._death() from None
 
-    def _death(self) -> TaskError:
+    def _death(self) -> Crash:
         self._process.join()
-        return TaskError(describe_death(self._process.exitcode))
+        return Crash(describe_death(self._process.exitcode))
 
 
 def describe(error: BaseException) -> str:

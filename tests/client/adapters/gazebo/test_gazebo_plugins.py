@@ -31,6 +31,10 @@ def get_system():
 RESTARTS = """
 Pusher.reset = lambda self, info, ecm: setattr(self, "ticks", 0)
 """
+CRASHES = """
+import os
+Pusher.reset = lambda self, info, ecm: os._exit(1)
+"""
 SECOND_JOINT = """<link name="rider"/><joint name="second" type="prismatic">
   <parent>world</parent><child>rider</child><axis><xyz>{}</xyz></axis></joint>"""
 
@@ -51,8 +55,9 @@ def pusher(gazebo, tmp_path, monkeypatch):
     [
         ("", 1, 'each episode gets a new process, which is slow: after a reset, the link "timed::'),
         (RESTARTS, 2, "each copy gets a process of its own: PythonSystemLoader ("),
+        (CRASHES, 1, "a new process, which is slow: Gazebo crashed in the probe of a reset"),
     ],
-    ids=["keeps its count", "restarts its count"],
+    ids=["keeps its count", "restarts its count", "crashes"],
 )
 def test_a_plugin_that_counts_ticks_starts_afresh_in_each_episode(
     pusher, tmp_path, more, copies, way
@@ -62,7 +67,7 @@ def test_a_plugin_that_counts_ticks_starts_afresh_in_each_episode(
     readings = {"speed": 'world.joint_velocity("timed::rail")'}
     played = play_steadily(world, "pass", readings, copies)
     assert way in played.output
-    assert ("each episode" in played.output) == (not more)
+    assert ("each episode" in played.output) == (more != RESTARTS)
     assert len(played.episodes) >= 2 * copies
     for episode in played.episodes:
         assert episode["speed"][[14, 20]] == approx([0, 0.51], abs=1e-9)
