@@ -10,7 +10,7 @@ import numpy as np
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld, Reset
 from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.sensors import PATIENCE_S, Feed, Feeds
-from bridge_client.adapters.gazebo.simulation.simulator import NOT_LOADED, Simulator
+from bridge_client.adapters.gazebo.simulation.simulator import Simulator
 from bridge_client.adapters.gazebo.world_copy import Memory, Outcome, WorldCopy
 from bridge_client.adapters.gazebo.world_file.sensors import SensorSpec
 from bridge_client.errors import TaskError
@@ -196,8 +196,6 @@ class Backend:
             self._feeds = Feeds(simulator)
         for site, memory in zip(prepared.sites, memories, strict=True):
             entities = Entities(simulator, site, prepared.sites, prepared.outline)
-            if not entities.models:  # Jetty goes on with an empty world
-                raise TaskError(NOT_LOADED)
             if self.copies:  # Its floor is the first copy's plane.
                 entities.collisions.update(self.copies[0].entities.collisions)
             feeds = {n: self._subscribe(entities, n, spec) for n, spec in prepared.sensors.items()}

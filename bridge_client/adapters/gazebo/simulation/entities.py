@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from bridge_client.adapters.gazebo.simulation.joints import Joint
-from bridge_client.adapters.gazebo.simulation.simulator import Simulator
+from bridge_client.adapters.gazebo.simulation.simulator import NOT_LOADED, Simulator
 from bridge_client.adapters.gazebo.world_file.grid import Site
 from bridge_client.adapters.gazebo.world_file.outline import Outline
 from bridge_client.errors import TaskError
@@ -75,6 +75,8 @@ class Entities:
                 model.shared = len(sites) > 1 and name not in sites[-1].names
                 self.models[name] = model
                 self.links |= self._add_model(handle, name, f"model/{actual}", model)
+        if not self.models:  # Jetty goes on with an empty world
+            raise TaskError(NOT_LOADED)
         self._add_world_joints(site, own)
         for name, link in self.links.items():
             if name not in self._parents:

@@ -1,6 +1,7 @@
 """Finds a ROS package's folder from the place of a file that names it, with no ROS installed."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -8,6 +9,7 @@ from bridge_client.adapters.gazebo.world_file import sdf
 from bridge_client.errors import TaskError
 
 _SETTINGS = ("AMENT_PREFIX_PATH", "ROS_PACKAGE_PATH", "GZ_SIM_RESOURCE_PATH")
+_FIND = re.compile(r"\$\(find +(\S+?) *\)")
 _LEVELS_SEARCHED = 4  # from a robot's own folder up to its workspace's src
 
 
@@ -24,6 +26,8 @@ def find(name: str, file: Path) -> Path:
 
 def locate(uri: str, file: Path) -> Path:
     """The path that a `package://`, `model://` or `file://` URI or a plain path stands for."""
+    # A URDF with no macros is not expanded, though ROS's launch files run it through xacro.
+    uri = _FIND.sub(lambda match: str(find(match[1], file)), uri)
     scheme, _, rest = uri.strip().rpartition("://")
     if scheme not in ("package", "model"):
         return file.resolve().parent / rest

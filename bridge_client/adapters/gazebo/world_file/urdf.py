@@ -47,16 +47,24 @@ def own_name(collision: str) -> str:
 
 
 def _locate_files(robot: sdf.Node, path: Path) -> None:
-    for holder in (node for node in robot.iter() if node.tag in ("collision", "visual")):
+    shapes = [(link, node) for link in robot.findall("link") for node in link]
+    for link, holder in shapes:
         meshes: list[Any] = holder.findall("geometry/mesh[@filename]")
         for mesh in meshes:
-            file = packages.locate(mesh.get("filename"), path)
-            if not file.is_file():
-                error = mesh.error(f'cannot find "{mesh.get("filename")}" at {file}.')
+            try:
+                mesh.set("filename", str(_mesh_file(mesh, path)))
+            except TaskError as error:
                 if holder.tag == "collision":
-                    raise error
-                print(f"{error} Cameras and lidars will not see it.", file=sys.stderr)
-            mesh.set("filename", str(file))
+                    raise
+                link.remove(holder)  # Gazebo would refuse the world.
+                print(f"{error} Cameras and lidars will not see the mesh.", file=sys.stderr)
+
+
+def _mesh_file(mesh: sdf.Node, path: Path) -> Path:
+    uri = mesh.attrib["filename"]
+    if not (file := packages.locate(uri, path)).is_file():
+        raise mesh.error(f'cannot find "{uri}" at {file}.')
+    return file
 
 
 def _prepare_base(robot: sdf.Node, base: str | None) -> None:

@@ -24,6 +24,7 @@ RAM = """<robot name="ram" xmlns:xacro="http://www.ros.org/wiki/xacro">
     <collision name="rubber">
       <geometry><mesh filename="package://ram_description/meshes/pad.obj"/></geometry>
     </collision>
+    <visual><geometry><mesh filename="package://paints/pad.dae"/></geometry></visual>
   </link>
   <link name="tip"/>
   <joint name="stroke" type="prismatic"><parent link="post"/><child link="piston"/>
@@ -82,6 +83,7 @@ def test_a_xacro_plays_by_its_own_names_on_a_fixed_and_on_a_free_base(gazebo, ra
     played = play_steadily(world, "super().act(world, [0.5])", readings, 2, members)
     assert len(played.episodes) >= 4, played.output
     assert "left out libgazebo_ros_control.so" in played.output
+    assert 'cannot find the package "paints"' in played.output
     assert "process" not in played.output
     for episode in played.episodes:
         assert episode["tip"][[0, -1]].ravel() == approx([1, 0.25, 0, 1.4, 0.25, 0], abs=0.01)
@@ -114,5 +116,7 @@ def test_a_broken_robot_is_refused_with_its_cause(gazebo, ram, tmp_path, change,
 def test_a_package_with_no_manifest_is_the_folder_of_its_name(tmp_path):
     (tmp_path / "arm" / "meshes").mkdir(parents=True)
     robot = tmp_path / "arm" / "arm.urdf"
-    for uri in ("package://meshes/a.obj", "package://arm/meshes/a.obj", "meshes/a.obj"):
-        assert packages.locate(uri, robot) == tmp_path / "arm" / "meshes" / "a.obj"
+    for start in ("package://", "package://arm/", "", "file://$(find arm)/"):
+        assert (
+            packages.locate(f"{start}meshes/a.obj", robot) == tmp_path / "arm" / "meshes" / "a.obj"
+        )
