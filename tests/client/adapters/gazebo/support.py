@@ -12,7 +12,7 @@ import pytest
 from bridge_client.adapters.gazebo import installation
 from bridge_client.errors import TaskError
 from bridge_server import BridgeEnv
-from tests.support.processes import ROOT, Process
+from tests.support.processes import ROOT, Process, read_metrics, run
 
 SIMS = ROOT / "sims" / "gazebo"
 LAB = Path(__file__).parent / "worlds" / "lab.sdf"
@@ -53,6 +53,13 @@ def edited(folder: Path, name: str, *changes: tuple[str, str]) -> Path:
 
 def open_env(world: Path, kind: Any = BridgeEnv) -> Any:
     return kind({"listen": "127.0.0.1:0", "sim": ["bridge-client", "gazebo", str(world)]})
+
+
+def train(folder: Path, config: str, *flags: Any) -> list[dict[str, Any]]:
+    """The metrics of a run of one of the examples."""
+    words = ["--listen", "127.0.0.1:0", "--seed", 0, "--run-dir", folder, "--config", SIMS / config]
+    run("bridge-server", *words, *flags)
+    return read_metrics(folder)
 
 
 def step(env: Any, *action: float) -> Any:

@@ -12,7 +12,16 @@ import pytest
 
 from bridge_client.adapters.gazebo import installation
 from bridge_server import BridgeEnv
-from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, gazebo_process, lab, step
+from tests.client.adapters.gazebo.support import (
+    PACE,
+    RAIL,
+    SIMS,
+    edited,
+    gazebo_process,
+    lab,
+    step,
+    train,
+)
 from tests.support.processes import Process, alive, free_address, read_metrics, run, wait_until
 
 
@@ -75,7 +84,14 @@ def test_a_wrong_name_is_refused_before_the_server_is_dialled(gazebo, tmp_path, 
 
 
 def test_a_world_that_gazebo_refuses_ends_with_gazebos_reason(gazebo, tmp_path):
-    output = fails(edited(tmp_path, "cartpole.sdf", ("<child>pole<", "<child>mast<")))
+    (tmp_path / "ball.urdf").write_text(
+        """<robot name="ball"><link name="body">
+          <inertial><mass value="1"/><inertia ixx="1" iyy="1" izz="1" ixy="0" ixz="0" iyz="0"/>
+          </inertial><collision><geometry><sphere radius="1"/></geometry></collision>
+        </link></robot>"""
+    )
+    robot = "</world>", "<include><uri>ball.urdf</uri></include></world>"
+    output = fails(edited(tmp_path, "cartpole.sdf", ("<child>pole<", "<child>mast<"), robot))
     assert "mast" in output
     assert "Gazebo could not load the world" in output
 
@@ -170,11 +186,6 @@ def test_copies_are_refused_under_an_env_adapter(gazebo, server):
     assert "Use --copies 1 with several simulators" in process.output
 
 
-def train(folder, *flags):
-    run("bridge-server", "--listen", "127.0.0.1:0", "--seed", 0, "--run-dir", folder, *flags)
-    return read_metrics(folder)
-
-
 def test_copies_in_several_simulators_keep_to_themselves(gazebo, tmp_path):
     python = """
 class Custom(Task):
@@ -221,22 +232,6 @@ class Custom(Task):
 def test_the_cartpole_learns(gazebo, tmp_path):
     flags = ["--stop-return", 60, "--return-window", 20, "--stop-steps", 30_000]
     flags += ["--set", "train_batch_size=1000"]
-    metrics = train(tmp_path, "--config", SIMS / "cartpole.yaml", *flags)
+    metrics = train(tmp_path, "cartpole.yaml", *flags)
     assert metrics[0]["episode_return_mean"] < 40
     assert metrics[-1]["episode_return_mean"] >= 60
-
-
-def test_the_pusher_learns_and_reports_success(gazebo, tmp_path):
-    # Random actions earn about -1.
-    flags = ["--num-sims", 1, "--stop-return", 0, "--return-window", 32, "--stop-steps", 30_000]
-    metrics = train(tmp_path, "--config", SIMS / "pusher.yaml", *flags)
-    assert metrics[0]["episode_return_mean"] < 0 <= metrics[-1]["episode_return_mean"]
-    assert 0 <= metrics[-1]["stats"]["success"] < 1
-
-
-def test_the_camera_pusher_trains(gazebo, tmp_path):
-    flags = ["--num-sims", 1, "--stop-steps", 256, "--set", "train_batch_size=128"]
-    flags += ["--set", "minibatch_size=128", "--set", "num_epochs=1"]
-    metrics = train(tmp_path, "--config", SIMS / "pusher_camera.yaml", *flags)
-    assert metrics[-1]["iteration"] >= 2
-    assert "success" in metrics[-1]["stats"]

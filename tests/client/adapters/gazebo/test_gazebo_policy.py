@@ -29,7 +29,7 @@ class Custom(Task):
 
 
 @pytest.fixture
-def command(tmp_path):
+def command(gazebo, tmp_path):
     pace = "<control_rate>10</control_rate><horizon>6</horizon>"
     world = lab(tmp_path, "", pace=pace, python=TASK)
     return ["bridge-client", "gazebo", world, "--episodes", 2, "--json"]

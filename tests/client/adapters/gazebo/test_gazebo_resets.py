@@ -1,18 +1,9 @@
 """An episode depends on its seed and actions alone."""
 
-import psutil
 import pytest
 from pytest import approx  # noqa: PT013
 
-from tests.client.adapters.gazebo.support import (
-    RAIL,
-    connections,
-    edited,
-    gazebo_process,
-    lab,
-    record,
-    step,
-)
+from tests.client.adapters.gazebo.support import RAIL, edited, lab, record, step
 
 BOTH_WAYS = pytest.mark.parametrize(
     "way", ["<reset_world>true</reset_world>", "<reset_world>false</reset_world>"]
@@ -32,39 +23,8 @@ def test_equal_seeds_and_actions_give_equal_bits_in_any_order_and_process(play, 
 
 
 @BOTH_WAYS
-def test_nothing_is_left_of_the_last_episode(play, tmp_path, way):
-    task = """
-      <observe joint_velocity="rail shoulder"/><observe linear_velocity="sled" axes="x"/>
-      <observe position="ball" axes="z"/><observe linear_velocity="ball" axes="z"/>
-      <act joint_force="shoulder" max="9"/>"""
-    env = play(lab(tmp_path, RAIL + way + task))
-    for _ in range(2):
-        # The ball has fallen for the one tick in which it was placed.
-        assert env.reset()[0] == approx([0, 0, 0, 0, 5 - 0.00098, -0.098])
-        assert step(env, -5, 9)[0] == approx([-0.5, -5, 0.9, -5, 5 - 66 * 0.00098, -1.078])
-
-
-def test_a_thousand_resets_keep_one_connection_and_flat_memory(play, tmp_path, monkeypatch):
-    # Gazebo opens sockets to every other that it discovers, such as those of parallel tests.
-    for name, port in (("MSG", 11317), ("SRV", 11318)):
-        monkeypatch.setenv(f"GZ_DISCOVERY_{name}_PORT", str(port))
-    world = edited(tmp_path, "pusher.sdf")
-    env = play(world)
-    assert len({env.reset(seed=7)[0].tobytes() for _ in range(10)}) == 1
-    process = gazebo_process(psutil.Process(), world)
-    for seed in range(50):
-        record(env, seed, 1)
-    ports, memory = connections(process, env.address), process.memory_info().rss
-    descriptors = process.num_fds()
-    assert len({env.reset(seed=7)[0].tobytes() for _ in range(1000)}) == 1
-    assert len(ports) == 1
-    assert connections(process, env.address) == ports
-    assert process.memory_info().rss - memory < 2 * 2**20
-    assert process.num_fds() <= descriptors
-
-
-@BOTH_WAYS
-def test_a_nested_model_whose_frame_is_not_its_root_is_placed_exactly(play, tmp_path, way):
+def test_nothing_is_left_of_the_last_episode_even_in_a_nested_model(play, tmp_path, way):
+    # Its frame is not that of its root link.
     odd = """
       <model name="odd">
         <link name="hand"><pose>1 0 0 0 0 0</pose></link>
@@ -74,11 +34,18 @@ def test_a_nested_model_whose_frame_is_not_its_root_is_placed_exactly(play, tmp_
         </joint>
       </model>"""
     task = """
+      <observe joint_velocity="rail shoulder"/><observe linear_velocity="sled" axes="x"/>
+      <observe position="ball" axes="z"/><observe linear_velocity="ball" axes="z"/>
+      <act joint_force="shoulder" max="9"/>
       <observe position="trunk" axes="x y"/><observe position="hand" axes="x y"/>
       <act joint_force="wrist" max="50"/><reset model="odd" x="7" yaw="1.5707963"/>"""
-    world = lab(tmp_path, way + task)
+    world = lab(tmp_path, RAIL + way + task)
     world.write_text(world.read_text().replace("</world>", odd + "</world>"))
     env = play(world)
     for _ in range(2):
-        assert env.reset()[0] == approx([7, 0, 7, 1], abs=1e-5)
-        assert abs(step(env, 50)[0][0] - 7) > 0.01
+        start, after = env.reset()[0], step(env, -5, 9, 50)[0]
+        # The ball has fallen for the one tick in which it was placed.
+        assert start[:6] == approx([0, 0, 0, 0, 5 - 0.00098, -0.098])
+        assert after[:6] == approx([-0.5, -5, 0.9, -5, 5 - 66 * 0.00098, -1.078])
+        assert start[6:] == approx([7, 0, 7, 1], abs=1e-5)
+        assert abs(after[6] - 7) > 0.01

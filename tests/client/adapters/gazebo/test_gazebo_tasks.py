@@ -123,18 +123,6 @@ def test_reset_ranges_follow_the_options(play, tmp_path):
     assert side == approx(0, abs=1e-9)
 
 
-def test_a_task_overrides_one_part(play, tmp_path):
-    python = """
-class Custom(Task):
-    def success(self, world):
-        return world.steps == 2
-"""
-    task = '<reward constant="1"/><success joint_position="rail" above="9" reward="5"/>'
-    env = play(lab(tmp_path, RAIL + task, python=python))
-    env.reset()
-    assert [step(env, 1)[1:3] for _ in range(2)] == [(1, False), (6, True)]
-
-
 def test_a_task_overrides_everything(play, tmp_path):
     python = """
 class Custom(Task):
@@ -187,19 +175,22 @@ def test_several_robots_are_agents(play, tmp_path):
     assert terminated == {"sled": True, "arm": True}
 
 
-def test_parts_of_a_task_add_to_each_other(play, tmp_path):
+def test_a_task_overrides_some_parts_and_the_sdf_gives_the_rest(play, tmp_path):
     task = """
       <observe joint_position="rail"/><act joint_velocity="rail" max="10"/>
       <reset joint="rail" position="0.5"/><reset joint="rail" velocity="0"/>
-      <reward action="square" weight="-1"/>"""
+      <reward action="square" weight="-1"/><success joint_position="rail" above="9" reward="5"/>"""
     python = """
 class Custom(Task):
     def act(self, world, action):
         world.set_joint_velocity("rail", action[0])
+
+    def success(self, world):
+        return world.steps == 2
 """
     env = play(lab(tmp_path, task, python=python))
     assert env.reset()[0] == approx([0.5])
-    assert step(env, 3)[1] == approx(-9)
+    assert [step(env, 3)[1:3] for _ in range(2)] == [(-9, False), (-4, True)]
 
 
 def test_nested_links_have_velocities_and_odd_ticks_keep_sensors_in_step(play, tmp_path):
