@@ -100,7 +100,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="an episode option, where the server or the policy file gives none; may be repeated",
+        help="an episode option; it replaces a policy file's, but not a server's; may be repeated",
     )
     add("--no-train", action="store_true", help="play greedily; nothing is trained on")
     add(

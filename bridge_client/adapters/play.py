@@ -48,7 +48,7 @@ class Play:
         if self.policy is not None:
             declared = declare(**declaration)
             graph = load_graph(self.policy, declared)
-            return Client(OfflineSession(graph, declared, self.seed, self.sample))
+            return Client(OfflineSession(graph, declared, self.seed, self.sample, self.options))
         return connect(
             self.address,
             seed=self.seed,

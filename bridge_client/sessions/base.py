@@ -22,11 +22,6 @@ logger = logging.getLogger("bridge_client")
 class Session(abc.ABC):
     """Callers hold `lock`, except for `close`."""
 
-    # For the warning about an option that is overruled.
-    _options_advice = (
-        "the server gives {value}. Choose another there, with --set options.{key}=VALUE"
-    )
-
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self.lock = threading.RLock()
         self.declaration = declaration
@@ -36,7 +31,7 @@ class Session(abc.ABC):
         self.driven = False
         # The copies whose episode has closed. The next episode goes to the lowest.
         self.idle_copies: set[int] = set()
-        # For the keys that the server, or the policy's file, gives no value.
+        # For the keys that the server gives no value.
         self.default_options: dict[str, Any] = {}
         self._overruled: set[str] = set()
         self._seed = seed
@@ -125,8 +120,11 @@ class Session(abc.ABC):
                 given[key] = deepcopy(default)  # A simulator may change what it is given.
             elif given[key] != default and key not in self._overruled:
                 self._overruled.add(key)
-                advice = self._options_advice.format(key=key, value=json.dumps(given[key]))
-                logger.warning("--option %s has no effect, since %s.", key, advice)
+                logger.warning(
+                    "--option %s has no effect, since the server gives %s. Choose another there, "
+                    "with --set options.%s=VALUE.",
+                    *(key, json.dumps(given[key]), key),
+                )
         return given
 
     def _first_seed(self) -> int | None:

@@ -1,5 +1,10 @@
 """Plays from a policy's file, with no server."""
 
+import json
+import logging
+from collections.abc import Mapping
+from typing import Any
+
 from bridge_client.inference.graph import Graph
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.local_actor import Actor
@@ -10,20 +15,29 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.limits import INT32_MAX
 from bridge_client.wire.values import encode_json
 
+logger = logging.getLogger("bridge_client")
+
 
 class OfflineSession(Session):
     welcome = messages.Welcome(max_open_episodes=INT32_MAX)
-    _options_advice = (
-        "the policy was trained with {value}. For a file with another, run: "
-        "bridge-server export CHECKPOINT -o FILE --set options.{key}=VALUE"
-    )
 
     def __init__(
-        self, graph: Graph, declaration: Declaration, seed: int | None, sample: bool = False
+        self,
+        graph: Graph,
+        declaration: Declaration,
+        seed: int | None,
+        sample: bool = False,
+        options: Mapping[str, Any] | None = None,
     ) -> None:
+        """`options` go on top of the file's."""
         super().__init__(declaration, seed)
         self._graph, self._sample = graph, sample
-        self._options = encode_json(graph.options, "options")
+        chosen = {**graph.options, **(options or {})}
+        self._options = encode_json(chosen, "options")
+        for key, stored in graph.options.items():
+            if key in (options or {}) and chosen[key] != stored:
+                values = json.dumps(chosen[key]), json.dumps(stored)
+                logger.warning("Playing with %s=%s, in place of the policy's %s.", key, *values)
         self._actor = Actor(declaration, seed)
 
     def open(self, train: bool, copy: int | None = None) -> Record:

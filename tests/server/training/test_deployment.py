@@ -150,8 +150,8 @@ def test_other_options_can_be_chosen(solo, tmp_path, caplog):
     checkpoint, file = solo
     typed = {"pay": 9, "rain": True}
     with caplog.at_level(logging.WARNING), Play(policy=file, options=typed).connect(**SOLO) as own:
-        assert [own.start_episode().options for _ in range(2)] == [OPTIONS | {"rain": True}] * 2
-    assert caplog.text.count("--option pay has no effect, since the policy was trained with 3") == 1
+        assert [own.start_episode().options for _ in range(2)] == [OPTIONS | typed] * 2
+    assert caplog.messages == ["Playing with pay=9, in place of the policy's 3."]
     with (
         serving(checkpoint, options={"pay": 5}) as address,
         Play(address, options=typed).connect(**SOLO) as client,
