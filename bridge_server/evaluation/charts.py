@@ -26,7 +26,8 @@ class Axis:
         return 100 * (float(value) - self.low) / (self.high - self.low)
 
     def places(self, values: np.ndarray) -> np.ndarray:
-        return 100 * (values - self.low) / (self.high - self.low)
+        """Infinity lies on the edge."""
+        return (100 * (values - self.low) / (self.high - self.low)).clip(0, 100)
 
 
 class Bar(NamedTuple):

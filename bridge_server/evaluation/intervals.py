@@ -31,7 +31,9 @@ def paired_difference(values: np.ndarray, baseline: np.ndarray, is_rate: bool = 
     differences = values - baseline
     if is_rate and len(values) > 1:
         return _bonett_price(differences)
-    if np.abs(differences).max() <= _ROUNDING * np.abs(baseline).max():
+    # A return near 0 is a sum of larger rewards, and rounds as they do.
+    sizes = np.abs(baseline).clip(min=np.median(np.abs(baseline)))
+    if (np.abs(differences) <= _ROUNDING * sizes).all():
         differences = np.zeros(len(values))
     return _student(differences)
 

@@ -63,7 +63,8 @@ def load_candidates(policies: Any, sample: bool, config: Any) -> list[Candidate]
         named = [(str(name), policy) for name, policy in policies.items()]
     else:
         many = isinstance(policies, Sequence) and not isinstance(policies, str)
-        named = [(_name_of(policy), policy) for policy in (policies if many else [policies])]
+        listed = list(policies) if many else [policies]
+        named = list(zip(_names_of(listed), listed, strict=True))
     if not named:
         raise ConfigError(f"policies: expected at least one: {_KINDS}.")
     candidates = [Candidate(name, _load(policy, config), sample) for name, policy in named]
@@ -157,10 +158,15 @@ def _trained(candidates: Sequence[Candidate]) -> list[tuple[str, BasePolicy]]:
     return [(each.name, each.trained) for each in candidates if each.trained is not None]
 
 
-def _name_of(policy: Any) -> str:
-    if isinstance(policy, str | os.PathLike):
-        return str(policy)
-    return getattr(policy, "__name__", type(policy).__name__)
+def _names_of(policies: Sequence[Any]) -> list[str]:
+    """Text stays as typed. Objects that would share a name also get their place in the list."""
+    kinds = [getattr(policy, "__name__", type(policy).__name__) for policy in policies]
+    return [
+        str(policy)
+        if isinstance(policy, str | os.PathLike)
+        else kind + f" {place}" * (kinds.count(kind) > 1)
+        for place, (policy, kind) in enumerate(zip(policies, kinds, strict=True), 1)
+    ]
 
 
 def _load_checkpoint(path: Path, config: Any) -> BasePolicy:

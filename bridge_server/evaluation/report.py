@@ -118,6 +118,7 @@ def _chart(results: Results, kind: str, signal: Signal, series: list[_Series]) -
     last = max(trace[-1].step for trace in results.traces if trace)
     across = charts.Axis(np.array([0, max(last, 1) * (period_s or 1)]), whole=not period_s)
     values = np.concatenate([own for _, _, own in series])
+    values = values[np.isfinite(values)] if np.isfinite(values).any() else np.zeros(1)
     up = charts.Axis(values, margin=0.06, whole=bool((values % 1 == 0).all()))
     # The first policy is drawn last, and so on top.
     lines = [(p, charts.line(steps * (period_s or 1), own, across, up)) for p, steps, own in series]

@@ -64,4 +64,5 @@ def repeats(first: Trace, again: Trace, returns: tuple[float, float]) -> bool:
 
 
 def _start(trace: Trace) -> np.ndarray:
-    return trace[0].observation if trace else np.zeros(1)
+    """Infinity has no variance, so it counts as 0."""
+    return np.nan_to_num(trace[0].observation, posinf=0, neginf=0) if trace else np.zeros(1)

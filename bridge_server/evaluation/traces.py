@@ -48,5 +48,11 @@ def signals_of(layout: Layout) -> list[Signal]:
 
 
 def _numbers(leaves: Iterable[np.ndarray]) -> np.ndarray:
-    parts = [np.ravel(leaf.mean() if leaf.size > _MOST_NUMBERS else leaf) for leaf in leaves]
+    parts = [np.ravel(_mean(leaf) if leaf.size > _MOST_NUMBERS else leaf) for leaf in leaves]
     return np.concatenate(parts, dtype=np.float64)
+
+
+def _mean(leaf: np.ndarray) -> float:
+    """One beam of a scan that hits nothing must not hide the others."""
+    finite = leaf[np.isfinite(leaf)]
+    return float(finite.mean(dtype=np.float64) if finite.size else leaf.max())

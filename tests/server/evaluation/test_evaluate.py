@@ -81,6 +81,11 @@ def test_a_simulator_is_asked_for_no_other_episode_and_may_mark_them_as_evaluati
     assert len(log) == 12
 
 
+def test_objects_of_one_name_can_be_told_apart():
+    result = evaluate_on(gym("Lottery"), ["random", STILL, PUSH], episodes=1)
+    assert [row["policy"] for row in result["episodes"]] == ["random", "Hold 2", "Hold 3"]
+
+
 def test_a_paired_difference_of_a_fiftieth_of_the_spread_is_found():
     result = evaluate_on(gym("Lottery", 16), {"still": STILL, "push": PUSH, "same": STILL})
     push, same = result["differences"]

@@ -66,6 +66,12 @@ def test_too_little_is_not_beyond_chance():
     assert not intervals.paired_difference(returns + 1e-5, returns).excludes_zero
 
 
+def test_one_huge_return_does_not_make_the_other_differences_rounding():
+    returns, gains = np.append(np.linspace(100, 200, 49), -1e9), np.linspace(1, 3, 50)
+    difference = intervals.paired_difference(returns + gains, returns)
+    assert (difference.mean, difference.excludes_zero) == (pytest.approx(2), True)
+
+
 def test_a_huge_statistic_has_a_finite_interval():
     assert np.isfinite(intervals.estimate_mean(np.array([1e200, 2e200, 9e200])).interval).all()
 

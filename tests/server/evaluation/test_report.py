@@ -1,6 +1,7 @@
 """The files that an evaluation leaves, with the report in real Chromium."""
 
 import csv
+import re
 
 import numpy as np
 import pytest
@@ -84,6 +85,23 @@ def test_the_report_shows_text_as_text_and_fits_a_phone(output, browser):
     finally:
         browser.close()
         browser.switch_to.window(browser.window_handles[0])
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_beams_that_hit_nothing_are_drawn_on_the_edge(tmp_path):
+    ranges = spaces.Tuple([spaces.Box(0, np.inf, (size,)) for size in (2, 1080)])
+
+    def scan(address):
+        with bridge_client.connect(address, **SPACES | {"observation_space": ranges}) as client:
+            while True:
+                episode = client.start_episode()
+                wide = np.append(np.full(1079, episode.seed % 7), np.inf)
+                episode.act(([1, np.inf], wide))
+                episode.end(([np.inf, np.inf], wide), episode.seed % 7, terminated=True)
+
+    assert evaluate_on(scan, ["random", holding([0])], episodes=4, output=tmp_path)["notes"] == []
+    lines = re.findall(r'line0" d="M(.*)h0"', (tmp_path / "report.html").read_text())
+    assert lines[2:] == ["0.00,50.0 100.00,0.0", "0.00,0.0 100.00,0.0", "0.00,50.0 100.00,50.0"]
 
 
 def test_a_long_signal_keeps_its_spike():
