@@ -76,12 +76,11 @@ def _find(name: str) -> tuple[Callable[..., Any], Any, tuple[str, ...]]:
         load_module(module, name)  # It registers the id.
     if spec := _gymnasium_spec(env_id):
         make = functools.partial(gymnasium.make, spec.id, disable_env_checker=True)
-        return make, _entry_point(name, spec.entry_point), _OF_MAKE
+        return make, _constructor(name, spec), _OF_MAKE
     # Only a module that was written for Gym has imported it.
     if (gym := sys.modules.get("gym")) is not None:
         with contextlib.suppress(gym.error.Error):
-            entry_point = gym.spec(env_id).entry_point
-            return functools.partial(gym.make, env_id), _entry_point(name, entry_point), ()
+            return functools.partial(gym.make, env_id), _constructor(name, gym.spec(env_id)), ()
     pettingzoo: Any = importlib.import_module("pettingzoo") if _has_pettingzoo() else None
     others: list[str] = []
     # Older releases have no registry. Agents that act at once need fewer messages.
@@ -90,7 +89,7 @@ def _find(name: str) -> tuple[Callable[..., Any], Any, tuple[str, ...]]:
         with contextlib.suppress(pettingzoo.env_registry.exceptions.PettingZooRegistryError):
             found = pettingzoo.spec(kind, env_id)
             make = functools.partial(pettingzoo.make, kind, found)
-            return make, _entry_point(name, found.entry_point), ()
+            return make, _constructor(name, found), ()
     raise _unknown(name, env_id, others)
 
 
@@ -116,11 +115,16 @@ def _gymnasium_spec(env_id: str) -> Any:
     return max(versions, key=lambda spec: spec.version or 0, default=None)
 
 
-def _entry_point(name: str, entry_point: Any) -> Any:
+def _constructor(name: str, spec: Any) -> Any:
+    """The entry point, with the arguments that were registered for it as its defaults."""
+    entry_point = spec.entry_point
     try:
-        return load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
+        found = load_env_creator(entry_point) if isinstance(entry_point, str) else entry_point
     except (gymnasium.error.Error, ModuleNotFoundError) as error:
         raise InvalidData(f"{name} needs a package that is not installed: {error}") from None
+    # Gym's early releases have the second name.
+    registered = getattr(spec, "kwargs", None) or getattr(spec, "_kwargs", None)
+    return functools.partial(found, **registered) if found and registered else found
 
 
 def _parameters(constructor: Any) -> Mapping[str, inspect.Parameter]:
@@ -131,7 +135,10 @@ def _parameters(constructor: Any) -> Mapping[str, inspect.Parameter]:
 
 
 def _is_config(parameter: inspect.Parameter) -> bool:
-    return bool(_CONFIG.fullmatch(parameter.name)) and parameter.kind is not parameter.VAR_KEYWORD
+    """One whose default is a file's name or an object takes no dict in its place."""
+    if not _CONFIG.fullmatch(parameter.name) or parameter.kind is parameter.VAR_KEYWORD:
+        return False
+    return parameter.default is parameter.empty or isinstance(parameter.default, dict | None)
 
 
 def _make_with_config(
