@@ -28,6 +28,10 @@ SOLE_ROLE = "default"
 SIDES = ("observation", "action")
 # A period may have been a float32, or a sum of solver steps.
 _PERIOD_TOLERANCE = 1e-6
+_NAME_THE_ROLES = (
+    ". If the agents are the same, give them the expected roles: bridge-client gym and "
+    "pettingzoo take --role NAME=PATTERN for each"
+)
 
 
 class Role(NamedTuple):
@@ -182,7 +186,8 @@ class Declaration:
 
     def _space_difference(self, other: "Declaration") -> str:
         if (self.multi_agent, self.roles.keys()) != (other.multi_agent, other.roles.keys()):
-            return f"expected {_agents(self)}, got {_agents(other)}"
+            cure = _NAME_THE_ROLES if self.multi_agent and other.multi_agent else ""
+            return f"expected {_agents(self)}, got {_agents(other)}{cure}"
         for name, role in self.roles.items():
             for compared in zip(self.space_names(name), role, other.roles[name], strict=True):
                 if found := difference(*compared):

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from bridge_client.errors import InvalidData, listed
@@ -34,7 +34,7 @@ class AgentRoles:
             group.append(agent)
         for kind, groups in sorted(by_kind.items()):
             for group in groups:
-                name = self._name(kind, group, alone=len(groups) == 1)
+                name = self._name(kind, group, agents, alone=len(groups) == 1)
                 self.roles[name] = agents[group[0]]
                 self._role_of |= dict.fromkeys(group, name)
                 self._names.setdefault(kind, []).append(name)
@@ -69,16 +69,23 @@ class AgentRoles:
                 return name
         return "" if isinstance(agent, tuple) else _INDEX.sub("", text)
 
-    def _name(self, kind: str, group: list[Any], *, alone: bool) -> str:
-        if not kind:  # Such as p1 and p2, which have the role p.
-            stems = {re.sub(r"[-_ ]?\d+$", "", str(agent)) for agent in group}
-            kind = (len(stems) == 1 and stems.pop()) or "agent"
+    def _name(self, kind: str, group: list[Any], agents: Iterable[Any], *, alone: bool) -> str:
+        """What sets the group apart, if that is all but a number: p1 and p2 have the role p."""
+        stem = _stem(group[0])
+        namesakes = {agent for agent in agents if stem in (_stem(agent), str(agent))}
+        if stem and namesakes == set(group) and kind not in dict(self._chosen):
+            kind, alone = stem, True
+        kind = kind or "agent"
         name = kind if alone and kind not in self.roles else str(group[0])
         if name != kind and len(group) > 1:
             name = f"like_{name}"
         while name in self.roles:
             name += "_"
         return name
+
+
+def _stem(agent: Any) -> str:
+    return re.sub(r"[-_ ]?\d+$", "", str(agent))
 
 
 def _agree(one: Role, other: Role) -> bool:
