@@ -10,11 +10,13 @@ _QUANTILE = 0.975
 _Z = float(special.ndtri(_QUANTILE))
 # A checkpoint and its export agree only to float32.
 _ROUNDING = 1e-6
+# By the sign test, fewer differences than this are all alike more often than once in 20.
+_LEAST_ALIKE = 6
 
 
 class Estimate(NamedTuple):
     mean: float
-    # None for a single value, which says nothing of the spread.
+    # None for too few values to say anything of the spread.
     interval: tuple[float, float] | None
 
     @property
@@ -35,6 +37,8 @@ def paired_difference(values: np.ndarray, baseline: np.ndarray, is_rate: bool = 
     sizes = np.abs(baseline).clip(min=np.median(np.abs(baseline)))
     if (np.abs(differences) <= _ROUNDING * sizes).all():
         differences = np.zeros(len(values))
+    elif len(values) < _LEAST_ALIKE and differences.min() == differences.max():
+        return Estimate(float(differences[0]), None)
     return _student(differences)
 
 

@@ -142,7 +142,9 @@ class Results:
             size, interval = in_words(gap, signed=True)
             figures = f"Its mean return differs by {size} (95% interval: {interval})"
             if gap.interval is None:
-                sentence = f"{name} differs from {baseline} by {size}. One episode proves nothing."
+                sentence = (
+                    f"{name} differs from {baseline} by {size}, in too few episodes to judge."
+                )
             elif gap.excludes_zero:
                 better = "better" if gap.mean > 0 else "worse"
                 sentence = f"{name} is {better} than {baseline}. {figures}, which is beyond chance."

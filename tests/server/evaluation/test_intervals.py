@@ -82,3 +82,9 @@ def test_each_seed_picks_episodes_of_its_own_beyond_those_of_training():
     assert firsts[0] >= FIRST_SEED > 2**30 + 4e8
     assert firsts[-1] + 10**6 < 2**31
     assert episode_seeds(FIRST_SEED + 7, 2) == range(FIRST_SEED + 7, FIRST_SEED + 9)
+
+
+@pytest.mark.parametrize(("episodes", "beyond_chance"), [(2, False), (5, False), (6, True)])
+def test_a_few_wins_in_a_row_may_be_chance(episodes, beyond_chance):
+    difference = intervals.paired_difference(np.full(episodes, 1.0), np.full(episodes, -1.0))
+    assert (difference.mean, difference.excludes_zero) == (2, beyond_chance)
