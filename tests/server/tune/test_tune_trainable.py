@@ -40,7 +40,9 @@ def trial(actor, tmp_path, monkeypatch):
 
 
 def weights(trial, path):
-    return read_checkpoint(trial.save(str(path)).checkpoint.path).tensors["weights"]
+    """Without the inputs' scales, which move whatever the learning rate is."""
+    saved = read_checkpoint(trial.save(str(path)).checkpoint.path).tensors["weights"]
+    return {name: own for name, own in saved.items() if not name.endswith((".offset", ".scale"))}
 
 
 def same(one, other):

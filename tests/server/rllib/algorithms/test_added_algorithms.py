@@ -19,7 +19,7 @@ from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.models.modules import ActorCritic
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from sims import navigation
-from tests.support.harness import SIMULATORS, bench, play_env, preset_config, spaces_of
+from tests.support.harness import UNSCALED, SIMULATORS, bench, play_env, preset_config, spaces_of
 
 BOX = spaces.Box(-9, 9, (1,))
 PLAIN = {"observation_space": BOX, "action_space": BOX}
@@ -45,7 +45,7 @@ def nearness(goal):
 
 # An actor that outruns its critic sticks at a bound.
 PATIENT_ACTOR = {"actor_lr": 0.001, "critic_lr": 0.02, "policy_delay": 4, "training_intensity": 8}
-PATIENT_ACTOR |= {"model.value_scale": 1}
+PATIENT_ACTOR |= {"model.value_scale": 1, **UNSCALED}
 
 
 def bandit(client, pay, train=True):

@@ -1,6 +1,7 @@
 """Runners as real Ray actors. They are slow to start, so most of these tests share a pair."""
 
 import contextlib
+import copy
 import itertools
 import logging
 import secrets
@@ -127,7 +128,8 @@ def assert_balanced(steps):
 def assert_acts_as_the_learner(trainer):
     """Both runners chose their latest actions with the weights that the learner has now."""
     algorithm, chunks = trainer.algorithm, []
-    module = algorithm.learner_group._learner.module["default_policy"]
+    # A copy, since the learner's scales follow what is sampled here.
+    module = copy.deepcopy(algorithm.learner_group._learner.module["default_policy"])
     while len({round(chunk.get_observations(0)[0]) for chunk in chunks}) < 2:
         sampled = algorithm.env_runner.sample()
         chunks += [chunk for chunk in sampled if not chunk.custom_data.get("off_policy")]

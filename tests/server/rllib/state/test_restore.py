@@ -82,8 +82,10 @@ def test_after_a_restore_the_next_update_of_ppo_is_bit_identical(tmp_path):
         run.adapter("gym", "Pendulum-v1")
         line = run.train_until(lambda line: line["iteration"] == 3)
         assert line["learner"]["default_policy"]["curr_kl_coeff"] != pytest.approx(0.2)
-        episodes = run.trainer.algorithm.env_runner.sample()
         run.trainer.save(tmp_path)
+        runner = run.trainer.algorithm.env_runner
+        runner.on_rollout = lambda _: None  # The restored run will not have sampled these.
+        episodes = runner.sample()
         before, expected = run.weights(), update(run, episodes)
     with bench(restore=tmp_path) as run:
         assert_equal(update(run, episodes), expected)
