@@ -22,8 +22,9 @@ def train(folder, simulator, seed, *flags):
 
 @pytest.mark.parametrize("seed", range(5))
 def test_a_solved_task_stays_solved(seed, report):
-    returns = []
-    with Trainer("PPO", listen="127.0.0.1:0", sim=sim("GuessFromImages", 128), seed=seed) as ppo:
+    returns, task = [], sim("GuessFromImages", 128)
+    # A whole batch makes the mean, since 100 episodes can reach 0.95 by luck.
+    with Trainer("PPO", listen="127.0.0.1:0", sim=task, seed=seed, return_window=2048) as ppo:
         while sum(own >= 0.95 for own in np.maximum.accumulate(returns)) < 7:
             assert len(returns) < 30
             returns.append(ppo.train()["episode_return_mean"])
