@@ -19,7 +19,7 @@ from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.rllib.models.modules import ActorCritic
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from sims import navigation
-from tests.support.harness import UNSCALED, SIMULATORS, bench, play_env, preset_config, spaces_of
+from tests.support.harness import SIMULATORS, UNSCALED, bench, play_env, preset_config, spaces_of
 
 BOX = spaces.Box(-9, 9, (1,))
 PLAIN = {"observation_space": BOX, "action_space": BOX}
