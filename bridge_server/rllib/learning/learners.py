@@ -231,16 +231,13 @@ class MaskingLearner(FastLearner):
 
     fast_paths = FastPath.UPDATE
 
-    @property
-    def limits_kl(self) -> bool:
-        return getattr(self.config, "max_kl", None) is not None
-
     def compute_losses(self, *, fwd_out: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy, outputs in fwd_out.items():
             mask_output(outputs, Columns.ACTION_DIST_INPUTS, batch[policy].get(MASK))
         losses = self.masked_losses(fwd_out, batch)
-        for policy, outputs in fwd_out.items() if self.limits_kl else ():
-            losses[policy] = losses[policy] + self._kl_penalty(policy, outputs, batch[policy])
+        if getattr(self.config, "max_kl", None) is not None:
+            for policy, outputs in fwd_out.items():
+                losses[policy] = losses[policy] + self._kl_penalty(policy, outputs, batch[policy])
         return finite(losses)
 
     def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:

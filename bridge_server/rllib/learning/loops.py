@@ -267,7 +267,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
 
     @torch.no_grad()
     def _would_take(self, policy: str, rows: np.ndarray) -> np.ndarray:
-        """Which rows' actions the present policy would take. A continuous one is never met."""
+        """Which rows' actions the present policy would take; all, where that cannot be told."""
         module, columns = self.env_runner.policy_set.module[policy], self.buffers[policy].columns
         if not introspection.is_epsilon_greedy(module) or self._has_learner_connector:
             return np.ones(len(rows), bool)

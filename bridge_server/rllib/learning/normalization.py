@@ -29,6 +29,10 @@ _MOST_OPEN_LANES = 100_000
 _RETURNS = "returns"
 
 
+def _is_reading(rows: np.ndarray) -> np.ndarray:
+    return np.abs(rows) < np.float32(LARGEST)
+
+
 class Moments:
     """Of each element. A sensor's "no reading" counts for nothing."""
 
@@ -38,7 +42,7 @@ class Moments:
 
     def add(self, rows: np.ndarray) -> None:
         rows = rows.astype(np.float64)
-        read = np.abs(rows) < np.float32(LARGEST)
+        read = _is_reading(rows)
         count = read.sum(0)
         mean = rows.sum(0, where=read) / np.maximum(count, 1)
         variance = np.square(rows - mean).sum(0, where=read) / np.maximum(count, 1)
@@ -52,13 +56,12 @@ class Moments:
     def without_strays(self, rows: np.ndarray) -> np.ndarray:
         """Marks them as no reading, since one blown-up value would flatten all others for good."""
         rows = rows.astype(np.float64)
-        read = np.abs(rows) < np.float32(LARGEST)
         centre, spread = self.mean, self.spread(self.mean)
         if not self.count.any():
             low, centre, high = np.quantile(rows, [0.005, 0.5, 0.995], 0, method="nearest")
             spread = (high - low) / _MOST_SPREADS
         spread = np.where(spread > 0, spread, np.maximum(np.abs(centre), 1))
-        far = read & (np.abs(rows - centre) > _STRAY_SPREADS * spread)
+        far = _is_reading(rows) & (np.abs(rows - centre) > _STRAY_SPREADS * spread)
         self.strays = self.strays * np.exp(-len(rows) / _RECENT_ROWS) + far.sum(0)
         return np.where(far & (self.strays < _LASTING), np.inf, rows)
 
@@ -173,6 +176,9 @@ class Normalization:
 def _apply(inputs: Mapping[str, Mapping[int, Any]], scales: dict[str, float], learner: Any) -> None:
     learner.reward_scales = scales
     for name, by_leaf in inputs.items():
-        for part in learner.module[name].unwrapped().modules() if by_leaf else ():
-            for index, (mean, spread) in by_leaf.items() if isinstance(part, Encoder) else ():
-                part.leaves[index].fit(mean, spread)
+        if not by_leaf:
+            continue
+        parts = learner.module[name].unwrapped().modules()
+        for encoder in (part for part in parts if isinstance(part, Encoder)):
+            for index, (mean, spread) in by_leaf.items():
+                encoder.leaves[index].fit(mean, spread)
