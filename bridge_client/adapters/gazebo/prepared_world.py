@@ -12,7 +12,7 @@ from bridge_client.adapters.gazebo.world_file import copies, edits, mimics, plug
 from bridge_client.adapters.gazebo.world_file.grid import Extent, Grid, Site
 from bridge_client.adapters.gazebo.world_file.outline import Outline
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, name_of, resolve
-from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.adapters.robot_files.xml_tree import Node
 from bridge_client.errors import InvalidData, TaskError
 from bridge_client.loading import load_callable
 

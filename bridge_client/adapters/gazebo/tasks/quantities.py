@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from bridge_client.adapters.gazebo.simulation.world import World
-from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.adapters.robot_files.xml_tree import Node
 from bridge_client.errors import TaskError
 
 Measure = Callable[[World], Any]  # gives a list or an array of numbers

@@ -10,7 +10,7 @@ from bridge_client.adapters.gazebo.simulation.entities import Entities
 from bridge_client.adapters.gazebo.simulation.world import Point, World
 from bridge_client.adapters.gazebo.tasks import terms
 from bridge_client.adapters.gazebo.tasks.costs import Costs
-from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.adapters.robot_files.xml_tree import Node
 from bridge_client.errors import TaskError
 
 _SINGLE = ("control_rate", "horizon", "copies", "python", "reset_world")

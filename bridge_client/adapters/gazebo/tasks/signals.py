@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from bridge_client.adapters.gazebo.simulation.world import World
 from bridge_client.adapters.gazebo.tasks.quantities import ANGLES, IMU, QUANTITIES, XYZ
 from bridge_client.adapters.gazebo.tasks.terms import Act, Observe
-from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.adapters.robot_files.xml_tree import Node
 from bridge_client.tasks.signals import declarable, elements, encoded
 from bridge_client.wire.signals import Signal
 

@@ -9,7 +9,7 @@ import numpy as np
 from bridge_client.adapters.gazebo.simulation.world import Point, World
 from bridge_client.adapters.gazebo.tasks import quantities
 from bridge_client.adapters.gazebo.tasks.quantities import QUANTITIES
-from bridge_client.adapters.gazebo.world_file.sdf import Node
+from bridge_client.adapters.robot_files.xml_tree import Node
 from bridge_client.errors import TaskError
 from bridge_client.tasks.terms import SHAPES, Threshold, one_or_each, option_range, sin_cos
 

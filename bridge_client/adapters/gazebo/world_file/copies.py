@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from bridge_client.adapters.gazebo.world_file import plugins, sdf
+from bridge_client.adapters.gazebo.world_file import plugins
 from bridge_client.adapters.gazebo.world_file.grid import Point, Site
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, name_of
+from bridge_client.adapters.robot_files import xml_tree
 
 _COPIED = ("model", "include", "light", "frame", "joint")
 _FRAME_ATTRIBUTES = ("relative_to", "attached_to", "expressed_in")
@@ -74,7 +75,7 @@ def repeat(scene: Scene, origins: Sequence[Point], shared: Collection[str]) -> l
     for index, origin in enumerate(origins[1:], start=1):
         names = {name_of(node): f"{name_of(node)}_copy{index}" for node in originals}
         frame = SubElement(scene.world, "frame", name=f"bridge_site{index}")
-        sdf.set_text(frame, "pose", "{} {} {} 0 0 0".format(*origin))
+        xml_tree.set_text(frame, "pose", "{} {} {} 0 0 0".format(*origin))
         for original in originals:
             scene.world.append(_clone(scene, original, names, name_of(frame)))
         # A plugin of the world gets each setting that names a model once more for each copy.
@@ -139,7 +140,7 @@ def _clone(scene: Scene, original: Element, names: dict[str, str], site: str) ->
     clone = scene.clone(original)
     name = names[name_of(original)]
     if clone.tag == "include":
-        sdf.set_text(clone, "name", name)
+        xml_tree.set_text(clone, "name", name)
     else:
         clone.set("name", name)
     for part in list(scene.walk(clone, name)):
@@ -150,7 +151,7 @@ def _clone(scene: Scene, original: Element, names: dict[str, str], site: str) ->
             part.parent.remove(part.node)
     if clone.tag == "joint":
         for end in ("parent", "child"):
-            sdf.set_text(clone, end, _renamed(clone.findtext(end, ""), names))
+            xml_tree.set_text(clone, end, _renamed(clone.findtext(end, ""), names))
     else:
         pose = clone.find("pose")
         if pose is None:

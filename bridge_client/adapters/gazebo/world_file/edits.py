@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from bridge_client.adapters.gazebo.world_file import plugins, sdf
+from bridge_client.adapters.gazebo.world_file import plugins
 from bridge_client.adapters.gazebo.world_file.scene import Scene
 from bridge_client.adapters.gazebo.world_file.sensors import SensorSpec
+from bridge_client.adapters.robot_files import xml_tree
 
 FENCE_IN, FENCE_OUT = "/bridge/fence/in", "/bridge/fence/out"
 OVERVIEW = "bridge_overview"
@@ -20,11 +21,13 @@ _OVERVIEW_MODEL = """<model name="{name}"><static>true</static><pose>{pose}</pos
 </model>"""
 
 
-def set_pace(scene: Scene, control_rate: sdf.Node, real_time_factor: float) -> tuple[float, int]:
+def set_pace(
+    scene: Scene, control_rate: xml_tree.Node, real_time_factor: float
+) -> tuple[float, int]:
     """Returns the length of a physics tick in seconds, and the ticks in a control step."""
     # Gazebo uses the first profile, whichever is marked as the default.
-    physics = sdf.find_or_add(scene.world, "physics", name="default", type="dart")
-    sdf.set_text(physics, "real_time_factor", real_time_factor)
+    physics = xml_tree.find_or_add(scene.world, "physics", name="default", type="dart")
+    xml_tree.set_text(physics, "real_time_factor", real_time_factor)
     size: Any = physics.find("max_step_size")
     tick_s = 0.001 if size is None else size.positive(None)
     # Gazebo cuts a tick down to whole nanoseconds, and our clock must not drift from its.
@@ -59,8 +62,8 @@ def set_systems(scene: Scene, sensors: Iterable[SensorSpec], gui: bool) -> None:
     for system in wanted:
         if system not in loaded:
             _add_system(scene, system)
-    policies = sdf.find_or_add(scene.world, "gz:policies")
-    sdf.set_text(policies, "include_server_config_plugins", "false")
+    policies = xml_tree.find_or_add(scene.world, "gz:policies")
+    xml_tree.set_text(policies, "include_server_config_plugins", "false")
 
 
 def add_fence(scene: Scene) -> None:
@@ -72,7 +75,7 @@ def add_fence(scene: Scene) -> None:
 
 def _add_system(scene: Scene, system: str) -> Element:
     dashed = "".join(f"-{letter.lower()}" if letter.isupper() else letter for letter in system)
-    plugin = sdf.Node("plugin", filename=f"gz-sim{dashed}-system")
+    plugin = xml_tree.Node("plugin", filename=f"gz-sim{dashed}-system")
     plugin.set("name", f"gz::sim::systems::{system}")
     scene.world.append(plugin)
     return plugin
@@ -89,5 +92,5 @@ def add_overview(scene: Scene) -> str:
     reach = 0.9 + max(math.dist(centre, spot) for spot in spots)
     pose = f"{x} {y - 1.2 * reach} {z + reach} 0 {math.atan2(1, 1.2)} {math.pi / 2}"
     camera = _OVERVIEW_MODEL.format(name=OVERVIEW, pose=pose)
-    scene.world.append(sdf.parse(camera.encode(), OVERVIEW))
+    scene.world.append(xml_tree.parse(camera.encode(), OVERVIEW))
     return f"{OVERVIEW}::mount::overview"

@@ -6,9 +6,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import Element, SubElement
+from xml.etree.ElementTree import Element, SubElement, tostring
 
-from bridge_client.adapters.gazebo.world_file import macros, sdf, urdf
+from bridge_client.adapters.gazebo.world_file import urdf
+from bridge_client.adapters.robot_files import macros, xml_tree
 from bridge_client.errors import TaskError
 
 _NEWEST_SDF = (1, 12)
@@ -22,10 +23,10 @@ class ModelFiles:
     def __init__(self, folder: Path, variables: Mapping[str, str]) -> None:
         self._folder, self._variables = folder, variables
 
-    def read(self, path: Path, include: sdf.Node | None = None) -> sdf.Node:
+    def read(self, path: Path, include: xml_tree.Node | None = None) -> xml_tree.Node:
         """`include` may hold <bridge:base> and <bridge:arg>, which this takes out of it."""
         base, arguments = (None, {}) if include is None else _take_choices(include)
-        root = sdf.read(path)
+        root = xml_tree.read(path)
         is_xacro = macros.is_xacro(path, root)
         if arguments and include is not None and not is_xacro:
             raise include.error(f"<bridge:arg> is for xacro, and {path} has no macros.")
@@ -33,14 +34,15 @@ class ModelFiles:
             key = hashlib.sha256(repr((path.resolve(), base, arguments)).encode()).hexdigest()
             converted = self._folder / f"{key}.sdf"
             if not converted.exists():
-                data = macros.expand(path, arguments) if is_xacro else path.read_bytes()
-                root = sdf.parse(data, str(path), lines=not is_xacro)
+                root = macros.read(path, arguments)
                 self._folder.mkdir(parents=True, exist_ok=True)
                 if root.tag == "robot":
                     staged = converted.with_suffix(".urdf")
                     data = urdf.convert(root, path, base, staged, self._variables)
+                else:
+                    data = tostring(root, "utf-8")
                 converted.write_bytes(data)
-            root = sdf.parse(converted.read_bytes(), str(path), lines=False)
+            root = xml_tree.parse(converted.read_bytes(), str(path), lines=False)
         if base is not None and (model := root.find("model")) is not None:
             _set_base(model, base)
         return root
@@ -65,7 +67,7 @@ def model_file(path: Path) -> Path:
     return path / os.fsdecode(max(files, key=rank)[1].strip())
 
 
-def _take_choices(include: sdf.Node) -> tuple[str | None, dict[str, str]]:
+def _take_choices(include: xml_tree.Node) -> tuple[str | None, dict[str, str]]:
     base, arguments = None, {}
     choices: list[Any] = [node for node in include if node.tag.startswith("bridge:")]
     for node in choices:
@@ -93,5 +95,5 @@ def _set_base(model: Element, base: str) -> None:
         carried = {joint.findtext("child", "").strip() for joint in joints}
         roots = (link.attrib["name"] for link in model.findall("link"))
         mount = SubElement(model, "joint", name="bridge_base", type="fixed")
-        sdf.set_text(mount, "parent", "world")
-        sdf.set_text(mount, "child", next((n for n in roots if n not in carried), "__model__"))
+        xml_tree.set_text(mount, "parent", "world")
+        xml_tree.set_text(mount, "child", next((n for n in roots if n not in carried), "__model__"))

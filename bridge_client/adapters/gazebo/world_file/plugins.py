@@ -8,8 +8,8 @@ from collections.abc import Collection
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from bridge_client.adapters.gazebo.world_file import sdf
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene
+from bridge_client.adapters.robot_files import xml_tree
 
 # They run the simulation or report on it, and move nothing themselves.
 _PASSIVE = {
@@ -92,7 +92,7 @@ def run_before_the_task(scene: Scene) -> None:
         priorities[part.node] = 0 if given is None else int(given.number(None))
     shift = max([-1, *priorities.values()]) + 1
     for plugin, priority in priorities.items():
-        sdf.set_text(plugin, "gz:system_priority", priority - shift)
+        xml_tree.set_text(plugin, "gz:system_priority", priority - shift)
 
 
 def step_aside(scene: Scene, driven: Collection[str], contested: Collection[str]) -> list[str]:
@@ -135,12 +135,12 @@ def _joint_named(node: Element, scope: str, joints: Collection[str]) -> str:
     return next((name for name in (f"{scope}::{text}", text) if name in joints), "")
 
 
-def _name_all_joints(controller: Part, joints: dict[str, sdf.Node]) -> None:
+def _name_all_joints(controller: Part, joints: dict[str, xml_tree.Node]) -> None:
     for name, joint in joints.items():
         scope, _, own = name.rpartition("::")
         kinds = ("continuous", "gearbox", "prismatic", "revolute")
         if scope == controller.scope and joint.get("type") in kinds:
-            entry = sdf.Node("joint_name")
+            entry = xml_tree.Node("joint_name")
             entry.text = own
             controller.node.append(entry)
 

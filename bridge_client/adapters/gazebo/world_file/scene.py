@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree
 
-from bridge_client.adapters.gazebo.world_file import model_files, packages, sdf, urdf
+from bridge_client.adapters.gazebo.world_file import model_files, urdf
+from bridge_client.adapters.robot_files import packages, xml_tree
 from bridge_client.errors import TaskError, listed, suggest
 
 TASK_TAG = "bridge:task"
@@ -22,7 +23,7 @@ class Part:
 
     scope: str  # the scoped name of its parent
     parent: Element
-    node: sdf.Node
+    node: xml_tree.Node
 
     @property
     def name(self) -> str:
@@ -78,11 +79,11 @@ class Scene:
         worlds: list[Any] = self._root.findall("world")
         if self._root.tag != "sdf" or len(worlds) != 1:
             raise TaskError(f"{path}: expected <sdf> with one <world>, found {len(worlds)}.")
-        self.world: sdf.Node = worlds[0]
-        self._included: dict[Element, tuple[Path, sdf.Node]] = {}
+        self.world: xml_tree.Node = worlds[0]
+        self._included: dict[Element, tuple[Path, xml_tree.Node]] = {}
         self._open_includes(self._root, [path.resolve()])
 
-    def task(self) -> sdf.Node:
+    def task(self) -> xml_tree.Node:
         tasks: list[Any] = [node for node in self.world if node.tag == TASK_TAG]
         if len(tasks) != 1:
             raise self.world.error(
@@ -113,7 +114,7 @@ class Scene:
         own: list[Any] = self.world.findall("plugin")
         return [*(Part("", self.world, node) for node in own), *self.parts("plugin")]
 
-    def opaque(self) -> list[sdf.Node]:
+    def opaque(self) -> list[xml_tree.Node]:
         """Actors, which follow the clock, and models from a URL, which may hold anything."""
         nodes: list[Any] = [*self.world, *(part.node for part in self.parts("include"))]
         return [node for node in nodes if self.body(node).tag in ("actor", "include")]
@@ -134,7 +135,7 @@ class Scene:
 
     def clone(self, original: Element) -> Element:
         """A deep copy, with files of its own for what it includes."""
-        clone = sdf.Node(original.tag, original.attrib)
+        clone = xml_tree.Node(original.tag, original.attrib)
         clone.text, clone.where = original.text, getattr(original, "where", "")
         clone.extend([self.clone(child) for child in original])
         if original in self._included:
@@ -154,7 +155,7 @@ class Scene:
         """Everything in a model, down to its plugins."""
         for parent in dict.fromkeys([element, self.body(element)]):
             for child in parent:
-                if not isinstance(child, sdf.Node):
+                if not isinstance(child, xml_tree.Node):
                     continue
                 yield Part(scope, parent, child)
                 if child.tag == "include" and child.get("merge") in ("true", "1"):
@@ -164,10 +165,10 @@ class Scene:
 
     def _stage(self, include: Element, file_name: str, root: Any) -> None:
         staged = self._folder / str(len(self._included)) / file_name
-        sdf.set_text(include, "uri", staged)
+        xml_tree.set_text(include, "uri", staged)
         self._included[include] = staged, root
 
-    def _open_includes(self, root: sdf.Node, chain: list[Path]) -> None:
+    def _open_includes(self, root: xml_tree.Node, chain: list[Path]) -> None:
         _anchor_paths(root, chain[-1])
         holders = [node for node in root.iter() if node.tag in ("world", "model")]
         includes: list[Any] = [node for holder in holders for node in holder.findall("include")]
@@ -182,9 +183,9 @@ class Scene:
             self._open_includes(included, [*chain, source])
             body = self.body(include)
             if not name_of(include) and name_of(body):
-                sdf.set_text(include, "name", name_of(body))
+                xml_tree.set_text(include, "name", name_of(body))
 
-    def _locate(self, include: sdf.Node) -> Path | None:
+    def _locate(self, include: xml_tree.Node) -> Path | None:
         uri = (include.findtext("uri") or "").strip()
         if uri.startswith(("http://", "https://")):
             return None

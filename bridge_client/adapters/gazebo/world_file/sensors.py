@@ -6,8 +6,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 from xml.etree.ElementTree import Element, SubElement
 
-from bridge_client.adapters.gazebo.world_file import sdf, urdf
+from bridge_client.adapters.gazebo.world_file import urdf
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, resolve
+from bridge_client.adapters.robot_files import xml_tree
 from bridge_client.errors import TaskError, listed, suggest
 
 _KINDS = {
@@ -86,7 +87,7 @@ def set_up(scene: Scene, used: Iterable[Part], step_s: float) -> dict[str, Senso
         # Gazebo's default topic holds the model's name, so copies cannot collide.
         for holder in [node, *node.findall("contact"), *node.findall("camera")]:
             holder[:] = [child for child in holder if child.tag not in _TOPIC_TAGS]
-        sdf.set_text(node, "update_rate", 0 if kind == "contact" else _update_rate(step_s))
+        xml_tree.set_text(node, "update_rate", 0 if kind == "contact" else _update_rate(step_s))
         if kind == "imu":
             _refer_to_world(node)
         elif kind == "contact":
@@ -114,16 +115,16 @@ def _update_rate(step_s: float) -> float:
 
 def _refer_to_world(sensor: Element) -> None:
     # By default an IMU measures from however it lay when Gazebo created it.
-    imu = sdf.find_or_add(sensor, "imu")
+    imu = xml_tree.find_or_add(sensor, "imu")
     if imu.find("orientation_reference_frame") is None:
-        sdf.set_text(SubElement(imu, "orientation_reference_frame"), "localization", "ENU")
+        xml_tree.set_text(SubElement(imu, "orientation_reference_frame"), "localization", "ENU")
 
 
 def _name_collisions(sensor: Part) -> None:
     """Gazebo skips a collision that the link lacks, and the sensor then never feels anything."""
     known = [node.get("name", "") for node in sensor.parent.findall("collision")]
     has = f"Its link has: {listed(known, 20) or 'none'}."
-    contact = sdf.find_or_add(sensor.node, "contact")
+    contact = xml_tree.find_or_add(sensor.node, "contact")
     entries = contact.findall("collision")
     if not entries:
         raise sensor.node.error(f'"{sensor.name}" needs a <contact><collision>. {has}')

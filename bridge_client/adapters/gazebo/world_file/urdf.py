@@ -2,13 +2,12 @@
 
 import re
 import subprocess
-import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import SubElement, tostring
 
-from bridge_client.adapters.gazebo.world_file import packages, sdf
+from bridge_client.adapters.robot_files import meshes, xml_tree
 from bridge_client.errors import TaskError, listed
 
 #: Gazebo merges a link on a fixed joint into its parent. On a collision or a sensor, this
@@ -19,10 +18,10 @@ _NUMBERED = re.compile(r"_collision(_\d+)?$")
 
 
 def convert(
-    robot: sdf.Node, path: Path, base: str | None, staged: Path, variables: Mapping[str, str]
+    robot: xml_tree.Node, path: Path, base: str | None, staged: Path, variables: Mapping[str, str]
 ) -> bytes:
     """Returns the SDF. `staged` is a file to write to, and `base` is "fixed", "free" or None."""
-    _locate_files(robot, path)
+    meshes.locate(robot, path)
     _prepare_base(robot, base)
     staged.write_bytes(tostring(robot, "utf-8"))
     command = ["gz", "sdf", "--print", str(staged), "--precision", "17"]
@@ -35,7 +34,7 @@ def convert(
         reason = (done.stdout + done.stderr).decode(errors="replace").strip()
         reason = reason.replace(str(staged), str(path))
         raise TaskError(f"{path}: Gazebo cannot convert this URDF:\n{reason}")
-    root = sdf.parse(done.stdout[start:], str(path))
+    root = xml_tree.parse(done.stdout[start:], str(path))
     _check_complete(robot, root)
     _note_own_links(robot, root)
     return tostring(root, "utf-8")
@@ -46,28 +45,7 @@ def own_name(collision: str) -> str:
     return _NUMBERED.sub("", collision.rpartition(_MERGED)[2])
 
 
-def _locate_files(robot: sdf.Node, path: Path) -> None:
-    shapes = [(link, node) for link in robot.findall("link") for node in link]
-    for link, holder in shapes:
-        meshes: list[Any] = holder.findall("geometry/mesh[@filename]")
-        for mesh in meshes:
-            try:
-                mesh.set("filename", str(_mesh_file(mesh, path)))
-            except TaskError as error:
-                if holder.tag == "collision":
-                    raise
-                link.remove(holder)  # Gazebo would refuse the world.
-                print(f"{error} Cameras and lidars will not see the mesh.", file=sys.stderr)
-
-
-def _mesh_file(mesh: sdf.Node, path: Path) -> Path:
-    uri = mesh.attrib["filename"]
-    if not (file := packages.locate(uri, path)).is_file():
-        raise mesh.error(f'cannot find "{uri}" at {file}.')
-    return file
-
-
-def _prepare_base(robot: sdf.Node, base: str | None) -> None:
+def _prepare_base(robot: xml_tree.Node, base: str | None) -> None:
     if base == "free":
         # Under another name, it is one more link with no mass.
         for node in [*robot.findall("link"), *robot.findall("joint/parent")]:
@@ -88,7 +66,7 @@ def _prepare_base(robot: sdf.Node, base: str | None) -> None:
             SubElement(inertial, "inertia", ixx="1", iyy="1", izz="1", ixy="0", ixz="0", iyz="0")
 
 
-def _check_complete(robot: sdf.Node, root: sdf.Node) -> None:
+def _check_complete(robot: xml_tree.Node, root: xml_tree.Node) -> None:
     kept = {node.get("name") for node in root.findall("model/*")}
     lost: list[Any] = [
         joint
@@ -103,7 +81,7 @@ def _check_complete(robot: sdf.Node, root: sdf.Node) -> None:
         )
 
 
-def _note_own_links(robot: sdf.Node, root: sdf.Node) -> None:
+def _note_own_links(robot: xml_tree.Node, root: xml_tree.Node) -> None:
     links = {link.attrib["name"]: link for link in robot.findall("link")}
     owners = {name: name for name in links}
     for name, link in links.items():

@@ -7,8 +7,9 @@ import pytest
 from bridge_client.adapters.gazebo import prepared_world
 from bridge_client.adapters.gazebo.prepared_world import Plan
 from bridge_client.adapters.gazebo.tasks.rules import Rules
-from bridge_client.adapters.gazebo.world_file import model_files, sdf
+from bridge_client.adapters.gazebo.world_file import model_files
 from bridge_client.adapters.gazebo.world_file.grid import Extent
+from bridge_client.adapters.robot_files import xml_tree
 from bridge_client.errors import TaskError
 from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, lab, system
 from tests.support.processes import ROOT
@@ -20,7 +21,9 @@ def draw(world, plan=None, **choices):
 
 
 def systems(plan):
-    return [p.get("name").rpartition("::")[2] for p in sdf.read(plan.world_file).iter("plugin")]
+    return [
+        p.get("name").rpartition("::")[2] for p in xml_tree.read(plan.world_file).iter("plugin")
+    ]
 
 
 @pytest.mark.parametrize(
@@ -114,14 +117,14 @@ def test_files_are_read_as_leniently_as_gazebo_reads_them(tmp_path, respell):
 @pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16", "ISO-8859-1", "windows-1252"])
 def test_a_file_is_read_in_the_encoding_that_it_declares(encoding):
     text = f'<?xml version="1.0" encoding="{encoding}"?>\n<model name="vélo"/>'
-    assert sdf.parse(text.encode(encoding), "w.sdf").get("name") == "vélo"
+    assert xml_tree.parse(text.encode(encoding), "w.sdf").get("name") == "vélo"
 
 
 @pytest.mark.parametrize("declared", ["UTF-8", "UTF-16", "Shift_JIS", "unheard-of"])
 def test_a_file_in_another_encoding_than_it_declares_is_refused(declared):
     text = f'<?xml version="1.0" encoding="{declared}"?>\n<model name="vélo"/>'
     with pytest.raises(TaskError, match=r"w.sdf:\d: .* Save it as UTF-8"):
-        sdf.parse(text.encode("latin-1"), "w.sdf")
+        xml_tree.parse(text.encode("latin-1"), "w.sdf")
 
 
 def test_only_the_needed_systems_and_cameras_are_loaded(tmp_path):
@@ -146,7 +149,7 @@ def test_a_model_folder_is_found_beside_the_world_and_keeps_its_meshes(tmp_path)
     )
     plan = draw(edited(tmp_path, "pusher.sdf", (f"{SIMS}/models/box.sdf", "model://crate")))
     (staged,) = plan.world_file.parent.rglob("new.sdf")
-    assert sdf.read(staged).findtext(".//mesh/uri") == str(folder / "meshes" / "crate.obj")
+    assert xml_tree.read(staged).findtext(".//mesh/uri") == str(folder / "meshes" / "crate.obj")
 
 
 @pytest.mark.parametrize(
@@ -191,7 +194,7 @@ def test_copies_share_the_floors_plane(tmp_path):
     assert [site.origin for site in plan.sites] == [(0, 0, 0), (100, 0, 0), (0, 100, 0)]
     assert list(plan.sites[2].names) == ["floor", "robot", "box", "goal"]
     files = plan.world_file.parent.rglob("floor.sdf")
-    assert sum(len(sdf.read(file).findall(".//collision")) for file in files) == 1
+    assert sum(len(xml_tree.read(file).findall(".//collision")) for file in files) == 1
 
 
 @pytest.mark.parametrize(("written", "spacing"), [(40, 40), (12, 138)])
@@ -209,5 +212,5 @@ def test_the_tasks_in_the_docs_parse(page):
     for block in blocks:
         if "<bridge:task>" not in block:
             block = f"<bridge:task>{PACE}{block}</bridge:task>"
-        (task,) = sdf.parse(f"<page>{block}</page>".encode(), page).iter("bridge:task")
+        (task,) = xml_tree.parse(f"<page>{block}</page>".encode(), page).iter("bridge:task")
         assert Rules(task).horizon > 0

@@ -4,8 +4,8 @@ import pytest
 from pytest import approx  # noqa: PT013
 
 from bridge_client.adapters.gazebo import installation
-from bridge_client.adapters.gazebo.world_file import packages
 from bridge_client.adapters.gazebo.world_file.scene import Scene
+from bridge_client.adapters.robot_files import packages
 from bridge_client.errors import TaskError
 from tests.client.adapters.gazebo.support import play_steadily, write_world
 

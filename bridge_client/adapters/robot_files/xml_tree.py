@@ -1,4 +1,4 @@
-"""Reads SDF as leniently as Gazebo does, and remembers each element's line for errors."""
+"""Reads XML as leniently as Gazebo does, and remembers each element's line for errors."""
 
 import codecs
 import re
@@ -18,7 +18,7 @@ _ENCODING_HINT = " Save it as UTF-8, with plain quotes and spaces, and declare n
 
 
 class Node(nodes.Node):
-    """An element of an SDF file."""
+    """An element of an XML file."""
 
     def error(self, message: object) -> TaskError:
         return TaskError(f"{self.where}: <{self.tag}>: {message}")

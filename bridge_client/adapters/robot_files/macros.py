@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from bridge_client.adapters.gazebo.world_file import packages
+from bridge_client.adapters.robot_files import packages, xml_tree
 from bridge_client.errors import TaskError
 
 
@@ -17,7 +17,15 @@ def is_xacro(path: Path, root: Any) -> bool:
     return path.suffix == ".xacro" or any(node.tag.startswith("xacro:") for node in root.iter())
 
 
-def expand(path: Path, arguments: Mapping[str, str]) -> bytes:
+def read(path: Path, arguments: Mapping[str, str]) -> xml_tree.Node:
+    """The file's root, with its macros expanded if it has any."""
+    root = xml_tree.read(path)
+    if is_xacro(path, root):
+        return xml_tree.parse(_expand(path, arguments), str(path), lines=False)
+    return root
+
+
+def _expand(path: Path, arguments: Mapping[str, str]) -> bytes:
     try:
         xacro = importlib.import_module("xacro")
     except ImportError:

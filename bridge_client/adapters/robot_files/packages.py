@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge_client.adapters.gazebo.world_file import sdf
+from bridge_client.adapters.robot_files import xml_tree
 from bridge_client.errors import TaskError
 
 _SETTINGS = ("AMENT_PREFIX_PATH", "ROS_PACKAGE_PATH", "GZ_SIM_RESOURCE_PATH")
@@ -55,6 +55,6 @@ def _candidates(name: str, file: Path) -> Iterator[Path]:
 
 def _declared_name(folder: Path) -> str | None:
     try:
-        return sdf.read(folder / "package.xml").findtext("name", "").strip()
+        return xml_tree.read(folder / "package.xml").findtext("name", "").strip()
     except TaskError:
         return None
