@@ -1,1 +1,1 @@
-"""What the task languages of the Gazebo and FMU adapters have in common."""
+"""Tasks: what is observed, done, drawn and rewarded, for many copies of any simulator."""

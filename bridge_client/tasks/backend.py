@@ -19,13 +19,13 @@ or a sensor. Its pose and velocity are those of its frame's origin, not of its c
 import abc
 import enum
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NoReturn
 
 import numpy as np
 
-from bridge_client.errors import TaskError
+from bridge_client.errors import TaskError, listed, suggest
 
 #: Gives float64 [N, k], as it is after the latest `step`. The layer never writes to the array, and
 #: keeps none past the next `step`, so it may be a view. The rows of the copies that were not in
@@ -34,6 +34,7 @@ Reader = Callable[[], np.ndarray]
 #: Takes the numbers of some copies, int [n] in rising order, and their values, float64 [n, k].
 #: A value holds until the next one, or until the copy's reset.
 Writer = Callable[[np.ndarray, np.ndarray], None]
+Use = Literal["read", "write", "start"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,20 @@ class Joint:
     high: float = math.inf
     effort: float = math.inf
     top_speed: float = math.inf
+
+    @property
+    def home(self) -> float:
+        """Where it starts by default: at 0, unless its limits exclude that."""
+        if self.low <= 0 <= self.high:
+            return 0.0
+        middle = (self.low + self.high) / 2
+        return middle if math.isfinite(middle) else min(self.low, self.high, key=abs)
+
+    def check_position(self, name: str, position: float) -> None:
+        if not self.low <= position <= self.high:
+            raise TaskError(
+                f'"{name}" moves from {self.low:g} to {self.high:g}, not to {position:g}.'
+            )
 
 
 @dataclass(frozen=True)
@@ -64,9 +79,9 @@ class Sensor:
     far: float = math.inf
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Variable:
-    """A named value of the model, such as an input, an output or a parameter."""
+    """An input, an output or a parameter of the model. Its aliases share one object."""
 
     size: int = 1
     unit: str = ""
@@ -74,6 +89,12 @@ class Variable:
     low: float = -math.inf
     high: float = math.inf
     items: tuple[int, ...] = ()  #: an enumeration's values, in rising order
+
+    def whole_values(self, low: float, high: float) -> Sequence[int]:
+        """What a whole variable can be, between these bounds."""
+        if self.items:
+            return [item for item in self.items if low <= item <= high]
+        return range(int(low), int(high) + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,6 +169,8 @@ class Backend(abc.ABC):
     may_break = False
     #: The default of `Start.time_s`.
     start_time_s = 0.0
+    #: What a task calls the episode's time.
+    time_names: Collection[str] = ("time",)
 
     def open(self) -> None:  # noqa: B027
         """Called when every reader and writer has been asked for, and before any is used."""
@@ -169,6 +192,10 @@ class Backend(abc.ABC):
         """Hears that a step gave numbers that cannot be sent. If it returns, that is Stop.BROKE."""
         raise TaskError(message)
 
+    def usual_cost(self) -> float | None:
+        """What a step costs a simple policy, if the simulator can measure that."""
+        return None
+
     # Names
 
     def joint_names(self) -> Sequence[str]:
@@ -188,13 +215,16 @@ class Backend(abc.ABC):
     def sensor(self, name: str) -> Sensor:
         self._lacks("sensors")
 
-    def variables(self, use: Literal["read", "write", "start"]) -> Mapping[str, Variable]:
+    def variables(self, use: Use) -> Mapping[str, Variable]:
         """Those that can be read, written between steps, or set in a Start."""
         return {}
 
-    def explain_variable(self, name: str, use: Literal["read", "write", "start"]) -> str:
-        """Says why `name` is not among `variables(use)`, if there is more to say than that."""
-        return ""
+    def explain_variable(self, name: str, use: Use, own: Sequence[str]) -> str:
+        """Says why `name` is neither among `variables(use)` nor among the task's `own` names."""
+        known = [*self.variables(use), *own]
+        return (
+            f'no variable "{name}".{suggest(name, known)} Expected: {listed(known, 20) or "none"}.'
+        )
 
     # Readers
 
@@ -241,6 +271,10 @@ class Backend(abc.ABC):
     def values(self, variable: str) -> Reader:
         """[N, Variable.size]"""
         self._lacks("variables")
+
+    def time(self) -> Reader | None:
+        """[N, 1]: the episode's time, if a step may end before its full length."""
+        return None
 
     def set_point(self, name: str, low: float, high: float) -> Reader | None:
         """[N, 1], if an operator gives this set point. The task's own lie from `low` to `high`."""

@@ -3,6 +3,7 @@
 import zlib
 from collections.abc import Iterable, Sequence
 
+from bridge_client.tasks.backend import Joint
 from bridge_client.wire.signals import MAX_LENGTH, Signal
 
 
@@ -30,6 +31,28 @@ def encoded(signals: Sequence[Signal], *, sin_cos: bool, scale: float) -> list[S
         Signal(f"{scale:.9g} * " + (name if sin_cos or " " not in name else f"({name})"), unit)
         for name, unit in signals
     ]
+
+
+def earlier(signals: Sequence[Signal], steps: int) -> list[Signal]:
+    return [Signal(f"({name})[t-{steps}]", unit) for name, unit in signals]
+
+
+def shared(by_agent: Sequence[Sequence[Signal]]) -> list[Signal]:
+    """A role's signals. Each of its agents may name bodies and joints of its own."""
+    return declarable(
+        Signal(*(" | ".join(sorted(set(texts))) for texts in zip(*alike, strict=True)))
+        for alike in zip(*by_agent, strict=True)
+    )
+
+
+def of_joint(name: str, joint: Joint, quantity: str) -> Signal:
+    """`quantity` is position, velocity or force."""
+    units = {
+        "position": joint.unit,
+        "velocity": joint.unit and f"{joint.unit}/s",
+        "force": {"m": "N", "rad": "N m"}.get(joint.unit, ""),
+    }
+    return Signal(f"{name}.{quantity}", units[quantity])
 
 
 def declarable(signals: Iterable[Signal]) -> list[Signal]:

@@ -27,10 +27,10 @@ class Node(nodes.Node):
     def option_example(self, name: str) -> str:
         return f"option: {{{name}: [0, 1]}}"
 
-    def names(self, key: str) -> list[str]:
+    def names(self, attribute: str, count: int | None = None) -> list[str]:
         """Unlike words, the names of variables may hold spaces."""
-        self.words(key)
-        return self._lists[key]
+        self.words(attribute)
+        return self._lists[attribute]
 
     def put(self, key: str, entry: Entry) -> None:
         items = entry.items if isinstance(entry.value, list) else [entry]

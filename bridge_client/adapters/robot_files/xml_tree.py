@@ -2,13 +2,12 @@
 
 import codecs
 import re
-from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 from xml.parsers import expat
 
-from bridge_client.errors import TaskError, suggest
+from bridge_client.errors import TaskError
 from bridge_client.tasks import nodes
 
 # Unlike strict XML, Gazebo accepts "--" in a comment, a bare & and a late declaration.
@@ -22,32 +21,6 @@ class Node(nodes.Node):
 
     def error(self, message: object) -> TaskError:
         return TaskError(f"{self.where}: <{self.tag}>: {message}")
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        # An Element's own pickle leaves out `where`.
-        return _rebuild, (self.tag, self.attrib, self.text, self.tail, self.where, list(self))
-
-    def option_example(self, name: str) -> str:
-        return f'<option name="{name}">0 1</option>'
-
-    def children(self, allowed: Collection[str]) -> list["Node"]:
-        found = [child for child in self if isinstance(child, Node)]
-        for node in found:
-            if node.tag not in allowed:
-                raise node.error(
-                    f"not allowed in <{self.tag}>.{suggest(node.tag, allowed)} "
-                    f"Expected one of: {', '.join(allowed) or 'nothing'}."
-                )
-        return found
-
-
-def _rebuild(
-    tag: str, attrib: dict[str, str], text: str, tail: str, where: str, children: list[Node]
-) -> Node:
-    node = Node(tag, attrib)
-    node.text, node.tail, node.where = text, tail, where
-    node.extend(children)
-    return node
 
 
 def read(path: Path) -> Node:
