@@ -6,6 +6,7 @@ import numbers
 import os
 import reprlib
 import socket
+import sys
 from collections.abc import Collection, Mapping, Sequence, Set
 from typing import Any
 
@@ -35,14 +36,14 @@ class Client:
 
     def __init__(self, session: Session) -> None:
         self._session = session
-        atexit.register(session.close)
+        atexit.register(self._close_at_exit)
 
     def start_episode(self, *, train: bool = True) -> Episode:
         """Starts an episode. With `train=False` it is played greedily and never trained on.
 
         It costs no round trip, except under an env adapter, whose `reset()` it waits for.
         """
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             record = self._session.open(train)
             try:
                 while not record.granted:
@@ -63,18 +64,18 @@ class Client:
         states: Sequence[Any] | None = None,
     ) -> list[Any]:
         """Does `Episode.act` for many open episodes in one message. Actions come in order."""
-        records = self._records_of(episodes)
-        count = len(records)
-        if len(set(records)) != count:
-            raise InvalidData("episodes: one of them is there twice.")
-        columns = (
-            _one_each(observations, "observations", count, None),
-            _one_each(rewards, "rewards", count, 0.0),
-            _one_each(masks, "masks", count, None),
-            _one_each(infos, "infos", count, None),
-        )
-        each_state = _one_each(states, "states", count, None)
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
+            records = self._records_of(episodes)
+            count = len(records)
+            if len(set(records)) != count:
+                raise InvalidData("episodes: one of them is there twice.")
+            columns = (
+                _one_each(observations, "observations", count, None),
+                _one_each(rewards, "rewards", count, 0.0),
+                _one_each(masks, "masks", count, None),
+                _one_each(infos, "infos", count, None),
+            )
+            each_state = _one_each(states, "states", count, None)
             if count and states is None and not self._session.declaration.multi_agent:
                 by_row = (own if type(own) is np.ndarray else list(own) for own in columns)
                 return act_single(self._session, records, *by_row)
@@ -108,9 +109,11 @@ class Client:
         return self._session.counts.summary()
 
     def close(self) -> None:
-        """Leaves the server. Episodes that are still open train as truncated."""
-        atexit.unregister(self._session.close)
-        self._session.close()
+        """Leaves the server. Episodes that are still open train as truncated.
+
+        If an error is being raised, as in a `with` or `finally` block, the server is told of it.
+        """
+        self._leave(sys.exc_info()[1])
 
     def __enter__(self) -> "Client":
         return self
@@ -120,6 +123,16 @@ class Client:
             self._session.close(hurry=True)
         self.close()
         return isinstance(error, ServerStopped)
+
+    def _close_at_exit(self) -> None:
+        self._leave(getattr(sys, "last_value", None))  # What ended the program, if anything.
+
+    def _leave(self, error: BaseException | None) -> None:
+        atexit.unregister(self._close_at_exit)
+        failed = error.code if isinstance(error, SystemExit) else isinstance(error, Exception)
+        if error is not None and failed:
+            self._session.report(error)
+        self._session.close()
 
     def _records_of(self, episodes: Any) -> list[Record]:
         if isinstance(episodes, Collection):

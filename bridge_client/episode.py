@@ -49,7 +49,7 @@ class Episode:
         With several agents it answers those that `observation` holds. `reward` may also hold
         agents whose turn it is not.
         """
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             if not self._record.multi_agent and state is None:
                 masks, infos = None if mask is None else [mask], None if info is None else [info]
                 records = [self._record]
@@ -69,7 +69,7 @@ class Episode:
         state: Any = None,
     ) -> None:
         """As `act`, for an action that was chosen elsewhere: a demonstration."""
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             record = self._record
             request = Request(record, observation, reward, mask, info, state)
             actions = record.by_agent(action, "action") if record.multi_agent else {None: action}
@@ -102,7 +102,7 @@ class Episode:
         left end now; one that is terminated needs no observation. `mask` tells what would be
         legal next, which matters to DQN, SAC and QMIX if it was cut short.
         """
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             self._record.check_open()
             if self._record.multi_agent:
                 rows = self._last_rows(observation, reward, terminated, mask, info)
@@ -117,7 +117,7 @@ class Episode:
 
     def join(self, agent: Agent, role: str | None = None) -> None:
         """Adds an agent. `role` may be left out if there is only one."""
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             self._check_open_with_agents("join")
             roles = list(self._session.declaration.roles)
             if isinstance(agent, numbers.Integral) and abs(int(agent)) < 2**63:
@@ -148,7 +148,7 @@ class Episode:
 
         If it is terminated, the observation may be None.
         """
-        with self._session.lock:
+        with self._session.lock, self._session.reporting:
             self._check_open_with_agents("leave")
             lane, kind = self._record.lane(agent), _last_kind(terminated)
             last = self._placeholder(lane, kind) if observation is None else observation

@@ -90,6 +90,10 @@ class BackgroundSession(Session):
             fallback = self._fallback
             self._uploader.refresh(time.monotonic() + fallback.deadline_s if fallback else None)
 
+    def report(self, error: BaseException) -> None:
+        self._connection.report(error)
+        self._uploader.post(PendingRows(), 0)
+
     def close(self, *, hurry: bool = False) -> None:
         if not self._closed.is_set():
             super().close()

@@ -19,11 +19,26 @@ from bridge_client.wire.values import decode_json
 logger = logging.getLogger("bridge_client")
 
 
+class _Reporting:
+    """A block around a simulator's call. It reports InvalidData, which the simulator may catch."""
+
+    def __init__(self, session: "Session") -> None:
+        self._session = session
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, InvalidData):
+            self._session.report(error)
+
+
 class Session(abc.ABC):
     """Callers hold `lock`, except for `close`."""
 
     def __init__(self, declaration: Declaration, seed: int | None) -> None:
         self.lock = threading.RLock()
+        self.reporting = _Reporting(self)
         self.declaration = declaration
         self.packer = RowPacker(declaration)
         self.counts = PlayCounts()
@@ -104,6 +119,9 @@ class Session(abc.ABC):
 
     def refresh(self) -> None:  # noqa: B027
         """Gets the newest policy, if this client runs it locally."""
+
+    def report(self, error: BaseException) -> None:  # noqa: B027
+        """Tells the server, if there is one, what went wrong here. It never waits."""
 
     def check_open(self) -> None:
         if self._closed.is_set():

@@ -100,9 +100,13 @@ class BlockingSession(Session):
             step, _ = StepBuilder([pending]).compose(self._epoch)
             self._connection.check_size(step.ByteSize(), ENVELOPE_BYTES)
         super().tell(pending)
-        if not self._unsent:
-            self._unsent_since = time.monotonic()
-        self._unsent.append(pending)
+        self._send_soon(pending)
+
+    def report(self, error: BaseException) -> None:
+        self._connection.report(error)
+        # A driven server holds an empty Step back while anything waits for its answer.
+        if not (self._unsent or self.driven):
+            self._send_soon(PendingRows())
 
     def close(self, *, hurry: bool = False) -> None:
         if self._closed.is_set():
@@ -117,6 +121,11 @@ class BlockingSession(Session):
                 self.lock.release()
         self._connection.close()
         self._thread.join(_GOODBYE_S)
+
+    def _send_soon(self, pending: PendingRows) -> None:
+        if not self._unsent:
+            self._unsent_since = time.monotonic()
+        self._unsent.append(pending)
 
     def _say_goodbye(self) -> None:
         deadline = threading.Timer(_GOODBYE_S, self._connection.close)

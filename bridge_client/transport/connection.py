@@ -22,6 +22,7 @@ _LONGEST_GREETING_S = 30.0
 # However short the timeout, a server that takes the call gets this long to answer the hello.
 _GREETING_S = 2.0
 _MOST_REDIRECTS = 4
+_LONGEST_ERROR = 500
 _REFUSALS: dict[grpc.StatusCode, type[BridgeError]] = {
     grpc.StatusCode.INVALID_ARGUMENT: InvalidData,
     grpc.StatusCode.FAILED_PRECONDITION: InvalidData,
@@ -62,6 +63,7 @@ class Connection:
         self._hello.client_id = uuid.uuid4().hex
         self.timeout_s = math.inf if timeout_s is None else timeout_s
         self._sequence = 0
+        self._error = ""
         self._leaving = False
         self._closed = threading.Event()
         self._stream: Stream | None = None
@@ -86,6 +88,10 @@ class Connection:
         self._sequence = step.sequence = self._sequence + 1
         message = messages.ClientMessage(step=step).SerializeToString()
         self.check_size(len(message))
+        if self._error:
+            step.error, self._error = self._error, ""
+            if (whole := messages.ClientMessage(step=step)).ByteSize() <= self._most_bytes:
+                message = whole.SerializeToString()
         try:
             reply = self._deliver(message)
         except SessionLost:
@@ -96,6 +102,14 @@ class Connection:
         if reply.refusal:
             raise InvalidData(reply.refusal)
         return reply
+
+    def report(self, error: BaseException) -> None:
+        """The next Step tells the server, which shows it to whoever watches the run."""
+        text = str(error) if isinstance(error, BridgeError) else f"{type(error).__name__}: {error}"
+        for _, authorization in self._endpoint.metadata:
+            text = text.replace(authorization.removeprefix("Bearer "), "[token]")
+        text = " ".join(text.split()).removesuffix(":")[:_LONGEST_ERROR]
+        self._error = text.encode(errors="replace").decode()
 
     def check_size(self, size: int, envelope: int = 0) -> int:
         """Returns `size`, if that fits one message together with `envelope` more bytes."""

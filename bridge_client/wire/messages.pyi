@@ -536,10 +536,12 @@ class Step(_message.Message):
     LAST_FIELD_NUMBER: _builtins.int
     APPLIED_FIELD_NUMBER: _builtins.int
     POLICY_VERSION_FIELD_NUMBER: _builtins.int
+    ERROR_FIELD_NUMBER: _builtins.int
     sequence: _builtins.int
     partial: _builtins.bool
     last: _builtins.bool
     policy_version: _builtins.int
+    error: _builtins.str
     @_builtins.property
     def starts(self) -> _containers.RepeatedCompositeFieldContainer[Global___Start]: ...
     @_builtins.property
@@ -571,10 +573,11 @@ class Step(_message.Message):
         last: _builtins.bool = ...,
         applied: _abc.Iterable[Global___Actions] | None = ...,
         policy_version: _builtins.int = ...,
+        error: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["rewards", b"rewards", "states", b"states"]
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "ends", b"ends", "joins", b"joins", "last", b"last", "offers", b"offers", "partial", b"partial", "policy_version", b"policy_version", "rewards", b"rewards", "rows", b"rows", "sequence", b"sequence", "starts", b"starts", "states", b"states"]
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["applied", b"applied", "ends", b"ends", "error", b"error", "joins", b"joins", "last", b"last", "offers", b"offers", "partial", b"partial", "policy_version", b"policy_version", "rewards", b"rewards", "rows", b"rows", "sequence", b"sequence", "starts", b"starts", "states", b"states"]
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

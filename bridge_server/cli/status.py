@@ -27,6 +27,8 @@ def run(arguments: argparse.Namespace) -> int:
         print(status_text.runner(about))
     for about in status.get("simulators", ()):
         print(status_text.simulator(about))
+    for about in status.get("departed", ()):
+        print(status_text.departure(about))
     for note in status.get("notes", ()):
         print(one_line(note, 400))
     return 0

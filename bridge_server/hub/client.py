@@ -14,10 +14,11 @@ from bridge_client.wire.masks import Masks
 Answer = messages.Reply | BridgeError | None
 Deliver = Callable[[Answer], None]
 _RATE_WINDOW_S = 3.0
+_LONGEST_ERROR = 500
 _LATENCY_SMOOTHING = 0.05
 
 
-def plain_text(text: str, length: int = 80) -> str:
+def plain_text(text: str, length: int = 256) -> str:
     """A client's text, safe to show."""
     return "".join(char if char.isprintable() else "?" for char in text[:length])
 
@@ -103,6 +104,7 @@ class ConnectedClient:
         self.policy_lag = 0
         self.heard_at = time.monotonic()
         self.last_error: str | None = None
+        self.last_error_at: float | None = None  # Unix time.
         self._latency_s = 0.0
         self._marks = [(self.heard_at, 0)] * 2
 
@@ -133,12 +135,18 @@ class ConnectedClient:
         if now > self._marks[1][0] + _RATE_WINDOW_S:
             self._marks = [self._marks[1], (now, self.steps)]
 
+    def note_error(self, text: str) -> None:
+        self.last_error = plain_text(text, _LONGEST_ERROR)
+        self.last_error_at = round(time.time(), 3)
+
     def idle_s(self) -> float:
         """How long it has been silent. Waiting for the server is not idling."""
         return 0.0 if self.deliver else time.monotonic() - self.heard_at
 
     def describe(self) -> dict[str, Any]:
         now, (since, steps) = time.monotonic(), self._marks[0]
+        if self.idle_s() > 2 * _RATE_WINDOW_S:
+            steps = self.steps
         return {
             "name": self.name,
             "inference_mode": "local" if self.local else "remote",
@@ -150,4 +158,5 @@ class ConnectedClient:
             "open_episodes": len(self.episodes),
             "idle_s": round(self.idle_s(), 3),
             "last_error": self.last_error,
+            "last_error_at": self.last_error_at,
         }

@@ -21,9 +21,10 @@ from bridge_client.wire.values import encode_json
 from bridge_server.hub.admission import Full, Unready, Unsuited, read_hello
 from bridge_server.hub.arrival import Arrival, Inbox
 from bridge_server.hub.booking import book
-from bridge_server.hub.client import ConnectedClient, Deliver, Episode, Lane, Offer, plain_text
+from bridge_server.hub.client import ConnectedClient, Deliver, Episode, Lane, Offer
 from bridge_server.hub.consumer import Consumer, Tap
 from bridge_server.hub.decoding import BoundsWatch, Codec, column_order
+from bridge_server.hub.departures import Departures
 from bridge_server.hub.early_answer import EarlyAnswer
 from bridge_server.hub.monitor import Monitor
 from bridge_server.hub.step_check import CheckedStep
@@ -44,6 +45,7 @@ class Hub(Monitor):
         self.clients: dict[str, ConnectedClient] = {}
         # Since when the link of each client that may still come back has been cut.
         self.absent: dict[ConnectedClient, float] = {}
+        self.departures = Departures()
         self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
         self._consumer = Consumer()
         self._taps: list[Tap] = []
@@ -173,7 +175,7 @@ class Hub(Monitor):
                 try:
                     answered = self._take_step(client, step, deliver)
                 except InvalidData as error:
-                    client.last_error = plain_text(str(error), 300)
+                    client.note_error(str(error))
                     deliver(messages.Reply(sequence=step.sequence, refusal=str(error)))
                 else:
                     self.steps_received += 1
@@ -325,6 +327,8 @@ class Hub(Monitor):
         early = self._early[client] if self._is_alone(client) else None
         if early and early.send_expected(step, deliver):
             return True
+        if step.error:
+            client.note_error(step.error)
         arrival = self._check(client, step)
         plain = not (step.last or client.carries)
         if early and plain and (decision := self._consumer.decide_early(arrival)):

@@ -2,6 +2,7 @@
 
 import logging
 import math
+import textwrap
 import warnings
 from pathlib import Path
 
@@ -12,6 +13,7 @@ logger = logging.getLogger(__name__)
 
 _COLOURS = {"training": "#2563eb", "evaluation": "#d97706"}
 _STATS_IN_A_ROW = 3
+_MOST_STATS = 24
 
 
 def draw(curves: Curves, title: str, path: Path) -> None:
@@ -31,7 +33,8 @@ def _draw(curves: Curves, title: str, path: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import EngFormatter
 
-    stats = curves.stats()
+    all_stats = curves.stats()
+    stats = dict(list(all_stats.items())[:_MOST_STATS])
     columns = max(1, min(len(stats), _STATS_IN_A_ROW))
     heights = [4.0] + [2.0] * math.ceil(len(stats) / columns)
     figure = Figure(figsize=(8, sum(heights)), layout="constrained")
@@ -45,8 +48,11 @@ def _draw(curves: Curves, title: str, path: Path) -> None:
         main.legend(frameon=False)
     for index, (name, points) in enumerate(stats.items()):
         axes = figure.add_subplot(grid[1 + index // columns, index % columns])
-        axes.set_title(one_line(name, 30), fontsize=10, parse_math=False)
+        heading = textwrap.fill(one_line(name, 84), 84 // columns)
+        axes.set_title(heading, fontsize=10, parse_math=False)
         axes.plot(*zip(*points, strict=True), ".-", markevery=[-1], c="#0d9488")
+    if more := len(all_stats) - len(stats):
+        figure.supxlabel(f"Statistics that are only in metrics.jsonl: {more}", fontsize=10)
     for axes in figure.axes:
         axes.xaxis.set_major_formatter(EngFormatter(sep=""))
         axes.spines[["top", "right"]].set_visible(False)

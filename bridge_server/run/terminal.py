@@ -22,6 +22,7 @@ LINE_EVERY_S = 5.0
 STALL_EVERY_S = 60.0
 CURVE_WIDTH = 60
 SIMULATORS_SHOWN = 5
+NOTES_SHOWN = 5
 
 
 class Terminal(logging.Handler):
@@ -148,7 +149,10 @@ class Terminal(logging.Handler):
         parts += [self._line(status_text.simulator(about), "dim") for about in shown]
         if len(simulators) > len(shown):
             parts.append(self._line(f"and {len(simulators) - len(shown):,} more", "dim"))
-        parts += [Text(self._encodable(one_line(n, 400)), "yellow") for n in status["notes"][:5]]
+        troubles = [*status["notes"], *map(status_text.departure, status["departed"])]
+        parts += [Text(self._encodable(one_line(t, 400)), "yellow") for t in troubles[:NOTES_SHOWN]]
+        if (more := len(troubles) - NOTES_SHOWN) > 0:
+            parts.append(self._line(f"and {more:,} more, in `bridge-server status`", "yellow"))
         return Group(*parts)
 
     def _line(self, text: str, style: str = "") -> Text:

@@ -64,8 +64,7 @@ class TrainingLoop:
         with contextlib.suppress(ValueError):
             lost = max(lost, int(self._directory.read(run_directory.STEPS) or 0) - steps)
         self._note_steps(steps)
-        for line in self._metrics.lines():
-            self._curves.add(line)
+        self._curves.load(self._metrics.lines())
         if checkpoint is not None:
             logger.info(
                 "Resumed from %s, at iteration %s and %s.",
@@ -118,7 +117,7 @@ class TrainingLoop:
         if self._saved_at is None:
             say("No simulator connected, so there is no checkpoint.")
             return
-        for line in status_text.report(status, leave_out="clients"):
+        for line in status_text.final_report(status):
             say(line)
         results = {name: f"{run_directory.CHECKPOINTS}/{name}" for name in ("latest", "best")}
         results |= {"curve": run_directory.CURVE, "recording": run_directory.EPISODES}

@@ -66,6 +66,10 @@ def _run(
         directory.write(run_directory.ADDRESS, f"{listener.address}\n")
         terminal.say(f"Listening on {listener.address}", "bold")
         terminal.say(f"Run directory: {directory.path}")
+        if options["http"]:  # So that the page has the curves while RLlib loads.
+            from bridge_server.run.metrics_log import MetricsLog
+
+            curves.load(MetricsLog(directory.path).lines())
         ports.open_web(str(directory.path), terminal)
         if options["sim"]:
             where = f", on each of {options['runners']} runners" if options["runners"] > 1 else ""

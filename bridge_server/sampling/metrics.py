@@ -10,7 +10,9 @@ from typing import Any, NamedTuple
 from bridge_server.hub.client import Episode
 
 # A client that invents a name for each episode must not grow the metrics without end.
-_MOST_STATS = 256
+MOST_STATS = 256
+# The rate of steps goes back over this many marks, which are at least a second apart.
+_RATE_MARKS = 10
 
 
 class Outcome(NamedTuple):
@@ -27,16 +29,18 @@ def outcome_of(episode: Episode) -> Outcome | None:
 
 
 def summarize(outcomes: Iterable[Outcome]) -> dict[str, Any]:
+    """Of too many statistics it keeps those that most episodes gave, then the first by name."""
     outcomes = list(outcomes)
     stats: dict[str, list[float]] = {}
     for outcome in outcomes:
         for name, value in outcome.stats.items():
-            if name in stats or len(stats) < _MOST_STATS:
-                stats.setdefault(name, []).append(value)
+            stats.setdefault(name, []).append(value)
+    kept = sorted(stats, key=lambda name: (-len(stats[name]), name))[:MOST_STATS]
     return {
         "episode_return_mean": _mean([outcome.total_reward for outcome in outcomes]),
         "episode_len_mean": _mean([outcome.steps for outcome in outcomes]),
-        "stats": {name: _mean(values) for name, values in stats.items()},
+        "stats": {name: _mean(stats[name]) for name in sorted(kept)},
+        **({"stats_left_out": len(stats) - len(kept)} if len(stats) > len(kept) else {}),
     }
 
 
@@ -97,15 +101,31 @@ class Metrics:
         self._agent_returns: dict[str, deque[float]] = {}
         self._earlier_s = 0.0
         self._started_at: float | None = None
+        # When, and how many steps there were then.
+        self._marks: deque[tuple[float, int]] = deque(maxlen=_RATE_MARKS)
 
     def start_clock(self) -> None:
         if self._started_at is None:
             self._started_at = time.monotonic()
+            self._marks.clear()
+            self._marks.append((self._started_at, self._all_steps()))
 
     def add_time(self, part: str, since: float, until: float) -> None:
         """Like `elapsed_s`, it counts from the first step."""
         if self._started_at is not None:
             self.seconds[part] += until - max(since, self._started_at)
+            if until > self._marks[-1][0] + 1:
+                self._marks.append((until, self._all_steps()))
+
+    def steps_per_s(self) -> float:
+        """Over the latest seconds of sampling, together with the updates between them."""
+        if self._started_at is None:
+            return 0.0
+        since, steps = self._marks[0]
+        return (self._all_steps() - steps) / max(time.monotonic() - since, 1e-3)
+
+    def _all_steps(self) -> int:
+        return self.env_steps + self.evaluation_steps
 
     def add_episode(self, outcome: Outcome, train: bool) -> None:
         if train:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from bridge_server.sampling.metrics import Metrics
+from bridge_server.sampling.metrics import MOST_STATS, Metrics
 from bridge_server.sampling.sampler import Sampler
 from bridge_server.training.curriculum import Curriculum
 
@@ -68,8 +68,7 @@ class Progress:
             status["evaluation"] = {}
         elif status["evaluation"] and (periodic or not self.metrics.evaluation):
             status["evaluation"] |= self._evaluation
-        rate = status["env_steps"] / status["elapsed_s"] if status["elapsed_s"] else 0.0
-        return status | {"steps_per_s": round(rate, 1)}
+        return status
 
     def get_state(self) -> dict[str, Any]:
         return {
@@ -85,7 +84,8 @@ class Progress:
 
 
 def describe(sampler: Sampler) -> dict[str, Any]:
-    status = sampler.status()
+    with sampler.paused():
+        status, rate = sampler.status(), sampler.metrics.steps_per_s()
     simulators = status["simulators"]
     notes = [
         f"{simulator['name']} has sent nothing for {simulator['idle_s']:.0f} s."
@@ -94,7 +94,14 @@ def describe(sampler: Sampler) -> dict[str, Any]:
     ]
     if not status["episodes"] and status["env_steps"] >= _STEPS_WITHOUT_AN_END:
         notes.append("No episode has ended yet, so there is no mean return. Training goes on.")
+    if left_out := status.get("stats_left_out") or status["evaluation"].get("stats_left_out"):
+        notes.append(
+            f"Statistics left out: {left_out:,}. The limit is {MOST_STATS} names, and those that "
+            "the most episodes gave are kept."
+        )
     return status | {
+        "steps_per_s": round(rate, 2) if simulators else 0.0,
+        "departed": sampler.hub.departures.describe(),
         "policy_lag": max((simulator["policy_lag"] for simulator in simulators), default=0),
         "clients": len(simulators),
         "notes": notes + status.get("notes", []),

@@ -172,7 +172,7 @@ class Trainer:
             line = self.status()
             if "iteration" in line["evaluation"] or interval:  # Each is reported once.
                 line["evaluation"] = evaluation
-            for key in ("state", "simulators", "notes", "algo", "settings", "runners"):
+            for key in ("state", "simulators", "departed", "notes", "algo", "settings", "runners"):
                 line.pop(key, None)
             line["steps_per_s"] = round(rate, 1)
             line["learner"] = learner_figures(results.get("learners", {}))

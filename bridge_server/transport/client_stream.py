@@ -26,14 +26,17 @@ _CODES = {
 
 
 class ClientStream:
-    """To the hub it is the client's stream. It calls `on_step` when a Step waits there."""
+    """To the hub it is the client's stream.
+
+    It calls `on_step` when a Step waits there, and `on_refusal` with a name and a reason.
+    """
 
     def __init__(
         self,
         hub: Hub,
         call: Call,
         on_step: Callable[[Call], None],
-        on_refusal: Callable[[str], None],
+        on_refusal: Callable[[str, str], None],
     ) -> None:
         self.call = call
         self.began_at = time.monotonic()
@@ -42,7 +45,8 @@ class ClientStream:
         self.hello: messages.Hello | None = None
         self.client: ConnectedClient | None = None
         self._hub, self._on_step, self._on_refusal = hub, on_step, on_refusal
-        self._last = False
+        self._name = "a client"
+        self._last = self._ended_by_server = False
         # Otherwise a call that ends during its greeting would leave its client in the hub.
         self._greeting = threading.RLock()
 
@@ -54,7 +58,7 @@ class ClientStream:
         except InvalidData as error:
             return self._refuse(error)
         if self.client is None:
-            self.spoke, self.hello = True, message
+            self.spoke, self.hello, self._name = True, message, message.name or self._name
             self.greet()
         else:
             self._last = message.last
@@ -72,23 +76,40 @@ class ClientStream:
             except (InvalidData, Unsuited, Full) as error:
                 return self._refuse(error)
             except Unready as error:
-                return self.call.end(Status(grpc.StatusCode.UNAVAILABLE, str(error)))
+                return self.end(Status(grpc.StatusCode.UNAVAILABLE, str(error)))
+            self._hub.departures.note_return(hello.client_id)
         answer = messages.ServerMessage(welcome=welcome).SerializeToString()
         if self.client is None:
             self.call.say_last(answer, _REDIRECTED)
         else:
             self.call.say(answer)
 
+    def end(self, status: Status) -> None:
+        """The server's own decision, which is no fault of the client."""
+        self._ended_by_server = True
+        self.call.end(status)
+
     def hang_up(self) -> None:
         self.call.forget()
         with self._greeting:
             if self.client is not None:
+                if not self._ended_by_server:
+                    self._note_departure(self.client)
                 self._hub.suspend(self.client, self)
                 self._hub.pump()
 
+    def _note_departure(self, client: ConnectedClient) -> None:
+        departures, error = self._hub.departures, client.last_error
+        if client.stream is self and not self._last:
+            reason = "It gave no goodbye, so it died or its link broke."
+            reason += f" Its last error: {error}" if error else ""
+            departures.add(client.id, client.name, "lost", reason)
+        elif self._last and error:
+            departures.add(client.id, client.name, "failed", f"It left after an error: {error}")
+
     def _deliver(self, reply: Answer) -> None:
         if reply is None:
-            self.call.end(RECONNECT)
+            self.end(RECONNECT)
         elif isinstance(reply, BridgeError):
             self._refuse(reply)
         elif self._last and not reply.refusal:
@@ -97,9 +118,9 @@ class ClientStream:
             self.call.say(messages.ServerMessage(reply=reply).SerializeToString())
 
     def _refuse(self, error: BridgeError) -> None:
-        self._on_refusal(str(error))
+        self._on_refusal(self._name, str(error))
         code = next(_CODES[kind] for kind in _CODES if isinstance(error, kind))
-        self.call.end(Status(code, str(error)))
+        self.end(Status(code, str(error)))
 
 
 def _parse(data: bytes, kind: str) -> Any:

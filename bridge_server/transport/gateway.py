@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 
@@ -30,6 +31,7 @@ _HELLO_S = 60.0
 _SWEEP_S = 0.05
 _LAST_CALL_S = 0.5
 _GRACE_S = 2.0
+_WRONG_TOKEN = "The token is missing or wrong. Set BRIDGE_TOKEN to the server's token."
 
 
 class Gateway:
@@ -64,7 +66,7 @@ class Gateway:
             self._final_status = FINISHED if finished else RECONNECT
             streams, anybody = list(self._streams), bool(self._hub.clients)
         for stream in streams:
-            stream.call.end(self._final_status)
+            stream.end(self._final_status)
         if finished and anybody:
             # A client that writes to a closed socket loses the status, and would wait for a
             # new server. So the sockets stay for a moment, and whoever dials is told again.
@@ -81,7 +83,7 @@ class Gateway:
                 self._guard(lambda requests, context: handler(next(requests, b""), context))
             )
 
-        connect = self._guard(self._connect)
+        connect = self._guard(self._connect, is_simulator=True)
         connect.experimental_non_blocking = True
         services = {
             f"{PACKAGE}.Bridge": {"Connect": grpc.stream_stream_rpc_method_handler(connect)},
@@ -94,13 +96,13 @@ class Gateway:
             handler = grpc.method_handlers_generic_handler(name, methods)
             self._server.add_generic_rpc_handlers([handler])
 
-    def _guard(self, handler: Callable[..., Any]) -> Any:
+    def _guard(self, handler: Callable[..., Any], is_simulator: bool = False) -> Any:
         def guarded(requests: Iterator[bytes], context: grpc.ServicerContext, *more: Any) -> Any:
             if not self._security.admits(context.invocation_metadata()):
-                context.abort(
-                    grpc.StatusCode.UNAUTHENTICATED,
-                    "The token is missing or wrong. Set BRIDGE_TOKEN to the server's token.",
-                )
+                if is_simulator:  # Its Hello is never read, so it goes by its host.
+                    host = unquote(context.peer()).partition(":")[2].rpartition(":")[0]
+                    self._note_refusal(f"a client at {host}", _WRONG_TOKEN)
+                context.abort(grpc.StatusCode.UNAUTHENTICATED, _WRONG_TOKEN)
             return handler(requests, context, *more)
 
         return guarded
@@ -118,7 +120,8 @@ class Gateway:
             self._streams.add(stream)
         call.listen(stream.hear)
 
-    def _note_refusal(self, reason: str) -> None:
+    def _note_refusal(self, name: str, reason: str) -> None:
+        self._hub.departures.add(f"refused {plain_text(name)}", name, "refused", reason)
         if reason != self._last_refusal:
             self._last_refusal = reason
             logger.warning("Refused a client. %s", plain_text(reason, 500))

@@ -39,7 +39,8 @@ class Launcher:
 
     A copy that ends is started again. After several starts in a row that came to nothing,
     `on_failure` is called once, from another thread. `progress` counts the steps that the server
-    has received. The copies are numbered from `first_index`.
+    has received. `on_crash` gets the number of a copy that ended with an error, and the reason. The
+    copies are numbered from `first_index`.
     """
 
     def __init__(
@@ -50,13 +51,14 @@ class Launcher:
         environment: Mapping[str, str],
         on_failure: Callable[[SimulatorFailed], None],
         progress: Callable[[], int],
+        on_crash: Callable[[int, str], None] = lambda index, reason: None,
         first_index: int = 0,
     ) -> None:
         self._environment = {"PYTHONUNBUFFERED": "1", **os.environ, **environment}
         self._environment["PATH"] = _search_path(self._environment)
         self._arguments = _arguments(command, self._environment["PATH"])
         self._title = command if isinstance(command, str) else shlex.join(self._arguments)
-        self._on_failure = on_failure
+        self._on_failure, self._on_crash = on_failure, on_crash
         self._progress = progress
         self._stopping = threading.Event()
         self._lock = threading.Lock()
@@ -111,6 +113,8 @@ class Launcher:
             worked = self._progress() - before >= enough
             failed_starts = 0 if worked else failed_starts + 1
             ending = _describe(status)
+            if status != 0:
+                self._on_crash(index, f"It {ending}.{output.quote_last()}")
             if failed_starts and status in _CANNOT_RUN:
                 return self._give_up(f"could not be started: it {ending}.{output.quote()}")
             if failed_starts >= MAX_FAILED_STARTS:
@@ -198,6 +202,9 @@ class _Output:
         if not self._last:
             return " It printed nothing."
         return "\n    ".join([" Its last output:", *self._last])
+
+    def quote_last(self) -> str:
+        return f" Its last output: {self._last[-1]}" if self._last else ""
 
     def _show(self, line: str) -> None:
         logger.info("simulator %d | %s", self._index, line)

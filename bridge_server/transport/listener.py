@@ -76,6 +76,7 @@ class Listener:
                 environment=environment,
                 on_failure=self.hub.fail,
                 progress=lambda: self.hub.steps_received,
+                on_crash=self._note_crash,
                 first_index=first_sim_index,
             )
         except BaseException:
@@ -98,6 +99,10 @@ class Listener:
         self._gateway.close(finished)
         if launcher is not None:
             launcher.close(grace_s=3.0 if finished else 0.0)
+
+    def _note_crash(self, index: int, reason: str) -> None:
+        name = f"simulator {index}"  # As in the log.
+        self.hub.departures.add(name, name, "crashed", reason)
 
 
 def _check_port(address: str, found: list[Any]) -> None:

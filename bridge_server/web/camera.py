@@ -20,6 +20,7 @@ _PATIENCE_S = 2.0
 class _Frame(NamedTuple):
     number: int
     client: str
+    seen_at: float
     pictures: dict[str, np.ndarray]
 
 
@@ -30,21 +31,19 @@ class Camera:
         self._hub = hub
         self._leaves: dict[str, dict[str, int]] = {}
         self._lane: Lane | None = None
-        self._seen_at = 0.0
-        self._frame = _Frame(0, "", {})
+        self._frame = _Frame(0, "", 0.0, {})
 
     def arrived(self, arrival: Arrival) -> None:
         for block in arrival.blocks:
             if not block.lanes or not (leaves := self._image_leaves(block.role)):
                 continue
             now = time.monotonic()
-            if self._lane is None or now - self._seen_at > _PATIENCE_S:
+            if self._lane is None or now - self._frame.seen_at > _PATIENCE_S:
                 self._lane = block.lanes[0]
             if self._lane in block.lanes:
                 row = len(block.lanes) - 1 - block.lanes[::-1].index(self._lane)
                 pictures = {name: block.observations[leaf][row] for name, leaf in leaves.items()}
-                self._frame = _Frame(self._frame.number + 1, arrival.client.name, pictures)
-                self._seen_at = now
+                self._frame = _Frame(self._frame.number + 1, arrival.client.name, now, pictures)
         if self._lane is not None and self._lane.episode in arrival.ended:
             self._lane = None
 
@@ -53,8 +52,10 @@ class Camera:
 
     def describe(self) -> list[dict[str, Any]]:
         frame = self._frame
+        age_s = round(time.monotonic() - frame.seen_at, 1)
+        shared = {"client": frame.client, "frame": frame.number, "age_s": age_s}
         return [
-            {"name": name, "client": frame.client, "shape": picture.shape, "frame": frame.number}
+            {"name": name, "shape": picture.shape, **shared}
             for name, picture in frame.pictures.items()
         ]
 
@@ -82,11 +83,16 @@ def _visible(picture: np.ndarray) -> np.ndarray:
     """Bytes of colour or of grey, with the channels last."""
     if picture.ndim == 3:
         picture = np.moveaxis(picture, channel_axis(picture.shape), 2)
-        # Other counts are stacked frames or layers of a grid, where the last is the newest.
-        picture = picture[..., :3] if picture.shape[2] == 3 else picture[..., -1]
+        if picture.shape[2] in (3, 4):  # A fourth is opacity or depth.
+            picture = picture[..., :3]
+        else:  # Stacked frames or layers of a grid: the newest that shows anything.
+            varied = np.flatnonzero((picture != picture[0, 0]).any(axis=(0, 1)))
+            picture = picture[..., varied[-1] if len(varied) else -1]
     if picture.dtype == np.uint8 and picture.max() > 31:
         return np.ascontiguousarray(picture)
     # Depths, and the small numbers of a grid, would all look black.
     values = picture.astype(np.float64)
+    finite = values[np.isfinite(values)]  # A depth may be infinite.
+    values = values.clip(finite.min(), finite.max()) if finite.size else np.zeros_like(values)
     values -= values.min()
     return np.rint(values * (255 / (values.max() or 1))).astype(np.uint8)

@@ -2,11 +2,14 @@
 
 import math
 import threading
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from bridge_server.sampling.metrics import MOST_STATS
+
 MOST_POINTS = 800
-MOST_STATS = 12
+_POINTS_OF_A_STAT = 200
 
 Points = list[tuple[int, float]]  # Steps, and the value then.
 
@@ -41,28 +44,41 @@ class Curves:
     """Any thread may call it."""
 
     def __init__(self) -> None:
-        self.version = 0
-        self._lock = threading.Lock()
-        self._returns = {"training": Curve(), "evaluation": Curve()}
-        self._stats: dict[str, Curve] = {}
+        self._lock = threading.RLock()
+        self.load(())
+
+    def load(self, lines: Iterable[Mapping[str, Any]]) -> None:
+        """Starts over from these lines. Nobody sees the curves in between."""
+        with self._lock:
+            self.version = uuid.uuid4().hex  # A page may outlive its server, so it is no count.
+            self._returns = {"training": Curve(), "evaluation": Curve()}
+            self._stats: dict[str, Curve] = {}
+            for line in lines:
+                self.add(line)
 
     def add(self, line: Mapping[str, Any]) -> None:
         """Takes a line of metrics, or a status."""
         steps, evaluation = line["env_steps"], line.get("evaluation") or {}
         with self._lock:
-            self.version += 1
+            self.version = uuid.uuid4().hex
             self._returns["training"].add(steps, line.get("episode_return_mean"))
             self._returns["evaluation"].add(steps, evaluation.get("episode_return_mean"))
             for name, value in (line.get("stats") or {}).items():
-                if name in self._stats or len(self._stats) < MOST_STATS:
-                    self._stats.setdefault(name, Curve()).add(steps, value)
+                # It moves to the end, so that the one that has been absent longest goes first.
+                self._stats[name] = self._stats.pop(name, Curve(_POINTS_OF_A_STAT))
+                self._stats[name].add(steps, value)
+            for name in list(self._stats)[:-MOST_STATS]:
+                del self._stats[name]
 
     def returns(self) -> dict[str, Points]:
-        return self._drawn(self._returns)
+        with self._lock:
+            return _drawn(self._returns)
 
     def stats(self) -> dict[str, Points]:
-        return self._drawn(self._stats)
-
-    def _drawn(self, curves: Mapping[str, Curve]) -> dict[str, Points]:
+        """In the order of their names."""
         with self._lock:
-            return {name: curve.points for name, curve in curves.items() if curve.points}
+            return dict(sorted(_drawn(self._stats).items()))
+
+
+def _drawn(curves: Mapping[str, Curve]) -> dict[str, Points]:
+    return {name: curve.points for name, curve in curves.items() if curve.points}

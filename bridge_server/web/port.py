@@ -66,7 +66,7 @@ class Port(socketserver.ThreadingTCPServer):
         self, address: str, security: Security, *, may_be_public: bool, most_connections: int
     ) -> None:
         host, _, found = resolve_address(self.flag, address, may_be_public, self.cure)
-        self.security = security
+        self.security, self.closed = security, False
         # Any site can point a name of its own at 127.0.0.1, and so pass for this port's origin.
         self.only_name = host.lower() if is_loopback(host) and not security.guarded else None
         self._room = threading.Semaphore(most_connections)
@@ -85,6 +85,7 @@ class Port(socketserver.ThreadingTCPServer):
         raise NotImplementedError
 
     def close(self) -> None:
+        self.closed = True
         self.shutdown()
         self.server_close()
 
@@ -123,6 +124,9 @@ class Request(BaseHTTPRequestHandler):
         return self.rfile.read(int(size))
 
     def _respond(self) -> None:
+        if self.server.closed:  # A connection that is kept alive outlasts the port.
+            self.close_connection = True
+            return
         self._has_unread_body = any(
             name in self.headers for name in ("Content-Length", "Transfer-Encoding")
         )
@@ -158,7 +162,8 @@ class Request(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(response.body)))
         for name, value in _HEADERS.items():
             self.send_header(name, value)
-        if status == HTTPStatus.UNAUTHORIZED:
+        # A page that is open says so itself, where the browser would ask to log in each second.
+        if status == HTTPStatus.UNAUTHORIZED and "X-Requested-With" not in self.headers:
             self.send_header("WWW-Authenticate", 'Basic realm="bridge-server"')
         if status == HTTPStatus.METHOD_NOT_ALLOWED:
             self.send_header("Allow", self.server.method)

@@ -228,6 +228,7 @@ class Fleet:
             self._hub.declare(report.declaration)
         if report.status is not None:
             link.state.update(report.status)
+            self._hub.departures.merge(report.status.departures)
         if self.work is not None:
             self.work.absorb(link, orders, report)
         self._hub.wake()

@@ -78,7 +78,7 @@ class RunnerState:
             self.expected[client_id] = time.monotonic()
 
     def update(self, status: Status) -> None:
-        self.simulators, self.time_s, self.clients = status
+        self.simulators, self.time_s, self.clients, _ = status
         since = time.monotonic() - _ON_THE_WAY_S
         self.expected = {
             client: at

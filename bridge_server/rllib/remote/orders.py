@@ -3,11 +3,13 @@
 import logging
 import os
 import sys
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
+from bridge_server.hub.departures import Departure
 from bridge_server.rllib.remote.runner_metrics import Counts
 from bridge_server.rllib.remote.running_stats import RunningStats
 from bridge_server.sampling.metrics import Outcome
@@ -44,6 +46,7 @@ class Status(NamedTuple):
     time_s: dict[str, float]
     # Each with whether it is connected.
     clients: dict[str, bool]
+    departures: Mapping[str, Departure]
 
 
 @dataclass

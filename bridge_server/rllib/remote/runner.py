@@ -208,7 +208,8 @@ class Runner:
             self._status_at = time.monotonic()
             seconds = {part: round(own, 3) for part, own in self._metrics.seconds.items()}
             clients = {id_: client.stream is not None for id_, client in hub.clients.items()}
-            report.status = Status(hub.describe_clients(), seconds, clients)
+            departures = hub.departures.by_key()
+            report.status = Status(hub.describe_clients(), seconds, clients, departures)
             if env_runner is not None:
                 report.agents = dict(self._sampler.policy_map.agents)
         return report

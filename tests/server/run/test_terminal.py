@@ -31,10 +31,11 @@ STATUS = {
         }
     ],
     "notes": [TEXT],
+    "departed": [{"name": TEXT, "event": "lost", "reason": TEXT, "at": 0.0, "times": 2}],
 }
 
 
-@pytest.mark.parametrize(("is_terminal", "copies"), [(False, 3), (True, 5)])
+@pytest.mark.parametrize(("is_terminal", "copies"), [(False, 3), (True, 7)])
 def test_markup_and_control_characters_have_no_effect(capsys, monkeypatch, is_terminal, copies):
     monkeypatch.setattr(sys.stdout, "isatty", lambda: is_terminal)
     monkeypatch.setenv("TERM", "xterm")

@@ -3,12 +3,14 @@
 import re
 
 import numpy as np
+import requests
 from gymnasium import spaces
 from PIL import Image
 
 import bridge_client
 from bridge_client.wire import VERSION
 from bridge_client.wire.declaration import Declaration
+from tests.support.browsing import text_of, wait_for_script, wait_for_text
 from tests.support.processes import Process, read_metrics, wait_until
 from tests.support.wire import RawClient, in_thread, opening
 
@@ -35,18 +37,6 @@ def open_page(browser, server):
     url = re.search(r"Live page: (\S+)", server.output)[1]
     browser.get(url.replace("//", f"//me:{TOKEN}@"))
     return url
-
-
-def text_of(browser, selector):
-    return browser.execute_script("return document.querySelector(arguments[0]).innerText", selector)
-
-
-def wait_for_text(browser, selector, text):
-    wait_until(lambda: text in text_of(browser, selector), f"{text!r} in {selector}", 120)
-
-
-def wait_for_script(browser, script):
-    return wait_until(lambda: browser.execute_script(f"return {script}"), script, 120)
 
 
 def test_the_page_follows_a_run_and_then_its_serving(browser, tmp_path):
@@ -96,10 +86,17 @@ def test_the_page_follows_a_run_and_then_its_serving(browser, tmp_path):
 
         server.popen.terminate()
         assert server.wait() == 0, server.output
-    wait_for_text(browser, "#state", "no answer from the server")
+    wait_for_text(browser, "#explanation", "The server was stopped by SIGTERM.")
     assert "Steps\n200\n" in text_of(browser, "#figures")
     assert TOKEN not in server.output
     assert Image.open(tmp_path / "learning_curve.png").format == "PNG"
+
+    with Process(*train, "--resume", env={"BRIDGE_TOKEN": TOKEN}) as server:
+        server.wait_for_output("Loading RLlib")
+        page = re.search(r"Live page: (\S+)", server.output)[1]
+        with requests.Session() as session:
+            session.trust_env, session.auth = False, ("me", TOKEN)
+            assert len(session.get(f"{page}curves.json").json()["returns"]["training"]) >= 3
 
     serve = ["bridge-server", "serve", tmp_path, "--listen", address, *ports[2:]]
     with Process(*serve, env={"BRIDGE_TOKEN": TOKEN}) as server:
@@ -107,4 +104,6 @@ def test_the_page_follows_a_run_and_then_its_serving(browser, tmp_path):
         in_thread(play, address, 5).result(240)
         wait_for_text(browser, "#figures", "Mean return\n4\nSteps\n20\n")
         wait_for_script(browser, "document.querySelector('#curve circle') != null")
-        browser.get("about:blank")
+    wait_for_text(browser, "#explanation", "The server has died, or cannot be reached.")
+    assert text_of(browser, "#state") == "no answer from the server"
+    browser.get("about:blank")
