@@ -17,7 +17,7 @@ _PACED = 8
 
 
 def rate(sample: Callable[[], Sequence[Any]], seconds: float) -> float:
-    """Steps a second that reach the learner's door as episodes, over whole batches."""
+    """Steps a second that reach the learner's door, in the form that it takes."""
     sample()  # Warms up.
     steps, start = 0, time.perf_counter()
     while (elapsed := time.perf_counter() - start) < seconds:
@@ -37,8 +37,8 @@ def _sampler(trainer: Trainer, batch: int, clients: int = 1) -> Callable[[], Seq
     """Returns once all the clients are there."""
     runner = trainer.algorithm.env_runner
     while trainer.status()["clients"] < clients:
-        runner.sample(num_timesteps=64)
-    return lambda: runner.sample(num_timesteps=batch)
+        runner.gather_batch(64)
+    return lambda: runner.gather_batch(batch).chunks
 
 
 def our_rate(seconds: float, command: list[str], batch: int, clients: int = 1) -> dict[str, float]:

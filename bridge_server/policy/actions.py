@@ -20,7 +20,7 @@ NEXT_MASK = "next_action_mask"
 # A behaviour log-probability above any density's, so that the step's importance weight is 0.
 # An infinite one times 0 would be NaN.
 NEVER = 1e9
-# The key in a chunk's `custom_data` that says that the present weights did not choose all of it.
+# The key in an episode's `custom_data` that says that the present weights did not choose all of it.
 OFF_POLICY = "off_policy"
 
 # A Gaussian's log-probability of anything further out would overflow.

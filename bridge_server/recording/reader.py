@@ -45,6 +45,8 @@ class Stretch:
     # False for an action that stood in for a late one: nobody chose it.
     chosen: np.ndarray
     terminated: bool
+    # Whether the recording has the observation after the last step.
+    has_last: bool
 
 
 def read_stretches(recording: FilePath, expected: Declaration, selection: str) -> list[Stretch]:
@@ -164,4 +166,5 @@ def _cut(columns: dict[str, np.ndarray], declaration: Declaration, role: str) ->
             columns["reward"][rows],
             columns["source"][rows] != FALLBACK,
             bool(columns["terminated"][end]),
+            all(columns[f"last{number}"][end] is not None for number in seen),
         )

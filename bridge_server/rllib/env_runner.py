@@ -18,10 +18,12 @@ from ray.rllib.utils import force_list
 from ray.rllib.utils import metrics as names
 from ray.rllib.utils.checkpoints import Checkpointable
 
+from bridge_server.rllib.acting.episodes import as_chunk
 from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.export.live_export import LiveExport
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.sampling.chunk import Chunk
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.sampling.sampler import Sampler
 
@@ -55,7 +57,8 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         self._context = _CONTEXTS[config.env_config["context"]]
         self.sampler = self._context.sampler
         self._callbacks = [kind() for kind in force_list(config.callbacks_class)]
-        notify = self._notify if self._watches_episodes() else None
+        notify = self._notify if self._has_callback(*_EPISODE_CALLBACKS) else None
+        self._watches_samples = self._has_callback("on_sample_end")
         self.policy_set = PolicySet(
             self._context.builder, self.sampler.policy_map, self.config, notify
         )
@@ -72,15 +75,20 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         self.on_rollout: Callable[[Rollout], None] = lambda _: None
 
     def sample(self, *, num_timesteps: int | None = None, **_: Any) -> list[SingleAgentEpisode]:
+        """For training steps that are not ours."""
+        return self.episodes_of(self.gather_batch(num_timesteps).chunks)
+
+    def episodes_of(self, chunks: list[Chunk]) -> list[SingleAgentEpisode]:
+        return [self.policy_set.actors[chunk.policy].episode_of(chunk) for chunk in chunks]
+
+    def gather_batch(self, size: int | None = None) -> Rollout:
         """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
-        steps = num_timesteps or self.config.total_train_batch_size
+        steps = size or self.config.total_train_batch_size
         if self.policy_set.spec.replays:
-            steps = num_timesteps or self.config.get_rollout_fragment_length()
+            steps = size or self.config.get_rollout_fragment_length()
         if self.sampler.collector.whole_episodes:
-            return self.gather(lambda rollout: rollout.chunk_steps >= steps).chunks
-        return self.gather(
-            lambda own: own.env_steps >= steps, cut_all=True, least_steps=steps
-        ).chunks
+            return self.gather(lambda rollout: rollout.chunk_steps >= steps)
+        return self.gather(lambda own: own.env_steps >= steps, cut_all=True, least_steps=steps)
 
     def gather(
         self,
@@ -89,22 +97,33 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
         chunk_length: float = math.inf,
         cut_all: bool = False,
         least_steps: int = 0,
+        meanwhile: Callable[[], None] | None = None,
     ) -> Rollout:
         """Serves simulators until the rollout is `enough`.
 
         A `chunk_length` cuts each lane on its own, so that more simulators do not mean shorter
-        chunks. A rollout of fewer than `least_steps` is never enough.
+        chunks. A rollout of fewer than `least_steps` is never enough. They are served during
+        `meanwhile` too, which therefore must not touch the actors.
         """
         collector = self.sampler.collector
         collector.cuts_silent = not collector.whole_episodes and chunk_length < math.inf
         collector.chunk_length = chunk_length if collector.cuts_silent else _LONGEST_CHUNK
         self.sampler.batch_steps = self.config.total_train_batch_size
+        if meanwhile is not None:
+            with self.sampler.serving(lambda: enough(self.sampler.rollout)):
+                meanwhile()
         with self._context.waiting():
             self.sampler.run(lambda: enough(self.sampler.rollout), least_steps=least_steps)
             rollout = self.sampler.take_rollout(cut_all=cut_all)
         self._log(rollout)
+        if self._watches_samples:
+            episodes = self.episodes_of(rollout.chunks)
+            self._notify("on_sample_end", samples=episodes)
+            # The callback may have changed them.
+            rollout.chunks = [
+                as_chunk(own, own.module_id or DEFAULT_MODULE_ID, own.agent_id) for own in episodes
+            ]
         self.on_rollout(rollout)
-        self._notify("on_sample_end", samples=rollout.chunks)
         return rollout
 
     def get_spaces(self) -> dict[str, Any]:
@@ -145,14 +164,14 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
     def assert_healthy(self) -> None:
         self.sampler.check_running()
 
-    def _watches_episodes(self) -> bool:
+    def _has_callback(self, *callbacks: str) -> bool:
         return any(
             getattr(self.config, f"callbacks_{name}")
             or any(
                 getattr(type(own), name) is not getattr(RLlibCallback, name)
                 for own in self._callbacks
             )
-            for name in _EPISODE_CALLBACKS
+            for name in callbacks
         )
 
     def _notify(self, name: str, **arguments: Any) -> None:

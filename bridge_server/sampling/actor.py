@@ -9,6 +9,7 @@ import numpy as np
 from bridge_client.wire.layout import Columns
 from bridge_server.policy.actions import ActionMap
 from bridge_server.policy.observations import ObservationMap
+from bridge_server.sampling.chunk import Chunk
 
 
 @dataclass
@@ -71,7 +72,7 @@ class Actor(Protocol):
     def amend(self, lane: Hashable, actions: Columns) -> None:
         """Replaces a lane's latest action by one that no policy chose: the columns' only row."""
 
-    def cut(self, lane: Hashable, truncate: bool) -> Any:
+    def cut(self, lane: Hashable, truncate: bool) -> Chunk:
         """Returns a lane's complete steps since the last cut, of which there is at least one."""
 
     def memory(self, lane: Hashable) -> dict[str, np.ndarray]:

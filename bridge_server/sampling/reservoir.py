@@ -3,7 +3,8 @@
 import heapq
 import random
 from collections.abc import Iterator
-from typing import Any
+
+from bridge_server.sampling.chunk import Chunk
 
 
 class Reservoir:
@@ -20,29 +21,29 @@ class Reservoir:
         self.agent_steps = 0
         self._room = room
         self._random = random.Random(seed)
-        self._heap: list[tuple[float, str, Any]] = []
+        self._heap: list[tuple[float, Chunk]] = []
         self._held = self._removed = 0
 
     @property
-    def chunks(self) -> list[Any]:
-        return [chunk for _, _, chunk in self._heap]
+    def chunks(self) -> list[Chunk]:
+        return [chunk for _, chunk in self._heap]
 
     @property
     def kept_env_steps(self) -> int:
         return max(self.env_steps - round(self._removed / self._agents()), 0)
 
-    def add(self, policy: str, chunk: Any) -> None:
-        heapq.heappush(self._heap, (self._random.random(), policy, chunk))
+    def add(self, chunk: Chunk) -> None:
+        heapq.heappush(self._heap, (self._random.random(), chunk))
         self._held += len(chunk)
 
     def thin(self, batches: int) -> Iterator[tuple[str, int]]:
         """Removes chunks until it holds that much, and yields each one's policy and steps."""
         most = batches * self._room * (self._agents() if self.cuts_lanes else 1)
         while self._heap and self._held > most:
-            _, policy, chunk = heapq.heappop(self._heap)
+            _, chunk = heapq.heappop(self._heap)
             self._held -= len(chunk)
             self._removed += len(chunk)
-            yield policy, len(chunk)
+            yield chunk.policy, len(chunk)
 
     def _agents(self) -> float:
         return max(self.agent_steps, 1) / max(self.env_steps, 1)

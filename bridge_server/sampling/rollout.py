@@ -4,14 +4,13 @@ import math
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
 
 from bridge_client.wire import messages
 from bridge_server.hub.arrival import ENDING, Arrival, Block
 from bridge_server.hub.client import Lane
-from bridge_server.policy.actions import OFF_POLICY
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
+from bridge_server.sampling.chunk import Chunk
 from bridge_server.sampling.metrics import Metrics, Outcome, outcome_of
 from bridge_server.sampling.reservoir import Reservoir
 
@@ -23,7 +22,7 @@ _LEAST_CHUNKS = 4
 class Rollout:
     """What has been collected for training."""
 
-    chunks: list[Any] = field(default_factory=list)
+    chunks: list[Chunk] = field(default_factory=list)
     chunk_steps: int = 0
     env_steps: int = 0
     agent_steps: dict[str, int] = field(default_factory=dict)
@@ -165,7 +164,7 @@ class RolloutCollector:
 
     def note_new_weights(self, unanswered: set[Lane]) -> None:
         for chunk in self.rollout.chunks + (self._reservoir.chunks if self._reservoir else []):
-            chunk.custom_data[OFF_POLICY] = True
+            chunk.off_policy = True
         for lane, progress in self._lanes.items():
             progress.off_policy |= progress.steps > 0
             progress.acting_off_policy |= lane not in unanswered
@@ -175,12 +174,11 @@ class RolloutCollector:
         if progress.steps <= 0:
             return
         chunk = self.policies[progress.policy].actor.cut(lane, truncate)
-        if progress.off_policy:
-            chunk.custom_data[OFF_POLICY] = True
+        chunk.off_policy = progress.off_policy
         if fault := self.unfit.get(lane):
             self._drop(progress.steps, fault)
         elif self._reservoir is not None:
-            self._reservoir.add(progress.policy, chunk)
+            self._reservoir.add(chunk)
         else:
             self.rollout.chunks.append(chunk)
             self.rollout.chunk_steps += progress.steps

@@ -1,13 +1,14 @@
 """The hub's consumer in training: it answers whichever lanes wait for an action, in batches.
 
-It serves only inside `run`, so simulators wait while the learner updates; those with a deadline
-are always served. The work itself is done on the gateway's thread, as each message arrives.
+It serves only inside `run` and `serving`, so the algorithm decides when simulators wait; those with
+a deadline are always served. The work itself is done on the gateway's thread, as each message
+arrives.
 """
 
 import contextlib
 import math
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from bridge_client.errors import BridgeError, InvalidData
@@ -83,6 +84,8 @@ class Sampler(Consumer):
         self._evaluation: Evaluation | None = None
         # None until the first `run`, before which the weights may not be the run's.
         self._enough: Callable[[], bool] | None = None
+        # Whether `run` waits for that.
+        self._awaited = False
         self._failure: Exception | None = None
         self._swept_at = 0.0
         self._clocked_at = time.monotonic()
@@ -139,7 +142,7 @@ class Sampler(Consumer):
         with self.paused():
             if self._evaluation is None:
                 self.collector.close_reservoir()
-            self._enough = enough
+            self._enough, self._awaited = enough, True
             if all(policy.actor.decides_early for policy in self.policies.values()):
                 self._early_below = least_steps
             self._clock("learner")
@@ -147,8 +150,20 @@ class Sampler(Consumer):
                 self.serve()
                 return self.hub.wait_for(self._is_over, timeout_s)
             finally:
-                self._enough, self._early_below = _always, 0
+                self._enough, self._awaited, self._early_below = _always, False, 0
                 self._clock("simulator")
+
+    @contextlib.contextmanager
+    def serving(self, enough: Callable[[], bool]) -> Iterator[None]:
+        """Serves simulators while the block runs, up to the step at which `run` would stop."""
+        with self.paused():
+            self._enough = enough
+            self.serve()
+        try:
+            yield
+        finally:
+            with self.paused():
+                self._enough = _always
 
     def take_rollout(self, *, cut_all: bool) -> Rollout:
         """Hands over what has been collected, with `cut_all` down to each lane's latest step."""
@@ -215,7 +230,7 @@ class Sampler(Consumer):
     def serve(self) -> None:
         if self._enough is None:
             return
-        hub, sampling, everyone = self.hub, self._enough is not _always, False
+        hub, sampling, everyone = self.hub, self._awaited, False
         self._clock("simulator" if sampling else "learner")
         try:
             while self._failure is None:

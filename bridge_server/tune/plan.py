@@ -9,7 +9,7 @@ from bridge_server.config import settings_layer
 from bridge_server.config.run_config import RunConfig, locating_algo_errors
 from bridge_server.config.settings_layer import Layer, identity
 from bridge_server.errors import ConfigError, SettingError
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.tune import trial_config

@@ -117,7 +117,7 @@ class Bench:
     def weights(self):
         modules = self.learner.module.items()
         return {
-            f"{policy}/{name}": value.detach().numpy().copy()
+            f"{policy}/{name}": value.detach().cpu().numpy().copy()
             for policy, module in modules
             for name, value in module.named_parameters()
             if value.requires_grad

@@ -1,6 +1,6 @@
-"""The fast actor: arrays go straight to the module, and episodes are built only when cut.
+"""The fast actor: arrays go straight to the module, and stay columns.
 
-It gives the same chunks as RLlib's default connectors do.
+It gives the same steps as RLlib's default connectors do.
 """
 
 import uuid
@@ -12,7 +12,6 @@ import numpy as np
 import torch
 import tree
 from ray.rllib.core.columns import Columns as Column
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 
 from bridge_client.wire import messages
@@ -20,9 +19,9 @@ from bridge_client.wire.layout import Columns
 from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabilities
-from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.sampling.actor import Rows
+from bridge_server.sampling.chunk import Chunk
 
 
 @dataclass(slots=True)
@@ -45,7 +44,6 @@ class DirectActor(ModuleActor):
         self._storage = RolloutStorage()
         # The outputs that the module has given for every row so far.
         self._outputs: list[str] | None = None
-        self._episodes = EpisodeFactory(self.observations.space, self.actions.layout.space)
         self._latest_id = uuid.uuid4().int >> 1
         self.takes_runs = self.initial_state is None
         fast = FastPath.ACTING in fast_paths(type(self)) & fast_paths(type(self.module))
@@ -103,34 +101,17 @@ class DirectActor(ModuleActor):
             amended[Column.ACTION_LOGP] = np.array([NEVER], np.float32)
         self._storage.put(_as_index([self._buffers[lane].rows[-1][0]]), amended)
 
-    def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
-        buffer, take = self._buffers[lane], self._storage.take
-        slots, rewards, infos = zip(*buffer.rows, strict=True)
-        observed, count = np.array(slots), len(slots) - 1
-        acted = observed[:-1]
-        observations = [take(observed, leaf) for leaf in range(len(self.observations.leaves))]
-        outputs = {name: take(acted, name) for name in self._outputs or ()}
-        if self.actions.takes_masks:
-            masks = take(observed, MASK)
-            outputs[MASK] = masks[:-1]
-            if self.keeps_next_masks:
-                outputs[NEXT_MASK] = masks[1:]
-        chunk = self._episodes.make(
-            buffer.id,
-            observations=self.observations.join(observations),
-            infos=list(infos),
-            actions=outputs.pop(Column.ACTIONS),
-            rewards=np.array(rewards[1:]),
-            outputs=outputs,
-            lookback=buffer.lookback,
-            t_started=buffer.steps_cut,
-        )
-        chunk.is_terminated = buffer.kind == messages.TERMINATED
-        chunk.is_truncated = buffer.kind == messages.TRUNCATED or truncate
-        buffer.steps_cut += count - buffer.lookback
-        buffer.lookback = min(self.lookback, count)
-        self._storage.release(slots[: count - buffer.lookback])
-        del buffer.rows[: count - buffer.lookback]
+    def cut(self, lane: Hashable, truncate: bool) -> Chunk:
+        buffer = self._buffers[lane]
+        chunk = self._chunk(buffer, buffer.rows[buffer.lookback :])
+        if buffer.lookback:
+            chunk.lookback = self._chunk(buffer, buffer.rows[: buffer.lookback + 1])
+        chunk.terminated = buffer.kind == messages.TERMINATED
+        chunk.truncated = buffer.kind == messages.TRUNCATED or truncate
+        buffer.steps_cut += len(chunk)
+        buffer.lookback = min(self.lookback, len(buffer.rows) - 1)
+        self._storage.release([slot for slot, _, _ in buffer.rows[: -buffer.lookback - 1]])
+        del buffer.rows[: -buffer.lookback - 1]
         if truncate:
             buffer.id = self._new_id()
         return self.labelled(chunk, lane)
@@ -145,6 +126,28 @@ class DirectActor(ModuleActor):
     def _begin(self, lane: Hashable) -> _LaneBuffer:
         buffer = self._buffers[lane] = _LaneBuffer(self._new_id(), self.initial_state, [])
         return buffer
+
+    def _chunk(self, buffer: _LaneBuffer, rows: list[tuple[int, float, dict[str, Any]]]) -> Chunk:
+        slots, rewards, infos = zip(*rows, strict=True)
+        observed, take = np.array(slots), self._storage.take
+        acted = observed[:-1]
+        observations = [take(observed, leaf) for leaf in range(len(self.observations.leaves))]
+        outputs = {name: take(acted, name) for name in self._outputs or ()}
+        if self.actions.takes_masks:
+            masks = take(observed, MASK)
+            outputs[MASK] = masks[:-1]
+            if self.keeps_next_masks:
+                outputs[NEXT_MASK] = masks[1:]
+        return Chunk(
+            self.name,
+            buffer.id,
+            buffer.steps_cut,
+            self.observations.join(observations),
+            outputs.pop(Column.ACTIONS),
+            np.array(rewards[1:]),
+            outputs,
+            list(infos),
+        )
 
     def _new_id(self) -> str:
         self._latest_id += 1

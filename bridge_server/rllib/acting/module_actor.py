@@ -1,6 +1,5 @@
 """What the two actors share: calling a module, masking its logits, and checking what it gives."""
 
-import uuid
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,11 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import ConfigError, TrainingDiverged
 from bridge_server.policy.actions import MASK, ActionMap
+from bridge_server.rllib.acting.episodes import as_episode
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.modules import CHOSEN_VALUE
 from bridge_server.sampling.actor import Rows
+from bridge_server.sampling.chunk import Chunk
 
 
 class ModuleActor:
@@ -88,16 +89,13 @@ class ModuleActor:
             )
         return columns
 
-    def labelled(self, chunk: SingleAgentEpisode, lane: Any) -> SingleAgentEpisode:
-        """Names a chunk after its policy, which is all that the learner needs to route it.
-
-        MultiAgentEpisode is avoided: it drops some newcomers, and raises when an id returns.
-        """
-        if self._multi_policy:
-            chunk.agent_id, chunk.module_id = lane.agent, self.name
-            # The learner merges chunks that share this, out of order.
-            chunk.multi_agent_episode_id = uuid.uuid4().hex
+    def labelled(self, chunk: Chunk, lane: Any) -> Chunk:
+        chunk.agent = lane.agent
         return chunk
+
+    def episode_of(self, chunk: Chunk) -> SingleAgentEpisode:
+        spaces = self.observations.space, self.actions.layout.space
+        return as_episode(chunk, *spaces, several=self._multi_policy)
 
     def diverged(self) -> TrainingDiverged:
         return TrainingDiverged(f'The policy "{self.name}" gave NaN or infinity for an action.')

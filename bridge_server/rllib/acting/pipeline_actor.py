@@ -22,9 +22,11 @@ from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import ConfigError
 from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import MASK, NEVER, NEXT_MASK
+from bridge_server.rllib.acting.episodes import as_chunk
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.compat import internals
 from bridge_server.sampling.actor import Rows
+from bridge_server.sampling.chunk import Chunk
 
 # Nobody cuts an evaluation episode, so its steps are dropped at this length.
 _LONGEST_EVALUATION_CHUNK = 1000
@@ -140,7 +142,7 @@ class PipelineActor(ModuleActor):
         if Column.ACTION_LOGP in buffer.outputs:
             buffer.outputs[Column.ACTION_LOGP] = np.float32(NEVER)
 
-    def cut(self, lane: Hashable, truncate: bool) -> SingleAgentEpisode:
+    def cut(self, lane: Hashable, truncate: bool) -> Chunk:
         buffer = self._buffers[lane]
         chunk = buffer.episode
         if not chunk.is_done:
@@ -150,7 +152,7 @@ class PipelineActor(ModuleActor):
                 buffer.earlier_chunks.append(chunk.slice(slice(None)))
             if truncate:
                 chunk.is_truncated, buffer.episode.id_ = True, uuid.uuid4().hex
-        return self.labelled(chunk.to_numpy(), lane)
+        return self.labelled(as_chunk(chunk.to_numpy(), self.name, None), lane)
 
     def memory(self, lane: Hashable) -> dict[str, np.ndarray]:
         outputs = self._buffers[lane].outputs if lane in self._buffers else {}

@@ -3,7 +3,7 @@
 from ray.rllib.algorithms.dqn import DQN
 
 from bridge_server.rllib.algorithms.spec import DISCRETE, NORMALIZED, AlgorithmSpec
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.modules import QModule
 
 REPLAY = {

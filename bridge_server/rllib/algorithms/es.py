@@ -23,7 +23,7 @@ from bridge_server.rllib.algorithms.spec import (
 )
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
 
@@ -145,7 +145,7 @@ class ES(BridgeAlgorithm):
                 noise = torch.stack([pair.noise for pair in pairs])
                 returns = torch.tensor([[pair.returns[1], pair.returns[-1]] for pair in pairs])
                 batches[name] = {"noise": noise, "returns": returns}
-        self.learn(batch=as_batch(batches, steps))
+        self.publish(self.fit(batches, steps))
 
     def own_state(self) -> dict[str, np.ndarray]:
         return {

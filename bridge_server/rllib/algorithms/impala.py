@@ -49,7 +49,7 @@ class VtraceLoop(IMPALA, BridgeAlgorithm):
         if isinstance(config, APPOConfig) and config.use_circular_buffer:
             passes = config.circular_buffer_iterations_per_batch
         self.learn(
-            episodes=rollout.chunks,
+            rollout.chunks,
             timesteps={
                 names.NUM_ENV_STEPS_SAMPLED_LIFETIME: steps,
                 names.NUM_ENV_STEPS_TRAINED_LIFETIME: steps * passes,

@@ -32,7 +32,7 @@ from bridge_server.rllib.algorithms.spec import (
 from bridge_server.rllib.algorithms.variants import Variant, VariantActor, VariantModule
 from bridge_server.rllib.learning.advantages import standardized
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig
 from bridge_server.rllib.models.distributions import mask_logits
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch
@@ -125,14 +125,10 @@ def _columns(chunks: list[Any], gamma: float) -> Batch:
     """One episode's steps."""
     parts = [
         {
-            Columns.OBS: chunk.get_observations(slice(0, len(chunk))),
-            Columns.ACTIONS: chunk.get_actions(),
-            Columns.REWARDS: chunk.get_rewards(),
-            **{
-                name: chunk.get_extra_model_outputs(name)
-                for name in (Columns.ACTION_LOGP, MASK)
-                if name in chunk.extra_model_outputs
-            },
+            Columns.OBS: tree.map_structure(lambda leaf: leaf[:-1], chunk.observations),
+            Columns.ACTIONS: chunk.actions,
+            Columns.REWARDS: chunk.rewards,
+            **{n: chunk.outputs[n] for n in (Columns.ACTION_LOGP, MASK) if n in chunk.outputs},
         }
         for chunk in chunks
     ]
@@ -192,8 +188,8 @@ class MAML(BridgeAlgorithm):
                 labels = {"task": torch.full(size, number), "query": torch.full(size, is_query)}
                 parts.append(own | labels)
         steps = _joined(parts, torch.cat)
-        batch = as_batch({DEFAULT_MODULE_ID: steps}, len(steps["task"]))
-        self.learn(batch=batch, num_epochs=self.config.num_epochs)
+        size, epochs = len(steps["task"]), self.config.num_epochs
+        self.publish(self.fit({DEFAULT_MODULE_ID: steps}, size, num_epochs=epochs))
         for name, phase in (("return_before", "support"), ("return_after", "query")):
             mean = fmean(own.total_reward for task in tasks for own in getattr(task, phase))
             self.metrics.log_value((LEARNER_RESULTS, DEFAULT_MODULE_ID, name), mean, window=1)

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
-from ray.rllib.utils import metrics as names
 
 from bridge_client.wire.declaration import Declaration
-from bridge_server.config.settings import COUNT, FRACTION, WHOLE, Kind, choice
+from bridge_server.config.settings import COUNT, FRACTION, WHOLE, choice
 from bridge_server.errors import ConfigError, SettingError
 from bridge_server.recording.directory import recorded_spaces
 from bridge_server.rllib.algorithms.ppo import ACTOR_CRITIC
-from bridge_server.rllib.algorithms.spec import AlgorithmSpec, Setting
+from bridge_server.rllib.algorithms.spec import RECORDING, AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig, as_batch
+from bridge_server.rllib.learning.loops import BridgeAlgorithm, BridgeConfig
 from bridge_server.rllib.learning.offline_dataset import CHOSEN, OfflineDataset
+from bridge_server.rllib.learning.recorded import read_recording
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic, Batch
 
@@ -92,30 +92,15 @@ class MARWIL(BridgeAlgorithm):
             dataset.estimate_returns(config.gamma, self.normalization.reward_scale(name))
         for left in reversed(range(config.dataset_num_iters_per_learner)):
             self._sampler.check_running()
-            batch = as_batch({n: own.draw(size, random) for n, own in self._datasets.items()}, size)
+            batches = {name: own.draw(size, random) for name, own in self._datasets.items()}
             metrics.env_steps += size
-            if left:
-                steps = {names.NUM_ENV_STEPS_SAMPLED_LIFETIME: metrics.env_steps}
-                self.learner_group.update(batch=batch, timesteps=steps, report=False)
-            else:
-                self.learn(batch=batch)
+            results = self.fit(batches, size, report=not left)
+        self.publish(results)
         self._evaluate_on_simulators()
 
     def _read(self) -> dict[str, OfflineDataset]:
-        from bridge_server.recording.reader import Stretch, read_stretches
-
-        path, policy_map = _input(self.config), self._sampler.policy_map
-        by_policy: dict[str, list[Stretch]] = {}
-        for stretch in read_stretches(path, policy_map.declaration, self.config.learn_from):
-            name = policy_map.policy_for(stretch.role, stretch.agent)
-            by_policy.setdefault(name, []).append(stretch)
-        if not by_policy:
-            raise SettingError(
-                "learn_from",
-                f'{path} holds no steps of the kind "{self.config.learn_from}". With "all", '
-                "evaluation episodes count too.",
-            )
-        (modules,) = (r.get() for r in self.learner_group.foreach_learner(lambda own: own.module))
+        path, modules = _input(self.config), self.local_learner.module
+        by_policy = read_recording(path, self._sampler.policy_map, self.config.learn_from)
         datasets = {}
         for name, policy in self._sampler.policies.items():
             if name not in by_policy:
@@ -129,8 +114,6 @@ class MARWIL(BridgeAlgorithm):
             self.normalization.add_inputs(name, [datasets[name].observations])
             self.normalization.add_returns(name, datasets[name].returns(self.config.gamma))
         self.normalize_learners()
-        steps = sum(own.steps for own in datasets.values())
-        logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
         return datasets
 
     def _evaluate_on_simulators(self) -> None:
@@ -193,7 +176,7 @@ _spec = functools.partial(
     recorded_spaces=_input_spaces,
 )
 _SETTINGS = {
-    "input": Setting(Kind(str | None, "the path of a recording"), live=False),
+    "input": RECORDING,
     "learn_from": Setting(choice("training", "logged", "all"), live=False),
     "dataset_num_iters_per_learner": Setting(COUNT),
     "evaluation_episodes_per_iteration": Setting(WHOLE),

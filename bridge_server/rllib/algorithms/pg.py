@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import torch
 from ray.rllib.core.columns import Columns
-from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from bridge_server.rllib.algorithms.spec import NO_CRITIC, ONE_STEP, AlgorithmSpec
 from bridge_server.rllib.learning.advantages import standardized
@@ -57,9 +56,8 @@ class PG(BridgeAlgorithm):
         size = config.total_train_batch_size
         chunks = self.collect_rollout(lambda rollout: rollout.chunk_steps >= size).chunks
         for chunk in chunks:
-            returns = discounted_returns(chunk.get_rewards(), config.gamma)
-            chunk.extra_model_outputs[RETURNS] = InfiniteLookbackBuffer(returns)
-        self.learn(episodes=chunks)
+            chunk.outputs[RETURNS] = discounted_returns(chunk.rewards, config.gamma)
+        self.learn(chunks)
 
 
 SPECS = [

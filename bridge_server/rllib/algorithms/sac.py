@@ -12,7 +12,7 @@ from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import DISCRETE_OR_BOUNDED, AlgorithmSpec, is_discrete
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import SoftActorCritic
 

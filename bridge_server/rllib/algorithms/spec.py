@@ -69,6 +69,8 @@ class Setting:
 
 # For `AlgorithmSpec.settings`, where the learner is a MaskingLearner that sees sampled logits.
 MAX_KL = {"max_kl": Setting(LIMIT)}
+# For the setting `input`.
+RECORDING = Setting(Kind(str | None, "the path of a recording"), live=False)
 
 
 @dataclass(frozen=True)

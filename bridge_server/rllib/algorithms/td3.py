@@ -18,7 +18,8 @@ from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
 from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import BOUNDED, AlgorithmSpec, Setting, is_discrete
 from bridge_server.rllib.learning.learners import MaskingLearner
-from bridge_server.rllib.learning.loops import BridgeConfig, ReplayLoop
+from bridge_server.rllib.learning.loops import BridgeConfig
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, least_value
 from bridge_server.rllib.models.networks import Encoder, Head
@@ -106,7 +107,7 @@ class DeterministicLearner(MaskingLearner):
                 self.register_optimizer(
                     module_id=module_id,
                     optimizer_name=name,
-                    optimizer=torch.optim.Adam(own),
+                    optimizer=self.make_adam(own),
                     params=own,
                     lr_or_lr_schedule=rate,
                 )
@@ -140,7 +141,7 @@ class TD3Learner(DeterministicLearner):
         module, following = self.module[module_id].unwrapped(), batch[Columns.NEXT_OBS]
         with torch.no_grad():
             action = module.scores(following, target=True).tanh()
-            noise = torch.randn_like(action) * config.target_noise
+            noise = module.noise_like(action) * config.target_noise
             action += noise.clamp(-config.target_noise_clip, config.target_noise_clip)
             later = least_value(module.targets["critics"], following, action.clamp(-1, 1))
             discount = ~batch[Columns.TERMINATEDS].bool() * config.gamma ** batch["n_step"]

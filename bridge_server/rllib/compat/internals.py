@@ -6,16 +6,12 @@ import queue
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
-import numpy as np
 import ray
 import tree
-from gymnasium import spaces
 from ray._private import services
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env import env_runner_group
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from bridge_server.rllib.compat import introspection
@@ -158,45 +154,3 @@ def expects_several_agents(connector: Any) -> bool:
 
 def freeze_filter(connector: MeanStdFilter) -> None:
     connector._update_stats = False
-
-
-class EpisodeFactory:
-    """Makes episodes of arrays by copying a blank one.
-
-    The constructor analyses the spaces again for each, which takes ten times as long.
-    """
-
-    def __init__(self, observation_space: spaces.Space, action_space: spaces.Space) -> None:
-        blank = SingleAgentEpisode(observation_space=observation_space, action_space=action_space)
-        self._slots = [(name, getattr(blank, name)) for name in SingleAgentEpisode.__slots__]
-        self._observations, self._actions = vars(blank.observations), vars(blank.actions)
-        self._plain = vars(InfiniteLookbackBuffer())
-
-    def make(
-        self,
-        id_: str,
-        *,
-        observations: Any,
-        infos: list[dict[str, Any]],
-        actions: Any,
-        rewards: np.ndarray,
-        outputs: dict[str, Any],
-        lookback: int,
-        t_started: int,
-    ) -> SingleAgentEpisode:
-        def buffer(data: Any, blank: dict[str, Any] = self._plain) -> InfiniteLookbackBuffer:
-            made = object.__new__(InfiniteLookbackBuffer)
-            made.__dict__ = blank.copy()
-            made.data, made.lookback, made.finalized = data, lookback, data is not infos
-            return made
-
-        episode = object.__new__(SingleAgentEpisode)
-        for name, value in self._slots:
-            setattr(episode, name, value)
-        episode.id_, episode._custom_data = id_, {}
-        episode.t_started, episode.t = t_started, t_started + len(rewards) - lookback
-        episode.observations = buffer(observations, self._observations)
-        episode.actions = buffer(actions, self._actions)
-        episode.infos, episode.rewards = buffer(infos), buffer(rewards)
-        episode.extra_model_outputs = {name: buffer(data) for name, data in outputs.items()}
-        return episode

@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -23,8 +24,27 @@ def norm(tensors: list[torch.Tensor]) -> float:
     return math.hypot(*torch.stack(torch._foreach_norm(tensors)).tolist())
 
 
-def multiply(tensors: list[torch.Tensor], factor: float) -> None:
-    torch._foreach_mul_(tensors, factor)
+def adam(
+    parameters: list[Any], states: list[dict[str, Any]], group: dict[str, Any], divisor: float
+) -> None:
+    steps, (beta1, beta2) = [state["step"] for state in states], group["betas"]
+    torch._foreach_add_(steps, [1.0] * len(steps))
+    torch._fused_adam_(
+        parameters,
+        [parameter.grad for parameter in parameters],
+        [state["exp_avg"] for state in states],
+        [state["exp_avg_sq"] for state in states],
+        [],
+        steps,
+        lr=float(group["lr"]),
+        beta1=beta1,
+        beta2=beta2,
+        weight_decay=group["weight_decay"],
+        eps=group["eps"],
+        amsgrad=False,
+        maximize=False,
+        grad_scale=None if divisor == 1 else parameters[0].new_full((), divisor),
+    )
 
 
 def lerp(tensors: list[torch.Tensor], ends: list[torch.Tensor], share: float) -> None:

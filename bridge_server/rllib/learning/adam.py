@@ -1,59 +1,40 @@
-"""torch's fused Adam, without the wrappers for torch.compile.
+"""The fast learner's Adam: torch's fused kernel, which clips the gradients on its way.
 
-They import the compiler, which takes a fifth of the server's start, and they cost a small network
-as much as the step itself.
+torch.optim's wrappers import the compiler, which takes a fifth of the server's start, and they cost
+a small network several times as much as the step itself.
 """
 
 import inspect
-from collections.abc import Iterable
 from typing import Any
 
 import torch
-from torch.optim.adam import adam
 
-
-def can_fuse(parameters: Iterable[torch.Tensor]) -> bool:
-    """The fused step needs its state on the parameter's device, and in its order in memory.
-
-    A checkpoint restores the count of steps on the CPU, and the moments row by row.
-    """
-    return all(own.is_cpu and own.is_contiguous() and own.is_floating_point() for own in parameters)
+from bridge_server.rllib.compat import torch_internals
 
 
 class FusedAdam(torch.optim.Adam):
     add_param_group = inspect.unwrap(torch.optim.Adam.add_param_group)
 
-    def __init__(self, parameters: list[torch.Tensor], eps: float = 1e-8) -> None:
-        super().__init__(parameters, eps=eps, fused=True)
+    def __init__(self, parameters: list[torch.Tensor], **options: Any) -> None:
+        super().__init__(parameters, fused=True, **options)
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        for parameter in self.moving():
-            parameter.grad = None if set_to_none else parameter.grad.zero_()
+        for parameter in self.param_groups[0]["params"]:
+            parameter.grad = None
 
-    def moving(self) -> list[Any]:
-        """The parameters that have a gradient."""
-        return [own for own in self.param_groups[0]["params"] if own.grad is not None]
+    def gradient_norm(self) -> float:
+        gradients = [own.grad for own in self._moving()]
+        return torch_internals.norm(gradients) if gradients else 0.0
 
     @torch.no_grad()
-    def step(self, closure: None = None) -> None:  # type: ignore[override]
-        (group,), parameters = self.param_groups, self.moving()
-        states = [self.state[parameter] or self._start(parameter) for parameter in parameters]
-        adam(
-            parameters,
-            [parameter.grad for parameter in parameters],
-            [state["exp_avg"] for state in states],
-            [state["exp_avg_sq"] for state in states],
-            [],
-            [state["step"] for state in states],
-            fused=True,
-            amsgrad=False,
-            maximize=False,
-            beta1=group["betas"][0],
-            beta2=group["betas"][1],
-            lr=group["lr"],
-            weight_decay=group["weight_decay"],
-            eps=group["eps"],
-        )
+    def step(self, closure: None = None, divisor: float = 1.0) -> None:  # type: ignore[override]
+        """The gradients count as divided by `divisor`."""
+        if parameters := self._moving():
+            states = [self.state[parameter] or self._start(parameter) for parameter in parameters]
+            torch_internals.adam(parameters, states, self.param_groups[0], divisor)
+
+    def _moving(self) -> list[Any]:
+        return [own for own in self.param_groups[0]["params"] if own.grad is not None]
 
     def _start(self, parameter: torch.Tensor) -> dict[str, torch.Tensor]:
         self.state[parameter] = {

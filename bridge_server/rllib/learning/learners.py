@@ -1,37 +1,36 @@
-"""What the bridge adds to every learner: a fast update, masks, and a check of the loss.
+"""The fast learner, and what the bridge adds to every learner: masks, and a check of the loss.
 
-The fast update is RLlib's without its bookkeeping for each minibatch, which outweighs a small
-network. It calls the same public hooks in the same order, and steps aside for any code of the
-user's own. Tests hold it to RLlib's update.
+The fast learner makes RLlib's update from columns, without the bookkeeping for each minibatch that
+outweighs a small network. It steps aside for any code of the user's own. Tests hold it to RLlib's.
 """
 
-import contextlib
 import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 import tree
-from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.core.learner.training_data import TrainingData
-from ray.rllib.policy.sample_batch import SampleBatch
 from ray.rllib.utils import metrics as names
 
 from bridge_server.errors import TrainingDiverged
 from bridge_server.policy.actions import MASK
-from bridge_server.rllib.compat import internals, introspection, torch_internals
-from bridge_server.rllib.learning import columnar
-from bridge_server.rllib.learning.adam import FusedAdam, can_fuse
-from bridge_server.rllib.learning.advantages import set_advantages
+from bridge_server.rllib.compat import internals, introspection
+from bridge_server.rllib.learning.adam import FusedAdam
+from bridge_server.rllib.learning.columnar import as_tensors, columns_of
+from bridge_server.rllib.learning.minibatches import Minibatches
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
+from bridge_server.sampling.chunk import Chunk
 
+# For each policy, its columns.
 Batches = dict[str, dict[str, Any]]
 
 _SOURCES = {"training_data", "episodes", "batch"}
@@ -55,149 +54,156 @@ class FastLearner(TorchLearner):
             or config.torch_compile_learner
             or config.never_skip_update
             or internals.own_parts(config)["learner_connector"]
+            or not config.add_default_connectors_to_learner_pipeline
             or internals.has_scalers_or_schedulers(self)
         )
+
+    @property
+    def takes_chunks(self) -> bool:
+        """Sequences for an LSTM are made by RLlib's connectors, from episodes."""
+        return self.fast and not self.module.is_stateful()
 
     @property
     def muted(self) -> bool:
         """Whether the metrics of the present minibatch are thrown away."""
         return isinstance(self.metrics, _Muted)
 
+    def make_adam(self, parameters: list[Any], **options: Any) -> torch.optim.Adam:
+        return (FusedAdam if self.fast else torch.optim.Adam)(parameters, **options)
+
     def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
-        if self.fast and introspection.is_exactly(optimizer, torch.optim.Adam) and can_fuse(params):
-            optimizer = FusedAdam(params, optimizer.defaults["eps"])
+        if introspection.is_exactly(optimizer, torch.optim.Adam) and self.fast:
+            optimizer = FusedAdam(params, eps=optimizer.defaults["eps"])
         super().register_optimizer(optimizer=optimizer, params=params, **arguments)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
-        # Even to make torch's own Adam is to import the compiler.
         parameters = self.get_parameters(self.module[module_id])
-        if not (self.fast and can_fuse(parameters)):
-            return super().configure_optimizers_for_module(module_id, config)
         self.register_optimizer(
             module_id=module_id,
-            optimizer=FusedAdam(parameters),
+            optimizer=self.make_adam(parameters),
             params=parameters,
             lr_or_lr_schedule=config.lr,
         )
 
-    def update(self, *args: Any, report: bool = True, **arguments: Any) -> Any:
-        """Without `report`, a fast update only counts its steps, and returns no metrics."""
+    def update(self, *args: Any, **arguments: Any) -> Any:
+        """For what RLlib's connectors make of episodes."""
         if args or not self.fast or arguments.keys() - _SOURCES - _OPTIONS:
             return super().update(*args, **arguments)
         sources = {name: arguments.pop(name) for name in _SOURCES & arguments.keys()}
         data = sources.get("training_data") or TrainingData(**sources)
         if not data.episodes and data.batch is None:
             return super().update(training_data=data, **arguments)
-        data.validate()
         batch = self._make_batch_if_necessary(data)
-        trained = {
-            policy: own
-            for policy, own in batch.policy_batches.items()
-            if len(own) and self.should_module_be_updated(policy, batch)
-        }
-        if not trained or any(policy not in self.module for policy in trained):
-            return super().update(batch=batch, **arguments)
-        self._run_epochs(trained, batch.env_steps(), report, **arguments)
-        return self.metrics.reduce() if report else {}
+        steps = {policy: len(own) for policy, own in batch.policy_batches.items()}
+        columns = {policy: dict(own) for policy, own in batch.policy_batches.items()}
+        return self.fit(columns, batch.env_steps(), steps, **arguments)
 
-    def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Any]:
-        # RLlib expects one for every parameter. TD3's resting actor and VDN's mixer have none.
-        gradients = super().compute_gradients(loss_per_module, **kwargs)
-        return {key: value for key, value in gradients.items() if value is not None}
+    def fit_chunks(self, chunks: Sequence[Chunk], **options: Any) -> Any:
+        grouped = defaultdict(list)
+        for chunk in chunks:
+            if self.should_module_be_updated(chunk.policy, None):
+                grouped[chunk.policy].append(chunk)
+        batches = {}
+        for policy, own in grouped.items():
+            columns = columns_of(own)
+            columns[Columns.REWARDS] *= self.reward_scales.get(policy, 1.0)
+            batches[policy] = as_tensors(columns, self.device)
+            self.add_targets(policy, batches[policy], any(chunk.off_policy for chunk in own))
+        return self.fit(batches, sum(len(chunk) + 1 for chunk in chunks), **options)
 
-    def _make_batch_if_necessary(self, training_data: Any) -> Any:
-        chunks, connectors = training_data.episodes, internals.learner_connectors(self)
-        if not chunks:
-            return super()._make_batch_if_necessary(training_data)
-        scales = self.reward_scales
-        if self.fast and columnar.suits(connectors, self.module, chunks):
-            batch = columnar.make_batch(connectors, self.module, chunks, scales, self.device)
-        else:
-            for chunk in chunks if scales else ():
-                rewards = np.multiply(
-                    chunk.rewards.data, scales.get(chunk.module_id or DEFAULT_MODULE_ID, 1.0)
-                )
-                chunk.rewards.data = rewards if chunk.is_numpy else list(rewards)
-            batch = super()._make_batch_if_necessary(training_data)
-        if connectors and isinstance(connectors[-1], GeneralAdvantageEstimation):
-            for policy, own in batch.policy_batches.items():
-                if Columns.VALUE_TARGETS in own and Columns.LOSS_MASK in own:
-                    set_advantages(self.module[policy].unwrapped(), own)
-        return batch
+    def add_targets(self, policy: str, batch: dict[str, Any], off_policy: bool) -> None:
+        """Adds to a whole batch of consecutive steps what the loss needs of each."""
 
-    def _run_epochs(
+    def fit(
         self,
-        batches: Mapping[str, SampleBatch],
+        batches: Batches,
         env_steps: int,
-        report: bool,
+        steps: Mapping[str, int] | None = None,
+        *,
         timesteps: dict[str, Any] | None = None,
         num_epochs: int = 1,
         minibatch_size: int | None = None,
         shuffle_batch_per_epoch: bool = False,
-    ) -> None:
+        report: bool = True,
+    ) -> Any:
+        """Takes tensors, and each policy's `steps` if those are not its rows.
+
+        Without `report` it only counts the steps, and returns no metrics.
+        """
+        steps = steps or {policy: _rows(own) for policy, own in batches.items()}
+        trained = [p for p in batches if steps[p] and self.should_module_be_updated(p, batches)]
+        if not trained:
+            return self.metrics.reduce() if report else {}
         if not minibatch_size and num_epochs > 1:
-            minibatch_size = max(map(len, batches.values()))
+            minibatch_size = max(steps[policy] for policy in trained)
         shuffle = shuffle_batch_per_epoch and num_epochs > 1
-        minibatches = {
-            policy: _Minibatches(own, minibatch_size, shuffle) for policy, own in batches.items()
-        }
-        count = max(own.count(num_epochs) for own in minibatches.values())
-        version = internals.advance_weights_version(self)
+        parts = {p: Minibatches(batches[p], steps[p], minibatch_size, shuffle) for p in trained}
+        count = max(own.count(num_epochs) for own in parts.values())
+        version, logger = internals.advance_weights_version(self), self.metrics
         self.before_gradient_based_update(timesteps=timesteps or {})
-        # RLlib keeps only the last minibatch's figures anyway.
-        with self._muting():
-            for _ in range(count - report):
-                self._step({policy: own.take() for policy, own in minibatches.items()})
-        if report:
-            last = {policy: own.take() for policy, own in minibatches.items()}
-            internals.log_off_policyness(self, last)
-            for policy, loss in self._step(last).items():
-                self.metrics.log_value((policy, self.TOTAL_LOSS_KEY), loss, window=1)
-        steps = {policy: own.steps_taken for policy, own in minibatches.items()}
-        self._count(steps, env_steps, count, version)
-        self.after_gradient_based_update(timesteps=timesteps or {})
-
-    def _step(self, batch: Batches) -> dict[str, torch.Tensor]:
-        losses = self.compute_losses(fwd_out=self.module.forward_train(batch), batch=batch)
-        gradients = self.compute_gradients(losses)
-        if not (self.muted and self._descend()):
-            self.apply_gradients(self.postprocess_gradients(gradients))
-        return losses
-
-    def _descend(self) -> bool:
-        """Clips and applies the gradients with one norm for each optimiser, if that will do."""
-        steps = []
-        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
-            config = self.config.get_config_for_module(policy)
-            for _, optimizer in self.get_optimizers_for_module(policy):
-                if not isinstance(optimizer, FusedAdam) or config.grad_clip_by != "global_norm":
-                    return False
-                if gradients := [own.grad for own in optimizer.moving()]:
-                    norm = torch_internals.norm(gradients)
-                    if not math.isfinite(norm):
-                        return False
-                    steps.append(
-                        (optimizer, gradients, (config.grad_clip or math.inf) / (norm + 1e-6))
-                    )
-        for optimizer, gradients, factor in steps:
-            if factor < 1:
-                torch_internals.multiply(gradients, factor)
-            optimizer.step()
-        return True
-
-    @contextlib.contextmanager
-    def _muting(self) -> Iterator[None]:
-        logger, self.metrics = self.metrics, _Muted(self.metrics)
         try:
-            yield
+            for left in reversed(range(count)):
+                # RLlib keeps only the last minibatch's figures anyway.
+                self.metrics = logger if report and not left else _Muted(logger)
+                self._step({policy: own.take() for policy, own in parts.items()})
         finally:
             self.metrics = logger
+        self._uncounted.append(({p: own.steps_taken for p, own in parts.items()}, env_steps, count))
+        self.after_gradient_based_update(timesteps=timesteps or {})
+        return self._report(version) if report else {}
 
-    def _count(
-        self, steps: Mapping[str, int], env_steps: int, minibatches: int, version: int
-    ) -> None:
+    def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Any]:
+        # RLlib expects one for every parameter. A resting actor and VDN's mixer have none.
+        gradients = super().compute_gradients(loss_per_module, **kwargs)
+        return {key: value for key, value in gradients.items() if value is not None}
+
+    def _make_batch_if_necessary(self, training_data: Any) -> Any:
+        for episode in training_data.episodes or () if self.reward_scales else ():
+            scale = self.reward_scales.get(episode.module_id or DEFAULT_MODULE_ID, 1.0)
+            rewards = np.multiply(episode.rewards.data, scale)
+            episode.rewards.data = rewards if episode.is_numpy else list(rewards)
+        return super()._make_batch_if_necessary(training_data)
+
+    def _step(self, batch: Batches) -> None:
+        outputs = {policy: self.module[policy].forward_train(own) for policy, own in batch.items()}
+        losses = self.compute_losses(fwd_out=outputs, batch=batch)
+        gradients = self.compute_gradients(losses)
+        if not self._descend():
+            self.apply_gradients(self.postprocess_gradients(gradients))
+        if not self.muted:
+            internals.log_off_policyness(self, batch)
+            for policy, loss in losses.items():
+                self.metrics.log_value((policy, self.TOTAL_LOSS_KEY), loss, window=1)
+
+    def _descend(self) -> bool:
+        """Clips and applies the gradients, unless one is NaN or they are not clipped by norm."""
+        moves = []
+        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
+            config = self.config.get_config_for_module(policy)
+            for name, optimizer in self.get_optimizers_for_module(policy):
+                if not isinstance(optimizer, FusedAdam) or config.grad_clip_by != "global_norm":
+                    return False
+                if not math.isfinite(norm := optimizer.gradient_norm()):
+                    return False
+                self.metrics.log_value((policy, f"gradients_{name}_global_norm"), norm, window=1)
+                moves.append((optimizer, (norm + 1e-6) / (config.grad_clip or math.inf)))
+        for optimizer, excess in moves:
+            optimizer.step(divisor=max(excess, 1.0))
+        return True
+
+    @functools.cached_property
+    def _uncounted(self) -> list[tuple[dict[str, int], int, int]]:
+        """For each update since the last report: its steps by policy, env steps and minibatches."""
+        return []
+
+    def _report(self, version: int) -> Any:
         """Logs at once what RLlib's counters gain over all the minibatches."""
-        log = self.metrics.log_value
+        log, steps = self.metrics.log_value, Counter[str]()
+        for taken, _, _ in self._uncounted:
+            steps.update(taken)
+        minibatches = sum(count for _, _, count in self._uncounted)
+        env_steps = sum(own * count for _, own, count in self._uncounted)
+        self._uncounted.clear()
         for policy, own in steps.items():
             log((policy, names.WEIGHTS_SEQ_NO), version, window=1)
             log((policy, names.MODULE_TRAIN_BATCH_SIZE_MEAN), own / minibatches, reduce="mean")
@@ -205,11 +211,12 @@ class FastLearner(TorchLearner):
         by_env = names.NUM_ENV_STEPS_TRAINED, names.NUM_ENV_STEPS_TRAINED_LIFETIME
         for key, (recent, lifetime), gain in (
             *((policy, by_module, own) for policy, own in steps.items()),
-            (names.ALL_MODULES, by_module, sum(steps.values())),
-            (names.ALL_MODULES, by_env, env_steps * minibatches),
+            (names.ALL_MODULES, by_module, steps.total()),
+            (names.ALL_MODULES, by_env, env_steps),
         ):
             log((key, recent), gain, reduce="sum", with_throughput=key == names.ALL_MODULES or None)
             log((key, lifetime), gain, reduce="lifetime_sum", with_throughput=True)
+        return self.metrics.reduce()
 
 
 def masked_mean(values: torch.Tensor, real: torch.Tensor | None) -> torch.Tensor:
@@ -234,23 +241,23 @@ class MaskingLearner(FastLearner):
     def compute_losses(self, *, fwd_out: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy, outputs in fwd_out.items():
             mask_output(outputs, Columns.ACTION_DIST_INPUTS, batch[policy].get(MASK))
-        losses = self.masked_losses(fwd_out, batch)
-        if getattr(self.config, "max_kl", None) is not None:
-            for policy, outputs in fwd_out.items():
-                losses[policy] = losses[policy] + self._kl_penalty(policy, outputs, batch[policy])
-        return finite(losses)
+        return finite(self.masked_losses(fwd_out, batch))
 
     def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
-        return super().compute_losses(fwd_out=outputs, batch=batch)
+        losses = super().compute_losses(fwd_out=outputs, batch=batch)
+        for policy in outputs if getattr(self.config, "max_kl", None) is not None else ():
+            kind = self.module[policy].unwrapped().get_train_action_dist_cls()
+            former, present = (own[policy][Columns.ACTION_DIST_INPUTS] for own in (batch, outputs))
+            each = kind.from_logits(former).kl(kind.from_logits(present))
+            kl = masked_mean(each, batch[policy].get(Columns.LOSS_MASK))
+            losses[policy] = self.with_kl_limit(policy, losses[policy], kl)
+        return losses
 
-    def _kl_penalty(self, policy: str, outputs: dict[str, Any], batch: Any) -> Any:
-        """Nothing up to `max_kl` from the policy that sampled, and then a steep rise."""
-        kind = self.module[policy].unwrapped().get_train_action_dist_cls()
-        former, present = (own[Columns.ACTION_DIST_INPUTS] for own in (batch, outputs))
-        each = kind.from_logits(former).kl(kind.from_logits(present))
-        kl = masked_mean(each, batch.get(Columns.LOSS_MASK))
-        self.metrics.log_value((policy, "kl"), kl.detach(), window=1)
-        return _KL_PENALTY * (kl - self.config.max_kl) if kl > self.config.max_kl else 0.0
+    def with_kl_limit(self, policy: str, loss: torch.Tensor, kl: torch.Tensor) -> torch.Tensor:
+        """Adds nothing up to `max_kl` from the policy that sampled, and then a steep rise."""
+        self.metrics.log_value((policy, "kl"), value := kl.item(), window=1)
+        most = self.config.max_kl
+        return loss + _KL_PENALTY * (kl - most) if value > most else loss
 
 
 class _Muted:
@@ -268,40 +275,5 @@ class _Muted:
         return getattr(self._logger, name)
 
 
-class _Minibatches:
-    """Splits one policy's batch as MiniBatchCyclicIterator does, from the same draws."""
-
-    def __init__(self, batch: SampleBatch, size: int | None, shuffle: bool) -> None:
-        self._columns, self._steps = dict(batch), len(batch)
-        self._lengths = self._columns.get(Columns.SEQ_LENS)
-        self._order = np.arange(self._steps if self._lengths is None else len(self._lengths))
-        self._size = size
-        if size and self._lengths is not None:
-            self._size = max(int(len(self._order) * (size / self._steps)), 1)
-        self._shuffle = shuffle
-        self._next = 0
-        self.steps_taken = 0
-
-    def count(self, epochs: int) -> int:
-        return math.ceil(epochs * len(self._order) / self._size) if self._size else 1
-
-    def take(self) -> dict[str, Any]:
-        if not self._size:
-            self.steps_taken += self._steps
-            return dict(self._columns)
-        parts, end = [], self._next + self._size
-        while end >= len(self._order):
-            parts.append(self._order[self._next :])
-            self._next, end = 0, end - len(self._order)
-            if self._shuffle:
-                self._order = self._order[np.random.permutation(len(self._order))]
-        rows = torch.from_numpy(np.concatenate([*parts, self._order[self._next : end]]))
-        self._next = end
-        self.steps_taken += len(rows) if self._lengths is None else int(self._lengths[rows].sum())
-        return {name: _take(column, rows) for name, column in self._columns.items()}
-
-
-def _take(column: Any, rows: torch.Tensor) -> Any:
-    if isinstance(column, torch.Tensor):
-        return column.index_select(0, rows.to(column.device))
-    return tree.map_structure(lambda leaf: leaf[rows], column)
+def _rows(columns: dict[str, Any]) -> int:
+    return len(tree.flatten(next(iter(columns.values())))[0])

@@ -11,11 +11,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from ray.rllib.core import DEFAULT_MODULE_ID
 
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.policy.observations import LARGEST, channel_axis, is_image
 from bridge_server.rllib.models.networks import Encoder, statistics_shape
+from bridge_server.sampling.chunk import Chunk
 
 # Nothing that was counted lies further out than this, however rare it is.
 _MOST_SPREADS = 5.0
@@ -87,12 +87,12 @@ class Normalization:
     def is_new(self) -> bool:
         return not any(self._moments.values())
 
-    def add_chunks(self, chunks: Sequence[Any], gamma: float) -> bool:
+    def add_chunks(self, chunks: Sequence[Chunk], gamma: float) -> bool:
         """Returns whether any of them counted."""
         grouped = defaultdict(list)
         for chunk in chunks if self._inputs or self._returns else ():
-            if (name := chunk.module_id or DEFAULT_MODULE_ID) in self._layouts:
-                grouped[name].append(chunk)
+            if chunk.policy in self._layouts:
+                grouped[chunk.policy].append(chunk)
         for name, own in grouped.items():
             if self._inputs:
                 self.add_inputs(name, [self._observed(name, chunk) for chunk in own])
@@ -159,17 +159,17 @@ class Normalization:
             name, key, field = path.rsplit("/", 2)
             setattr(self._moments[name].setdefault(key, Moments(len(value))), field, value)
 
-    def _observed(self, name: str, chunk: Any) -> Columns:
+    def _observed(self, name: str, chunk: Chunk) -> Columns:
         """Without the last row, which is the next chunk's first."""
-        return [column[:-1] for column in self._layouts[name].split(chunk.get_observations())]
+        return [column[:-1] for column in self._layouts[name].split(chunk.observations)]
 
-    def _summed(self, chunk: Any, gamma: float) -> list[float]:
+    def _summed(self, chunk: Chunk, gamma: float) -> list[float]:
         """At each step, the discounted sum of the rewards before. It is of a return's size."""
-        earlier = self._sums.pop((chunk.id_, chunk.t_started), 0.0)
-        rewards = np.asarray(chunk.get_rewards()).tolist()
+        earlier = self._sums.pop((chunk.id, chunk.start), 0.0)
+        rewards = chunk.rewards.tolist()
         _, *sums = itertools.accumulate(rewards, lambda s, r: gamma * s + r, initial=earlier)
-        if not chunk.is_done:
-            self._sums[chunk.id_, chunk.t_started + len(chunk)] = sums[-1]
+        if not chunk.done:
+            self._sums[chunk.id, chunk.start + len(chunk)] = sums[-1]
         return sums
 
 

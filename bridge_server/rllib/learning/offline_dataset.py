@@ -10,6 +10,7 @@ from ray.rllib.core.columns import Columns as Column
 from ray.rllib.utils.torch_utils import convert_to_torch_tensor
 
 from bridge_server.policy.actions import MASK
+from bridge_server.rllib.learning.recorded import model_observations
 from bridge_server.sampling.actor import Policy
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class OfflineDataset:
         self._is_step = np.ones(sizes.sum(), bool)
         self._is_step[self._last_rows] = False
         self.steps = int(self._is_step.sum())
-        self.observations = self._converted(stretches)
+        self.observations = model_observations(stretches, policy)
         by_leaf = zip(*(stretch.actions for stretch in stretches), strict=True)
         actions = policy.actions.to_model([np.concatenate(parts) for parts in by_leaf])
         self._actions = [self._by_row([column]) for column in actions]
@@ -96,21 +97,6 @@ class OfflineDataset:
             for name, state in reached.items():
                 self._states[name][sequences[followed] + 1] = state.cpu().numpy()[followed]
         return batch
-
-    def _converted(self, stretches: Sequence["Stretch"]) -> list[np.ndarray]:
-        convert = self._policy.observations
-        by_leaf = zip(*(stretch.observations for stretch in stretches), strict=True)
-        lanes = [object() for _ in stretches]
-        # Restored weights are fitted to the normaliser that came with them.
-        is_new = not any(normalizer.count for normalizer in convert.normalizers.values())
-        columns = convert(
-            [lanes[stretch] for stretch in self._stretch_of],
-            [np.concatenate(parts) for parts in by_leaf],
-            learn=is_new,
-        )
-        for lane in lanes:
-            convert.forget(lane)
-        return [c.astype(np.float32) if c.dtype == np.float64 else c for c in columns]
 
     def _by_row(self, by_step: list[np.ndarray]) -> np.ndarray:
         steps = np.concatenate(by_step)

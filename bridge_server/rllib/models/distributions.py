@@ -13,6 +13,7 @@ from ray.rllib.core.distribution.torch.torch_distribution import (
     TorchDeterministic,
     TorchSquashedGaussian,
 )
+from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
@@ -141,6 +142,17 @@ class DistributionFactory:
 class SquashedGaussian(TorchSquashedGaussian):
     def to_deterministic(self) -> TorchDeterministic:
         return TorchDeterministic(loc=torch.tanh(self.loc))
+
+
+def squashed_sample(logits: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """SquashedGaussian's actions and their log-probabilities, for standard normal noise."""
+    mean, log_std = logits.chunk(2, -1)
+    log_std = log_std.clamp(MIN_LOG_NN_OUTPUT, MAX_LOG_NN_OUTPUT)
+    raw = torch.addcmul(mean, log_std.exp(), noise)
+    # -log(1 - tanh(x)^2) / 2, up to a constant, in a form that does not overflow.
+    stretch = torch.logaddexp(raw, -raw)
+    fixed = noise.square().mul_(-0.5).sub_(LOG_SQRT_TAU + math.log(4))
+    return raw.tanh(), (fixed.add(stretch, alpha=2) - log_std).sum(-1)
 
 
 def _total(terms: list[torch.Tensor]) -> torch.Tensor:

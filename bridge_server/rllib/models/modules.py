@@ -25,6 +25,7 @@ from bridge_server.rllib.models.distributions import (
     DistributionFactory,
     SquashedGaussian,
     mask_logits,
+    squashed_sample,
 )
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.networks import Encoder, Head, PolicyHead, ValueHead
@@ -46,6 +47,12 @@ class DefaultModule(TorchRLModule, TargetNetworkAPI):
         self.actions = Layout(self.action_space, "action")
         self.action_dist_cls: Any = DistributionFactory(self.actions)
         self.targets = nn.ModuleDict()
+        # The actors draw on torch's own generator, maybe while the learner works.
+        self.generator = torch.Generator().manual_seed(torch.initial_seed() ^ 1)
+
+    def noise_like(self, values: torch.Tensor) -> torch.Tensor:
+        """Standard normal numbers for the learner."""
+        return torch.randn(values.shape, generator=self.generator).to(values.device)
 
     # RLlib's versions switch every layer to eval and back on each call. None of ours has modes.
     def forward_inference(self, batch: Batch, **kwargs: Any) -> Batch:
@@ -291,6 +298,10 @@ class SoftActorCritic(DefaultModule, QNetAPI):
     def _forward(self, batch: Batch, **_: Any) -> Batch:
         return {Columns.ACTION_DIST_INPUTS: self.policy_head(self.encoder(batch[Columns.OBS]))}
 
+    def sample(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Continuous actions, with their log-probabilities."""
+        return squashed_sample(logits, self.noise_like(logits[..., ::2]))
+
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
         observation, following = batch[Columns.OBS], batch[Columns.NEXT_OBS]
         logits = self.policy_head(self.encoder(observation))
@@ -310,8 +321,7 @@ class SoftActorCritic(DefaultModule, QNetAPI):
                 "action_log_probs_next": next_log_p,
                 "q_target_next": self.forward_target({Columns.OBS: following}),
             }
-        actions, log_p = SquashedGaussian.from_logits(logits).rsample_and_logp()
-        next_actions, next_log_p = SquashedGaussian.from_logits(next_logits).sample_and_logp()
+        (actions, log_p), (next_actions, next_log_p) = map(self.sample, (logits, next_logits))
         # The actor's loss must not leave gradients in the critics.
         weights = self._slow_and_fast[1]
         for weight in weights:

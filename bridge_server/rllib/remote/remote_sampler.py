@@ -11,7 +11,6 @@ from ray import cloudpickle
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
 from bridge_server.errors import ConfigError
-from bridge_server.policy.actions import OFF_POLICY
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.env_runner import BridgeEnvRunner
 from bridge_server.rllib.remote import running_stats
@@ -163,7 +162,7 @@ class RemoteSampler(Sampler):
         state.queued = report.new_counts.queued
         state.promised = min(state.promised + theirs.env_steps, state.queued)
         for chunk in theirs.chunks if state.weights is not self._weights else ():
-            chunk.custom_data[OFF_POLICY] = True
+            chunk.off_policy = True
         ours.chunks += theirs.chunks
         ours.outcomes += theirs.outcomes
         ours.chunk_steps += theirs.chunk_steps

@@ -11,7 +11,8 @@ from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.compat import introspection
-from bridge_server.rllib.learning.loops import BridgeAlgorithm, ReplayLoop
+from bridge_server.rllib.learning.loops import BridgeAlgorithm
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 

@@ -226,8 +226,9 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
         if "last_target_update" in own and target_updates is not None:
             target_updates[policy] = own["last_target_update"]
     for name, parameter, optimizer in _parameters(learner):
+        fused = optimizer.defaults.get("fused")  # Others keep their count of steps on the CPU.
         optimizer.state[parameter] = {
-            key: torch.tensor(value, device=parameter.device if value.ndim else None)
+            key: torch.tensor(value, device=parameter.device if value.ndim or fused else None)
             for key, value in _within(name, saved.tensors.get("optimizers", {})).items()
         }
 

@@ -144,9 +144,9 @@ def test_what_an_unexpected_step_adds_is_heeded(ways):
         assert not wire.send(rows=[asking(kinds=[END])]).actions
         (chunk,) = run.trainer.algorithm.env_runner.sampler.take_rollout(cut_all=True).chunks
         assert wire.hub.watch.counts == {"observation": 1}
-    assert chunk.get_rewards().tolist() == [1] * 13 + [11, 1]
-    assert chunk.get_infos()[-3:] == [{"a": 1}, {}, {}]
-    assert chunk.is_terminated
+    assert chunk.rewards.tolist() == [1] * 13 + [11, 1]
+    assert chunk.infos[-3:] == [{"a": 1}, {}, {}]
+    assert chunk.terminated
 
 
 def test_no_reply_is_filled_twice_since_its_message_would_grow_for_ever(ways):

@@ -14,7 +14,7 @@ from bridge_server import Trainer
 from bridge_server.hub.admission import Unready, Unsuited
 from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
-from bridge_server.policy.actions import NEVER, OFF_POLICY, ActionMap
+from bridge_server.policy.actions import NEVER, ActionMap
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM
 from bridge_server.sampling import sampler
 from sims.counter import Counter
@@ -71,11 +71,11 @@ def test_an_upload_reaches_the_learner_as_it_happened(callbacks, lstm):
         assert steps_of(run)["queued"] == 5
         (chunk,) = rollout(run)
         status = run.trainer.status()
-    assert chunk.get_observations().tolist() == [[max(t - 1, 0), t] for t in range(6)]
-    assert chunk.get_actions().tolist() == [0, 1, 2, 0, 1]
-    assert chunk.get_extra_model_outputs("action_logp").tolist() == [-0.5] * 5
-    assert chunk.is_terminated
-    assert chunk.custom_data[OFF_POLICY]
+    assert chunk.observations.tolist() == [[max(t - 1, 0), t] for t in range(6)]
+    assert chunk.actions.tolist() == [0, 1, 2, 0, 1]
+    assert chunk.outputs["action_logp"].tolist() == [-0.5] * 5
+    assert chunk.terminated
+    assert chunk.off_policy
     assert (status["env_steps"], status["episode_return_mean"]) == (5, 15)
     assert not wire.replies[-1].HasField("policy")
 
@@ -93,7 +93,7 @@ def test_lag_is_reported_and_too_old_steps_are_dropped_where_it_matters(algo, ke
         assert run.trainer.status()["policy_lag"] == 5
         new = wire.replies[-1].policy.version
         wire.send(rows=wire.rows([SAMPLED, END], new), policy_version=new)
-        seen = [int(o[0]) for chunk in rollout(run) for o in chunk.get_observations()[:-1]]
+        seen = [int(o[0]) for chunk in rollout(run) for o in chunk.observations[:-1]]
         assert steps_of(run)["dropped"] == ({"stale": 5} if algo == "PPO" else {})
     assert (new, seen) == (old + 5, kept)
 
@@ -109,11 +109,11 @@ def test_logged_steps_never_pass_as_on_policy(algo, kept, callbacks):
         chunks = rollout(run)
         assert steps_of(run)["dropped"] == ({"logged": 2} if algo == "PPO" else {})
         assert run.trainer.status()["episodes"] == 0
-    assert [int(o[0]) for chunk in chunks for o in chunk.get_observations()[:-1]] == kept
+    assert [int(o[0]) for chunk in chunks for o in chunk.observations[:-1]] == kept
     if algo == "DQN":
-        assert chunks[0].get_actions()[1:3].tolist() == [1, 2]
+        assert chunks[0].actions[1:3].tolist() == [1, 2]
     else:
-        assert [(c.is_truncated, c.is_terminated) for c in chunks] == [(True, False), (False, True)]
+        assert [(c.truncated, c.terminated) for c in chunks] == [(True, False), (False, True)]
 
 
 @BOTH_ACTORS
@@ -131,9 +131,9 @@ def test_a_deadline_is_served_between_batches_and_the_learner_hears_what_was_app
         assert not patient.replies
         (chunk,) = rollout(run)
         assert run.trainer.status()["deadline_misses"] == 2
-    assert chunk.get_actions()[:2].tolist() == [other[0] - 1, 1]
-    assert (chunk.get_extra_model_outputs("action_logp") == NEVER).tolist() == [True, True, False]
-    assert chunk.custom_data[OFF_POLICY]
+    assert chunk.actions[:2].tolist() == [other[0] - 1, 1]
+    assert (chunk.outputs["action_logp"] == NEVER).tolist() == [True, True, False]
+    assert chunk.off_policy
 
 
 def test_steps_that_nobody_trains_on_do_not_pile_up(monkeypatch):

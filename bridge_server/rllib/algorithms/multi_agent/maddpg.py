@@ -17,7 +17,7 @@ from bridge_server.rllib.algorithms import td3
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM, TeamLoop, add_team
 from bridge_server.rllib.algorithms.spec import DISCRETE_OR_BOUNDED, AlgorithmSpec
 from bridge_server.rllib.learning.learners import finite
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.distributions import mask_logits
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, DefaultModule

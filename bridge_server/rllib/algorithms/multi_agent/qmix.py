@@ -23,7 +23,7 @@ from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM, TeamLoop, add_team
 from bridge_server.rllib.algorithms.spec import DISCRETE, AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import finite
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, DefaultModule, QModule
 from bridge_server.rllib.models.networks import Encoder

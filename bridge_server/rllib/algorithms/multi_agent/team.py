@@ -12,7 +12,7 @@ from bridge_server.config.model_settings import ModelSettings
 from bridge_server.policy.observations import ObservationMap
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.algorithms.multi_agent.team_recorder import TeamRecorder
-from bridge_server.rllib.learning.loops import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.modules import Batch
 
 # Names the team's module, its replay buffer, and its columns in a batch.
@@ -46,13 +46,17 @@ class TeamLoop(ReplayLoop):
             self.normalization.add_inputs(TEAM, [states])
         super().take_statistics(rollout)
 
+    def overlaps(self) -> bool:
+        """Steps enter the buffer as they come, so their timing would decide what is drawn."""
+        return False
+
     def store(self, chunks: list[Any]) -> None:
         """The team's steps are in the buffer already."""
 
     def draw(self) -> dict[str, Batch]:
         # Simulators with a deadline are answered, and so recorded, during updates too.
         with self.env_runner.sampler.paused():
-            rows, weights = self.draw_rows(TEAM)
+            rows, weights = self.draw_rows(TEAM, self.config.total_train_batch_size)
             return self._sequences(rows, weights) if len(rows) else {}
 
     def _sequences(self, rows: np.ndarray, weights: np.ndarray) -> dict[str, Batch]:

@@ -1,4 +1,4 @@
-"""The parts with which the fast actor acts on images, keeps rows and makes episodes."""
+"""The parts with which the fast actor acts on images and keeps rows."""
 
 import copy
 import threading
@@ -10,12 +10,9 @@ import torch
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
-from ray.rllib.env.single_agent_episode import SingleAgentEpisode
-from ray.rllib.env.utils.infinite_lookback_buffer import InfiniteLookbackBuffer
 
 from bridge_server.rllib.acting.direct_actor import RolloutStorage
 from bridge_server.rllib.acting.numpy_policy import NumpyPolicy
-from bridge_server.rllib.compat.internals import EpisodeFactory
 from bridge_server.rllib.models.modules import ActorCritic
 
 
@@ -37,41 +34,6 @@ def test_rollout_storage_keeps_each_row_until_it_is_released_and_then_reuses_its
             assert storage.take(slots, "flat").tolist() == list(kept.values())
             assert storage.take(slots, "nest")["a"][0].tolist() == [[2 * v] for v in kept.values()]
             assert slots.max() < 2 * most
-
-
-def described(value):
-    if isinstance(value, SingleAgentEpisode):
-        assert not hasattr(value, "__dict__")
-        return {name: described(getattr(value, name)) for name in value.__slots__}
-    if isinstance(value, dict):
-        return {name: described(own) for name, own in value.items()}
-    return repr(vars(value) if isinstance(value, InfiniteLookbackBuffer) else value)
-
-
-@pytest.mark.parametrize("lookback", [0, 1])
-def test_a_cast_episode_is_what_rllibs_constructor_makes(lookback):
-    seen, done = spaces.Tuple([spaces.Box(0, 9, (2,)), spaces.Discrete(9)]), spaces.Discrete(3)
-    parts = {
-        "observations": (np.ones((4, 2), np.float32), np.arange(4)),
-        "infos": [{"t": t} for t in range(4)],
-        "actions": np.arange(3),
-        "rewards": np.ones(3),
-    }
-    theirs = SingleAgentEpisode(
-        "id",
-        **{name: InfiniteLookbackBuffer(data, lookback) for name, data in parts.items()},
-        observation_space=seen,
-        action_space=done,
-        extra_model_outputs={"logp": InfiniteLookbackBuffer(np.zeros(3), lookback)},
-        t_started=7,
-    )
-    factory = EpisodeFactory(seen, done)
-    spoiled, ours = (
-        factory.make("id", **parts, outputs={"logp": np.zeros(3)}, lookback=lookback, t_started=7)
-        for _ in range(2)
-    )
-    spoiled.custom_data["mark"], spoiled.rewards.lookback = True, 2
-    assert described(ours) == described(theirs)
 
 
 @pytest.mark.parametrize("actions", [spaces.Discrete(4), spaces.Box(-1, 1, (2,))])

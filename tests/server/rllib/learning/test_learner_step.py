@@ -12,13 +12,10 @@ import tree
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.learner.learner import Learner
-from ray.rllib.core.learner.torch.torch_learner import TorchLearner
 from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
-from bridge_server.policy.actions import NEVER, OFF_POLICY
+from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
-from bridge_server.rllib.compat import internals
-from bridge_server.rllib.learning import columnar
 from bridge_server.rllib.learning.adam import FusedAdam
 from tests.support.harness import SIMULATORS, bench, preset_config
 from tests.support.own_parts import Named, gearbox
@@ -36,7 +33,7 @@ def sample(run, simulator):
     """Chunks of weights that have moved from their start, and of some that are cut."""
     run.adapter(*simulator, num_envs=3)
     run.train_until(lambda line: line["iteration"] == 2)
-    return run.trainer.algorithm.env_runner.sample(num_timesteps=90)
+    return run.trainer.algorithm.env_runner.gather_batch(90).chunks
 
 
 def figures(results):
@@ -46,6 +43,17 @@ def figures(results):
     flat = {"/".join(map(str, path)): own for path, own in tree.flatten_with_path(root.compile())}
     left_out = ("throughput", "connector", "parameters")
     return {name: own for name, own in flat.items() if not any(w in name for w in left_out)}
+
+
+def update(run, chunks=None, batches=None, **options):
+    """As the training loops do it. Returns the learner's results."""
+    algorithm, results = run.trainer.algorithm, []
+    if chunks is None:
+        return algorithm.fit(copy.deepcopy(batches), 32, **options)[0]
+    algorithm.publish = results.extend
+    algorithm.learn(copy.deepcopy(chunks), timesteps={}, **options)
+    del algorithm.publish
+    return results[0]
 
 
 def both_updates(run, **arguments):
@@ -63,7 +71,9 @@ def both_updates(run, **arguments):
             own.data.copy_(value)
         np.random.seed(0)
         torch.manual_seed(0)
-        results = learner.update(**copy.deepcopy(arguments))
+        for module in learner.module.values():
+            module.generator.manual_seed(0)
+        results = update(run, **arguments)
         found.append((run.weights(), figures(results)))
     return found
 
@@ -95,27 +105,21 @@ def assert_same_update(run, **arguments):
 def test_the_fast_update_of_chunks_is_rllibs(algo, simulator, settings, options):
     with bench(algo, settings) as run:
         chunks = sample(run, simulator)
-        learner = run.learner
-        by_columns = columnar.suits(internals.learner_connectors(learner), learner.module, chunks)
-        assert by_columns == ("model.use_lstm" not in settings)
-        assert_same_update(run, episodes=chunks, **options)
+        assert run.learner.takes_chunks == ("model.use_lstm" not in settings)
+        assert_same_update(run, chunks=chunks, **options)
 
 
 def drawn_batch(run):
     """The next batch that the replay loop gives its learner."""
-    learner, batches = run.learner, []
-    make = learner._make_batch_if_necessary
-    learner._make_batch_if_necessary = lambda data: batches.append(make(data)) or batches[-1]
-    run.train_until(lambda _: batches)
-    del learner._make_batch_if_necessary
-    return batches[-1]
+    run.train_until(lambda line: line["learner"])
+    return run.trainer.algorithm.draw()
 
 
 @pytest.mark.parametrize("algo", ["DQN", "SAC", "QMIX"])
 def test_the_fast_update_of_a_replayed_batch_is_rllibs(algo):
     with bench(algo) as run:
         run.adapter(*SIMULATORS[algo], num_envs=2)
-        assert_same_update(run, batch=drawn_batch(run))
+        assert_same_update(run, batches=drawn_batch(run))
 
 
 def test_an_update_with_no_report_learns_the_same_and_its_steps_are_counted():
@@ -123,12 +127,12 @@ def test_an_update_with_no_report_learns_the_same_and_its_steps_are_counted():
         run.adapter(*CARTPOLE)
         batch, learner = drawn_batch(run), run.learner
         state = copy.deepcopy(learner.get_state()) | {"weights_seq_no": 0}
-        assert learner.update(batch=batch, report=False) == {}
+        assert update(run, batches=batch, report=False) == {}
         silent = run.weights()
         learner.set_state(state | {"metrics_logger": learner.metrics.get_state()})
-        reported = figures(learner.update(batch=batch))
+        reported = figures(update(run, batches=batch))
         tree.map_structure(np.testing.assert_array_equal, silent, run.weights())
-    assert reported["default_policy/num_module_steps_trained"] == 2 * len(batch["default_policy"])
+    assert reported["default_policy/num_module_steps_trained"] == 2 * 32
 
 
 def test_a_gradient_of_nan_is_handled_as_rllib_does():
@@ -136,7 +140,7 @@ def test_a_gradient_of_nan_is_handled_as_rllib_does():
         chunks = sample(run, CARTPOLE)
         bias = run.learner.module["default_policy"].value_head.output.bias
         bias.register_hook(lambda gradient: gradient * torch.nan)
-        assert_same_update(run, episodes=chunks, **EPOCHS)
+        assert_same_update(run, chunks=chunks, **EPOCHS)
         assert bias.isfinite().all()
 
 
@@ -148,32 +152,33 @@ def test_the_fast_adam_takes_torchs_steps():
         optimizer = make([*layer.parameters(), unused])
         for step in range(5):
             optimizer.param_groups[0]["lr"] = torch.tensor(0.1) if step % 2 else 0.01
-            optimizer.zero_grad(set_to_none=step > 2)
+            optimizer.zero_grad()
             layer(torch.randn(4, 3)).square().sum().backward()
-            optimizer.step()
+            if make is FusedAdam:
+                optimizer.step(divisor=2.0**step)
+            else:
+                for parameter in layer.parameters():
+                    parameter.grad /= 2**step
+                optimizer.step()
         found.append([layer.state_dict(), optimizer.state_dict()["state"]])
     torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("algo", ["PPO", "SAC"])
-@pytest.mark.parametrize(
-    ("place", "fused"),
-    [
-        (lambda weight: weight, True),
-        (lambda weight: weight.to("meta"), False),  # For a GPU.
-        (lambda weight: weight.t().contiguous().t(), False),
-    ],
-)
-def test_adam_is_fused_only_where_a_restored_state_would_fit(algo, place, fused, monkeypatch):
-    def placed(_, module):
-        return [torch.nn.Parameter(place(own.detach())) for own in module.parameters()]
-
-    monkeypatch.setattr(TorchLearner, "get_parameters", placed)
-    with bench(algo) as run:
-        run.adapter(*SIMULATORS[algo])
-        optimizers = dict(run.learner.get_optimizers_for_module("default_policy"))
-    optimizer = optimizers["policy" if algo == "SAC" else "default_optimizer"]
-    assert bool(optimizer.param_groups[0]["fused"]) == fused
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="It needs a GPU, and torch with CUDA.")
+@pytest.mark.parametrize("algo", ["PPO", "DQN", "SAC", "CrossQ"])
+def test_a_gpu_trains_and_its_checkpoint_resumes_with_and_without_one(algo, tmp_path):
+    for gpus, restore in [(1, None), (1, tmp_path / "saved"), (0, tmp_path / "saved")]:
+        with bench(algo, {"num_gpus_per_learner": gpus}, restore=restore) as run:
+            run.adapter(*SIMULATORS[algo], num_envs=2)
+            before = run.weights()
+            run.train_until(lambda line: line["learner"])
+            assert run.learner.fast
+            assert {own.is_cuda for own in run.learner.module["default_policy"].parameters()} == {
+                bool(gpus)
+            }
+            assert any((value != before[name]).any() for name, value in run.weights().items())
+            if restore is None:
+                run.trainer.save(tmp_path / "saved")
 
 
 SEEDED_RUN = """
@@ -227,7 +232,7 @@ def first_batch(run, chunks):
     """The whole batch as the loss gets it, before any weight moves."""
     batches = run.spy()
     state = copy.deepcopy(run.learner.get_state(components="rl_module")) | {"weights_seq_no": 0}
-    run.learner.update(episodes=copy.deepcopy(chunks))
+    update(run, chunks)
     run.learner.set_state(state)
     return batches[0]
 
@@ -235,11 +240,10 @@ def first_batch(run, chunks):
 def stale(chunks, change):
     """Copies that seem to come from other weights, whose log-probabilities `change` gives."""
     chunks = copy.deepcopy(chunks)
-    chunks[-1].custom_data[OFF_POLICY] = True
     for chunk in chunks:
-        outputs = chunk.extra_model_outputs
-        outputs["action_logp"].data = change(outputs["action_logp"].data).astype(np.float32)
-        outputs["action_dist_inputs"].data = np.ones_like(outputs["action_dist_inputs"].data)
+        outputs, chunk.off_policy = chunk.outputs, True
+        outputs["action_logp"] = change(outputs["action_logp"]).astype(np.float32)
+        outputs["action_dist_inputs"] = np.ones_like(outputs["action_dist_inputs"])
     return chunks
 
 
@@ -278,12 +282,12 @@ def test_a_fallback_step_teaches_the_critic_and_not_the_policy(settings, fast):
     with bench("PPO", {**settings, "lr": 0.05}) as run:
         run.adapter("gym", f"{__name__}:short_pendulum")
         run.learner.fast = fast
-        chunks = run.trainer.algorithm.env_runner.sample(num_timesteps=60)
+        chunks = run.trainer.algorithm.env_runner.gather_batch(60).chunks
         chunks = stale(chunks, lambda logp: np.full_like(logp, NEVER))
         for chunk in chunks:
-            chunk.actions.data[::2] = 1000  # So unlikely that any ratio would overflow.
+            chunk.actions[::2] = 1000  # So unlikely that any ratio would overflow.
         before = run.weights()
-        run.learner.update(episodes=chunks, **EPOCHS)
+        update(run, chunks, **EPOCHS)
         for name, value in run.weights().items():
             assert np.isfinite(value).all()
             assert (value != before[name]).any() == ("value_" in name), name
