@@ -21,6 +21,7 @@ _ADAPTERS = {
     "gym": ("bridge_client.adapters.gym", "play a Gymnasium, Gym or vector environment"),
     "pettingzoo": ("bridge_client.adapters.gym", "play a PettingZoo or RLlib environment"),
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
+    "mujoco": ("bridge_client.adapters.mujoco.command", "play a task on a robot in MuJoCo"),
     "fmu": ("bridge_client.adapters.fmu.command", "play a task on a Functional Mock-up Unit"),
 }
 # These mean nothing without a server.

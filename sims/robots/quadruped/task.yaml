@@ -4,10 +4,10 @@ horizon: 400
 mujoco: {tick: 0.005}
 gazebo: {tick: 0.002}
 
-default_pose: {"*_hip_joint": 0, "*_thigh_joint": 0.8, "*_calf_joint": -1.6}
+default_pose: {"*_hip_joint": 0, "*_thigh_joint": 0.85, "*_calf_joint": -1.45}
 
 act:
-  - {pd: "*_joint", kp: 35, kd: 0.8, scale: 0.25, max: 3}
+  - {pd: "*_joint", kp: 40, kd: 1, scale: 0.25, max: 3}
 
 set_point:
   vx: {value: [-1, 1], every: 200}
@@ -28,7 +28,7 @@ observe:
   - {contact: "*_foot", for: critic}
 
 reset:
-  - {model: robot, z: 0.34}
+  - {model: robot, z: 0.36}
   - {joint: "*_joint", offset: [-0.1, 0.1]}
 
 randomize:

@@ -1,0 +1,1 @@
+"""Plays tasks in MuJoCo, with many copies in one process."""
