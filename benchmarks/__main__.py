@@ -20,7 +20,7 @@ from benchmarks.transport import CPP
 from bridge_client.adapters.arguments import whole_number
 from bridge_client.loading import load_callable
 
-_PACKAGES = ("ray", "torch", "grpcio", "stable-baselines3", "msgpack-numpy")
+_PACKAGES = ("ray", "torch", "grpcio", "stable-baselines3", "sbx-rl", "msgpack-numpy")
 _LONGEST_SAMPLING_S = 120.0
 _QUICK = {"repeats": 1, "seeds": 1, "window": 1.0}
 

@@ -21,9 +21,9 @@ _SLACK_S = 0.01
 Figures = dict[str, float]
 
 
-def ours(folder: Path, seed: int, seconds: float) -> Figures:
+def ours(folder: Path, seed: int, seconds: float, algo: str, task: str, envs: int) -> Figures:
     started = time.monotonic()
-    with _server(folder, seed, module("meter", "gym", "CartPole-v1", "--num-envs", 16)) as alive:
+    with _server(folder, seed, module("meter", "gym", task, "--num-envs", envs), algo) as alive:
         _await(folder / "run" / "address", alive)
         port = {"port_s": time.monotonic() - started}
         return port | _watch(folder, started, alive, seconds)
@@ -71,9 +71,11 @@ def real_time(folder: Path, seed: int, seconds: float, mode: str) -> Figures:
 
 
 @contextlib.contextmanager
-def _server(folder: Path, seed: int, client: list[str]) -> Iterator[Callable[[], bool]]:
+def _server(
+    folder: Path, seed: int, client: list[str], algo: str = "PPO"
+) -> Iterator[Callable[[], bool]]:
     flags = ["--listen", "127.0.0.1:0", "--seed", seed, "--run-dir", folder / "run"]
-    command = ["bridge-server", "--algo", "PPO", *flags, "--sim", shlex.join(client)]
+    command = ["bridge-server", "--algo", algo, *flags, "--sim", shlex.join(client)]
     with launched(*command, log=folder / "log") as server:
         yield lambda: server.poll() is None
 

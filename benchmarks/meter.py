@@ -1,6 +1,6 @@
 """The stopwatch for learning. It sits in the environment, so that every side is timed alike.
 
-The copies of CartPole-v1 in one process share one window of returns. `python -m benchmarks.meter`
+The copies of a task in one process share one window of returns. `python -m benchmarks.meter`
 is `bridge-client` with the stopwatch.
 """
 
@@ -8,15 +8,14 @@ import json
 import os
 import sys
 import time
-from collections import deque
 from pathlib import Path
 from typing import Any
 
 import gymnasium
 
 FOLDER = "BENCH_METER"
-BAR = 450
-WINDOW = 100
+# For each task, the mean return at which it is solved, and of how many episodes.
+BARS = {"CartPole-v1": (450, 100), "Pendulum-v1": (-250, 5)}
 
 
 def note(name: str, **figures: Any) -> None:
@@ -30,11 +29,13 @@ class Score:
     def __init__(self) -> None:
         self.steps = 0
         self.solved = False
-        self._returns: deque[float] = deque(maxlen=WINDOW)
+        self._returns: list[float] = []
 
-    def add(self, total_reward: float) -> None:
+    def add(self, total_reward: float, task: str) -> None:
         self._returns.append(total_reward)
-        if not self.solved and len(self._returns) == WINDOW and sum(self._returns) >= BAR * WINDOW:
+        bar, window = BARS[task]
+        del self._returns[:-window]
+        if not self.solved and len(self._returns) == window and sum(self._returns) >= bar * window:
             self.solved = True
             note("solved", steps=self.steps)
 
@@ -54,14 +55,15 @@ class Metered(gymnasium.Wrapper):
         result = self.env.step(action)
         self._return += float(result[1])
         if result[2] or result[3]:
-            score.add(self._return)
+            score.add(self._return, self.unwrapped.spec.id)
         return result
 
 
 def install() -> None:
-    """Wraps each CartPole-v1 that this process makes from now on."""
+    """Wraps each of those tasks that this process makes from now on."""
     wrapper = gymnasium.envs.registration.WrapperSpec("Metered", "benchmarks.meter:Metered", {})
-    gymnasium.spec("CartPole-v1").additional_wrappers = (wrapper,)
+    for task in BARS:
+        gymnasium.spec(task).additional_wrappers = (wrapper,)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,9 @@
-"""RLlib in-process, RLlink and Stable-Baselines3, as they are installed.
+"""RLlib in-process, RLlink, Stable-Baselines3 and SBX, as they are installed.
 
 RLlink's two ends run as: python -m benchmarks.peers server PORT SEED, and client PORT.
 """
 
+import importlib
 import multiprocessing
 import sys
 import time
@@ -97,14 +98,26 @@ def train_rllib(seed: int, envs: int, published: bool) -> None:
     _train(with_published_settings(config) if published else with_our_preset(config, True))
 
 
-def train_sb3(seed: int) -> None:
-    from stable_baselines3 import PPO
+def train_ppo(seed: int, package: str) -> None:
+    """SBX has Stable-Baselines3's interface, and gets its settings."""
     from stable_baselines3.common.env_util import make_vec_env
 
     meter.install()
-    envs = make_vec_env("CartPole-v1", 8, seed)
     settings = {"n_steps": 32, "batch_size": 256, "n_epochs": 20, "gamma": 0.98, "gae_lambda": 0.8}
-    PPO("MlpPolicy", envs, learning_rate=1e-3, seed=seed, device="cpu", **settings).learn(10**9)
+    _learn(
+        importlib.import_module(package).PPO, make_vec_env("CartPole-v1", 8, seed), seed, settings
+    )
+
+
+def train_sac(seed: int, package: str) -> None:
+    meter.install()
+    _learn(importlib.import_module(package).SAC, gymnasium.make("Pendulum-v1"), seed, {})
+
+
+def _learn(algorithm: Any, env: Any, seed: int, settings: dict[str, Any]) -> None:
+    algorithm("MlpPolicy", env, learning_rate=1e-3, seed=seed, device="cpu", **settings).learn(
+        10**9
+    )
 
 
 def rllink_client(port: int) -> None:

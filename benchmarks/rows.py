@@ -48,6 +48,7 @@ UNITS = {
     "p50_us": ("µs", False),
     "seconds": ("s", False),
     "first_action_s": ("s", False),
+    "step_ms": ("ms", False),
 }
 MOST_PORT_S = 1.0
 MOST_MISSED = 0.01
@@ -62,6 +63,10 @@ def _client(*words: str, batch: int = _BATCH) -> Trial:
 
 def _rllib(envs: int, batch: int = _BATCH, **more: Any) -> Trial:
     return Trial("RLlib in-process", "peers:rllib_rate", {"envs": envs, "batch": batch, **more})
+
+
+def _ours(algo: str, task: str, envs: int) -> Trial:
+    return Trial("The bridge", "learning:ours", {"algo": algo, "task": task, "envs": envs})
 
 
 def _learner(label: str, peer: str, **options: Any) -> Trial:
@@ -88,10 +93,18 @@ TRIALS = {
     "rllib-camera": _rllib(16, _SMALL_BATCH, camera=True),
     "straggler": Trial("With one at 200 ms", "sampling:straggler"),
     "rllib-same": _learner("RLlib in-process", "rllib", envs=16, published=False),
-    "ours-450": Trial("The bridge", "learning:ours"),
-    "sb3-450": _learner("Stable-Baselines3", "sb3"),
+    "ours-450": _ours("PPO", "CartPole-v1", 16),
+    "sb3-450": _learner("Stable-Baselines3", "ppo", package="stable_baselines3"),
+    "sbx-450": _learner("SBX", "ppo", package="sbx"),
     "rllib-450": _learner("RLlib in-process", "rllib", envs=16, published=True),
     "rllink-450": Trial("RLlink", "learning:rllink"),
+    "ours-sac": _ours("SAC", "Pendulum-v1", 1),
+    "sbx-sac": _learner("SBX", "sac", package="sbx"),
+    "ours-ppo-step": Trial("The bridge", "updates:our_ppo"),
+    "plain-ppo-step": Trial("A plain torch loop", "updates:plain_ppo"),
+    "ours-sac-step": Trial("The bridge", "updates:our_sac"),
+    "plain-sac-step": Trial("A plain torch loop", "updates:plain_sac"),
+    "overlap": Trial("With updates", "sampling:overlap"),
     "real-time-remote": Trial("Server-side", "learning:real_time", {"mode": "remote"}),
     "real-time-local": Trial("Local", "learning:real_time", {"mode": "local"}),
 }
@@ -120,8 +133,22 @@ ROWS = {
         "Time to 450, each side's own settings",
         "ours-450",
         "seconds",
-        (Peer("sb3-450", 0.6), Peer("rllib-450", 0.5), Peer("rllink-450", 0.25)),
+        (
+            Peer("sb3-450", 0.27),
+            Peer("sbx-450", 0.35),
+            Peer("rllib-450", 0.5),
+            Peer("rllink-450", 0.25),
+        ),
         seeded=True,
+    ),
+    "sac": Row("SAC's time to -250 on Pendulum", "ours-sac", "seconds", (Peer("sbx-sac", 0.5),)),
+    "ppo-step": Row("A PPO minibatch", "ours-ppo-step", "step_ms", (Peer("plain-ppo-step", 1.1),)),
+    "sac-step": Row("A SAC update", "ours-sac-step", "step_ms", (Peer("plain-sac-step", 1.1),)),
+    "overlap": Row(
+        "A simulator of 20 ms under CrossQ",
+        "overlap",
+        "after",
+        (Peer("overlap", 0.9, "before", "With no learner"),),
     ),
     "start": Row("Start to first action", "ours-450", "first_action_s", (Peer("rllink-450", 1),)),
 }

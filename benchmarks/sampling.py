@@ -77,3 +77,18 @@ def straggler(seconds: float) -> dict[str, float]:
         eighth, after = rates()
         assert eighth < 10, f"The eighth simulator still takes {eighth:.0f} steps a second."
     return {"before": before, "after": after}
+
+
+def overlap(_: float) -> dict[str, float]:
+    """The rate of a slow simulator over an iteration of CrossQ, without updates and with them."""
+    tune_process()
+    sim = "bridge-client gym benchmarks.simulators:slow_hopper"
+    with Trainer("CrossQ", {"learning_starts": 10**9}, listen="127.0.0.1:0", sim=sim) as trainer:
+        trainer.reset_config({"min_sample_timesteps_per_iteration": 16})
+        trainer.train()  # Warms up.
+        trainer.reset_config({"min_sample_timesteps_per_iteration": 400})
+        before = trainer.train()
+        trainer.reset_config({"learning_starts": 0})
+        after = trainer.train()
+    assert after["learner"]
+    return {"before": before["steps_per_s"], "after": after["steps_per_s"]}

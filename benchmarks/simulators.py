@@ -37,6 +37,13 @@ class Camera(gymnasium.Env):
         return self._frames[self._step % 8], 1.0, self._step == 100, False, {}
 
 
+def slow_hopper() -> gymnasium.Env:
+    """Its step waits 20 ms, as for a robot or for a simulator on another machine."""
+    return gymnasium.wrappers.TransformReward(
+        gymnasium.make("Hopper-v5"), lambda reward: time.sleep(0.02) or reward
+    )
+
+
 def connect(env: gymnasium.Env, **options: Any) -> bridge_client.Client:
     return bridge_client.connect(
         observation_space=env.observation_space, action_space=env.action_space, **options

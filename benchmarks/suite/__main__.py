@@ -30,7 +30,11 @@ def result_file(folder: Path, row: Row, seed: int) -> Path:
 
 def train(row: Row, seed: int, file: Path, stop: threading.Event) -> None:
     log = file.with_suffix(".log")
-    with processes.launched(*processes.module("suite.run", row.name, seed, file), log=log) as run:
+    # A taught run learns from the recording of another seed.
+    teacher = result_file(file.parent, row.baseline(), (seed + 1) % row.seeds)
+    recording = (teacher if row.taught else file).with_suffix(".episodes")
+    command = processes.module("suite.run", row.name, seed, file, recording)
+    with processes.launched(*command, log=log) as run:
         while run.poll() is None and not stop.wait(0.2):
             pass
     if not (file.exists() or stop.is_set()):
@@ -48,7 +52,7 @@ def main() -> int:
     if unknown := [own for own in starts if not any(row.name.startswith(own) for row in ROWS)]:
         parser.error(f"no row starts with {unknown[0]}. Rows: {' '.join(r.name for r in ROWS)}")
     asked = [row for row in ROWS if row.name.startswith(starts or "")]
-    rows = [row for row in ROWS if row in asked or row in map(Row.in_own_units, asked)]
+    rows = [row for row in ROWS if row in asked or row in map(Row.baseline, asked)]
     folder.mkdir(parents=True, exist_ok=True)
     files = {row.name: [result_file(folder, row, n) for n in range(row.seeds)] for row in rows}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -57,7 +61,12 @@ def main() -> int:
         processes.prepare(Path(scratch))
         try:
             due = [(r, n, f) for r in rows for n, f in enumerate(files[r.name]) if not f.exists()]
-            list(pool.map(lambda run: train(*run, stop), due))
+            for taught in (False, True):
+                list(
+                    pool.map(
+                        lambda run: train(*run, stop), [r for r in due if r[0].taught == taught]
+                    )
+                )
         except KeyboardInterrupt:
             raise SystemExit("Stopped. The same command goes on from here.") from None
         finally:

@@ -10,6 +10,7 @@ from benchmarks.suite.rows import PEER, Row
 
 # In other units, a task may take this many times the steps.
 MOST_SLOWDOWN = 1.5
+MOST_WHEN_TAUGHT = 0.5
 _COLUMNS = 4
 
 
@@ -47,7 +48,8 @@ def misses(row: Row, results: Results) -> list[str]:
     found = [f"seed {n} collapsed" for n, run in enumerate(results[row.name]) if run.collapsed()]
     if median_steps(row) > row.steps:
         return ["not reached", *found]
-    if (slowdown := median_steps(row) / median_steps(row.in_own_units())) > MOST_SLOWDOWN:
+    most = MOST_WHEN_TAUGHT if row.taught else MOST_SLOWDOWN
+    if (slowdown := median_steps(row) / median_steps(row.baseline())) > most:
         found.append(f"{slowdown:.2f} times the steps")
     return found
 
@@ -61,7 +63,9 @@ def table(rows: Sequence[Row], results: Results) -> str:
         runs, judged = results[row.name], row.bar is not None
         cells = [
             _algorithm(row),
-            row.task + f", times {row.factor:,g}" * (row.factor != 1),
+            row.task
+            + f", times {row.factor:,g}" * (row.factor != 1)
+            + ", with a recording" * row.taught,
             f"{row.bar:,g} within {row.steps:,}" if judged else f"None; {row.steps:,} steps",
             _each(run.steps_to(row.bar) / 1000 for run in runs) if judged else "",
             "" if row.stops else _each(run.peak for run in runs),

@@ -26,15 +26,21 @@ class Row:
     factor: float = 1.0
     # Whether the peer trains it, with its defaults, in its own process.
     peer: bool = False
+    # Whether its best policy is recorded, for a second row that learns from those episodes too.
+    teaches: bool = False
+    taught: bool = False
 
     @property
     def name(self) -> str:
         words = [self.algo, self.task.replace(":", "."), *self.settings]
         words += [f"x{self.factor:g}"] * (self.factor != 1) + [PEER] * self.peer
+        words += ["taught"] * self.taught
         return "-".join(words)
 
-    def in_own_units(self) -> "Row":
-        return next(row for row in ROWS if row.name == replace(self, factor=1.0).name)
+    def baseline(self) -> "Row":
+        """The row whose steps its own are measured against."""
+        name = replace(self, factor=1.0, taught=False).name
+        return next(row for row in ROWS if row.name == name)
 
 
 _MAIN = [
@@ -49,9 +55,13 @@ _MAIN = [
     Row("DQN", "Acrobot-v1", -100, 80_000, envs=4),
     Row("SAC", "CartPole-v1", 450, 80_000, envs=4),
     Row("SAC", "Hopper-v5", 1000, 100_000, envs=4),
+    Row("CrossQ", "Hopper-v5", 1800, 50_000, envs=1, teaches=True),
+    Row("CrossQ", "HalfCheetah-v5", 4000, 50_000, envs=1),
 ]
 _OTHERS = [
     Row("SAC", "Pendulum-v1", -250, 20_000, envs=1, window=5),
+    Row("CrossQ", "Pendulum-v1", -250, 3_500, envs=1, window=5),
+    Row("CrossQ", "MountainCarContinuous-v0", 90, 50_000, envs=1),
     Row("TD3", "Pendulum-v1", -200, 30_000, envs=8, seeds=1),
     Row("DDPG", "Pendulum-v1", -320, 30_000, envs=8, seeds=1),
     Row("PG", "CartPole-v1", 150, 200_000, envs=8, window=100),
@@ -84,5 +94,6 @@ ROWS = [
         for factor in (1000.0, 0.001)
         if row.name in _IN_OTHER_UNITS
     ),
+    *(replace(row, teaches=False, taught=True, stops=True) for row in _MAIN if row.teaches),
     *(replace(row, peer=peer) for row in _HELD_OUT for peer in (False, True)),
 ]

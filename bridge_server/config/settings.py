@@ -63,6 +63,7 @@ class Kind(NamedTuple):
 
 SCHEDULE = Kind(_Schedule, "a number from 0, or a schedule [[0, value], [step, value], ...]")
 FRACTION = Kind(_Fraction, "a number from 0 to 1")
+CORRELATION = Kind(Annotated[_Real, Field(ge=0, lt=1)] | None, "a number from 0 to below 1")
 NOT_NEGATIVE = Kind(_NotNegative, "a number from 0")
 POSITIVE = Kind(_Positive, "a number above 0")
 LIMIT = Kind(_Positive | None, "a number above 0, or null")

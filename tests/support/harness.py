@@ -39,6 +39,7 @@ TINY = {
     "IMPALA": _VTRACE,
     "DQN": _REPLAY,
     "SAC": _REPLAY,
+    "CrossQ": _REPLAY,
     "QMIX": _REPLAY,
     "BC": _OFFLINE,
     "MARWIL": _OFFLINE,
@@ -62,7 +63,7 @@ ONLINE = [name for name, spec in SPECS.items() if spec.recorded_spaces is None]
 SIMULATORS = {
     **dict.fromkeys(("PPO", "APPO", "IMPALA", "DQN", "PG", "ES"), ("gym", "CartPole-v1")),
     **dict.fromkeys(("BC", "MARWIL"), ("gym", "CartPole-v1")),
-    **dict.fromkeys(("SAC", "TD3", "DDPG"), ("gym", "Pendulum-v1")),
+    **dict.fromkeys(("SAC", "CrossQ", "TD3", "DDPG"), ("gym", "Pendulum-v1")),
     "MAML": ("gym", "sims.navigation:make"),
     "MADDPG": ("pettingzoo", "sims.carry:parallel_env"),
     "QMIX": ("pettingzoo", "sims.two_step:parallel_env"),

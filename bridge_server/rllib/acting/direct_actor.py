@@ -120,6 +120,7 @@ class DirectActor(ModuleActor):
         return (self._buffers[lane].state if lane in self._buffers else self.initial_state) or {}
 
     def forget(self, lane: Hashable) -> None:
+        super().forget(lane)
         if (buffer := self._buffers.pop(lane, None)) is not None:
             self._storage.release([slot for slot, _, _ in buffer.rows])
 

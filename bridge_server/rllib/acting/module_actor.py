@@ -1,5 +1,6 @@
 """What the two actors share: calling a module, masking its logits, and checking what it gives."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import ConfigError, TrainingDiverged
 from bridge_server.policy.actions import MASK, ActionMap
+from bridge_server.rllib.acting.correlated_noise import CorrelatedNoise
 from bridge_server.rllib.acting.episodes import as_episode
 from bridge_server.rllib.models.distributions import mask_output
 from bridge_server.rllib.models.modules import CHOSEN_VALUE
@@ -46,6 +48,9 @@ class ModuleActor:
         # If set, evaluations explore too, as training did after this many steps.
         self.samples_at: int | None = None
         self._multi_policy = config.is_multi_agent
+        correlation = getattr(config, "noise_correlation", None)
+        continuous = not actions.takes_masks
+        self.noise = CorrelatedNoise(correlation) if correlation and continuous else None
 
     def explores(self, rows: Rows) -> bool:
         return (rows.train or self.samples_at is not None) and self.explore
@@ -74,7 +79,15 @@ class ModuleActor:
             raise self.diverged()
         if rows.restricts():
             mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
+        if self.noise is not None and rows.train and self.explore and Column.ACTIONS not in outputs:
+            logits = outputs[Column.ACTION_DIST_INPUTS]
+            kind = self.module.get_exploration_action_dist_cls()
+            outputs[Column.ACTIONS] = self.noise.sample(rows.lanes, logits, kind)
         return outputs
+
+    def forget(self, lane: Hashable) -> None:
+        if self.noise is not None:
+            self.noise.forget(lane)
 
     def checked(self, actions: Any, rows: Rows) -> Columns:
         """Returns actions as columns, unless they are not fit to leave the server."""

@@ -159,6 +159,7 @@ class PipelineActor(ModuleActor):
         return outputs.get(Column.STATE_OUT, self.initial_state) or {}
 
     def forget(self, lane: Hashable) -> None:
+        super().forget(lane)
         if (buffer := self._buffers.pop(lane, None)) is not None:
             self._free_indices.append(buffer.env_index)
 

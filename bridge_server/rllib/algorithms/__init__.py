@@ -10,7 +10,7 @@ from bridge_server.rllib.compat import introspection
 
 # Each of these files has a list, SPECS. To add an algorithm, name its file here.
 _FILES = (
-    *("ppo", "impala", "appo", "dqn", "sac", "multi_agent.qmix"),
+    *("ppo", "impala", "appo", "dqn", "sac", "crossq", "multi_agent.qmix"),
     *("pg", "td3", "multi_agent.maddpg", "es", "maml", "offline"),
 )
 

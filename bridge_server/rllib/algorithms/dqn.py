@@ -2,7 +2,7 @@
 
 from ray.rllib.algorithms.dqn import DQN
 
-from bridge_server.rllib.algorithms.spec import DISCRETE, NORMALIZED, AlgorithmSpec
+from bridge_server.rllib.algorithms.spec import DISCRETE, NORMALIZED, RECORDING, AlgorithmSpec
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.modules import QModule
 
@@ -19,6 +19,7 @@ REPLAY = {
     # The values of two actions differ by little, and each step of Adam must move them by less.
     "model.value_scale": 0.2,
 }
+REPLAY_SETTINGS = {"input": RECORDING}
 REPLAY_UNUSED = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
     "Set train_batch_size and training_intensity.",
@@ -45,5 +46,6 @@ SPECS = [
         actions=DISCRETE,
         recurrent=False,
         unused=REPLAY_UNUSED,
+        settings=REPLAY_SETTINGS,
     )
 ]

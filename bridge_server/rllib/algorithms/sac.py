@@ -8,8 +8,13 @@ from ray.rllib.algorithms.sac import SAC
 from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 
 from bridge_server.policy.actions import MASK
-from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.algorithms.spec import DISCRETE_OR_BOUNDED, AlgorithmSpec, is_discrete
+from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.spec import (
+    DISCRETE_OR_BOUNDED,
+    NOISE_CORRELATION,
+    AlgorithmSpec,
+    is_discrete,
+)
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
@@ -18,6 +23,7 @@ from bridge_server.rllib.models.modules import SoftActorCritic
 
 # Of a uniform choice's entropy. RLlib's `auto` is -1 for a Discrete, and no entropy is below 0.
 _ENTROPY_SHARE = 0.3
+RATES = ("actor_lr", "critic_lr", "alpha_lr")
 
 
 class SacLearner(SACTorchLearner, MaskingLearner):
@@ -33,18 +39,18 @@ class SacLearner(SACTorchLearner, MaskingLearner):
         return super().masked_losses(outputs, batch)
 
     @functools.cached_property
-    def _all_ours(self) -> bool:
+    def one_pass(self) -> bool:
+        """In our module each loss reaches only its own parameters, so one pass does for all."""
         return self.fast and all(isinstance(own, SoftActorCritic) for own in self.module.values())
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Any]:
-        if not self._all_ours:
+        if not self.one_pass:
             return super().compute_gradients(loss_per_module, **kwargs)
-        # In our module each loss reaches only its own parameters, so one pass does for all four.
         internals.forget_separate_losses(self)
         return MaskingLearner.compute_gradients(self, loss_per_module, **kwargs)
 
     def after_gradient_based_update(self, *, timesteps: dict[str, Any]) -> None:
-        if not self._all_ours or self.config.target_network_update_freq:
+        if not self.one_pass or self.config.target_network_update_freq:
             return super().after_gradient_based_update(timesteps=timesteps)
         MaskingLearner.after_gradient_based_update(self, timesteps=timesteps)
         for policy, module in self.module.items():
@@ -57,9 +63,7 @@ SPECS = [
         SAC,
         {
             **REPLAY,
-            "actor_lr": 1e-3,
-            "critic_lr": 1e-3,
-            "alpha_lr": 1e-3,
+            **dict.fromkeys(RATES, 1e-3),
             "initial_alpha": 0.01,
             "tau": 0.05,
             "rollout_fragment_length": 32,
@@ -75,6 +79,7 @@ SPECS = [
         continuous=True,
         recurrent=False,
         unused=REPLAY_UNUSED,
-        shorthands={"lr": ("actor_lr", "critic_lr", "alpha_lr")},
+        shorthands={"lr": RATES},
+        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION},
     )
 ]

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
-from bridge_server.config.settings import LIMIT, Kind
+from bridge_server.config.settings import CORRELATION, LIMIT, Kind
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import bounded
 from bridge_server.policy.policy_map import PolicyMap
@@ -69,6 +69,8 @@ class Setting:
 
 # For `AlgorithmSpec.settings`, where the learner is a MaskingLearner that sees sampled logits.
 MAX_KL = {"max_kl": Setting(LIMIT)}
+# Where continuous actions are a Gaussian's, and the learner takes steps of any policy.
+NOISE_CORRELATION = {"noise_correlation": Setting(CORRELATION, live=False)}
 # For the setting `input`.
 RECORDING = Setting(Kind(str | None, "the path of a recording"), live=False)
 

@@ -15,8 +15,14 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
 from torch import nn
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
-from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
-from bridge_server.rllib.algorithms.spec import BOUNDED, AlgorithmSpec, Setting, is_discrete
+from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.spec import (
+    BOUNDED,
+    NOISE_CORRELATION,
+    AlgorithmSpec,
+    Setting,
+    is_discrete,
+)
 from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeConfig
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
@@ -258,6 +264,8 @@ SPECS = [
         own_module=False,
         settings={
             **SETTINGS,
+            **REPLAY_SETTINGS,
+            **NOISE_CORRELATION,
             "target_noise": Setting(NOT_NEGATIVE),
             "target_noise_clip": Setting(NOT_NEGATIVE),
         },

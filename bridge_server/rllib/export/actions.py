@@ -14,7 +14,9 @@ from ray.rllib.utils.numpy import MAX_LOG_NN_OUTPUT, MIN_LOG_NN_OUTPUT
 from bridge_client.inference.graph import tensor_name
 from bridge_client.wire.masks import choice_counts
 from bridge_server.policy.actions import ActionMap, logit_counts
+from bridge_server.rllib.acting.correlated_noise import CorrelatedNoise
 from bridge_server.rllib.export.graph_builder import GraphBuilder
+from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 
 
@@ -28,6 +30,7 @@ class ActionHead:
             "sample_size": sum(leaf.size for leaf in actions.layout.leaves),
         }
         self._builder, self._actions, self._explores = builder, actions, explores
+        self._correlated: Callable[[str, int], str] = lambda noise, _: noise
         self._widths = logit_counts(actions.layout)
         self._masks = [
             builder.input(tensor_name(builder.prefix, "mask", leaf.path), bool, [width], True)
@@ -35,6 +38,20 @@ class ActionHead:
             else None
             for leaf, width in zip(actions.target.leaves, self._widths, strict=True)
         ]
+
+    def correlate(self, noise: CorrelatedNoise, memory: Memory) -> None:
+        """Has the normal noise go on from step to step, as the actor's does."""
+        builder = self._builder
+
+        def correlated(fresh: str, size: int) -> str:
+            # With this before it, an episode's first noise is the fresh one.
+            before = builder("Mul", fresh, (1 - noise.novelty) / noise.correlation)
+            former = memory.recall([size], before)
+            parts = builder("Mul", former, noise.correlation), builder("Mul", fresh, noise.novelty)
+            memory.keep(former, following := builder("Add", *parts))
+            return following
+
+        self._correlated = correlated
 
     def logit_mask(self) -> str:
         """One flag for each logit, in as many rows as the observation has."""
@@ -90,6 +107,8 @@ class ActionHead:
             return [builder.constant(np.zeros((1, size))) for size in sizes]
         self.sizes[f"{kind}_noise_size"] = sum(sizes)
         noise = builder.input(f"{builder.prefix}{kind}_noise", np.float32, [sum(sizes)], 0.0)
+        if kind == "normal":
+            noise = self._correlated(noise, sum(sizes))
         return builder.split(noise, sizes)
 
     def _categorical(self, logits: str, counts: list[int], noise: str) -> tuple[str, str]:

@@ -31,9 +31,19 @@ def export_checkpoint(
 
 
 class Exporter:
-    """Builds the graph once. Each `serialize` then only swaps its weights."""
+    """Builds the graph once. Each `serialize` then only swaps its weights.
 
-    def __init__(self, policy_set: PolicySet, options: Mapping[str, Any] | None = None) -> None:
+    Only a graph for `training` has correlated noise, which needs a state.
+    """
+
+    def __init__(
+        self,
+        policy_set: PolicySet,
+        options: Mapping[str, Any] | None = None,
+        *,
+        training: bool = False,
+    ) -> None:
+        self._training = training
         self._policy_set, self._map = policy_set, policy_set.policy_map
         self._policies: dict[str, Any] = {}
         builders = []
@@ -76,6 +86,8 @@ class Exporter:
         pipelines = self._policy_set.pipelines.get(name)
         layout, observations = add_observations(builder, memory, policy.observations, pipelines)
         head = ActionHead(builder, policy.actions, actor.explore)
+        if self._training and actor.noise is not None:
+            head.correlate(actor.noise, memory)
         add_module(builder, memory, head, actor, layout, observations)
         memory.close()
         self._policies[name] = {"prefix": builder.prefix, "state_size": memory.size, **head.sizes}

@@ -29,4 +29,4 @@ class LiveExport:
     def _exporter(self) -> "Exporter":
         from bridge_server.rllib.export.exporter import Exporter  # onnx takes a while to import.
 
-        return Exporter(self._policy_set)
+        return Exporter(self._policy_set, training=True)

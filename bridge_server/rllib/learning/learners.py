@@ -73,7 +73,7 @@ class FastLearner(TorchLearner):
 
     def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
         if introspection.is_exactly(optimizer, torch.optim.Adam) and self.fast:
-            optimizer = FusedAdam(params, eps=optimizer.defaults["eps"])
+            optimizer = FusedAdam(params, **{n: optimizer.defaults[n] for n in ("betas", "eps")})
         super().register_optimizer(optimizer=optimizer, params=params, **arguments)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:

@@ -144,6 +144,11 @@ class SquashedGaussian(TorchSquashedGaussian):
         return TorchDeterministic(loc=torch.tanh(self.loc))
 
 
+def is_squashed(kind: Any) -> bool:
+    """Takes what a module gives for a distribution's class."""
+    return isinstance(kind, type) and issubclass(kind, TorchSquashedGaussian)
+
+
 def squashed_sample(logits: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     """SquashedGaussian's actions and their log-probabilities, for standard normal noise."""
     mean, log_std = logits.chunk(2, -1)

@@ -268,6 +268,7 @@ class Critic(nn.Module):
 class SoftActorCritic(DefaultModule, QNetAPI):
     fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = ("critics",)
+    critic_class = Critic
 
     def setup(self) -> None:
         super().setup()
@@ -278,7 +279,8 @@ class SoftActorCritic(DefaultModule, QNetAPI):
         self.policy_head = PolicyHead(self.encoder.size, self.actions, self.settings)
         count = 0 if self.inference_only else 2 if self.model_config["twin_q"] else 1
         self.critics: Any = nn.ModuleList(
-            Critic(self.observation_space, self.action_space, self.settings) for _ in range(count)
+            self.critic_class(self.observation_space, self.action_space, self.settings)
+            for _ in range(count)
         )
 
     # The names by which RLlib's learner finds each optimiser's parameters.
@@ -297,6 +299,16 @@ class SoftActorCritic(DefaultModule, QNetAPI):
 
     def _forward(self, batch: Batch, **_: Any) -> Batch:
         return {Columns.ACTION_DIST_INPUTS: self.policy_head(self.encoder(batch[Columns.OBS]))}
+
+    def judge(self, features: list[torch.Tensor], actions: torch.Tensor) -> list[torch.Tensor]:
+        """Each critic's values, for the actor's loss, which must leave no gradients in them."""
+        weights = self._slow_and_fast[1]
+        for weight in weights:
+            weight.requires_grad = False
+        values = [c(seen.detach(), actions) for c, seen in zip(self.critics, features, strict=True)]
+        for weight in weights:
+            weight.requires_grad = True
+        return values
 
     def sample(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Continuous actions, with their log-probabilities."""
@@ -322,13 +334,7 @@ class SoftActorCritic(DefaultModule, QNetAPI):
                 "q_target_next": self.forward_target({Columns.OBS: following}),
             }
         (actions, log_p), (next_actions, next_log_p) = map(self.sample, (logits, next_logits))
-        # The actor's loss must not leave gradients in the critics.
-        weights = self._slow_and_fast[1]
-        for weight in weights:
-            weight.requires_grad = False
-        judged = [c(seen.detach(), actions) for c, seen in zip(self.critics, features, strict=True)]
-        for weight in weights:
-            weight.requires_grad = True
+        judged = self.judge(features, actions)
         return outputs | {
             "q_curr": torch.minimum(judged[0], judged[-1]),
             "logp_resampled": log_p,

@@ -302,7 +302,8 @@ def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:
 
 def _named(algo: str) -> Any:
     if ":" not in algo:
-        if (spec := SPECS.get(algo.strip().upper())) is None:
+        by_name = {name.upper(): spec for name, spec in SPECS.items()}
+        if (spec := by_name.get(algo.strip().upper())) is None:
             raise ConfigError(
                 f'--algo: "{algo}" is none of {", ".join(SPECS)}, nor module:callable.'
                 + suggest(algo, SPECS)

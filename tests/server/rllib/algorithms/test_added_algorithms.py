@@ -1,4 +1,4 @@
-"""What is particular to PG, TD3, MADDPG, ES and MAML."""
+"""What is particular to PG, TD3, CrossQ, MADDPG, ES and MAML."""
 
 import itertools
 import json
@@ -64,6 +64,7 @@ def bandit(client, pay, train=True):
     [
         ("PG", {"lr": 0.02, "train_batch_size": 64, "normalize_actions": False}, 1920),
         ("TD3", PATIENT_ACTOR, 1280),
+        ("CrossQ", {"training_intensity": 16, "actor_lr": 0.01, "critic_lr": 0.02}, 640),
         ("ES", {"episodes_per_batch": 32, "lr": 0.01, "normalize_observations": False}, 800),
     ],
 )
@@ -83,7 +84,7 @@ def test_pg_weighs_each_step_by_the_rewards_that_follow_it(lstm):
         batches = run.spy()
         run.trainer.train()
     batch = batches[0][POLICY]
-    returns = batch["returns"][batch["loss_mask"]] if lstm else batch["returns"]
+    returns = batch["returns"][batch["loss_mask"]]
     assert returns.reshape(-1, 3).tolist() == [[3, 4, 4]] * 11
 
 
@@ -93,6 +94,7 @@ def test_td3_moves_its_actor_and_targets_only_at_every_third_update():
         run.start(repeat, [nearness(0)], **PLAIN)
         module, moved = run.learner.module[POLICY], []
         parts = [module.critics, module.policy_head, module.targets]
+        run.trainer.train()  # Its update comes during the next rollout.
         for _ in range(6):
             before = [parameters_to_vector(part.parameters()) for part in parts]
             run.trainer.train()

@@ -115,7 +115,7 @@ def drawn_batch(run):
     return run.trainer.algorithm.draw()
 
 
-@pytest.mark.parametrize("algo", ["DQN", "SAC", "QMIX"])
+@pytest.mark.parametrize("algo", ["DQN", "SAC", "CrossQ", "QMIX"])
 def test_the_fast_update_of_a_replayed_batch_is_rllibs(algo):
     with bench(algo) as run:
         run.adapter(*SIMULATORS[algo], num_envs=2)

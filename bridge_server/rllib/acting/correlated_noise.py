@@ -1,0 +1,35 @@
+"""Exploration that keeps its direction for some steps, so that it can move a body with inertia."""
+
+import math
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import torch
+
+from bridge_server.rllib.models.distributions import is_squashed, squashed_sample
+
+
+class CorrelatedNoise:
+    """Each lane's noise is an AR(1) process. A single step's is still standard normal."""
+
+    def __init__(self, correlation: float) -> None:
+        self.correlation = correlation
+        # The share of new noise that keeps the variance at 1.
+        self.novelty = math.sqrt(1 - correlation**2)
+        self._latest: dict[Hashable, torch.Tensor] = {}
+
+    def sample(self, lanes: Sequence[Hashable], logits: torch.Tensor, kind: Any) -> torch.Tensor:
+        """Takes a Gaussian's means and log standard deviations, and the class that reads them."""
+        mean, log_std = logits.chunk(2, -1)
+        former, noise = torch.randn(2, *mean.shape)
+        for index, lane in enumerate(lanes):
+            if lane in self._latest:
+                former[index] = self._latest[lane]
+        noise = self.correlation * former + self.novelty * noise
+        self._latest.update(zip(lanes, noise, strict=True))
+        if is_squashed(kind):
+            return squashed_sample(logits, noise)[0]
+        return mean + log_std.exp() * noise
+
+    def forget(self, lane: Hashable) -> None:
+        self._latest.pop(lane, None)

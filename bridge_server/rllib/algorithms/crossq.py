@@ -1,0 +1,175 @@
+"""CrossQ (Bhatt et al., 2024): SAC whose critics have batch normalisation, and a delayed actor.
+
+A critic takes the present and the next pairs in one pass, so that both meet the same statistics.
+The paper's critics are 2,048 wide and need no target networks. Those that a CPU can afford learn
+several times sooner with them, as in the authors' later work; with a `tau` of 1 there are none.
+"""
+
+from typing import Any
+
+import torch
+import tree
+from ray.rllib.algorithms.sac import SAC, SACConfig
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.rl_module import RLModuleSpec
+from torch import nn
+from torch.nn import functional
+
+from bridge_server.config.model_settings import ModelSettings
+from bridge_server.config.settings import COUNT
+from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.sac import RATES, SacLearner
+from bridge_server.rllib.algorithms.spec import BOUNDED, NOISE_CORRELATION, AlgorithmSpec, Setting
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
+from bridge_server.rllib.models.fast_paths import FastPath
+from bridge_server.rllib.models.modules import Batch, Critic, SoftActorCritic
+
+_MOMENTUM, _EPSILON = 0.01, 1e-3
+_BETAS = (0.5, 0.999)
+
+
+class NormalizedHead(nn.Module):
+    """A critic's layers. Batch normalisation comes first, and again before each ReLU."""
+
+    # Otherwise it uses the running statistics, and leaves them as they are.
+    by_batch = True
+
+    def __init__(self, inputs: int, sizes: list[int]) -> None:
+        super().__init__()
+        widths = [inputs, *sizes]
+        self.norms: Any = nn.ModuleList(nn.BatchNorm1d(own, _EPSILON, _MOMENTUM) for own in widths)
+        self.layers: Any = nn.ModuleList(
+            nn.Linear(before, size, bias=False) for before, size in zip(widths, sizes, strict=False)
+        )
+        self.output = nn.Linear(widths[-1], 1)
+
+    def forward(self, values: torch.Tensor) -> torch.Tensor:
+        first, *norms = self.norms
+        values = self._normalized(first, values)
+        for layer, norm in zip(self.layers, norms, strict=True):
+            values = self._normalized(norm, functional.linear(values, layer.weight)).relu_()
+        return self.output(values)
+
+    def _normalized(self, norm: Any, values: torch.Tensor) -> torch.Tensor:
+        state = norm.running_mean, norm.running_var, norm.weight, norm.bias
+        return functional.batch_norm(values, *state, self.by_batch, norm.momentum, norm.eps)
+
+
+class NormalizedCritic(Critic):
+    def __init__(self, observations: Any, actions: Any, settings: ModelSettings) -> None:
+        super().__init__(observations, actions, settings.model_copy(update={"fcnet_hiddens": []}))
+        sizes = settings.fcnet_hiddens + settings.head_fcnet_hiddens
+        self.head: Any = NormalizedHead(self.encoder.size, sizes)
+
+
+class CrossQModule(SoftActorCritic):
+    fast_paths = FastPath.UPDATE | FastPath.EXPORT
+    critic_class = NormalizedCritic
+    # The learner says whether the present update moves the actor, and asks the target networks.
+    moves = uses_targets = True
+
+    def setup(self) -> None:
+        super().setup()
+        self.updates: torch.Tensor
+        self.register_buffer("updates", torch.tensor(0))
+
+    def _forward_train(self, batch: Batch, **_: Any) -> Batch:
+        observation, following = batch[Columns.OBS], batch[Columns.NEXT_OBS]
+        with torch.no_grad():
+            next_actions, next_log_p = self.sample(self.policy_head(self.encoder(following)))
+        both = tree.map_structure(lambda *halves: torch.cat(halves), observation, following)
+        actions, count = torch.cat([batch[Columns.ACTIONS], next_actions]), len(next_actions)
+        features = [critic.encoder.features(both) for critic in self.critics]
+        later = values = [c(seen, actions) for c, seen in zip(self.critics, features, strict=True)]
+        if self.uses_targets:
+            later = [c(c.encoder.features(both), actions) for c in self.targets["critics"]]
+        # While the actor rests, the temperature goes by the next actions.
+        judged, log_p = [own.detach()[:count] for own in values], next_log_p
+        if self.moves:
+            actions, log_p = self.sample(self.policy_head(self.encoder(observation)))
+            judged = self.judge([seen[:count] for seen in features], actions)
+        return {
+            "qf_preds": values[0][:count],
+            "qf_twin_preds": values[-1][:count],
+            "q_target_next": torch.minimum(later[0], later[-1]).detach()[count:],
+            "logp_next_resampled": next_log_p,
+            "q_curr": torch.minimum(judged[0], judged[-1]),
+            "logp_resampled": log_p,
+        }
+
+    def judge(self, features: list[torch.Tensor], actions: torch.Tensor) -> list[torch.Tensor]:
+        for critic in self.critics:
+            critic.head.by_batch = False
+        values = super().judge(features, actions)
+        for critic in self.critics:
+            critic.head.by_batch = True
+        return values
+
+
+class CrossQLearner(SacLearner):
+    fast_paths = FastPath.UPDATE
+    one_pass = True
+
+    def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
+        optimizer = torch.optim.Adam(params, betas=_BETAS, eps=optimizer.defaults["eps"])
+        super().register_optimizer(optimizer=optimizer, params=params, **arguments)
+
+    def before_gradient_based_update(self, *, timesteps: Batch) -> None:
+        super().before_gradient_based_update(timesteps=timesteps)
+        for policy, module in self.module.items():
+            config = self.config.get_config_for_module(policy)
+            module.moves = int(module.updates) % config.policy_delay == 0
+            module.uses_targets = config.tau < 1
+            module.updates += 1
+
+
+class CrossQConfig(SACConfig):
+    def __init__(self, algo_class: type | None = None) -> None:
+        super().__init__(algo_class=algo_class or CrossQ)
+        self.policy_delay = 3
+
+    def get_default_learner_class(self) -> type:
+        return CrossQLearner
+
+    def get_default_rl_module_spec(self) -> RLModuleSpec:
+        return RLModuleSpec(CrossQModule)
+
+
+class CrossQ(SAC):
+    @classmethod
+    def get_default_config(cls) -> CrossQConfig:
+        return CrossQConfig()
+
+
+SPECS = [
+    AlgorithmSpec(
+        "CrossQ",
+        CrossQ,
+        {
+            **REPLAY,
+            **dict.fromkeys(RATES, 1e-3),
+            "initial_alpha": 0.01,
+            "tau": 0.03,
+            "twin_q": False,
+            "noise_correlation": 0.8,
+            "num_steps_sampled_before_learning_starts": 400,
+            "rollout_fragment_length": 16,
+            "training_intensity": 128.0,
+            "min_sample_timesteps_per_iteration": 400,
+            "model.fcnet_hiddens": [256, 256],
+            "model.fcnet_use_layernorm": True,
+            "model.value_scale": 0.1,
+        },
+        CrossQModule,
+        ReplayLoop,
+        CrossQLearner,
+        replays=True,
+        actions=BOUNDED,
+        continuous=True,
+        recurrent=False,
+        own_module=False,
+        unused=REPLAY_UNUSED,
+        shorthands={"lr": RATES},
+        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, "policy_delay": Setting(COUNT)},
+    )
+]
