@@ -149,8 +149,10 @@ class FastLearner(TorchLearner):
         finally:
             self.metrics = logger
         self._uncounted.append(({p: own.steps_taken for p, own in parts.items()}, env_steps, count))
+        if report:
+            self._count(version)
         self.after_gradient_based_update(timesteps=timesteps or {})
-        return self._report(version) if report else {}
+        return self.metrics.reduce() if report else {}
 
     def compute_gradients(self, loss_per_module: dict[str, Any], **kwargs: Any) -> dict[Any, Any]:
         # RLlib expects one for every parameter. A resting actor and VDN's mixer have none.
@@ -196,7 +198,7 @@ class FastLearner(TorchLearner):
         """For each update since the last report: its steps by policy, env steps and minibatches."""
         return []
 
-    def _report(self, version: int) -> Any:
+    def _count(self, version: int) -> None:
         """Logs at once what RLlib's counters gain over all the minibatches."""
         log, steps = self.metrics.log_value, Counter[str]()
         for taken, _, _ in self._uncounted:
@@ -216,7 +218,6 @@ class FastLearner(TorchLearner):
         ):
             log((key, recent), gain, reduce="sum", with_throughput=key == names.ALL_MODULES or None)
             log((key, lifetime), gain, reduce="lifetime_sum", with_throughput=True)
-        return self.metrics.reduce()
 
 
 def masked_mean(values: torch.Tensor, real: torch.Tensor | None) -> torch.Tensor:
