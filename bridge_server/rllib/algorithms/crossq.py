@@ -65,6 +65,7 @@ class NormalizedCritic(Critic):
 class CrossQModule(SoftActorCritic):
     fast_paths = FastPath.UPDATE | FastPath.EXPORT
     critic_class = NormalizedCritic
+    targets: Any
     # The learner says whether the present update moves the actor, and asks the target networks.
     moves = uses_targets = True
 
