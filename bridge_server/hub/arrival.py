@@ -99,6 +99,8 @@ class Arrival:
     # Rows that tell the result of an action, and deadlines that were missed.
     agent_steps: int = 0
     misses: int = 0
+    # Whether a reward, an observation or a state is larger than most simulators' ever are.
+    large: bool = False
 
     def has_ticks(self) -> bool:
         return bool(self.later_states) or any(block.ticks for block in self.blocks)
@@ -116,7 +118,7 @@ class Arrival:
                 blocks[tick].append(replace(block.select(indices), ticks=None))
         states = {0: self.states, **self.later_states}
         parts = [
-            Arrival(self.client, blocks=blocks[tick], states=states.get(tick, {}))
+            Arrival(self.client, blocks=blocks[tick], states=states.get(tick, {}), large=self.large)
             for tick in sorted(blocks.keys() | states.keys())
         ]
         last = parts.pop()

@@ -5,6 +5,7 @@ import logging
 from bridge_client.wire import messages
 from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
 from bridge_server.hub.client import ConnectedClient, Episode, plain_text
+from bridge_server.hub.magnitudes import ORDINARY_REWARD
 
 logger = logging.getLogger(__name__)
 
@@ -41,6 +42,7 @@ def _advance(block: Block, arrival: Arrival) -> None:
         if lane.carried_reward:
             rewards[index] += lane.carried_reward
             lane.carried_reward = 0.0
+            arrival.large |= abs(rewards[index]) > ORDINARY_REWARD
         arrival.agent_steps += lane.seen
         if lane.seen or multi_agent:
             lane.total_reward += rewards[index]

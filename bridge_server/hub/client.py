@@ -37,6 +37,9 @@ class Episode:
     steps: int = 0
     stats: dict[str, float] = field(default_factory=dict)
     acted: bool = False
+    began: float = field(default_factory=time.monotonic)
+    # Whether an implausible value of its has been reported.
+    warned: bool = False
     # True if it broke off, so that its last rows are no end.
     abandoned: bool = False
 

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from operator import attrgetter, le
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,9 +14,10 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.masks import Masks, ObservedMask, check_actions, unpack_masks
 from bridge_client.wire.spaces import sort_keys, walk
-from bridge_client.wire.values import FLOAT32_MAX, decode_json, finite_number
+from bridge_client.wire.values import decode_json, finite_number
 from bridge_server.hub.arrival import ENDING, GIVEN, Block, Draws
 from bridge_server.hub.client import Lane
+from bridge_server.hub.magnitudes import ORDINARY_REWARD, can_be_large, is_large, ordinary_range
 
 logger = logging.getLogger(__name__)
 
@@ -25,8 +26,19 @@ _KINDS = frozenset(messages.RowKind.values())
 _FEW = 32
 _ALL = slice(None)
 _NUMBER_OF = attrgetter("number")
-# Columns with values beyond their bounds, each with its name.
-Outliers = list[tuple[str, Leaf, np.ndarray]]
+
+
+class Outlier(NamedTuple):
+    """A column with values that are beyond their bounds, or large, or both."""
+
+    name: str
+    leaf: Leaf
+    column: np.ndarray
+    is_outside: bool
+    is_large: bool
+
+
+Outliers = list[Outlier]
 
 
 class BoundsWatch:
@@ -66,30 +78,38 @@ class _Observed(_Reordered):
         super().__init__(layout)
         self._prefix = prefix
         leaves = layout.leaves
-        self._leaves = [(at, leaves[at], _SafeRange(leaves[at]).holds) for at in self.to_run]
+        self._leaves = [(at, leaves[at], _SafeRange(leaves[at])) for at in self.to_run]
 
     def decode(self, packed: Sequence[bytes], rows: int, outliers: Outliers) -> Columns:
         if len(packed) != len(self._leaves):
             self.layout.unpack(packed, rows)  # It says what is wrong.
         columns = []
-        for index, leaf, is_safe in self._leaves:
+        for index, leaf, safe in self._leaves:
             columns.append(column := leaf.unpack(packed[index], rows))
-            if not is_safe(column):
+            if not safe.holds(column):
                 leaf.check(column)
-                if ((column < leaf.low) | (column > leaf.high)).any():
-                    outliers.append((self._prefix + leaf.label, leaf, column))
+                outside = ((column < leaf.low) | (column > leaf.high)).any()
+                large = safe.ordinary is not None and is_large(column, *safe.ordinary).any()
+                if outside or large:
+                    name = self._prefix + leaf.label
+                    outliers.append(Outlier(name, leaf, column, bool(outside), bool(large)))
         return columns
 
 
 class _SafeRange:
-    """Within it, one comparison vouches for a value: NaN and infinity both fail it."""
+    """Within it, one comparison vouches for a value: NaN, infinity and large ones fail it."""
 
     def __init__(self, leaf: Leaf) -> None:
         self._low, self._high = leaf.low, leaf.high
         # True where the dtype can hold no other value, as with pixels; False where it is no use.
         self._verdict = False if leaf.dtype.kind == "b" else None
-        if leaf.dtype.kind == "f":
-            limit = min(FLOAT32_MAX, float(np.finfo(leaf.dtype).max))
+        self.ordinary = ordinary_range(leaf) if can_be_large(leaf) else None
+        if self.ordinary is not None:
+            low, high = self.ordinary
+            self._low = np.maximum(leaf.low, low).astype(leaf.dtype)
+            self._high = np.minimum(leaf.high, high).astype(leaf.dtype)
+        elif leaf.dtype.kind == "f":
+            limit = np.finfo(leaf.dtype).max
             self._low, self._high = np.maximum(leaf.low, -limit), np.minimum(leaf.high, limit)
         elif leaf.dtype.kind in "iu":
             info = np.iinfo(leaf.dtype)
@@ -119,6 +139,7 @@ class Codec:
         self.order = column_order(declaration)
         self._watch = watch
         self._outliers: Outliers = []
+        self._has_large_reward = False
         self.observations = {}
         self.actions = {}
         self._observed_masks = {}
@@ -153,7 +174,7 @@ class Codec:
             )
         if not _KINDS.issuperset(kinds):
             raise InvalidData(f"rows: unknown kind {max(set(kinds) - _KINDS)}.")
-        check_numbers(rewards, "reward")
+        self._has_large_reward |= check_numbers(rewards, "reward")
         observations = self.observations[role].decode(rows.observations[:], count, self._outliers)
         block = Block(role, lanes, kinds, rewards, observations)
         if rows.masks:
@@ -190,12 +211,18 @@ class Codec:
             raise InvalidData("state: the hello declared no state_space.")
         return self._states.decode(states.columns, len(states.episodes), self._outliers)
 
-    def settle(self, accepted: bool) -> None:
-        """Ends the decoding of a Step. Only an accepted one counts towards the outliers."""
+    def settle(self, accepted: bool) -> bool:
+        """Ends the decoding of a Step, and returns whether its rows or states had a large value.
+
+        Only an accepted one counts towards the outliers.
+        """
+        large, self._has_large_reward = self._has_large_reward, False
         while self._outliers:
             outlier = self._outliers.pop(0)
-            if accepted:
-                self._watch.record(*outlier)
+            large |= outlier.is_large
+            if accepted and outlier.is_outside:
+                self._watch.record(outlier.name, outlier.leaf, outlier.column)
+        return large
 
     def encode_actions(
         self, reply: messages.Reply, lanes: Sequence[Lane], columns: Columns, rows: slice = _ALL
@@ -252,7 +279,11 @@ def column_order(declaration: Declaration) -> list[object]:
     return [*declaration.roles, *(path for space in spaces for path, _ in walk(space))]
 
 
-def check_numbers(numbers: Iterable[float], name: str) -> None:
+def check_numbers(numbers: Iterable[float], name: str) -> bool:
+    """Returns whether any is large for a reward."""
+    large = False
     for number in numbers:
-        if not abs(number) <= FLOAT32_MAX:
+        if not abs(number) <= ORDINARY_REWARD:
             finite_number(number, name)
+            large = True
+    return large

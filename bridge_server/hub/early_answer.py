@@ -1,13 +1,15 @@
 """Answers a client that has the hub to itself before its Step is booked."""
 
+import math
+
 from bridge_client.errors import InvalidData
 from bridge_client.wire import messages
-from bridge_client.wire.values import FLOAT32_MAX
 from bridge_server.hub.arrival import Arrival, Block
 from bridge_server.hub.booking import book
 from bridge_server.hub.client import ConnectedClient, Deliver, Lane
 from bridge_server.hub.consumer import Decision, Tap
 from bridge_server.hub.decoding import Codec, Outliers
+from bridge_server.hub.magnitudes import ORDINARY_REWARD
 
 
 class EarlyAnswer:
@@ -46,7 +48,7 @@ class EarlyAnswer:
         rows = sent[0]
         rewards = block.rewards = rows.rewards[:]
         form = rows.role, rows.lanes[:], rows.kinds[:], len(rewards), len(rows.ListFields())
-        if form != self._form or not sum(map(abs, rewards)) <= FLOAT32_MAX:
+        if form != self._form or not math.hypot(*rewards) <= ORDINARY_REWARD:
             return False
         try:
             block.observations = self._decode(rows.observations[:], len(rewards), outliers)

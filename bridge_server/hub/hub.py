@@ -358,7 +358,7 @@ class Hub(Monitor):
         except InvalidData:
             codec.settle(accepted=False)
             raise
-        codec.settle(accepted=True)
+        arrival.large = codec.settle(accepted=True)
         client.carries |= bool(arrival.carried)
         return arrival
 

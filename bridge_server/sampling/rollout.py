@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from bridge_client.wire import messages
@@ -16,6 +16,7 @@ from bridge_server.sampling.reservoir import Reservoir
 
 # A reservoir is to choose among several chunks, even if one copy plays them all.
 _LEAST_CHUNKS = 4
+IMPLAUSIBLE = "implausible"
 
 
 @dataclass
@@ -90,12 +91,25 @@ class RolloutCollector:
                 self._metrics.add_agent_return(rows.policy, lane.total_reward)
             self._close(lane, truncate=False)
 
-    def mark_unfit(self, block: Block, oldest_version: float) -> None:
-        """Notes why the steps that these rows begin may not be trained on, where they may not."""
+    def reject(self, lane: Lane, reason: str) -> None:
+        """Keeps a lane's complete steps, and has the one that is under way dropped."""
+        if lane in self._lanes:
+            self.cut(lane, truncate=True)
+        self.unfit[lane] = reason
+
+    def mark_unfit(
+        self, block: Block, oldest_version: float | None, spoilt: Container[Lane]
+    ) -> None:
+        """Notes why the steps that these rows begin may not be trained on, where they may not.
+
+        With no `oldest_version`, it does not matter who chose the actions.
+        """
         for index, (lane, kind) in enumerate(zip(block.lanes, block.kinds, strict=True)):
-            sampled = block.draws if kind == messages.SAMPLED else None
-            stale = sampled and sampled.versions[index] < oldest_version
-            fault = "logged" if kind == messages.LOGGED else "stale" if stale else None
+            fault = IMPLAUSIBLE if lane in spoilt else None
+            if oldest_version is not None and fault is None:
+                sampled = block.draws if kind == messages.SAMPLED else None
+                stale = sampled and sampled.versions[index] < oldest_version
+                fault = "logged" if kind == messages.LOGGED else "stale" if stale else None
             if kind not in ENDING and (fault or lane in self.unfit):
                 self.cut(lane, truncate=True)
                 if fault is None:

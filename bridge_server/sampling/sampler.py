@@ -8,7 +8,7 @@ arrives.
 import contextlib
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 from bridge_client.errors import BridgeError, InvalidData
@@ -19,7 +19,7 @@ from bridge_server import process
 from bridge_server.errors import SettingError
 from bridge_server.hub.admission import Unsuited
 from bridge_server.hub.arrival import ENDING, Applied, Arrival, Block
-from bridge_server.hub.client import ConnectedClient
+from bridge_server.hub.client import ConnectedClient, Lane
 from bridge_server.hub.consumer import Consumer, Decision
 from bridge_server.hub.hub import Hub
 from bridge_server.policy.policy_map import PolicyMap
@@ -28,7 +28,8 @@ from bridge_server.sampling.batching import batch_again, batch_rows
 from bridge_server.sampling.evaluation import Evaluation
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
-from bridge_server.sampling.rollout import Rollout, RolloutCollector
+from bridge_server.sampling.rollout import IMPLAUSIBLE, Rollout, RolloutCollector
+from bridge_server.sampling.screening.screen import Screen
 
 # A lane that has been silent for this long gives up the steps that it has.
 _SILENCE_S = 5.0
@@ -46,11 +47,15 @@ class Watcher(Protocol):
 
     def acted(self, rows: Rows, actions: Columns) -> None: ...
 
+    def reject(self, episodes: Iterable[Any]) -> None:
+        """The steps into and out of their next rows are not to be learned from."""
+
 
 class Sampler(Consumer):
     """It admits clients from the start, and can `run` once it has been given policies."""
 
     policy_map: PolicyMap
+    _screen: Screen
 
     def __init__(
         self,
@@ -98,6 +103,7 @@ class Sampler(Consumer):
         """`export` takes the step count, and gives the file for clients that act by themselves."""
         self.policies = self.collector.policies = policies
         self.collector.policy_map = self.policy_map
+        self._screen = Screen(self.policy_map.declaration)
         self._publisher.export = lambda: export(self.metrics.env_steps)
 
     def paused(self) -> contextlib.AbstractContextManager[Any]:
@@ -223,7 +229,7 @@ class Sampler(Consumer):
             steps += len(block.lanes)
             asks = asks or messages.ACT in block.kinds
         busy = self._held or self._failure or arrival.later_states
-        if busy or not (asks and self._has_room(steps)):
+        if busy or not (asks and self._has_room(steps)) or self._screen.doubts(arrival):
             return None
         return self._decide(arrival, None)
 
@@ -330,18 +336,30 @@ class Sampler(Consumer):
             client = arrival.client
             if client.local:
                 client.policy_lag = max(map(self._lag, arrival.blocks), default=client.policy_lag)
-            if self._needs_ticks(arrival):
+            if self._needs_ticks(arrival) or self._screen.doubts(arrival):
                 apart += arrival.by_tick()
             else:
                 together.append(arrival)
         self._held += self._take_in(together, self._batch(together))
         for arrival in apart:
-            self._held += self._take_in([arrival], self._batch([arrival]))
+            self._held += self._take_in_tick(arrival)
         if any(arrival.client.real_time for arrival in arrivals):
             process.switch_threads_quickly()
             backlog = max(_BACKLOG_BATCHES * self.batch_steps, _LEAST_BACKLOG)
             if self.rollout.env_steps > backlog:
                 self.collector.drop_oldest(keep=int(backlog) // 2)
+
+    def _take_in_tick(self, arrival: Arrival) -> list[Rows]:
+        spoilt: list[Lane] = []
+        self._begin([arrival])
+        if self._screen.doubts(arrival):
+            arrival, spoilt = self._screen.clean(arrival)
+            for lane in spoilt:
+                self.collector.reject(lane, IMPLAUSIBLE)
+            if self.watcher is not None:
+                self.watcher.reject({lane.episode for lane in spoilt if lane.episode.train})
+        batches = batch_rows([arrival], self.policies, self.collector.policy_of)
+        return self._take_in([arrival], batches, spoilt)
 
     def _needs_ticks(self, arrival: Arrival) -> bool:
         """Whether it must be taken tick by tick. A local client's plain steps need not be."""
@@ -364,6 +382,11 @@ class Sampler(Consumer):
         return self._publisher.version - int(versions[versions > 0].min())
 
     def _batch(self, arrivals: list[Arrival]) -> list[Rows]:
+        self._begin(arrivals)
+        return batch_rows(arrivals, self.policies, self.collector.policy_of)
+
+    def _begin(self, arrivals: list[Arrival]) -> None:
+        """Takes in what comes before their rows."""
         for arrival in arrivals:
             for applied in arrival.applied:
                 self._amend(applied)
@@ -371,9 +394,10 @@ class Sampler(Consumer):
                 episode.train &= self.trains
                 if self._evaluation is not None:
                     self._evaluation.consider(episode)
-        return batch_rows(arrivals, self.policies, self.collector.policy_of)
 
-    def _take_in(self, arrivals: list[Arrival], batches: list[Rows]) -> list[Rows]:
+    def _take_in(
+        self, arrivals: list[Arrival], batches: list[Rows], spoilt: Container[Lane] = ()
+    ) -> list[Rows]:
         """Returns the batches that ask for actions."""
         collector, asking, due = self.collector, [], []
         if batches:
@@ -398,9 +422,12 @@ class Sampler(Consumer):
         if due:
             collector.cut_each(due)
         for arrival in arrivals:
-            for block in arrival.blocks if self.on_policy else ():
-                if block.ticks is None and (block.actions is not None or collector.unfit):
-                    collector.mark_unfit(block, self._publisher.version - self.max_policy_lag)
+            for block in arrival.blocks:
+                judged = self.on_policy and block.actions is not None
+                if block.ticks is None and (judged or collector.unfit):
+                    oldest = self._publisher.version - self.max_policy_lag if judged else None
+                    collector.mark_unfit(block, oldest, spoilt)
+            self._screen.follow(arrival)
             collector.settle(arrival)
             if self._evaluation is not None:
                 self._evaluation.watch(arrival)

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bridge_client.wire.layout import Columns
+from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import SettingError
 from bridge_server.policy.actions import MASK, NEXT_MASK
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy
 from bridge_server.sampling.chunk import Chunk
+from bridge_server.sampling.screening.recorded import plausible_episodes
 
 if TYPE_CHECKING:
     from bridge_server.recording.reader import Stretch
@@ -34,6 +35,11 @@ def read_recording(path: str, policy_map: PolicyMap, selection: str) -> dict[str
             f'{path} holds no steps of the kind "{selection}". With "all", evaluation episodes '
             "count too.",
         )
+    for name, own in by_policy.items():
+        layout = Layout(policy_map.roles[name].observation_space, "observation")
+        by_policy[name] = plausible_episodes(own, layout, path)
+        if not by_policy[name]:
+            raise SettingError("input", f'each episode of "{name}" in {path} is implausible.')
     steps = sum(len(stretch.rewards) for own in by_policy.values() for stretch in own)
     logger.info("Learning from %s recorded steps in %s.", f"{steps:,}", path)
     return by_policy

@@ -7,7 +7,7 @@ as long as its lane is open. The columns are, with a slot axis, `POLICY/observat
 and `terminated`.
 """
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -32,6 +32,8 @@ class _Team:
     state: Columns | None = None
     # The last rows of those that have left since then.
     leavers: list[tuple[Rows, int]] = field(default_factory=list)
+    # How many of its next steps are not to be learned from.
+    rejected: int = 0
 
 
 class TeamRecorder:
@@ -68,6 +70,10 @@ class TeamRecorder:
             team = self._teams[lane.episode]
             team.events[(*team.slots[lane], "action")] = action
 
+    def reject(self, episodes: Iterable[Any]) -> None:
+        for episode in episodes:
+            self._teams.setdefault(episode, _Team()).rejected = 2
+
     def _advance(self, team: _Team, reports: list[tuple[Rows, int]], ended: bool) -> None:
         team.reward += sum(rows.rewards[index] for rows, index in reports)
         present = []
@@ -91,7 +97,9 @@ class TeamRecorder:
         if not present and team.serial is None:
             return
         serial = int(self._buffer.append(self._row(team, present))[0])
-        if team.serial is not None:
+        if team.rejected:
+            team.rejected -= 1
+        elif team.serial is not None:
             step = self._blank_step()
             step["reward"] = np.array([team.reward], np.float32)
             step["terminated"] = np.array([not present])

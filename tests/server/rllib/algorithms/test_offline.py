@@ -208,3 +208,15 @@ def test_the_manuals_python_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert load_policy(learn("BC", tmp_path / "best", 1)).act([0, 0, 0, 0]) in (0, 1)
+
+
+@pytest.mark.parametrize("glitch", [{"reward": -1e6}, {"observation": [1e9]}])
+def test_a_recorded_episode_with_an_implausible_value_is_left_out(glitch, tmp_path, caplog):
+    episodes = [[{"observation": [0.5], "action": 1, "reward": 1.0}] * 4 for _ in range(20)]
+    episodes[0][1] = episodes[0][1] | glitch
+    with bench("MARWIL", {"input": str(write(tmp_path, SIGN, episodes))}) as marwil:
+        marwil.trainer.train()
+        statistics = marwil.trainer.snapshot().tensors["statistics"]
+    assert statistics["default_policy/0/count"] == 19 * 5
+    assert max(np.abs(value).max() for value in statistics.values()) < 100
+    assert "Episodes left out for them: 1." in caplog.text

@@ -1,0 +1,1 @@
+"""Tells implausible values from real ones, and keeps them out of a run."""
