@@ -95,7 +95,7 @@ class Batch:
             rows.append(row)
             ends[row.lane.record] = messages.End(episode=row.lane.record.number, stats=stats)
         try:
-            self._session.tell(PendingRows(self.packer.pack(rows), ends))
+            self._session.tell(self.packer.pack_endings(rows, ends))
         except InvalidData:
             if len(endings) == 1:
                 raise

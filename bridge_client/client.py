@@ -76,8 +76,10 @@ class Client:
                 _one_each(infos, "infos", count, None),
             )
             each_state = _one_each(states, "states", count, None)
-            if count and states is None and not self._session.declaration.multi_agent:
-                by_row = (own if type(own) is np.ndarray else list(own) for own in columns)
+            whole = states is None or all(state is not None for state in each_state)
+            if count and whole and not self._session.declaration.multi_agent:
+                given = columns if states is None else (*columns, each_state)
+                by_row = (own if type(own) is np.ndarray else list(own) for own in given)
                 return act_single(self._session, records, *by_row)
             requests = list(map(Request, records, *columns, each_state))
             self._session.ask(self._session.packer.pack_requests(requests))
@@ -172,7 +174,7 @@ def connect(
         address: HOST:PORT. By default BRIDGE_ADDRESS, then 127.0.0.1:9900.
         observation_space: With `action_space`, the spaces of a simulator with one agent.
         roles: For several agents: {name: (observation_space, action_space)}.
-        state_space: With `roles`, the space of the global state, which only training sees.
+        state_space: The space of a state that training may see, and the policy never does.
         observation_signals: A name, or (name, unit), for each number: a list, or lists nested
             like the space. With `roles`, {role: signals}. So is `action_signals`.
         period_s: The simulated seconds from one action to the next.

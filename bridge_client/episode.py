@@ -50,10 +50,10 @@ class Episode:
         agents whose turn it is not.
         """
         with self._session.lock, self._session.reporting:
-            if not self._record.multi_agent and state is None:
+            if not self._record.multi_agent:
                 masks, infos = None if mask is None else [mask], None if info is None else [info]
-                records = [self._record]
-                return act_single(self._session, records, [observation], [reward], masks, infos)[0]
+                columns = [observation], [reward], masks, infos, None if state is None else [state]
+                return act_single(self._session, [self._record], *columns)[0]
             request = Request(self._record, observation, reward, mask, info, state)
             self._session.ask(self._session.packer.pack_requests([request]))
             return request.actions()
@@ -103,16 +103,18 @@ class Episode:
         legal next, which matters to DQN, SAC and QMIX if it was cut short.
         """
         with self._session.lock, self._session.reporting:
-            self._record.check_open()
-            if self._record.multi_agent:
+            record, packer = self._record, self._session.packer
+            record.check_open()
+            ends = {record: messages.End(episode=record.number, stats=checked_stats(stats))}
+            if record.multi_agent:
                 rows = self._last_rows(observation, reward, terminated, mask, info)
+                pending = PendingRows(packer.pack(rows), ends)
+                if state is not None:
+                    pending.states.append(packer.pack_states([record], [state]))
             else:
-                lane = self._record.lanes[None]
-                rows = [Row(lane, _last_kind(terminated), observation, reward, mask, info)]
-            end = messages.End(episode=self._record.number, stats=checked_stats(stats))
-            pending = PendingRows(self._session.packer.pack(rows), ends={self._record: end})
-            if state is not None:
-                pending.states[self._record] = self._session.packer.pack_state(state)
+                lane, kind = record.lanes[None], _last_kind(terminated)
+                row = Row(lane, kind, observation, reward, mask, info, state=state)
+                pending = packer.pack_endings([row], ends)
             self._session.tell(pending)
 
     def join(self, agent: Agent, role: str | None = None) -> None:
@@ -221,6 +223,7 @@ def act_single(
     rewards: Sequence[Any],
     masks: Sequence[Any] | None,
     infos: Sequence[Any] | None,
+    states: Sequence[Any] | None = None,
 ) -> list[Any]:
     """Returns the actions for episodes with one agent each, which need no Request."""
     lanes = []
@@ -228,7 +231,8 @@ def act_single(
         if record.closed:
             record.check_open()
         lanes.append(record.lanes[None])
-    session.ask(session.packer.pack_single_agent(lanes, observations, rewards, masks, infos))
+    pack = session.packer.pack_single_agent
+    session.ask(pack(lanes, observations, rewards, masks, infos, states))
     actions = []
     for lane in lanes:
         if lane.record.closed:

@@ -131,7 +131,7 @@ class CheckSession(Session):
             if packed.kinds[0] == messages.ACT:
                 packed.actions = self._choose(packed)
         if self._state is not None:
-            for columns in pending.states.values():
+            for _, columns in pending.states:
                 self._state.add(columns)
         for record, end in pending.ends.items():
             self._note_end(self._traces.pop(record), end)

@@ -23,7 +23,7 @@ class StepBuilder:
         self._ticks, self._tick = ticks, 0
         self._by_role: dict[int, _Rows] = {}
         self._rewards: dict[Lane, float] = {}
-        self._states: dict[tuple[int, Record], Columns] = {}
+        self._states: list[tuple[int, Sequence[Record], Columns]] = []
         self._ends: dict[Record, messages.End] = {}
         self._applied: list[messages.Actions] = []
         for pending in calls:
@@ -35,8 +35,7 @@ class StepBuilder:
             if self._ticks:  # Such a Step has no Rewards, so each waits for its lane's next row.
                 for lane, reward in pending.rewards.items():
                     lane.carried_reward += reward
-            for record, columns in pending.states.items():
-                self._states[self._tick, record] = columns
+            self._states += [(self._tick, *own) for own in pending.states]
             self._ends.update(pending.ends)
         for packed in pending.rows:
             if (rows := self._by_role.get(packed.role)) is None:
@@ -69,16 +68,19 @@ class StepBuilder:
             step.rewards.lanes.extend(lane.number for lane in self._rewards)
             step.rewards.values.extend(self._rewards.values())
         if self._states:
-            step.states.episodes.extend(record.number for _, record in self._states)
-            for by_leaf in zip(*self._states.values(), strict=True):
-                step.states.columns.append(b"".join(column.tobytes() for column in by_leaf))
-            if any(tick for tick, _ in self._states):
-                step.states.ticks.extend(tick for tick, _ in self._states)
+            self._fill_states(step.states)
         joining = list(dict.fromkeys([x for x in self._lanes() if x.known_in != epoch]))
         if not (joining or self._states or self._ends):
             return step, []
         step.ends.extend(self._ends.values())
         return step, self._announce(step, joining, epoch)
+
+    def _fill_states(self, states: messages.States) -> None:
+        ticks, records, columns = zip(*self._states, strict=True)
+        states.episodes.extend([record.number for own in records for record in own])
+        states.columns.extend(map(_joined, zip(*columns, strict=True)))
+        if ticks[-1]:
+            states.ticks.extend([t for t, own in zip(ticks, records, strict=True) for _ in own])
 
     def _lanes(self) -> list[Lane]:
         """With ticks, a lane may be there many times."""
@@ -88,7 +90,7 @@ class StepBuilder:
         return [*lanes, *self._rewards]
 
     def _records_without_lanes(self) -> list[Record]:
-        return [*self._ends, *(record for _, record in self._states)]
+        return [*self._ends, *(record for _, own, _ in self._states for record in own)]
 
     def _announce(self, step: messages.Step, joining: list[Lane], epoch: int) -> Announced:
         # An agent's lanes must come in order, and they may be in the rows of different roles.

@@ -30,6 +30,7 @@ class Row(NamedTuple):
     mask: Any = None
     info: Any = None
     action: Any = None  # Of a LOGGED row.
+    state: Any = None  # Of the last row of an episode with one agent.
 
 
 @dataclass(slots=True)
@@ -64,7 +65,8 @@ class PendingRows:
         self.rows = rows
         self.ends = ends or {}
         self.rewards: dict[Lane, float] = {}
-        self.states: dict[Record, Columns] = {}
+        # Episodes, with a row of the columns for each.
+        self.states: list[tuple[Sequence[Record], Columns]] = []
 
     def size(self) -> int:
         """The most bytes that it takes on the wire."""
@@ -72,9 +74,10 @@ class PendingRows:
         for packed in self.rows:
             size += packed.size
         if self.rewards or self.states or self.ends:
-            size += _ENTRY_BYTES * (len(self.rewards) + len(self.states) + len(self.ends))
+            size += _ENTRY_BYTES * (len(self.rewards) + len(self.ends))
             size += sum(lane.name_bytes() for lane in self.rewards)
-            size += sum(column.nbytes for columns in self.states.values() for column in columns)
+            for records, columns in self.states:
+                size += _ENTRY_BYTES * len(records) + sum(column.nbytes for column in columns)
             size += sum(end.ByteSize() for end in self.ends.values())
         return size
 
@@ -126,7 +129,7 @@ class RowPacker:
         self.actions = [actions for _, actions in layouts]
         self._observed_masks = [ObservedMask(*pair) or None for pair in layouts]
         self._row_bytes = list(map(_most_row_bytes, self.observations, self.actions))
-        self._states = None
+        self._states, self._sends_states = None, False
         if declaration.state_space is not None:
             self._states = Layout(declaration.state_space, "state")
 
@@ -150,7 +153,7 @@ class RowPacker:
             if request.rewards:
                 pending.rewards.update(request.rewards)
             if request.state is not None:
-                pending.states[request.record] = self.pack_state(request.state)
+                pending.states.append(self.pack_states([request.record], [request.state]))
         pending.rows = self.pack(rows)
         return pending
 
@@ -161,6 +164,7 @@ class RowPacker:
         rewards: Sequence[Any],
         masks: Sequence[Any] | None = None,
         infos: Sequence[Any] | None = None,
+        states: Sequence[Any] | None = None,
     ) -> PendingRows:
         """Packs ACT rows that are given by column, with no Request. There is at least one."""
         kinds = [messages.ACT] * len(lanes)
@@ -170,15 +174,36 @@ class RowPacker:
             extras = ([None] * len(lanes) if own is None else own for own in (masks, infos))
             self._blame(list(map(Row, lanes, kinds, observations, rewards, *extras)))
             raise
-        return PendingRows([packed])
+        pending = PendingRows([packed])
+        if states is not None:
+            pending.states.append(self.pack_states([lane.record for lane in lanes], states))
+        return pending
 
-    def pack_state(self, state: Any) -> Columns:
+    def pack_endings(self, rows: Sequence[Row], ends: dict[Record, messages.End]) -> PendingRows:
+        """Packs the last rows of episodes with one agent each."""
+        pending = PendingRows(self.pack(rows), ends)
+        if stated := [row for row in rows if row.state is not None]:
+            records = [row.lane.record for row in stated]
+            pending.states.append(self.pack_states(records, [row.state for row in stated]))
+        for row in rows if self._sends_states else ():
+            if row.state is None and row.kind == messages.TRUNCATED and row.lane.record.train:
+                raise InvalidData(
+                    "state: missing. An episode that is cut short needs its last state, from "
+                    "which the rest of its return is estimated."
+                )
+        return pending
+
+    def pack_states(
+        self, records: Sequence[Record], states: Sequence[Any]
+    ) -> tuple[Sequence[Record], Columns]:
         if self._states is None:
             raise InvalidData("state: this client has no state_space. Give one to connect().")
-        return self._states.pack([state])
+        columns = self._states.pack(states)
+        self._sends_states = True
+        return records, columns
 
     def _pack_role(self, role: int, rows: Sequence[Row]) -> Packed:
-        lanes, kinds, observations, rewards, masks, infos, actions = zip(*rows, strict=True)
+        lanes, kinds, observations, rewards, masks, infos, actions, _ = zip(*rows, strict=True)
         packed = self._pack_columns(role, lanes, kinds, observations, rewards, masks, infos)
         if lanes[0].agent is not None:
             packed.size += sum(lane.name_bytes() for lane in lanes)

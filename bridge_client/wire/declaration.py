@@ -65,8 +65,6 @@ class Declaration:
                 f"roles: got {len(names):,}, and the limit is {limits.space_leaves:,}. Give agents "
                 "that are alike one role, or raise the server's --max-space-leaves."
             )
-        if hello.HasField("state_space") and not hello.multi_agent:
-            raise InvalidData("state_space: it needs multi_agent.")
         decoder = SpaceDecoder(limits)
         roles, signals = {}, {}
         for name, role in zip(names, hello.roles, strict=True):
@@ -218,9 +216,7 @@ def _declare_spaces(
     if roles is None:
         if observation_space is None or action_space is None:
             raise InvalidData("connect() needs observation_space and action_space, or roles.")
-        if state_space is not None:
-            raise InvalidData("state_space is for several agents. Give connect() their roles.")
-        return Declaration.single(observation_space, action_space)
+        return Declaration({SOLE_ROLE: Role(observation_space, action_space)}, False, state_space)
     if observation_space is not None or action_space is not None:
         raise InvalidData("connect() takes observation_space and action_space, or roles; not both.")
     if not isinstance(roles, Mapping) or not roles or not all(map(_is_role, roles.items())):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge_client.errors import InvalidData
-from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.declaration import SOLE_ROLE, Declaration, Role
 from bridge_client.wire.limits import Limits
 from bridge_server.config.space_text import parse_space
 from bridge_server.errors import ConfigError
@@ -21,14 +21,14 @@ def declaration_of(options: Mapping[str, Any], limits: Limits) -> Declaration | 
             f"{Role._fields[pair.index(None)]} is missing. "
             "Give both observation_space and action_space, or neither."
         )
-    if state and not roles:
-        raise ConfigError("state_space is for several agents. Give their roles too.")
+    if state and not (roles or all(pair)):
+        raise ConfigError("state_space needs observation_space and action_space, or roles.")
+    state_space = parse_space(state) if state else None
     if roles:
         parsed = {name: _role(texts) for name, texts in roles.items()}
-        state_space = parse_space(state) if state else None
         declaration = Declaration(parsed, multi_agent=True, state_space=state_space)
     elif all(pair):
-        declaration = Declaration.single(*_role(options))
+        declaration = Declaration({SOLE_ROLE: _role(options)}, state_space=state_space)
     else:
         return None
     try:

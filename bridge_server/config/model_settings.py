@@ -38,6 +38,8 @@ class ModelSettings(BaseModel):
     free_log_std: bool = False
     log_std_clip_param: PositiveFloat = 20.0
     vf_share_layers: bool = False
+    # Whether critics get the simulator's state too. With "auto" they do where they can.
+    privileged_critic: bool | Literal["auto"] = False
     # The value head's output is multiplied by this, so that large returns are within its reach.
     value_scale: PositiveFloat = 1.0
     use_lstm: bool = False

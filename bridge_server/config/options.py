@@ -119,7 +119,7 @@ SCALING = (
 SPACES = (
     Option("observation_space", types.SPACE, "such as 'Box(-inf, inf, (4,), float32)'"),
     Option("action_space", types.SPACE, "such as 'Discrete(2)'"),
-    Option("state_space", types.SPACE, "with several agents, whose `roles:` are in the config"),
+    Option("state_space", types.SPACE, "what training may see, and the policy never does"),
 )
 EPISODES = Option("episodes", whole(1, 10**6), "for each policy", 100)
 EVALUATION_SEED = Option(

@@ -45,6 +45,8 @@ class Block:
     # None if no row is given. Rows that are not given hold zeros.
     actions: Columns | None = None
     draws: Draws | None = None
+    # The sampler adds each row's state, where its critics take one.
+    states: Columns | None = None
 
     def select(self, indices: list[int] | range) -> "Block":
         at = slice(indices.start, indices.stop) if isinstance(indices, range) else indices
@@ -59,6 +61,7 @@ class Block:
             self.ticks and _pick(self.ticks, at),
             self.actions and [column[at] for column in self.actions],
             self.draws and self.draws.select(at),
+            self.states and [column[at] for column in self.states],
         )
 
 
@@ -101,6 +104,9 @@ class Arrival:
     misses: int = 0
     # Whether a reward, an observation or a state is larger than most simulators' ever are.
     large: bool = False
+
+    def states_at(self, tick: int) -> dict[Episode, list[np.ndarray]]:
+        return self.later_states.get(tick, {}) if tick else self.states
 
     def has_ticks(self) -> bool:
         return bool(self.later_states) or any(block.ticks for block in self.blocks)

@@ -42,6 +42,8 @@ class Episode:
     warned: bool = False
     # True if it broke off, so that its last rows are no end.
     abandoned: bool = False
+    # Its latest state, by leaf, where the sampler's critics take one.
+    state: list[Any] | None = field(default=None, repr=False)
 
 
 @dataclass(eq=False)

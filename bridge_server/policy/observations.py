@@ -80,8 +80,29 @@ class Normalizer:
         return scaled.clip(-CLIP, CLIP).astype(np.float32)
 
 
+class ObservationAndState(spaces.Tuple):
+    """What a model with a privileged critic gets. Its policy reads only the first of the two.
+
+    So the state is stored, batched and replayed as further leaves of the observation.
+    """
+
+
+def policy_part(space: spaces.Space) -> Any:
+    """What the policy sees of a model's observation space."""
+    return space[0] if isinstance(space, ObservationAndState) else space
+
+
 class ObservationMap:
-    def __init__(self, space: spaces.Space, *, normalize: bool, frame_stack: int) -> None:
+    """With `state_space`, the state's leaves follow the observation's. They are never stacked."""
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        *,
+        normalize: bool,
+        frame_stack: int,
+        state_space: spaces.Space | None = None,
+    ) -> None:
         self.source = Layout(space, "observation")
         self.frame_stack = frame_stack
         self.normalizers = {
@@ -92,10 +113,27 @@ class ObservationMap:
         }
         self._stacks: dict[Hashable, Columns] = {}
         leaves = [self._model_leaf(index, leaf) for index, leaf in enumerate(self.source.leaves)]
-        self.layout = Layout(self.source.join_spaces(leaves), "observation")
+        model_space = self.source.join_spaces(leaves)
+        self.state: ObservationMap | None = None
+        if state_space is not None:
+            self.state = ObservationMap(state_space, normalize=normalize, frame_stack=1)
+            model_space = ObservationAndState([model_space, self.state.layout.space])
+            for index, normalizer in self.state.normalizers.items():
+                self.normalizers[len(leaves) + index] = normalizer
+        self.layout: Layout = Layout(model_space, "observation")
 
-    def __call__(self, lanes: Sequence[Hashable], columns: Columns, *, learn: bool) -> Columns:
-        """Converts each lane's next observation. The normaliser moves only with `learn`."""
+    def __call__(
+        self,
+        lanes: Sequence[Hashable],
+        columns: Columns,
+        *,
+        learn: bool,
+        states: Columns | None = None,
+    ) -> Columns:
+        """Converts each lane's next observation. The normaliser moves only with `learn`.
+
+        Rows that are only acted on need no `states`, and get zeros.
+        """
         converted = []
         for index, leaf in enumerate(self.source.leaves):
             column = columns[index]
@@ -115,7 +153,14 @@ class ObservationMap:
                 converted.append(column.astype(_WIDER.get(leaf.dtype, leaf.dtype)))
             else:
                 converted.append(column - leaf.low)
-        return converted if self.frame_stack == 1 else self._stack(lanes, converted)
+        if self.frame_stack > 1:
+            converted = self._stack(lanes, converted)
+        if self.state is None:
+            return converted
+        if states is not None:
+            return converted + self.state(lanes, states, learn=learn)
+        rows, leaves = len(converted[0]), self.state.layout.leaves
+        return converted + [np.zeros((rows, *leaf.shape), leaf.dtype) for leaf in leaves]
 
     def forget(self, lane: Hashable) -> None:
         self._stacks.pop(lane, None)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from gymnasium import Space
+
 from bridge_client.errors import listed
 from bridge_client.inference.graph import guess_role
 from bridge_client.wire.declaration import Declaration, Role
@@ -43,6 +45,8 @@ class PolicyMap:
     ) -> None:
         self.declaration = declaration
         self.roles: dict[str, Role] = {}
+        # The simulator's state, if the policies' critics take it.
+        self.critic_state_space: Space | None = None
         # The agents that have been seen, so that a saved policy knows them without their roles.
         self.agents: dict[str, str] = {}
         self.choose = choose

@@ -82,8 +82,7 @@ class StepJoiner:
             self.answered(applied.lanes, applied.actions, FALLBACK)
         for block in arrival.blocks:
             for index, lane in enumerate(block.lanes):
-                tick = block.ticks[index] if block.ticks else 0
-                states = arrival.later_states.get(tick, {}) if tick else arrival.states
+                states = arrival.states_at(block.ticks[index] if block.ticks else 0)
                 info = _json(block.infos[index]) if block.infos else None
                 self._add(lane, Row(block, index, info, states.get(lane.episode)), done)
         for lane in arrival.dropped:

@@ -14,6 +14,7 @@ from bridge_server.rllib.setup.binding import bind, map_policies
 from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.learner_group import make_room
+from bridge_server.rllib.setup.privileged_critic import describe_state
 from bridge_server.rllib.state import snapshot
 from bridge_server.sampling.sampler import Sampler
 
@@ -31,6 +32,8 @@ class Engine:
     ) -> None:
         # Settings may have changed since the first simulator was admitted.
         sampler.policy_map = map_policies(builder, sampler.policy_map.declaration)
+        if use := describe_state(builder, sampler.policy_map.declaration):
+            logger.info("%s", use)
         builder = _place_learners(builder, ray_address)
         if builder.spec.own_class:
             # A training step that we do not know may use it.

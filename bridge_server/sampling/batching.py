@@ -10,6 +10,7 @@ from bridge_server.hub.arrival import ENDING, GIVEN, Arrival, Block
 from bridge_server.hub.client import Lane
 from bridge_server.policy.actions import NEVER, ActionMap
 from bridge_server.sampling.actor import Given, Policy, Rows
+from bridge_server.sampling.states import states_of
 
 # In this order, because a lane's given rows come before the one that ends it or asks.
 _GIVEN, _ENDING, _ASKING = range(3)
@@ -30,9 +31,12 @@ def batch_rows(
     Clients with a deadline have batches of their own, which are answered during an update too.
     """
     groups: dict[tuple[int, str, str, bool, bool], list[Block]] = {}
+    state = next(iter(policies.values())).observations.state  # All have it, or none.
     for arrival in arrivals:
         real_time = arrival.client.real_time
         for block in arrival.blocks:
+            if state is not None:
+                block.states = states_of(arrival, block, state.source)
             for (stage, policy, train), part in _sort(block, policy_of):
                 groups.setdefault((stage, policy, block.role, train, real_time), []).append(part)
     return [
@@ -107,7 +111,10 @@ def _as_rows(name: str, policy: Policy, train: bool, given: bool, blocks: list[B
         mask = np.concatenate([actions.logit_mask(b.masks, len(b.lanes)) for b in blocks])
     elif actions.takes_masks:
         mask = actions.logit_mask(None, len(lanes))
-    observations = policy.observations(lanes, observations, learn=train)
+    states = None
+    if train and first.states:
+        states = first.states if len(blocks) == 1 else _joined([b.states or [] for b in blocks])
+    observations = policy.observations(lanes, observations, learn=train, states=states)
     rows = Rows(name, lanes, train, kinds, rewards, observations, mask, infos, None, masked)
     if given:
         *columns, log_probabilities = _joined([_chosen(block, actions) for block in blocks])

@@ -30,6 +30,7 @@ from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
 from bridge_server.sampling.rollout import IMPLAUSIBLE, Rollout, RolloutCollector
 from bridge_server.sampling.screening.screen import Screen
+from bridge_server.sampling.states import require_states
 
 # A lane that has been silent for this long gives up the steps that it has.
 _SILENCE_S = 5.0
@@ -215,7 +216,9 @@ class Sampler(Consumer):
             except Exception as error:  # A user's mapping function may raise anything.
                 raise InvalidData(f"agent {lane.agent!r} has no policy: {error!r}") from None
         if self._trains_team and self.policy_map.declaration.state_space is not None:
-            _require_states(arrival)
+            require_states(arrival, "declare no state_space")
+        elif self.trains and self.policy_map.critic_state_space is not None:
+            require_states(arrival, "set model.privileged_critic=false")
 
     def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
         self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
@@ -365,7 +368,7 @@ class Sampler(Consumer):
         """Whether it must be taken tick by tick. A local client's plain steps need not be."""
         if not arrival.has_ticks():
             return False
-        if arrival.client.multi_agent:
+        if arrival.client.multi_agent or len(arrival.blocks) != 1:
             return True
         (block,) = arrival.blocks
         return not (
@@ -442,18 +445,6 @@ class Sampler(Consumer):
                 self.collector.note_amended(lane)
                 if self.watcher is not None:
                     self.watcher.acted(Rows(name, [lane], True, [], [], [], None, []), actions)
-
-
-def _require_states(arrival: Arrival) -> None:
-    """Refuses a step of training that comes without the global state."""
-    for tick in arrival.by_tick():
-        for block in tick.blocks:
-            for lane, kind in zip(block.lanes, block.kinds, strict=True):
-                if kind not in ENDING and lane.episode.train and lane.episode not in tick.states:
-                    raise InvalidData(
-                        "state: missing, and the team trains on it. Pass state= with each act(), "
-                        "or declare no state_space."
-                    )
 
 
 def _always() -> bool:

@@ -177,7 +177,6 @@ SINGLE = {"observation_space": VECTOR, "action_space": CHOICE}
         ({}, "needs observation_space and action_space"),
         ({**SINGLE, "roles": {"a": (VECTOR, CHOICE)}}, "not both"),
         ({"roles": {"a": VECTOR}}, "roles: expected"),
-        ({**SINGLE, "state_space": VECTOR}, "state_space is for several agents"),
         ({**SINGLE, "action_space": 3}, "action_space: int is not supported"),
         ({**SINGLE, "seed": -1}, "seed: expected a whole number"),
         ({**SINGLE, "timeout_s": float("nan")}, "timeout_s: expected seconds"),

@@ -66,7 +66,6 @@ CASE(wrong_options_are_refused) {
 #define REFUSED(text, ...) CHECK_THROWS(InvalidData, text, with([](Options& o) { __VA_ARGS__; }))
   REFUSED("needs observation_space and action_space", o.action_space = {});
   REFUSED("not both", o.roles["a"] = {o.observation_space, o.action_space});
-  REFUSED("state_space is for several agents", o.state_space = o.action_space);
   REFUSED("address: expected HOST:PORT", o.address = "localhost");
   REFUSED("address: expected HOST:PORT", o.address = "127.0.0.1:65536");
   REFUSED("timeout_s: expected seconds from 0, got nan", o.timeout_s = NAN);

@@ -15,7 +15,7 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns as Column
 from torch.nn import functional
 
-from bridge_server.policy.observations import CLIP, beyond_clip, channel_axis
+from bridge_server.policy.observations import CLIP, beyond_clip, channel_axis, policy_part
 from bridge_server.rllib.models.distributions import ILLEGAL_LOGIT, LOG_SQRT_TAU
 
 # Each works in place.
@@ -40,7 +40,7 @@ class NumpyPolicy:
 
     def __init__(self, module: Any) -> None:
         self._module = module
-        head, observed = module.policy_head, module.observation_space
+        head, observed = module.policy_head, policy_part(module.observation_space)
         self._log_std = None if head.log_std is None else head.log_std.detach().numpy()
         self._continuous = isinstance(module.action_space, spaces.Box)
         space = module.action_space
@@ -68,7 +68,7 @@ class NumpyPolicy:
     @staticmethod
     def suits(module: Any) -> bool:
         """Takes a module that allows FastPath.ACTING."""
-        settings, observed = module.settings, module.observation_space
+        settings, observed = module.settings, policy_part(module.observation_space)
         if settings.use_lstm or settings.head_fcnet_hiddens or not isinstance(observed, spaces.Box):
             return False
         return isinstance(module.action_space, spaces.Box | spaces.Discrete) and (

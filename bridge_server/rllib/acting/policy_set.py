@@ -33,7 +33,10 @@ class PolicySet:
         maps = {}
         for name, role in policy_map.roles.items():
             observations = ObservationMap(
-                role.observation_space, normalize=normalize, frame_stack=frames
+                role.observation_space,
+                normalize=normalize,
+                frame_stack=frames,
+                state_space=policy_map.critic_state_space,
             )
             actions = ActionMap(
                 role.action_space, unsquash=config.normalize_actions, continuous=spec.continuous

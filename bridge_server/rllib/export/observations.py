@@ -43,8 +43,8 @@ def tensor_dtype(leaf: Leaf) -> np.dtype:
 def add_observations(
     builder: GraphBuilder, memory: Memory, observations: ObservationMap, pipelines: Pipelines | None
 ) -> tuple[Layout, list[str]]:
-    """Returns the module's layout, with a tensor for each of its leaves."""
-    layout, tensors = observations.layout, []
+    """Returns the layout of what the module's policy sees, with a tensor for each leaf."""
+    layout, tensors = Layout(conversion.policy_part(observations.layout.space), "observation"), []
     for index, raw in enumerate(observations.source.leaves):
         name = tensor_name(builder.prefix, "observation", raw.path)
         given = builder.input(name, raw.dtype, raw.shape)

@@ -18,6 +18,7 @@ from torch.onnx import symbolic_helper
 from bridge_client.inference.graph import open_session
 from bridge_client.wire.layout import Layout
 from bridge_server.policy.actions import MASK, logit_counts
+from bridge_server.policy.observations import ObservationAndState
 from bridge_server.rllib.acting.module_actor import ModuleActor
 from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.export.actions import ActionHead
@@ -201,7 +202,9 @@ class _Network(torch.nn.Module):
             return tensor[:, None] if self.initial_states else tensor
 
         count = len(self._layout.leaves)
-        batch = {Column.OBS: self._layout.join([timed(tensor) for tensor in tensors[:count]])}
+        seen = self._layout.join([timed(tensor) for tensor in tensors[:count]])
+        privileged = isinstance(self._actor.observations.space, ObservationAndState)
+        batch = {Column.OBS: (seen, None) if privileged else seen}
         if self.initial_states:
             states = tensors[count : count + len(self.initial_states)]
             batch[Column.STATE_IN] = tree.unflatten_as(self._actor.initial_state, states)

@@ -180,5 +180,4 @@ def _apply(inputs: Mapping[str, Mapping[int, Any]], scales: dict[str, float], le
             continue
         parts = learner.module[name].unwrapped().modules()
         for encoder in (part for part in parts if isinstance(part, Encoder)):
-            for index, (mean, spread) in by_leaf.items():
-                encoder.leaves[index].fit(mean, spread)
+            encoder.fit(by_leaf)

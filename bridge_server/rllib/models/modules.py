@@ -20,6 +20,7 @@ from torch import nn
 from bridge_client.wire.layout import Layout
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.policy.actions import MASK, NEXT_MASK
+from bridge_server.policy.observations import ObservationAndState
 from bridge_server.rllib.compat import torch_internals
 from bridge_server.rllib.models.distributions import (
     DistributionFactory,
@@ -39,6 +40,8 @@ class DefaultModule(TorchRLModule, TargetNetworkAPI):
     """What the default modules share. `targets` holds slow copies of the `followed` networks."""
 
     followed: tuple[str, ...] = ()
+    # Whether its observation space may be an ObservationAndState.
+    critic_takes_state = False
     model_config: dict[str, Any]
 
     def setup(self) -> None:
@@ -130,12 +133,13 @@ class PolicyModule(DefaultModule):
 class ActorCritic(PolicyModule, ValueFunctionAPI):
     fast_paths = FastPath.UPDATE | FastPath.ACTING | FastPath.EXPORT
     followed = ("encoder", "policy_head")
+    critic_takes_state = True
 
     def setup(self) -> None:
         super().setup()
         self.value_encoder = None
         if not self.settings.vf_share_layers:
-            self.value_encoder = Encoder(self.observation_space, self.settings)
+            self.value_encoder = Encoder(self.observation_space, self.settings, privileged=True)
         self.value_head = ValueHead(self.encoder.size, 1, self.settings)
 
     def state_names(self) -> list[str]:
@@ -146,7 +150,12 @@ class ActorCritic(PolicyModule, ValueFunctionAPI):
         logits = self.policy_head(encode(self.encoder, batch, state))
         if not state:
             return {Columns.ACTION_DIST_INPUTS: logits}
-        if self.value_encoder is not None:
+        if (
+            isinstance(self.observation_space, ObservationAndState)
+            and batch[Columns.OBS][1] is None
+        ):
+            state = batch[Columns.STATE_IN] | state  # An export, which leaves the critic out.
+        elif self.value_encoder is not None:
             encode(self.value_encoder, batch, state, "value_")
         return {Columns.ACTION_DIST_INPUTS: logits, Columns.STATE_OUT: state}
 
@@ -255,7 +264,8 @@ class Critic(nn.Module):
     def __init__(self, observations: spaces.Space, actions: Any, settings: ModelSettings) -> None:
         super().__init__()
         discrete = isinstance(actions, spaces.Discrete)
-        self.encoder = Encoder(observations, settings, 0 if discrete else actions.shape[0])
+        extra_inputs = 0 if discrete else actions.shape[0]
+        self.encoder = Encoder(observations, settings, extra_inputs, privileged=True)
         self.head = Head(self.encoder.size, int(actions.n) if discrete else 1, settings)
         self._scale = settings.value_scale
 
@@ -269,6 +279,7 @@ class SoftActorCritic(DefaultModule, QNetAPI):
     fast_paths = FastPath.UPDATE | FastPath.EXPORT
     followed = ("critics",)
     critic_class = Critic
+    critic_takes_state = True
 
     def setup(self) -> None:
         super().setup()

@@ -4,7 +4,7 @@ Checkpoints store their parameters by these attribute names, so the names must n
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,11 @@ from bridge_server.policy.actions import bounded, logit_counts
 from bridge_server.policy.observations import (
     CLIP,
     WIDEST_SCALED,
+    ObservationAndState,
     beyond_clip,
     channel_axis,
     is_image,
+    policy_part,
 )
 
 # An LSTM's hidden and cell state, each with a row for each sequence.
@@ -178,11 +180,22 @@ class LeafFeatures(nn.Module):
 
 
 class Encoder(nn.Module):
-    """Joins the features of all leaves, and passes them through an MLP and maybe an LSTM."""
+    """Joins the features of all leaves, and passes them through an MLP and maybe an LSTM.
 
-    def __init__(self, space: spaces.Space, settings: ModelSettings, extra_inputs: int = 0) -> None:
+    Of an ObservationAndState, only one that is `privileged` reads the state.
+    """
+
+    def __init__(
+        self,
+        space: spaces.Space,
+        settings: ModelSettings,
+        extra_inputs: int = 0,
+        *,
+        privileged: bool = False,
+    ) -> None:
         super().__init__()
-        self._layout = Layout(space, "observation")
+        self._skips_state = isinstance(space, ObservationAndState) and not privileged
+        self._layout = Layout(space if privileged else policy_part(space), "observation")
         leaves = [LeafFeatures(leaf, settings) for leaf in self._layout.leaves]
         self.leaves: Any = nn.ModuleList(leaves)
         self.mlp = Mlp(
@@ -197,8 +210,14 @@ class Encoder(nn.Module):
             self.lstm = nn.LSTM(self.size, settings.lstm_cell_size, batch_first=True)
             self.size = settings.lstm_cell_size
 
+    def fit(self, statistics: Mapping[int, tuple[np.ndarray, np.ndarray]]) -> None:
+        """Takes means and spreads by the index of a leaf. The state's leaves come last."""
+        for index, leaf in enumerate(self.leaves):
+            if index in statistics:
+                leaf.fit(*statistics[index])
+
     def features(self, observation: Any) -> torch.Tensor:
-        values = self._layout.split(observation)
+        values = self._layout.split(observation[0] if self._skips_state else observation)
         parts = [leaf(value) for leaf, value in zip(self.leaves, values, strict=True)]
         return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 

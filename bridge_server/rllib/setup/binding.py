@@ -15,6 +15,7 @@ from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.privileged_critic import critic_state_space
 
 
 def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
@@ -35,6 +36,7 @@ def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
             raise SettingError(
                 "policies_to_train", f'"{name}" is none of {known}.{suggest(name, known)}'
             )
+    policy_map.critic_state_space = critic_state_space(builder, declaration)
     return policy_map
 
 

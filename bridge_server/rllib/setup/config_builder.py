@@ -21,6 +21,7 @@ from bridge_server.rllib.setup import learner_group
 
 logger = logging.getLogger(__name__)
 
+PRIVILEGED_CRITIC = "model.privileged_critic"
 # The settings that the bridge carries out itself, with their defaults.
 _OURS: dict[str, Any] = {
     "normalize_observations": False,
@@ -153,6 +154,8 @@ class ConfigBuilder:
     def _preset_for(self, given: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:
         """The preset, without a normalisation that would undo what the user has asked for."""
         preset, name = dict(self.spec.preset), "normalize_observations"
+        if getattr(self.spec.module, "critic_takes_state", False) and not self.spec.recorded_spaces:
+            preset[PRIVILEGED_CRITIC] = "auto"
         unwanted = name in given and not schema.convert(name, given[name][1])
         if unwanted or internals.own_parts(self.base)["env_to_module_connector"]:
             preset.pop("model.normalize_inputs", None)

@@ -151,7 +151,7 @@ ROLE = "roles:\n  a: {observation_space: Discrete(5), action_space: Discrete(4)}
         ("\naction_space: Discret(2)", 'c.yaml, line 2: action_space: .*mean "Discrete"'),
         ("action_space: Dict('a': Discrete(2))", "put quotes around"),
         (ROLE + "action_space: Discrete(2)", "not both"),
-        ("state_space: Discrete(2)", "for several agents"),
+        ("state_space: Discrete(2)", "state_space needs observation_space"),
         (ROLE.replace("Discrete(4)", "none"), "line 2: roles: expected each"),
         ("roles: [a, b]", "line 1: roles: expected each role's name"),
         ("roles:\n  a:\n    action_space: Discrete(2)", "line 2: roles: expected each"),

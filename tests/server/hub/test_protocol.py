@@ -143,7 +143,6 @@ BAD_HELLOS = [
     ({"client_id": "short"}, "client_id: expected a random text"),
     ({"roles": []}, "roles: expected one role"),
     ({"roles": [{}, {}]}, "roles: expected one role"),
-    ({"state_space": {"discrete": {"n": 2}}}, "state_space: it needs multi_agent"),
     (observing({}), "observation_space: missing or unknown"),
     (observing({"discrete": {"n": 0}}), "expected at least 1 choice"),
     (observing({"discrete": {"n": 2, "start": 2**63 - 1}}), "all within int64"),

@@ -46,7 +46,6 @@ DeclaredRole declare(const std::string& name, const Role& role, const std::strin
 Declaration::Declaration(const Options& options) : multi_agent(!options.roles.empty()) {
   if (options.state_space.kind() != Space::Kind::none) states.emplace(options.state_space);
   if (!multi_agent) {
-    if (states) throw InvalidData("state_space is for several agents. Give connect() their roles.");
     const Role sole{options.observation_space, options.action_space, options.fallback_action};
     roles.push_back(declare("default", sole, ""));
     return;
