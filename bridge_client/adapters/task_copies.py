@@ -62,7 +62,7 @@ class TaskCopies(Copies):
                 episode = batch.episode(moving[copy])
                 episode.end(observation, reward, terminated=terminated, stats=stats, state=state)
         records = [moving[copy] for copy in sorted(moving) if not moving[copy].closed]
-        if self._roles or not records or outcome.state is not None:
+        if self._roles or not records:
             parts = [(record, *self._of_copy(outcome, record.copy)) for record in records]
             return batch.packer.pack_requests(Request(*row[:3], state=row[3]) for row in parts)
         copies = [record.copy for record in records]
@@ -73,6 +73,7 @@ class TaskCopies(Copies):
             [record.lanes[None] for record in records],
             rows,
             outcome.rewards[""][index].tolist(),
+            states=None if outcome.state is None else outcome.state[index],
         )
 
     def act(self, batch: Batch, records: Iterable[Record]) -> None:

@@ -164,7 +164,7 @@ class RowPacker:
         rewards: Sequence[Any],
         masks: Sequence[Any] | None = None,
         infos: Sequence[Any] | None = None,
-        states: Sequence[Any] | None = None,
+        states: Any = None,
     ) -> PendingRows:
         """Packs ACT rows that are given by column, with no Request. There is at least one."""
         kinds = [messages.ACT] * len(lanes)
