@@ -127,14 +127,17 @@ class Bench:
     def spy(self):
         """Returns a list that gets each batch that the loss is computed on, as arrays."""
         batches, learner = [], self.learner
-        compute_losses = learner.compute_losses
+        name = "backward" if learner.fast else "compute_losses"
+        original = getattr(learner, name)
 
-        def spying(*, fwd_out, batch):
-            plain = {policy: dict(own) for policy, own in batch.items()}
-            batches.append(tree.map_structure(lambda tensor: tensor.numpy().copy(), plain))
-            return compute_losses(fwd_out=fwd_out, batch=batch)
+        def spying(batch, **arguments):
+            try:
+                return original(batch=batch, **arguments)
+            finally:
+                plain = {policy: dict(own) for policy, own in batch.items()}
+                batches.append(tree.map_structure(lambda tensor: tensor.numpy().copy(), plain))
 
-        learner.compute_losses = spying
+        setattr(learner, name, spying)
         return batches
 
     def _submit(self, function, *arguments):

@@ -5,6 +5,7 @@ present policy takes its place, and each advantage is weighted by how much likel
 now than it was (Hilton et al., "Batch size-invariance for policy optimization", 2021).
 """
 
+import functools
 import math
 from collections.abc import MutableMapping
 from typing import Any
@@ -14,20 +15,22 @@ from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.torch_utils import explained_variance
-from torch.nn import functional
 
 from bridge_server.policy.actions import MASK, NEVER, OFF_POLICY
 from bridge_server.rllib.algorithms.spec import MAX_KL, NORMALIZED, AlgorithmSpec
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.advantages import set_advantages
-from bridge_server.rllib.learning.learners import MaskingLearner, masked_mean
+from bridge_server.rllib.learning.learners import KL_PENALTY, Batches, MaskingLearner, finite
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
-from bridge_server.rllib.models.distributions import mask_output
+from bridge_server.rllib.models.backpropagation import Backpropagation
+from bridge_server.rllib.models.distributions import Weights, mask_logits, mask_output
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic
 
 MOST_WEIGHT = 2.0
 _LEAST_WEIGHT = 1e-6
+# The columns of the networks' inputs, where no parameter has a part in them.
+_FEATURES, _VALUE_FEATURES = "features", "value_features"
 ACTOR_CRITIC = {
     **NORMALIZED,
     "gamma": 0.993,
@@ -80,6 +83,9 @@ class PpoLearner(MaskingLearner):
             set_advantages(module, batch, self.config.gamma, self.config.lambda_)
         if off_policy:
             correct_lag(module, batch)
+        if self._networks:
+            batch[_FEATURES] = module.encoder.features(batch[Columns.OBS])
+            batch[_VALUE_FEATURES] = module.value_encoder.features(batch[Columns.OBS])
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
         batch = super()._make_batch_if_necessary(training_data)
@@ -97,40 +103,76 @@ class PpoLearner(MaskingLearner):
                     correct_lag(self.module[policy].unwrapped(), own)
         return batch
 
-    def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
-        if not self.fast:
-            return super().masked_losses(outputs, batch)
-        return {name: self._loss(name, own, batch[name]) for name, own in outputs.items()}
+    def backward(self, batch: Batches) -> dict[str, Any]:
+        if not all(_FEATURES in own for own in batch.values()):
+            return super().backward(batch)
+        for policy in self._networks.keys() - batch.keys():
+            self.module[policy].zero_grad()
+        return finite({policy: self._by_hand(policy, own) for policy, own in batch.items()})
 
-    def _loss(self, policy: str, outputs: dict[str, Any], batch: Any) -> torch.Tensor:
-        """RLlib's loss, without the terms and statistics that nobody asks for."""
+    @functools.cached_property
+    def _networks(self) -> dict[str, tuple[Backpropagation, Backpropagation]]:
+        """Each policy's actor and critic, if all are plain and apart. Otherwise autograd runs."""
+        networks = {}
+        for policy, own in self.module.items():
+            plain = self.fast and isinstance(own, ActorCritic) and self.config.use_critic
+            critic = own.value_encoder if plain else None
+            if critic is None or not Backpropagation.suits(critic, own.settings):
+                return {}
+            networks[policy] = (
+                Backpropagation(own.encoder, own.policy_head, own.settings),
+                Backpropagation(critic, own.value_head, own.settings),
+            )
+        return networks
+
+    @torch.no_grad()
+    def _by_hand(self, policy: str, batch: dict[str, Any]) -> torch.Tensor:
+        """RLlib's loss with our limit on the KL, and its gradients in closed form."""
         module, config = self.module[policy], self.config.get_config_for_module(policy)
-        kind, real = module.get_train_action_dist_cls(), batch.get(Columns.LOSS_MASK)
-        present = kind.from_logits(outputs[Columns.ACTION_DIST_INPUTS])
-        ratio = (present.logp(batch[Columns.ACTIONS]) - batch[Columns.ACTION_LOGP]).exp()
-        clipped = ratio.detach().clamp(1 - config.clip_param, 1 + config.clip_param)
+        (actor, critic), head = self._networks[policy], module.policy_head
+        share = batch[Columns.LOSS_MASK] / batch[Columns.LOSS_MASK].sum()
+
+        scale, targets = module.settings.value_scale, batch[Columns.VALUE_TARGETS]
+        values = critic.forward(batch[_VALUE_FEATURES])[:, 0] * scale
+        errors = values - targets
+        capped = (squares := errors * errors).clamp(max=config.vf_clip_param)
+        slopes = errors * share * (capped == squares)
+        critic.backward(slopes[:, None] * (2 * scale * config.vf_loss_coeff))
+
+        logits, actions = head.logits(actor.forward(batch[_FEATURES])), batch[Columns.ACTIONS]
+        present = module.action_dist_cls.from_logits(mask_logits(logits, batch.get(MASK)))
+        former = module.action_dist_cls.from_logits(batch[Columns.ACTION_DIST_INPUTS])
+        ratio = (present.logp(actions) - batch[Columns.ACTION_LOGP]).exp()
         cost = -batch[Columns.ADVANTAGES]
-        each = surrogate = (cost * ratio).clamp(min=cost * clipped)
-        values = errors = capped = torch.zeros_like(cost)
-        if config.use_critic:
-            values = module.compute_values(batch, outputs.get(Columns.EMBEDDINGS))
-            errors = functional.mse_loss(values, batch[Columns.VALUE_TARGETS], reduction="none")
-            capped = errors.clamp(max=config.vf_clip_param)
-            each = each.add(capped, alpha=config.vf_loss_coeff)
-        if bonus := self.entropy_coeff_schedulers_per_module[policy].get_current_value():
-            each = each - bonus * present.entropy()
-        loss = masked_mean(each, real)
-        kl = masked_mean(kind.from_logits(batch[Columns.ACTION_DIST_INPUTS]).kl(present), real)
+        clipped = cost * ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
+        surrogate = torch.maximum(free := cost * ratio, clipped)
+        loss = share.dot(surrogate.add(capped, alpha=config.vf_loss_coeff))
+
+        kl, by_kl = share.dot(former.kl(present)).item(), 0.0
         if config.use_kl_loss:
-            loss = loss + self.curr_kl_coeffs_per_module[policy] * kl
+            by_kl = self.curr_kl_coeffs_per_module[policy].item()
+            loss += by_kl * kl
+        if config.max_kl is not None and kl > config.max_kl:
+            by_kl += KL_PENALTY
+            loss += KL_PENALTY * (kl - config.max_kl)
+        if bonus := float(self.entropy_coeff_schedulers_per_module[policy].get_current_value()):
+            loss -= bonus * share.dot(present.entropy())
+        weights = Weights(
+            logp=share * free.masked_fill_(free < clipped, 0),
+            kl=share * by_kl if by_kl else None,
+            entropy=share * -bonus if bonus else None,
+        )
+        actor.backward(head.backward(logits, present.gradient(actions, former, weights)))
+
         if not self.muted:
             terms = {"policy_loss": surrogate, "entropy": present.entropy()}
-            terms |= {"vf_loss": capped, "vf_loss_unclipped": errors}
-            figures = {name: masked_mean(own.detach(), real) for name, own in terms.items()}
-            figures["mean_kl_loss"] = kl.detach() * config.use_kl_loss
-            figures["vf_explained_var"] = explained_variance(batch[Columns.VALUE_TARGETS], values)
+            terms |= {"vf_loss": capped, "vf_loss_unclipped": squares}
+            figures: dict[str, Any] = {name: share.dot(own) for name, own in terms.items()}
+            figures["mean_kl_loss"] = kl * config.use_kl_loss
+            figures["vf_explained_var"] = explained_variance(targets, values)
+            figures |= {} if config.max_kl is None else {"kl": kl}
             self.metrics.log_dict(figures, key=policy, window=1)
-        return loss if config.max_kl is None else self.with_kl_limit(policy, loss, kl)
+        return loss
 
 
 SPECS = [

@@ -120,6 +120,11 @@ def has_scalers_or_schedulers(learner: Any) -> bool:
     return learner._grad_scalers is not None or bool(learner._lr_scheduler_classes)
 
 
+def gradients(learner: Any) -> dict[Any, Any]:
+    """As `compute_gradients` returns them."""
+    return {key: own.grad for key, own in learner._params.items() if own.grad is not None}
+
+
 def advance_weights_version(learner: Any) -> int:
     learner._weights_seq_no += 1
     return learner._weights_seq_no

@@ -35,8 +35,8 @@ Batches = dict[str, dict[str, Any]]
 
 _SOURCES = {"training_data", "episodes", "batch"}
 _OPTIONS = {"timesteps", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"}
-# Several times what standardised advantages can gain by one more unit of KL.
-_KL_PENALTY = 10.0
+# For each unit of KL beyond `max_kl`: several times what standardised advantages can gain by it.
+KL_PENALTY = 10.0
 
 
 class FastLearner(TorchLearner):
@@ -166,12 +166,17 @@ class FastLearner(TorchLearner):
             episode.rewards.data = rewards if episode.is_numpy else list(rewards)
         return super()._make_batch_if_necessary(training_data)
 
-    def _step(self, batch: Batches) -> None:
+    def backward(self, batch: Batches) -> dict[str, Any]:
+        """Gives the parameters their gradients, and returns the losses."""
         outputs = {policy: self.module[policy].forward_train(own) for policy, own in batch.items()}
         losses = self.compute_losses(fwd_out=outputs, batch=batch)
-        gradients = self.compute_gradients(losses)
+        self.compute_gradients(losses)
+        return losses
+
+    def _step(self, batch: Batches) -> None:
+        losses = self.backward(batch)
         if not self._descend():
-            self.apply_gradients(self.postprocess_gradients(gradients))
+            self.apply_gradients(self.postprocess_gradients(internals.gradients(self)))
         if not self.muted:
             internals.log_off_policyness(self, batch)
             for policy, loss in losses.items():
@@ -251,14 +256,10 @@ class MaskingLearner(FastLearner):
             former, present = (own[policy][Columns.ACTION_DIST_INPUTS] for own in (batch, outputs))
             each = kind.from_logits(former).kl(kind.from_logits(present))
             kl = masked_mean(each, batch[policy].get(Columns.LOSS_MASK))
-            losses[policy] = self.with_kl_limit(policy, losses[policy], kl)
+            self.metrics.log_value((policy, "kl"), kl.detach(), window=1)
+            if kl > self.config.max_kl:
+                losses[policy] = losses[policy] + KL_PENALTY * (kl - self.config.max_kl)
         return losses
-
-    def with_kl_limit(self, policy: str, loss: torch.Tensor, kl: torch.Tensor) -> torch.Tensor:
-        """Adds nothing up to `max_kl` from the policy that sampled, and then a steep rise."""
-        self.metrics.log_value((policy, "kl"), value := kl.item(), window=1)
-        most = self.config.max_kl
-        return loss + _KL_PENALTY * (kl - most) if value > most else loss
 
 
 class _Muted:

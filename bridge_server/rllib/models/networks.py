@@ -279,8 +279,21 @@ class PolicyHead(Head):
         self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32), persistent=False)
 
     def forward(self, encoded: torch.Tensor) -> torch.Tensor:
-        logits = super().forward(encoded)
+        return self.logits(super().forward(encoded))
+
+    def logits(self, outputs: torch.Tensor) -> torch.Tensor:
+        """Takes what the output layer gave."""
         if self.log_std is not None:
-            log_std = self.log_std.expand(*logits.shape[:-1], -1)
-            logits = torch.cat([logits, log_std], -1)[..., self.order]
-        return logits.clamp(-self.limit, self.limit) if self._continuous else logits
+            log_std = self.log_std.expand(*outputs.shape[:-1], -1)
+            outputs = torch.cat([outputs, log_std], -1)[..., self.order]
+        return outputs.clamp(-self.limit, self.limit) if self._continuous else outputs
+
+    def backward(self, logits: torch.Tensor, gradient: torch.Tensor) -> torch.Tensor:
+        """From the gradient of the logits, sets that of `log_std` and returns the outputs'."""
+        if self._continuous:
+            gradient = gradient * (logits.abs() < self.limit)
+        if self.log_std is None:
+            return gradient
+        gradient = gradient.index_select(1, self.order.argsort())
+        self.log_std.grad = gradient[:, -len(self.log_std) :].sum(0)
+        return gradient[:, : -len(self.log_std)]

@@ -27,6 +27,19 @@ MASKED_DICT = ("gym", f"{Named.__module__}:Named")
 LSTM = {"model.use_lstm": True, "model.max_seq_len": 4, "model.lstm_cell_size": 8}
 EPOCHS = {"num_epochs": 3, "minibatch_size": 24, "shuffle_batch_per_epoch": True}
 EVERY_TERM = {"use_kl_loss": True, "entropy_coeff": 0.05, "vf_clip_param": 50, "grad_clip": 0.5}
+TWO_LAYERS = {
+    "model.fcnet_hiddens": [9, 7],
+    "model.fcnet_activation": "relu",
+    "model.value_scale": 3,
+}
+MIXED = ("gym", f"{__name__}:mixed")
+
+
+def mixed():
+    """Its action has choices of unequal counts between two Boxes."""
+    box = gymnasium.spaces.Box(-1, 1, (2,))
+    space = gymnasium.spaces.Tuple([box, gymnasium.spaces.MultiDiscrete([2, 4]), box])
+    return gymnasium.wrappers.TransformAction(short_pendulum(), lambda own: own[0][:1], space)
 
 
 def sample(run, simulator):
@@ -73,6 +86,7 @@ def both_updates(run, **arguments):
         torch.manual_seed(0)
         for module in learner.module.values():
             module.generator.manual_seed(0)
+        vars(learner).pop("_networks", None)
         results = update(run, **arguments)
         found.append((run.weights(), figures(results)))
     return found
@@ -94,6 +108,9 @@ def assert_same_update(run, **arguments):
     [
         ("PPO", CARTPOLE, {}, EPOCHS),
         ("PPO", PENDULUM, {**EVERY_TERM, "model.vf_share_layers": True}, EPOCHS),
+        ("PPO", PENDULUM, {**EVERY_TERM, "max_kl": 1e-6, "model.fcnet_activation": "elu"}, EPOCHS),
+        ("PPO", PENDULUM, {"model.free_log_std": False, "model.log_std_clip_param": 0.01}, EPOCHS),
+        ("PPO", MIXED, {**EVERY_TERM, **TWO_LAYERS, "vf_clip_param": 0.1, "lr": 0.01}, EPOCHS),
         ("PPO", MASKED_DICT, {"normalize_observations": True}, {"num_epochs": 2}),
         ("PPO", CARTPOLE, {**LSTM, **EVERY_TERM}, EPOCHS),
         ("PPO", CROWD, {"grad_clip": 0.01, "grad_clip_by": "value"}, EPOCHS),
@@ -136,7 +153,7 @@ def test_an_update_with_no_report_learns_the_same_and_its_steps_are_counted():
 
 
 def test_a_gradient_of_nan_is_handled_as_rllib_does():
-    with bench("PPO") as run:
+    with bench("PPO", {"model.vf_share_layers": True}) as run:
         chunks = sample(run, CARTPOLE)
         bias = run.learner.module["default_policy"].value_head.output.bias
         bias.register_hook(lambda gradient: gradient * torch.nan)
