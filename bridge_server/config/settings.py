@@ -69,6 +69,7 @@ POSITIVE = Kind(_Positive, "a number above 0")
 LIMIT = Kind(_Positive | None, "a number above 0, or null")
 COUNT = Kind(PositiveInt, "a whole number from 1")
 WHOLE = Kind(NonNegativeInt, "a whole number from 0")
+WHOLE_OR_NULL = Kind(NonNegativeInt | None, "a whole number from 0, or null")
 SWITCH = Kind(bool, "true or false")
 
 
@@ -107,7 +108,7 @@ KINDS: dict[str, Kind] = {
         "min_sample_timesteps_per_iteration episode_lookback_horizon max_policy_lag",
     ),
     "minibatch_size": Kind(PositiveInt | None, "a whole number from 1, or null"),
-    "evaluation_interval": Kind(NonNegativeInt | None, "a whole number from 0, or null"),
+    "evaluation_interval": WHOLE_OR_NULL,
     "rollout_fragment_length": Kind(PositiveInt | Literal["auto"], "a whole number, or auto"),
     "n_step": Kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range"),
     **_each(

@@ -39,7 +39,7 @@ TINY = {
     "IMPALA": _VTRACE,
     "DQN": _REPLAY,
     "SAC": _REPLAY,
-    "CrossQ": _REPLAY,
+    "CrossQ": {**_REPLAY, "learning_starts_episodes": 0, "n_step": 1},
     "QMIX": _REPLAY,
     "BC": _OFFLINE,
     "MARWIL": _OFFLINE,

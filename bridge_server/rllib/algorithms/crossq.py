@@ -2,7 +2,7 @@
 
 A critic takes the present and the next pairs in one pass, so that both meet the same statistics.
 The paper's critics are 2,048 wide and need no target networks. Those that a CPU can afford learn
-several times sooner with them, as in the authors' later work; with a `tau` of 1 there are none.
+much sooner with them, as in the authors' later work; with a `tau` of 1 there are none.
 """
 
 from typing import Any
@@ -154,6 +154,8 @@ SPECS = [
             "twin_q": False,
             "noise_correlation": 0.8,
             "num_steps_sampled_before_learning_starts": 400,
+            "learning_starts_episodes": 3,
+            "n_step": 3,
             "rollout_fragment_length": 16,
             "training_intensity": 128.0,
             "min_sample_timesteps_per_iteration": 400,

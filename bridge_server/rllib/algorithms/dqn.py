@@ -2,7 +2,14 @@
 
 from ray.rllib.algorithms.dqn import DQN
 
-from bridge_server.rllib.algorithms.spec import DISCRETE, NORMALIZED, RECORDING, AlgorithmSpec
+from bridge_server.config.settings import WHOLE_OR_NULL
+from bridge_server.rllib.algorithms.spec import (
+    DISCRETE,
+    NORMALIZED,
+    RECORDING,
+    AlgorithmSpec,
+    Setting,
+)
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.modules import QModule
 
@@ -19,7 +26,10 @@ REPLAY = {
     # The values of two actions differ by little, and each step of Adam must move them by less.
     "model.value_scale": 0.2,
 }
-REPLAY_SETTINGS = {"input": RECORDING}
+REPLAY_SETTINGS = {
+    "input": RECORDING,
+    "learning_starts_episodes": Setting(WHOLE_OR_NULL, live=False),
+}
 REPLAY_UNUSED = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),
     "Set train_batch_size and training_intensity.",

@@ -27,6 +27,8 @@ from bridge_server.sampling.chunk import Chunk
 
 # Steps reach the replay buffer in chunks of this many, or as their episode ends.
 _REPLAY_CHUNK = 32
+# Episodes may never end, so waiting for them takes at most this many times `learning_starts`.
+_MOST_WAIT = 10
 
 
 class ReplayLoop(DQN, BridgeAlgorithm):
@@ -80,9 +82,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             meanwhile=functools.partial(self.replay, updates) if updates else None,
         )
         self.store(rollout.chunks)
-        # Counted in the buffer, so that it fills again after a resume without one.
-        stored = sum(buffer.steps_added for buffer in self.buffers.values())
-        if stored >= config.num_steps_sampled_before_learning_starts:
+        if self._has_started():
             intensity = config.training_intensity or config.total_train_batch_size / fragment
             self._updates_owed += rollout.env_steps * intensity / config.total_train_batch_size
         if not self.overlaps():
@@ -163,6 +163,14 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             return values.argmax(axis=1) == steps[Columns.ACTIONS]
 
         return would_take
+
+    def _has_started(self) -> bool:
+        # Counted in the buffer, so that it fills again after a resume without one.
+        stored = sum(buffer.steps_added for buffer in self.buffers.values())
+        steps = self.config.num_steps_sampled_before_learning_starts
+        episodes = getattr(self.config, "learning_starts_episodes", None) or 0
+        explored = self.env_runner.sampler.metrics.episodes >= episodes
+        return stored >= steps * (1 if explored else _MOST_WAIT)
 
     def _take_owed(self) -> int:
         updates, self._updates_owed = divmod(self._updates_owed, 1)

@@ -167,3 +167,11 @@ def test_crossq_values_both_pairs_by_the_statistics_of_both(tau, tmp_path):
             moved.append([not torch.equal(*pair) for pair in zip(before, after, strict=True)])
     assert np.sum(moved, 0).tolist() == [6, 2]
     assert Policy.load(tmp_path / "policy.onnx").act([1, 0, 0]).shape == (1,)
+
+
+@pytest.mark.parametrize(("length", "start"), [(2, 16), (20, 64), (9000, 160)])
+def test_learning_waits_for_whole_episodes_but_not_for_ever(length, start):
+    settings = {"learning_starts_episodes": 3, "min_sample_timesteps_per_iteration": 16}
+    with bench("SAC", settings) as run:
+        run.start(count, 0, [], None, length, **PLAIN)
+        assert run.train_until(lambda line: line["learner"])["env_steps"] == start + 16
