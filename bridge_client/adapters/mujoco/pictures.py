@@ -39,10 +39,11 @@ class Display:
         with simulation.file.errors():
             self.model = spec.compile()
         self.data = mujoco.MjData(self.model)
-        parts = simulation.parts
-        moving = [own for own in range(1, parts.model.nbody) if parts.free_joint(own) is not None]
+        model, kinds = self.model, mujoco.mjtJoint
+        roams = (model.jnt_type == kinds.mjJNT_FREE) | (model.jnt_type == kinds.mjJNT_SLIDE)
+        moving = model.body_rootid[model.jnt_bodyid[roams & (model.jnt_limited == 0)]].tolist()
         #: The heaviest body that can roam.
-        self.followed = max(moving, key=parts.model.body_subtreemass.__getitem__, default=None)
+        self.followed = max(moving, key=model.body_subtreemass.__getitem__, default=None)
 
     def show(self, copy: int) -> None:
         model, data, copies = self.model, self.data, self._simulation.copies

@@ -5,10 +5,12 @@ import numpy as np
 
 from bridge_client.adapters.mujoco.parts import Kind
 from bridge_client.adapters.mujoco.simulation import Simulation
+from bridge_client.adapters.mujoco.world_file import ROBOT
 from bridge_client.errors import TaskError
 from bridge_client.tasks.backend import Start
 
 _BALL = mujoco.mjtJoint.mjJNT_BALL
+_BURIED_M = 0.02
 
 
 class Starts:
@@ -20,6 +22,8 @@ class Starts:
             (low, high), place = model.jnt_range[joint], model.jnt_qposadr[joint]
             if not low <= self._rest[place] <= high:
                 self._rest[place] = (low + high) / 2
+        urdf = simulation.file.urdf
+        self._may_be_buried = urdf is not None and urdf.is_free and "floor" in self._parts.shapes
         #: By link, its shapes that collide, and the file's contact pairs that have one of them.
         self._surfaces: dict[str, tuple[np.ndarray, np.ndarray]] = {}
 
@@ -50,6 +54,9 @@ class Starts:
         for name, pose in start.poses.items():
             self._place(copy, self._parts.whole_model(name).id, pose)
         self._set_joints(copy, start)
+        if self._may_be_buried:
+            self._may_be_buried = False
+            self._refuse_if_buried(copy)
         for name, (scale, add) in start.masses.items():
             self._weigh(copy, name, scale, add)
         for name, friction in start.frictions.items():
@@ -92,6 +99,20 @@ class Starts:
                 own, other = model.jnt_qposadr[[follower, leader]]
                 moved = positions[other] - model.qpos0[other]
                 positions[own] = model.qpos0[own] + np.polyval(model.eq_data[link, 4::-1], moved)
+
+    def _refuse_if_buried(self, copy: int) -> None:
+        """A URDF's origin is often its trunk. With no height from the task, it would be shot up."""
+        model, parts, data = self._model, self._parts, mujoco.MjData(self._model)
+        data.qpos = self._simulation.positions[copy, : model.nq]
+        mujoco.mj_kinematics(model, data)
+        robot, floor = parts.whole_model(ROBOT).id, parts.shapes["floor"].id
+        shapes = parts.colliding(parts.carried(robot))
+        gaps = [mujoco.mj_geomDistance(model, data, floor, shape, 1, None) for shape in shapes]
+        if data.xpos[robot, 2] == 0 and (depth := -min(gaps, default=0)) > _BURIED_M:
+            raise TaskError(
+                f"{self._simulation.file.path}: the robot starts {depth:.2f} m deep in the floor. "
+                f"Lift it in the task, with `reset: [{{model: robot, z: {depth + 0.01:.2f}}}]`."
+            )
 
     def _weigh(self, copy: int, name: str, scale: float, add: float) -> None:
         model, copies, link = self._model, self._simulation.copies, self._parts.link(name).id

@@ -78,7 +78,7 @@ class WorldFile:
         if self.urdf is not None:
             text = re.sub(r", (line|id) \d+", "", text)
         if "mjMINVAL" in text:
-            text += ". Give each link that moves an <inertial>"
+            text += ". Give each link that moves an <inertial>, with a mass and moments above 0"
         return f"MuJoCo cannot load it: {text}."
 
     def _mjcf(self) -> mujoco.MjSpec:

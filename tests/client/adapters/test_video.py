@@ -1,7 +1,5 @@
 """`--video` and `--video-every`, with the real ffmpeg."""
 
-import os
-import shutil
 import subprocess
 
 import gymnasium
@@ -11,20 +9,12 @@ from gymnasium import spaces
 
 from bridge_client.adapters.video import Video
 from bridge_client.cli import main
-from tests.support.processes import ROOT
 
 HERE = "tests.client.adapters.test_video"
 # An odd size, which a video for common players cannot have.
 HEIGHT, WIDTH = 9, 15
 
-
-@pytest.fixture(autouse=True)
-def ffmpeg(monkeypatch):
-    if shutil.which("ffmpeg") is None:
-        monkeypatch.setenv("PATH", f"{os.environ['PATH']}{os.pathsep}{ROOT / '.gazebo/bin'}")
-    if shutil.which("ffmpeg") is None:
-        stop = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        stop("ffmpeg is missing. Install it, or run `make gazebo`.")
+pytestmark = pytest.mark.usefixtures("ffmpeg")
 
 
 class Lamp(gymnasium.Env):

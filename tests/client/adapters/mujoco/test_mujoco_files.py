@@ -3,6 +3,7 @@
 import pytest
 from pytest import approx  # noqa: PT013
 
+from bridge_client.adapters.mujoco.pictures import Display
 from bridge_client.errors import TaskError
 from tests.client.adapters.mujoco.robots import (
     BALL,
@@ -52,6 +53,11 @@ def test_a_robot_alone_lands_on_a_floor_unless_the_task_wants_none(tmp_path, wor
     assert Played(tmp_path, world, DROP % model).hold([0], 10) == approx([0.1], abs=1e-3)
     falling = Played(tmp_path, world, DROP % model + "mujoco: {floor: false}")
     assert falling.hold([0], 10) == approx([0.5 - FALL_IN_A_SECOND])
+
+
+def test_a_robot_that_would_start_in_the_floor_is_refused(tmp_path):
+    with pytest.raises(TaskError, match=r"0.10 m deep in the floor.*model: robot, z: 0.11"):
+        Played(tmp_path, urdf(link("ball", 1, SOLID)), (DROP % "robot").replace("z: 0.5", "x: 1"))
 
 
 def test_a_world_with_its_own_ground_gets_no_floor(tmp_path):
@@ -148,7 +154,7 @@ def test_a_visual_that_mujoco_cannot_read_does_not_stop_the_robot(tmp_path):
     (tmp_path / "skin.dae").write_text("<COLLADA/>")
     robot = urdf(link("ball", 1, SOLID + mesh("visual", "skin.dae") + mesh("visual", "lost.stl")))
     played = Played(tmp_path, robot, DROP % "robot")
-    assert played.backend.simulation.file.spec(visuals=True).compile().ngeom == 2
+    assert Display(played.backend.simulation).model.ngeom == 2
 
 
 @pytest.mark.parametrize(
