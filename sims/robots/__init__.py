@@ -1,0 +1,1 @@
+"""Robots with their tasks, and the walking demo."""
