@@ -18,6 +18,7 @@ from bridge_client.tasks.terms.endings import Endings, is_for_training
 from bridge_client.tasks.terms.failures import failure_reward
 from bridge_client.tasks.terms.quantities import Quantities
 from bridge_client.tasks.terms.variables import refuse_double_setting
+from bridge_client.wire.signals import Signal
 from bridge_client.wire.values import FLOAT32_MAX
 
 logger = logging.getLogger("bridge_client")
@@ -253,18 +254,23 @@ class TaskEnv:
 
     def _find_divergence(self, outcome: Outcome, acting: np.ndarray) -> None:
         """A model that diverges passes through numbers that are finite, yet too large to send."""
-        columns = [("the reward", each[:, None]) for each in self.earned.values()]
-        columns += [("the observation", each) for each in outcome.observations.values()]
-        for name, values in [*columns, ("the state", outcome.state)]:
+        columns: list[tuple[str, Any, Sequence[Signal]]] = []
+        for name, agent in self.agents.items():
+            columns.append(("the reward", self.earned[name][:, None], ()))
+            columns.append(
+                ("the observation", outcome.observations[name], agent.observations.signals)
+            )
+        for what, values, signals in [*columns, ("the state", outcome.state, ())]:
             if not isinstance(values, np.ndarray) or (fits := np.abs(values) <= FLOAT32_MAX).all():
                 continue
             for copy in outcome.copies.tolist():
                 if not fits[copy].all() and self._stops.get(copy) is not Stop.BROKE:
-                    got = values[copy][~fits[copy]][0]
+                    got = values[copy].flat[index := int(fits[copy].argmin())]
+                    name = f"{what} {signals[index]}" if len(signals) == fits[copy].size else what
                     message = f"{name}: expected a number that fits float32, got {got:g}."
+                    self.backend.diverged(copy, message)
                     if not acting[copy]:
                         raise self.spec.node.error(f"at an episode's start, {message}")
-                    self.backend.diverged(copy, message)
                     self._stops[copy] = Stop.BROKE
 
     def _end(self, copy: int, outcome: Outcome) -> End:

@@ -3,7 +3,6 @@
 import math
 import tempfile
 import zipfile
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,10 @@ from typing import Any
 import fmpy
 
 from bridge_client.errors import TaskError
+from bridge_client.tasks import backend
 
 _REALS = ("Real", "Float32", "Float64")
+_NO_NUMBERS = ("String", "Binary", "Clock")
 # For no limit, some tools write the end of a type's range, or Modelica's infinity of 1e60.
 _ENDLESS_REAL, _ENDLESS_WHOLE = 1e30, 2**31 - 1
 
@@ -25,34 +26,15 @@ class UnitFailed(TaskError):
         self.fatal = fatal
 
 
-@dataclass(frozen=True, eq=False)
-class Variable:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Variable(backend.Variable):
     name: str
     reference: int
     type: str  # as in the names of FMI's getters and setters
     causality: str
-    unit: str
-    size: int  # above 1 for an array of FMI 3
-    low: float
-    high: float
-    items: tuple[int, ...]  # an enumeration's values, in rising order
     #: Whether it may be set before an episode, and between two steps.
     starts: bool
     steers: bool
-
-    @property
-    def is_real(self) -> bool:
-        return self.type in _REALS
-
-    @property
-    def is_number(self) -> bool:
-        return self.type not in ("String", "Binary", "Clock")
-
-    def whole_values(self, low: float, high: float) -> Sequence[int]:
-        """What a variable that is not real can be, between these bounds."""
-        if self.items:
-            return [item for item in self.items if low <= item <= high]
-        return range(int(low), int(high) + 1)
 
 
 class Model:
@@ -141,15 +123,16 @@ def _variable(described: Any, is_fmi2: bool) -> Variable:
     has_start = described.variability != "constant" and described.initial in ("exact", "approx")
     tunable = causality == "parameter" and described.variability == "tunable"
     return Variable(
-        described.name,
-        described.valueReference,
-        kind,
-        causality,
-        described.unit or getattr(described.declaredType, "unit", None) or "",
-        math.prod(described.shape or ()),
-        max(low, 0) if kind.startswith("UInt") else low,
-        high,
-        tuple(items),
+        size=math.prod(described.shape or ()),
+        unit=described.unit or getattr(described.declaredType, "unit", None) or "",
+        kind="real" if kind in _REALS else "text" if kind in _NO_NUMBERS else "whole",
+        low=max(low, 0) if kind.startswith("UInt") else low,
+        high=high,
+        items=tuple(items),
+        name=described.name,
+        reference=described.valueReference,
+        type=kind,
+        causality=causality,
         starts=causality == "input" or (has_start and causality != "structuralParameter"),
         steers=causality == "input" or tunable,
     )

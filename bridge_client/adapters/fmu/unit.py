@@ -81,11 +81,11 @@ class Unit:
                 self._limit_logging()
         return ended
 
-    def get(self, variable: Variable) -> list[float]:
+    def get(self, variable: Variable, *, finite: bool = True) -> list[float]:
         count = () if self.model.is_fmi2 else (variable.size,)
         with self._calling():
             got = getattr(self._fmu, f"get{variable.type}")([variable.reference], *count)
-            if not all(map(math.isfinite, got)):
+            if finite and not all(map(math.isfinite, got)):
                 shown = got[0] if len(got) == 1 else list(got)
                 raise UnitFailed(f'"{variable.name}": expected a finite number, got {shown}.')
         return [float(value) for value in got]
@@ -151,7 +151,7 @@ class Unit:
 
     def _set(self, values: Values) -> None:
         for variable, each in values.items():
-            if variable.is_number and not variable.is_real:
+            if variable.kind == "whole":
                 each = [round(value) for value in each]
             getattr(self._fmu, f"set{variable.type}")([variable.reference], each)
 

@@ -1,6 +1,6 @@
 """One agent's action: its space, and its way to the actuators."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -80,6 +80,17 @@ class Actions:
             if len(counts) == 1:
                 parts[DISCRETE] = spaces.Discrete(counts[0], start=firsts[0])
         return spaces.Dict(parts) if len(parts) > 1 else next(iter(parts.values()))
+
+    def at(self, share: Callable[[], float]) -> Any:
+        """The action whose numbers each lie a `share` of the way from their min to their max."""
+        bounds = zip(self.low[self._continuous], self.high[self._continuous], strict=True)
+        parts = {
+            CONTINUOUS: [low + share() * (high - low) for low, high in bounds],
+            DISCRETE: [
+                c.first + min(int(share() * c.options), c.options - 1) for c in self._choices
+            ],
+        }
+        return parts if len(self.signals) > 1 else parts[next(iter(self.signals))]
 
     def begin(self, copy: int) -> None:
         self.latest[copy] = 0

@@ -107,7 +107,7 @@ class Bodies:
         """The position and axes of a model, or of a point on one, before an episode."""
         if (point := self.points.get(name)) is None:
             pose = model_pose(name)
-            return np.array(pose[:3]), _from_angles(*pose[3:])
+            return np.array(pose[:3]), from_angles(*pose[3:])
         origin, axes = self.start_pose(point.at, model_pose)
         goal = None if point.toward is None else self.start_pose(point.toward, model_pose)[0]
         return point.locate(origin, axes, goal), axes
@@ -162,7 +162,7 @@ def angles(axes: np.ndarray) -> np.ndarray:
     return np.stack([roll, np.arcsin(sine), yaw], axis=1)
 
 
-def _from_angles(roll: float, pitch: float, yaw: float) -> np.ndarray:
+def from_angles(roll: float, pitch: float, yaw: float) -> np.ndarray:
     (sr, cr), (sp, cp), (sy, cy) = ((math.sin(a), math.cos(a)) for a in (roll, pitch, yaw))
     return np.array(
         [

@@ -8,11 +8,12 @@ import subprocess
 
 import pytest
 
-from bridge_client.adapters.fmu.env import UnitEnv
+from bridge_client.adapters.fmu.env import open_env
 from bridge_client.adapters.fmu.model import Model
-from bridge_client.adapters.fmu.task import Task
+from bridge_client.tasks import task_file
 from bridge_server import load_policy
 from tests.client.adapters.fmu import units
+from tests.support.task_envs import OneCopy
 
 # Beyond the seeds that a server hands out.
 TEST_SEEDS = range(2**31, 2**31 + 100)
@@ -59,8 +60,9 @@ def test_the_tanks_learn_to_track_their_set_point(tmp_path, report):
     policy = load_policy(tmp_path / "run" / "checkpoints" / "latest")
     with (
         contextlib.closing(Model(unit)) as model,
-        contextlib.closing(UnitEnv(model, Task(units.TANKS_TASK, model))) as env,
+        open_env(model, task_file.read(units.TANKS_TASK)) as copies,
     ):
+        env = OneCopy(copies)
         env.action_space.seed(0)
         random = mean_error(env, lambda observation: env.action_space.sample())
         learned = mean_error(env, policy.act)

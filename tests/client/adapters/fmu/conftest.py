@@ -2,11 +2,11 @@ import contextlib
 
 import pytest
 
-from bridge_client.adapters.fmu.env import UnitEnv
+from bridge_client.adapters.fmu import env as fmu_env
 from bridge_client.adapters.fmu.model import Model
-from bridge_client.adapters.fmu.probe import Probe
-from bridge_client.adapters.fmu.task import Task
+from bridge_client.tasks.task_file import read
 from tests.client.adapters.fmu import units
+from tests.support.task_envs import OneCopy
 
 PLAIN = {
     "step": "0.5",
@@ -41,14 +41,13 @@ def task_file(tmp_path):
 
 @pytest.fixture
 def open_copies():
-    """Gives the model and its environments, as the command makes them."""
+    """Gives the model and its copies, as the command makes them."""
     with contextlib.ExitStack() as stack:
 
         def opened(unit, path, count=1):
             model = stack.enter_context(contextlib.closing(Model(unit)))
-            task = Task(path, model)
-            probe = Probe(model, task, count)
-            return model, [stack.enter_context(UnitEnv(model, task, probe)) for _ in range(count)]
+            env = stack.enter_context(fmu_env.open_env(model, read(path), count))
+            return model, [OneCopy(env, copy) for copy in range(count)]
 
         yield opened
 

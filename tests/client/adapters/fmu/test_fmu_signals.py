@@ -15,7 +15,7 @@ X, TIME = "{variable: x, scale: 2}", "{variable: time, encode: sin_cos}"
 def test_a_name_spells_out_its_number(plant_env):
     terms = ["{variable: x, from: [1, -2], scale: 0.1}", "{variable: push, from: goal}", TIME]
     env = plant_env(observe=f"[{', '.join(terms)}]", act="[u, gear]", set_point="{goal: 1}")
-    assert env.metadata["observation_signals"] == [
+    assert env.declared["observation_signals"] == [
         ("0.1 * (x[0] - 1)", "m"),
         ("0.1 * (x[1] + 2)", "m"),
         ("push - goal", ""),
@@ -23,7 +23,7 @@ def test_a_name_spells_out_its_number(plant_env):
         ("cos(time)", ""),
     ]
     commanded = {"continuous": [("u[0]", ""), ("u[1]", "")], "discrete": [("gear", "")]}
-    assert (env.metadata["action_signals"], env.metadata["period_s"]) == (commanded, 0.5)
+    assert (env.declared["action_signals"], env.declared["period_s"]) == (commanded, 0.5)
 
 
 def test_any_name_of_a_model_can_be_declared_and_stays_distinct():

@@ -1,5 +1,6 @@
 """What each term of a task does, on real units, and how a wrong one is refused."""
 
+import json
 import math
 
 import fmpy
@@ -8,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from bridge_client import BridgeError
-from tests.client.adapters.fmu import units
+from tests.client.adapters.fmu import released, units
 
 
 def test_the_example_follows_fmpys_own_simulation(tanks, open_env, task_file):
@@ -26,6 +27,15 @@ def test_the_example_follows_fmpys_own_simulation(tanks, open_env, task_file):
         seen = [env.reset()[0], *(env.step(np.array([0.25]))[0] for _ in range(4))]
         np.testing.assert_allclose(seen, np.stack([rows["upper"], rows["lower"]], 1), rtol=1e-6)
     assert rows["lower"][-1] > 0.3
+
+
+@pytest.mark.parametrize("name", ["tanks", "plant"])
+def test_a_released_task_gives_the_episodes_that_it_gave(name, request, open_env, tmp_path):
+    (tmp_path / "task.yaml").write_text(getattr(released, name.upper()))
+    env = open_env(request.getfixturevalue(name), tmp_path / "task.yaml")
+    recorded = json.loads((units.HERE / "released.json").read_text())[name]
+    played = released.play(env, released.SEEDS[: len(recorded)])
+    assert played == [pytest.approx(episode, rel=1e-9) for episode in recorded]
 
 
 def test_observations_are_shifted_scaled_and_encoded(plant_env):
