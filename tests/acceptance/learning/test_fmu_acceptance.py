@@ -13,7 +13,7 @@ from bridge_client.adapters.fmu.model import Model
 from bridge_client.tasks import task_file
 from bridge_server import load_policy
 from tests.client.adapters.fmu import units
-from tests.support.task_envs import OneCopy
+from tests.client.tasks.one_copy import OneCopy
 
 # Beyond the seeds that a server hands out.
 TEST_SEEDS = range(2**31, 2**31 + 100)

@@ -6,7 +6,7 @@ from bridge_client.adapters.fmu import env as fmu_env
 from bridge_client.adapters.fmu.model import Model
 from bridge_client.tasks.task_file import read
 from tests.client.adapters.fmu import units
-from tests.support.task_envs import OneCopy
+from tests.client.tasks.one_copy import OneCopy
 
 PLAIN = {
     "step": "0.5",
