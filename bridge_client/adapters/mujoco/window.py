@@ -1,6 +1,7 @@
 """`--gui`: shows the first copy in MuJoCo's viewer, and holds the simulation to real time."""
 
 import contextlib
+import threading
 import time
 from collections.abc import Iterator
 
@@ -14,10 +15,11 @@ from bridge_client.adapters.mujoco.simulation import Simulation
 @contextlib.contextmanager
 def shown(simulation: Simulation) -> Iterator[None]:
     display, step_s = Display(simulation), simulation.ticks * simulation.tick_s
+    others = set(threading.enumerate())
     viewer = mujoco.viewer.launch_passive(
         display.model, display.data, show_left_ui=False, show_right_ui=False
     )
-    due = time.monotonic()
+    drawing, due = set(threading.enumerate()) - others, time.monotonic()
 
     def show(_: np.ndarray) -> None:
         nonlocal due
@@ -30,8 +32,12 @@ def shown(simulation: Simulation) -> Iterator[None]:
         due = max(due + step_s, now)
         time.sleep(due - now)
 
-    with viewer:
+    try:
         with viewer.lock():
             display.overview(viewer.cam)
         simulation.before_step.append(show)
         yield
+    finally:
+        viewer.close()
+        for thread in drawing:  # If it is still drawing when Python ends, the process crashes.
+            thread.join()
