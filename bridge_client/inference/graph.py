@@ -19,7 +19,7 @@ from bridge_client.wire.values import decode_json
 
 FORMAT = 1
 FORMAT_KEY, HELLO_KEY, POLICIES_KEY = "bridge.format", "bridge.hello", "bridge.policies"
-OPTIONS_KEY = "bridge.options"
+OPTIONS_KEY, OBSERVED_KEY = "bridge.options", "bridge.observed"
 
 
 def tensor_name(prefix: str, kind: str, path: Path = ()) -> str:
@@ -70,6 +70,8 @@ class Graph:
                 self.declaration = declaration
             # What the run gave its simulators at each reset.
             self.options = decode_json(metadata.get(OPTIONS_KEY, ""), OPTIONS_KEY)
+            # By input, the mean and the deviation of what training saw, where those were kept.
+            self.observed = json.loads(metadata.get(OBSERVED_KEY, "{}"))
             described = json.loads(metadata[POLICIES_KEY])
             # The role of each agent that training saw.
             self.agents: dict[str, str] = dict(described["agents"])

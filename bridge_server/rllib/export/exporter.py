@@ -16,6 +16,7 @@ from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, assemble
 from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.observations import add_observations
+from bridge_server.rllib.export.observed import observed
 from bridge_server.rllib.export.tracing import add_module
 from bridge_server.rllib.state.saved_policy import ACTING_PARTS, options_of
 from bridge_server.rllib.state.snapshot import policy_set_of
@@ -76,6 +77,8 @@ class Exporter:
             tensor.raw_data = source(env_steps).tobytes()
         described = {"policies": self._policies, "roles": self._roles(), "agents": self._map.agents}
         metadata = {**self._metadata, graph.POLICIES_KEY: json.dumps(described)}
+        if not self._training:
+            metadata[graph.OBSERVED_KEY] = json.dumps(observed(self._policy_set))
         onnx.helper.set_model_props(self._model, metadata)
         return self._model.SerializeToString()
 

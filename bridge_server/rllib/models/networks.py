@@ -140,7 +140,7 @@ class LeafFeatures(nn.Module):
         self.scale: Any
         starts = torch.tensor([0, *counts[:-1]]).cumsum(0) if counts else None
         self.register_buffer("starts", starts, persistent=False)
-        normalizes = leaf.is_box and settings.normalize_inputs
+        self.normalizes = normalizes = leaf.is_box and settings.normalize_inputs
         whole = leaf.is_box and leaf.dtype.kind in "iu"
         # Pixels that are integers have bounds already.
         self._clips = normalizes and not (whole and self.cnn)

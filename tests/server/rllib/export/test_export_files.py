@@ -14,7 +14,8 @@ from bridge_client import BridgeError, InvalidData, Policy
 from bridge_client.inference.graph import Graph
 from bridge_server.cli import main
 from bridge_server.importing.conversion import import_checkpoint
-from bridge_server.rllib.export.exporter import export_checkpoint
+from bridge_server.rllib.export.exporter import Exporter, export_checkpoint
+from tests.support.harness import UNSCALED, bench
 from tests.support.processes import ROOT, run
 from tests.support.recorded_actions import assert_same_actions, unpack
 
@@ -145,3 +146,22 @@ def test_the_manuals_examples_run_with_no_ray_and_no_torch(tmp_path):
     shutil.copy(CARTPOLE, tmp_path / "policy.onnx")
     check = "import sys; assert not {'ray', 'torch', 'bridge_server'} & sys.modules.keys()"
     assert run(sys.executable, "-c", "".join(blocks) + check, cwd=tmp_path).split() == ["1", "[1]"]
+
+
+@pytest.mark.parametrize("setting", ["normalize_observations", "model.normalize_inputs"])
+def test_a_file_tells_what_training_saw(setting):
+    def play(client):
+        while True:
+            with client.start_episode() as episode:
+                for sign in (1, -1) * 8:
+                    episode.act([5 + 2 * sign, sign / 10])
+                episode.end([5, 0], terminated=True)
+
+    box = gymnasium.spaces.Box(-9, 9, (2,))
+    with bench("PPO", {**UNSCALED, setting: True, "frame_stack": 2}) as made:
+        made.start(play, observation_space=box, action_space=box)
+        made.trainer.train()
+        exporter = Exporter(made.trainer.algorithm.env_runner.policy_set)
+    seen = Graph(exporter.serialize(0)).observed["observation"]
+    assert seen["mean"] == pytest.approx([5, 0], abs=0.2)
+    assert seen["deviation"] == pytest.approx([2, 0.1], rel=0.1)

@@ -1,0 +1,33 @@
+"""What a policy saw in training, as far as its normalisation tells."""
+
+import numpy as np
+
+from bridge_client.inference.graph import tensor_name
+from bridge_server.policy.observations import is_image
+from bridge_server.rllib.acting.policy_set import PolicySet
+from bridge_server.rllib.models.networks import Encoder
+
+
+def observed(policy_set: PolicySet) -> dict[str, dict[str, list[float]]]:
+    """By the graph's input, the mean and the deviation of each number. Images are left out."""
+    found = {}
+    for name, policy in policy_set.policies.items():
+        prefix = f"{name}/" if policy_set.policy_map.declaration.multi_agent else ""
+        parts = policy_set.actors[name].module.modules()
+        encoder = next((part for part in parts if isinstance(part, Encoder)), None)
+        for index, leaf in enumerate(policy.observations.source.leaves):
+            if is_image(leaf.space):
+                continue
+            if (normalizer := policy.observations.normalizers.get(index)) is not None:
+                mean, deviation = normalizer.mean, np.sqrt(normalizer.variance)
+            elif encoder is not None and encoder.leaves[index].normalizes:
+                own = encoder.leaves[index]
+                mean, deviation = own.offset.cpu().numpy(), 1 / own.scale.cpu().numpy()
+            else:
+                continue
+            # Of stacked frames, the last is the newest.
+            found[tensor_name(prefix, "observation", leaf.path)] = {
+                "mean": mean.ravel()[-leaf.size :].tolist(),
+                "deviation": deviation.ravel()[-leaf.size :].tolist(),
+            }
+    return found
