@@ -23,6 +23,7 @@ _ADAPTERS = {
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
     "mujoco": ("bridge_client.adapters.mujoco.command", "play a task on a robot in MuJoCo"),
     "fmu": ("bridge_client.adapters.fmu.command", "play a task on a Functional Mock-up Unit"),
+    "ros": ("bridge_client.adapters.ros.command", "play a task on a live ROS 2 system"),
 }
 # These mean nothing without a server.
 _SERVER_FLAGS = ("address", "inference_mode", "action_deadline", "fallback_action")
@@ -121,7 +122,9 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="JSON",
         help='default: the last action; with several agents, {"ROLE": action}',
     )
-    alone = parser.add_mutually_exclusive_group().add_argument
+    # An adapter whose check only listens can hold what it hears against a policy.
+    both = parser.get_default("checks_policy")
+    alone = (parser if both else parser.add_mutually_exclusive_group()).add_argument
     alone("--policy", metavar="FILE", help="play greedily from an exported policy, with no server")
     alone("--check", action="store_true", help="examine the simulator for faults, with no server")
     add("--sample", action="store_true", help="with --policy: draw actions, as in training")

@@ -1,0 +1,1 @@
+"""What the node hears, and how old that is."""

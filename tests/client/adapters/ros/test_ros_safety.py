@@ -1,0 +1,174 @@
+"""Each safety rule, as the command topic shows it."""
+
+import signal
+
+import numpy as np
+import pytest
+
+from tests.client.adapters.ros.support import BOOL, EFFORTS, POSITIONS, STATE, STEP_S
+
+IMU = "sensor_msgs/msg/Imu"
+MOTOR = """
+horizon: 5
+act: [{joint_force: knee, max: 2, safe: -0.25}]
+observe: [{joint_position: knee}]
+failure: [{joint_position: knee, above: 1}]
+ros: {timeout: 1}
+"""
+PUSH, SAFE = [1.5], [-0.25]
+
+
+def moving(rig, task=MOTOR):
+    rig.joints(knee=0)
+    rig.watch(EFFORTS)
+    rig.start(task, *rig.policy(PUSH, [2]))
+    assert rig.step(2) == PUSH
+
+
+def assert_stopped_safely(commands):
+    first = commands.index(SAFE)
+    assert first
+    assert commands == [PUSH] * first + [SAFE] * (len(commands) - first)
+
+
+def test_nothing_is_sent_before_every_input_is_fresh_and_a_stale_one_stops_it(rig):
+    level = {"orientation": {"w": 1.0}}
+    rig.joints(knee=0)
+    rig.plant.stream("imu/data", IMU, [level], 30)
+    rig.watch(EFFORTS)
+    task = MOTOR.replace("joint_position: knee, above", "tilt: base, above")
+    rig.start(task, *rig.policy(PUSH, [2])).wait_for_output("imu/data has stamps 30.00 s old")
+    assert rig.commands() == []
+
+    rig.plant.stream("imu/data", IMU, [level])
+    assert rig.step(7) == PUSH  # beyond the horizon, which a deployed policy has none of
+
+    rig.plant.stream("imu/data", IMU, [])
+    rig.step_until(SAFE.__eq__, most=12)
+    assert_stopped_safely(rig.ends(1, "imu/data is stale", "The safe command was sent."))
+
+
+def test_a_sensor_that_gives_nan_counts_as_stale(rig):
+    moving(rig)
+    rig.joints(knee="nan")
+    rig.step_until(SAFE.__eq__, most=12)
+    assert_stopped_safely(rig.ends(1, 'gives nan for the position of "knee"'))
+
+
+def test_a_failure_term_stops_it(rig):
+    moving(rig)
+    rig.joints(knee=1.1)
+    rig.step_until(SAFE.__eq__)
+    assert_stopped_safely(rig.ends(1, "task.yaml:6: this failure holds."))
+
+
+def test_it_does_not_begin_in_a_failure(rig):
+    rig.joints(knee=1.1)
+    rig.watch(EFFORTS)
+    rig.start(MOTOR, *rig.policy(PUSH, [2]))
+    assert rig.ends(1, "this failure holds.", "No command was sent.") == []
+
+
+def test_the_stop_topic_stops_it_between_two_steps(rig):
+    moving(rig)
+    rig.node.wait_until(lambda: rig.plant.listeners("stop", BOOL, "reliable") == 2, "a listener")
+    rig.plant.say("stop", BOOL, {"data": False}, "reliable")
+    assert rig.step(2) == PUSH
+    rig.plant.say("stop", BOOL, {"data": True}, "reliable")
+    assert_stopped_safely(rig.ends(1, "/stop says to stop."))
+
+
+def test_a_stop_that_was_latched_before_it_began_holds(rig):
+    rig.plant.say("stop", BOOL, {"data": True}, "latched")
+    rig.joints(knee=0)
+    rig.watch(EFFORTS)
+    rig.start(MOTOR, *rig.policy(PUSH, [2]))
+    assert rig.ends(1, "/stop says to stop.") == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGTSTP])
+def test_a_signal_stops_it_however_often_it_comes(rig, number):
+    moving(rig)
+    for _ in range(3):
+        rig.node.popen.send_signal(number)
+    assert_stopped_safely(rig.ends(130))
+
+
+def with_own_term(rig, statement):
+    source = (
+        f"import time\ndef term(knee):\n    if knee[0, 0]:\n        {statement}\n    return knee"
+    )
+    (rig.folder / "own.py").write_text(source)
+    task = MOTOR.replace("[{joint_position: knee}]", '[{python: "own:term"}]')
+    moving(rig, task + "quantity: {knee: {joint_position: knee}}")
+    rig.joints(knee=0.5)
+
+
+def test_an_exception_stops_it(rig):
+    with_own_term(rig, "raise OSError('out of paper')")
+    rig.step_until(SAFE.__eq__)
+    assert_stopped_safely(rig.ends(1, "out of paper"))
+
+
+def test_the_safe_command_is_sent_while_the_policy_hangs(rig):
+    with_own_term(rig, "print('hanging', flush=True); time.sleep(1000)")
+
+    def advance_until(condition, what):
+        rig.node.wait_until(lambda: condition() or rig.plant.advance(STEP_S), what)
+
+    advance_until(lambda: "hanging" in rig.node.output, "the hang")
+    advance_until(lambda: SAFE in rig.commands(), "the safe command")
+    rig.node.popen.terminate()
+    assert_stopped_safely(rig.ends(130))
+
+
+def test_it_stops_when_the_controller_is_gone(rig):
+    """A controller that came back would jump to a command that nothing had eased into."""
+    moving(rig)
+    rig.plant.stop_listening()
+    rig.ends(1, f"No subscriber is connected to {rig.namespace}/{EFFORTS}.")
+
+
+def test_it_eases_into_the_policy_within_the_limits_and_holds_where_it_stands(rig):
+    task = """
+horizon: 5
+default_pose: {hip: 0.5, knee: 0.2}
+act:
+  - {pd: hip, kp: 2, kd: 1, max: 9}
+  - {pd: knee, kp: 10, kd: 1, effort: 15, scale: 2, max: 9}
+observe: [{joint_position: hip}]
+ros: {ease: 1, timeout: 1}
+"""
+    rig.joints(hip=-0.5, knee=-0.8)
+    rig.watch(POSITIONS)
+    rig.plant.parameter("joints", ["knee", "hip"])
+    rig.start(task, *rig.policy([9, 9], [9, 9]))
+    rig.step(16)
+    knee, hip = np.transpose(rig.commands())
+    assert (knee[0], hip[0]) == (-0.8, -0.5)
+    assert (knee[10], hip[10]) == (0.2, 0.5)
+    assert 0 < np.diff(hip[:16]).min() < np.diff(hip).max() < 0.15
+    # The hip ends at its joint's limit, and the knee where its gain gives the task's effort.
+    assert (knee.max(), hip.max()) == pytest.approx((-0.8 + 15 / 10, 1))
+
+    rig.node.popen.terminate()
+    assert rig.ends(130, "must hold knee with kp 10, kd 1.")[-1] == [-0.8, -0.5]
+
+
+def test_a_position_keeps_its_speed_on_the_way_to_a_safe_pose_too(rig):
+    task = """
+horizon: 5
+default_pose: {knee: 0.25}
+act: [{joint_position: knee, speed: 1, max: 2, safe: 0}]
+observe: [{joint_position: knee}]
+ros: {ease: 0, timeout: 1, command: arm}
+"""
+    rig.joints(knee=0)
+    rig.watch("arm", STATE)
+    rig.start(task, *rig.policy([2], [2]))
+    rig.step(5)
+    rig.node.popen.terminate()
+    sent = [message["position"][0] for message in rig.ends(130)]
+    assert sent[:6] == pytest.approx([0, 0.1, 0.2, 0.25, 0.35, 0.45])
+    assert sent[6:11] == pytest.approx([0.35, 0.25, 0.15, 0.05, 0])
+    assert set(sent[11:]) == {0}
