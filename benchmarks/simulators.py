@@ -90,7 +90,7 @@ def real_time(mode: str, hertz: str, count: str, seconds: str) -> None:
     meter.install()
     envs = [gymnasium.make("CartPole-v1", disable_env_checker=True) for _ in range(int(count))]
     period, ticks = 1 / float(hertz), []
-    client = connect(envs[0], inference_mode=mode, action_deadline_s=period)
+    client = connect(envs[0], inference_mode=mode, action_deadline_s=period, fallback_action=0)
     episodes = [client.start_episode() for _ in envs]
     seen = [env.reset(seed=episode.seed)[0] for env, episode in zip(envs, episodes, strict=True)]
     rewards, due = [0.0] * len(envs), time.monotonic()

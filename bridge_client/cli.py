@@ -120,7 +120,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
         "--fallback-action",
         type=_json_value,
         metavar="JSON",
-        help='default: the last action; with several agents, {"ROLE": action}',
+        help='default: the last action, for a second; with several agents, {"ROLE": action}',
     )
     # An adapter whose check only listens can hold what it hears against a policy.
     both = parser.get_default("checks_policy")

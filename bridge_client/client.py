@@ -182,7 +182,7 @@ def connect(
         seed: Episode k, from 0, gets the seed `seed + k`. It wins over the run's seed.
         inference_mode: "local" runs the policy in this process, and uploads steps in batches.
         action_deadline_s: For real time: `act` returns after this long, with a fallback action.
-        fallback_action: By default the last action. With `roles`, {role: action}.
+        fallback_action: By default the last action, for up to 1 s. With `roles`, {role: action}.
         timeout_s: How long to wait for a server, now and after a cut link. None is for ever.
         token: By default BRIDGE_TOKEN.
         tls_ca: Turns TLS on: the PEM file that vouches for the server. By default BRIDGE_TLS_CA.

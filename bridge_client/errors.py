@@ -21,7 +21,7 @@ class ServerStopped(BridgeError):
 
 
 class ServerUnavailable(BridgeError):
-    """No server answered within `timeout_s`."""
+    """No server answered within `timeout_s`, or in real time while an action may repeat."""
 
 
 class TaskError(BridgeError):

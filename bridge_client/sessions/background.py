@@ -3,6 +3,7 @@
 import time
 from typing import Any
 
+from bridge_client.errors import ServerUnavailable
 from bridge_client.sessions.base import Session
 from bridge_client.sessions.fallback import Fallback
 from bridge_client.sessions.local_actor import Actor
@@ -117,14 +118,16 @@ class BackgroundSession(Session):
         if not pending.rows:
             self._uploader.post(pending, size)
         elif self._local:
-            self._sample_in_time(pending, size, until)
+            if self._sample_in_time(pending, size, until):
+                fallback.note_in_time()
         elif (reply := self._uploader.ask(pending, size, until, self._fall_back)) is not None:
             for packed in pending.rows:
                 packed.actions = self._actions_in(reply, packed)
+            fallback.note_in_time()
         self._hand_out(pending)
         fallback.remember(pending.rows)
 
-    def _sample_in_time(self, pending: PendingRows, size: int, until: float) -> None:
+    def _sample_in_time(self, pending: PendingRows, size: int, until: float) -> bool:
         if self._uploader.policy is None:
             self._uploader.wait_for_session(until)
             self._uploader.check()
@@ -132,9 +135,10 @@ class BackgroundSession(Session):
             self._sample(pending, policy)
             if time.monotonic() <= until:
                 self._uploader.post(pending, size, policy.epoch)
-                return
+                return True
         self._fall_back(pending)
         self._uploader.post(pending, size)
+        return False
 
     def _actions_in(self, reply: messages.Reply, packed: Packed) -> Columns:
         """The Reply may give a role's lanes in several parts, and in any order."""
@@ -149,7 +153,11 @@ class BackgroundSession(Session):
     def _fall_back(self, pending: PendingRows) -> None:
         assert self._fallback is not None
         assert self.counts.deadline_misses is not None
-        for packed in pending.rows:
-            packed.kinds = [messages.FALLBACK] * len(packed.lanes)
-            packed.actions = self._fallback.choose(packed)
+        try:
+            chosen = [self._fallback.choose(packed) for packed in pending.rows]
+        except ServerUnavailable:
+            self._uploader.break_off(pending)
+            raise
+        for packed, actions in zip(pending.rows, chosen, strict=True):
+            packed.kinds, packed.actions = [messages.FALLBACK] * len(packed.lanes), actions
             self.counts.deadline_misses += len(packed.lanes)

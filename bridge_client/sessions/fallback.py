@@ -1,16 +1,20 @@
 """Chooses what a simulator applies when its action is late."""
 
 import reprlib
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from bridge_client.errors import InvalidData, suggest
+from bridge_client.errors import InvalidData, ServerUnavailable, suggest
 from bridge_client.steps.rows import Packed
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns, Layout, Leaf
 from bridge_client.wire.masks import check_actions, is_legal, split_by_element
+
+# An action that explores may drive a robot into a wall, if it is held for long.
+LONGEST_REPEAT_S = 1.0
 
 
 class Fallback:
@@ -18,6 +22,7 @@ class Fallback:
 
     def __init__(self, declaration: Declaration, deadline_s: float, action: Any) -> None:
         self.deadline_s = deadline_s
+        self._repeating_since: float | None = None
         named = _by_role(declaration, action)
         self._layouts: list[Layout] = []
         self._named: list[list[np.ndarray] | None] = []
@@ -32,7 +37,9 @@ class Fallback:
             self._named.append(parts)
 
     def choose(self, packed: Packed) -> Columns:
-        """Returns a legal action for each row."""
+        """Returns a legal action for each row, or raises if it has stood in for too long."""
+        if self._named[packed.role] is None:
+            self._limit_repeats()
         leaves = self._layouts[packed.role].leaves
         neutral = [leaf.nearest_to_zero() for leaf in leaves]
         rows = [self._named[packed.role] or lane.applied or neutral for lane in packed.lanes]
@@ -44,10 +51,23 @@ class Fallback:
             columns.append(column)
         return columns
 
+    def note_in_time(self) -> None:
+        self._repeating_since = None
+
     def remember(self, rows: Sequence[Packed]) -> None:
         for packed in rows:
             for index, lane in enumerate(packed.lanes):
                 lane.applied = [column[index] for column in packed.actions or ()]
+
+    def _limit_repeats(self) -> None:
+        if self._repeating_since is None:
+            self._repeating_since = time.monotonic()
+        elif time.monotonic() - self._repeating_since >= LONGEST_REPEAT_S:
+            raise ServerUnavailable(
+                f"No action has come in time for {LONGEST_REPEAT_S:g} s, and the last one is not "
+                "repeated for longer. Check the server and the deadline. To play on through such "
+                "a gap, give a safe fallback_action (--fallback-action)."
+            )
 
 
 def _by_role(declaration: Declaration, action: Any) -> Mapping[str, Any]:

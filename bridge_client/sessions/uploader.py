@@ -159,6 +159,12 @@ class Uploader:
             self.post(pending, size)
             return None
 
+    def break_off(self, pending: PendingRows) -> None:
+        """These rows get no action, so what the simulator sees next follows from none of ours."""
+        with self._mutex:
+            self._lose_session()
+            _drop([StepBuilder([pending])])
+
     def close(self, patience_s: float) -> None:
         self._connection.prepare_to_leave()
         with self._mutex:

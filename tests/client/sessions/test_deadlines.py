@@ -1,6 +1,8 @@
 """Real time: a late action gives way to a fallback, and the server hears what was applied."""
 
+import contextlib
 import json
+import types
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ from gymnasium import spaces
 
 from bridge_client import InvalidData, ServerStopped, ServerUnavailable
 from bridge_client.cli import main
+from bridge_client.sessions import fallback
 from bridge_client.wire import messages
 from tests.support.policies import connect_local
 from tests.support.processes import wait_until
@@ -26,6 +29,14 @@ from tests.support.wire import (
 ACT, FALLBACK = messages.ACT, messages.FALLBACK
 FORCE = spaces.Box(np.float32([-1, 300]), np.float32([1, 500]))
 AMPLE = {"action_deadline_s": PATIENCE_S}
+
+
+@pytest.fixture(autouse=True)
+def clock(monkeypatch):
+    """The one that limits the repeats of an action. It stands until a test moves it."""
+    clock = types.SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    monkeypatch.setattr(fallback, "time", clock)
+    return clock
 
 
 def hurry(client, deadline_s=1e-9):
@@ -128,13 +139,13 @@ def test_each_role_has_its_own_fallback(server):
     assert server.ended[0].total_reward == client.summary()["return_mean"] == 3
 
 
-def test_play_goes_on_with_a_dead_server_and_joins_the_next(server):
+def test_play_goes_on_with_a_dead_server_and_joins_the_next(server, clock):
     with server.connect(**AMPLE, fallback_action=2) as client:
         episode = client.start_episode()
         episode.act(ZEROS)
         server.listener.close(finished=False)
         hurry(client, 0.001)
-        assert [episode.act(ZEROS) for _ in range(5)] == [2] * 5
+        assert [episode.act(ZEROS) for clock.now in range(5)] == [2] * 5
         with client.start_episode() as other:
             other.log_action(ZEROS, 1)
             other.end(ZEROS, terminated=True)
@@ -145,6 +156,37 @@ def test_play_goes_on_with_a_dead_server_and_joins_the_next(server):
             new.wait_for(lambda: new.ended)
     assert [episode.whole for episode in new.ended] == [False]
     assert client.summary()["deadline_misses"] == 5
+
+
+@pytest.mark.parametrize("is_dead", [True, False], ids=["dead", "frozen"])
+def test_the_last_action_is_repeated_for_a_second_at_most(server, clock, is_dead):
+    with server.connect(**AMPLE) as client, contextlib.ExitStack() as stack:
+        episode = client.start_episode()
+        episode.act([0] * 4)
+        stall(server, client)
+        episode.act([1] * 4)
+        clock.now = 5.0
+        recover(server, client)
+        last = episode.act([2] * 4)  # An answer in time starts the second anew.
+
+        stall(server, client)
+        if is_dead:
+            server.listener.close(finished=False)
+        for clock.now in (10.0, 10.99):
+            assert episode.act([3] * 4) == last
+        for clock.now in (11.0, 11.01):
+            with pytest.raises(ServerUnavailable, match=r"for 1 s.*fallback_action"):
+                episode.act([4] * 4)
+
+        if is_dead:
+            server = stack.enter_context(Server(server.address))
+        recover(server, client)
+        episode.act([8] * 4)
+        episode.end([9] * 4, terminated=True)
+        server.wait_for(lambda: server.rows and server.rows[-1].kind == messages.TERMINATED)
+    # No step leads across the gap, in which the simulator did what it liked.
+    assert [row.observation[0] for row in list(server.lanes.values())[-1]] == [8, 9]
+    assert not any(episode.whole for episode in server.ended)
 
 
 def test_a_backlog_that_grows_too_large_is_dropped_with_no_wrong_transition(
