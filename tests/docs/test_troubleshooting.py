@@ -3,7 +3,7 @@
 import ast
 import re
 
-from bridge_server.cli import COMMANDS
+from bridge_server.cli.dispatch import COMMANDS
 from bridge_server.config.options import TRAIN
 from bridge_server.web import prometheus
 from tests.support.processes import ROOT

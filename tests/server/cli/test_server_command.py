@@ -245,6 +245,23 @@ main(["--algo", "PPO", "--run-dir", "run", "--listen", "127.0.0.1:0"])
     run(sys.executable, "-c", program, cwd=tmp_path, status=7)
 
 
+@pytest.mark.parametrize("module", ["numpy", "rich"])
+def test_ctrl_c_during_the_first_imports_ends_it_with_no_traceback(tmp_path, module):
+    program = f"""
+import signal, sys
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupt(event, arguments):
+    if event == "import" and arguments[0] == {module!r}:
+        signal.raise_signal(signal.SIGINT)
+
+sys.addaudithook(interrupt)
+from bridge_server.cli import main
+sys.exit(main(["--algo", "PPO", "--run-dir", "run", "--listen", "127.0.0.1:0"]))
+"""
+    assert run(sys.executable, "-c", program, cwd=tmp_path, status=130) == ""
+
+
 WRONG_CALLS = [
     ([], "Name an algorithm"),
     (["trian"], 'Did you mean "train"'),
