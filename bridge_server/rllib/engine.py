@@ -13,7 +13,7 @@ from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.binding import bind, map_policies
 from bridge_server.rllib.setup.cluster import ensure_ray, reach_ray
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
-from bridge_server.rllib.setup.learner_group import make_room
+from bridge_server.rllib.setup.learner_group import make_room, starting_learners
 from bridge_server.rllib.setup.privileged_critic import describe_state
 from bridge_server.rllib.state import snapshot
 from bridge_server.sampling.sampler import Sampler
@@ -50,7 +50,8 @@ class Engine:
         config = bind(builder, sampler.policy_map, seed)
         context = RunnerContext(builder, sampler, waiting)
         context.attach(config)
-        self.algorithm = config.build_algo()
+        with starting_learners(config):
+            self.algorithm = config.build_algo()
         self._closed = False
         sampler.max_policy_lag = builder.value("max_policy_lag")
         if isinstance(sampler, RemoteSampler):

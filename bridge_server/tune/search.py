@@ -18,7 +18,6 @@ from ray.tune.schedulers import ASHAScheduler, PopulationBasedTraining
 from bridge_client.errors import BridgeError
 from bridge_server import process
 from bridge_server.errors import Interrupted
-from bridge_server.rllib.compat import internals
 from bridge_server.rllib.setup.cluster import ensure_ray
 from bridge_server.run.metrics_log import figures
 from bridge_server.run.stopping import Stop
@@ -68,14 +67,13 @@ def search(options: Mapping[str, Any], plan: Plan, ranking: Ranking, stop: Stop)
 @contextlib.contextmanager
 def _local_ray(concurrency: int) -> Iterator[None]:
     try:
-        with internals.ray_in_own_sessions():
-            # Each trial takes one CPU. Tune's own limit would cut a PBT population down to size.
-            ensure_ray(
-                num_cpus=concurrency,
-                num_gpus=0,
-                object_store_memory=_OBJECT_STORE_BYTES,
-                log_to_driver=False,
-            )
+        # Each trial takes one CPU. Tune's own limit would cut a PBT population down to size.
+        ensure_ray(
+            num_cpus=concurrency,
+            num_gpus=0,
+            object_store_memory=_OBJECT_STORE_BYTES,
+            log_to_driver=False,
+        )
         process.silence_search()
         yield
     finally:

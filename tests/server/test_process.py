@@ -73,6 +73,17 @@ def test_importing_changes_nothing():
     assert run(sys.executable, "-c", IMPORTS) == ""
 
 
+def test_ray_stays_on_loopback_if_it_was_imported_first():
+    program = """
+import os
+del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
+import ray, bridge_server.rllib
+assert not ray._private.ray_constants.ENABLE_RAY_CLUSTER  # Or the next line would probe the LAN.
+print(ray.util.get_node_ip_address(), os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"])
+"""
+    assert run(sys.executable, "-c", program) == "127.0.0.1 0\n"
+
+
 @pytest.mark.own_process
 def test_a_trainer_tunes_the_process_only_while_it_works(tmp_path):
     between, during, after = train(tmp_path)

@@ -1,14 +1,12 @@
 """Every private name of Ray that the bridge reads or writes. Each has a test."""
 
 import contextlib
-import functools
 import queue
 from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import ray
 import tree
-from ray._private import services
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.env import env_runner_group
@@ -36,20 +34,6 @@ def without_object_store() -> Iterator[None]:
         yield
     finally:
         env_runner_group.ray = ray
-
-
-@contextlib.contextmanager
-def ray_in_own_sessions() -> Iterator[None]:
-    """A SIGTERM to our process group would end Ray under us, and Tune would hang on its calls.
-
-    Ray's processes still end when this one does.
-    """
-    popen = services.ConsolePopen
-    services.ConsolePopen = functools.partial(popen, start_new_session=True)
-    try:
-        yield
-    finally:
-        services.ConsolePopen = popen
 
 
 def own_parts(config: AlgorithmConfig) -> dict[str, Any]:

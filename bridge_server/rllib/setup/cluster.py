@@ -1,5 +1,6 @@
 """Starts a local Ray or joins a cluster, for those who need one."""
 
+import contextlib
 import logging
 import math
 import os
@@ -14,7 +15,8 @@ import ray
 from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.transport.channel import split_address
 from bridge_server.errors import ConfigError
-from bridge_server.rllib.compat import internals
+from bridge_server.rllib.compat import ray_processes
+from bridge_server.transport.security import is_loopback
 
 logger = logging.getLogger(__name__)
 
@@ -29,15 +31,19 @@ def ensure_ray(**options: Any) -> None:
     if ray.is_initialized():
         return
     defaults: dict[str, Any] = {"logging_level": logging.ERROR}
-    if "RAY_ADDRESS" not in os.environ:
+    is_local = options.get("address", os.environ.get("RAY_ADDRESS", "local")) == "local"
+    if "RAY_ADDRESS" not in os.environ or is_local:
         # Ray guards its ports with a token, and would save one of its own making in ~/.ray.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         # Without "local", Ray joins whatever cluster was last started on this machine.
         defaults |= {"address": "local", "include_dashboard": False}
     # Ray installs a handler that exits at once, before a checkpoint could be written.
     ours = signal.getsignal(signal.SIGTERM)
+    if is_local:
+        ray_processes.stay_on_loopback()
     try:
-        ray.init(**defaults | options)
+        with ray_processes.in_own_process_group() if is_local else contextlib.nullcontext():
+            ray.init(**defaults | options)
     finally:
         if callable(ours) and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, ours)
@@ -63,6 +69,12 @@ def is_own() -> bool:
     return _ADDRESSES.get(_node()) == "local"
 
 
+def is_on_loopback() -> bool:
+    """Whether this process has a Ray that no other machine is part of, whoever started it."""
+    nodes = ray.nodes() if ray.is_initialized() else []
+    return bool(nodes) and all(is_loopback(node["NodeManagerAddress"]) for node in nodes)
+
+
 def _node() -> str:
     return ray.get_runtime_context().get_node_id()
 
@@ -70,9 +82,8 @@ def _node() -> str:
 def _start_own(cpus: float) -> None:
     for tries_left in reversed(range(_START_TRIES)):
         try:
-            with internals.ray_in_own_sessions():
-                # Ray starts an idle process for each CPU that it is told of.
-                return ensure_ray(num_cpus=max(math.ceil(cpus), 2))
+            # Ray starts an idle process for each CPU that it is told of.
+            return ensure_ray(num_cpus=max(math.ceil(cpus), 2))
         except Exception as error:
             # Its deadline is fixed, and a busy machine misses it. The error has no class.
             if "timed out during startup" not in str(error):

@@ -1,5 +1,6 @@
 """Several learners, and GPUs: RLlib does the work, and would wait for ever for what is missing."""
 
+import contextlib
 import math
 from collections.abc import Container
 from typing import Any
@@ -10,6 +11,7 @@ from ray import cloudpickle
 
 from bridge_server.errors import SettingError
 from bridge_server.rllib.algorithms.spec import AlgorithmSpec
+from bridge_server.rllib.compat import ray_processes
 from bridge_server.rllib.setup import cluster
 
 SETTINGS = ("num_learners", "num_cpus_per_learner", "num_gpus_per_learner", "local_gpu_idx")
@@ -38,6 +40,13 @@ def learner_cpus(config: Any) -> float:
     """What the remote learners reserve in all."""
     each = config.num_cpus_per_learner if config.num_learners else 0
     return config.num_learners * (int(not config.num_gpus_per_learner) if each == "auto" else each)
+
+
+def starting_learners(config: Any) -> contextlib.AbstractContextManager[None]:
+    """Within it, remote learners open their ports no wider than Ray has its own."""
+    if config.num_learners and cluster.is_on_loopback():
+        return ray_processes.learners_on_loopback()
+    return contextlib.nullcontext()
 
 
 def make_room(config: Any, ray_address: str | None, *, may_wait: bool) -> None:
