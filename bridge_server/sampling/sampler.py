@@ -95,6 +95,8 @@ class Sampler(Consumer):
         self._failure: Exception | None = None
         self._swept_at = 0.0
         self._clocked_at = time.monotonic()
+        # Who holds the run up. An update does not, while simulators are served all the same.
+        self._waits_for = "learner"
 
     @property
     def rollout(self) -> Rollout:
@@ -152,13 +154,11 @@ class Sampler(Consumer):
             self._enough, self._awaited = enough, True
             if all(policy.actor.decides_early for policy in self.policies.values()):
                 self._early_below = least_steps
-            self._clock("learner")
             try:
                 self.serve()
                 return self.hub.wait_for(self._is_over, timeout_s)
             finally:
-                self._enough, self._awaited, self._early_below = _always, False, 0
-                self._clock("simulator")
+                self._stop_serving()
 
     @contextlib.contextmanager
     def serving(self, enough: Callable[[], bool]) -> Iterator[None]:
@@ -170,7 +170,7 @@ class Sampler(Consumer):
             yield
         finally:
             with self.paused():
-                self._enough = _always
+                self._stop_serving()
 
     def take_rollout(self, *, cut_all: bool) -> Rollout:
         """Hands over what has been collected, with `cut_all` down to each lane's latest step."""
@@ -239,8 +239,8 @@ class Sampler(Consumer):
     def serve(self) -> None:
         if self._enough is None:
             return
-        hub, sampling, everyone = self.hub, self._awaited, False
-        self._clock("simulator" if sampling else "learner")
+        hub, everyone = self.hub, False
+        self._clock(self._waits_for)
         try:
             while self._failure is None:
                 everyone = not self._enough()
@@ -255,8 +255,14 @@ class Sampler(Consumer):
             # It is raised where `run` waits; this may be the gateway's thread.
             self._failure = error
         self._clock("inference")
-        if sampling and (self._failure is not None or not everyone):
+        self._waits_for = "simulator" if everyone else "learner"
+        if self._awaited and (self._failure is not None or not everyone):
             hub.wake()
+
+    def _stop_serving(self) -> None:
+        self._clock(self._waits_for)
+        self._enough, self._awaited, self._early_below = _always, False, 0
+        self._waits_for = "learner"
 
     def _clock(self, part: str, now: float | None = None) -> None:
         """Books the time since the previous call."""
@@ -271,7 +277,7 @@ class Sampler(Consumer):
             self.serve()  # Those held back may be needed now, with no new arrival to say so.
         if (now := time.monotonic()) > self._swept_at + 1:
             self._swept_at = now
-            self._clock("simulator")
+            self._clock(self._waits_for)
             if self.collector.cuts_silent:
                 self.collector.cut_silent(now - _SILENCE_S)
         return self._enough is None or self._enough()

@@ -100,7 +100,7 @@ def describe(sampler: Sampler) -> dict[str, Any]:
             "the most episodes gave are kept."
         )
     return status | {
-        "steps_per_s": round(rate, 2) if simulators else 0.0,
+        "steps_per_s": round(rate, 3) if simulators else 0.0,
         "departed": sampler.hub.departures.describe(),
         "policy_lag": max((simulator["policy_lag"] for simulator in simulators), default=0),
         "clients": len(simulators),

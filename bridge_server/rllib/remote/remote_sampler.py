@@ -115,7 +115,7 @@ class RemoteSampler(Sampler):
         def is_over() -> bool:
             return stop() or time.monotonic() >= deadline
 
-        with self.paused():
+        with self.paused(), self.serving(lambda: False):  # The time is the simulators'.
             self._evaluating = True
             self._recall()
             try:
@@ -182,6 +182,7 @@ class RemoteSampler(Sampler):
         if report.callback_metrics:
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)
+        self.serve()  # Nobody is answered here, but it books the time.
 
     def drop_steps(self, link: Link) -> str:
         state = link.state
