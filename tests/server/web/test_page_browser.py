@@ -10,7 +10,7 @@ from PIL import Image
 import bridge_client
 from bridge_client.wire import VERSION
 from bridge_client.wire.declaration import Declaration
-from tests.support.browsing import text_of, wait_for_script, wait_for_text
+from tests.server.web.browsing import text_of, wait_for_script, wait_for_text
 from tests.support.processes import Process, read_metrics, wait_until
 from tests.support.wire import RawClient, in_thread, opening
 

@@ -16,7 +16,7 @@ from bridge_server.run.terminal import Terminal
 from bridge_server.web import camera
 from bridge_server.web.curves import Curves
 from bridge_server.web.page import Page
-from tests.support.browsing import text_of, wait_for_script, wait_for_text
+from tests.server.web.browsing import text_of, wait_for_script, wait_for_text
 from tests.support.harness import bench
 from tests.support.processes import free_address
 from tests.support.wire import CHOICE, VECTOR, Server
