@@ -9,12 +9,11 @@ ros: $(RCLPY)/.installed
 
 $(RCLPY)/.installed: pyproject.toml constraints.txt sims/ros/ros.mk
 	test -x $(RCLPY)/bin/python || $(PYTHON) -m venv $(RCLPY)
-	$(RCLPY)/bin/python -m pip install --quiet -c constraints.txt $(ROS_PACKAGES) -e ".[ros]"
+	$(RCLPY)/bin/python -m pip install --quiet -c constraints.txt $(ROS_PACKAGES) -e ".[mujoco,ros]"
 	touch $@
 
 demo-ros: setup ros
 	$(RCLPY)/bin/python -m sims.ros.demo $(BIN)/bridge-server
 
 demo-ros-quadruped: ros
-	$(RCLPY)/bin/python -m pip install --quiet -c constraints.txt mujoco
 	$(RCLPY)/bin/python -m sims.ros.quadruped_demo

@@ -113,7 +113,7 @@ class RosBackend(Backend):
                 kp, kd = (
                     listed([f"{x:g}" for x in _alike(own)], 30) for own in (drive.kp, drive.kd)
                 )
-                joints = listed(drive.joints, 30)
+                joints = listed(drive.joints, 3 if "," not in kp + kd else 30)
                 yield f"Only targets are sent. The robot must hold {joints} with kp {kp}, kd {kd}."
 
     def joint_names(self) -> Sequence[str]:

@@ -56,14 +56,14 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     from bridge_client.tasks import task_file
 
     spec = task_file.read(arguments.task)
-    section, deploy = Section(spec), play.check or play.policy is not None
+    section = Section(spec)
     with interrupts.as_ctrl_c(), running(arguments.ros_args) as node:
         if "BRIDGE_SIM_INDEX" in os.environ and not node.uses_sim_time:
             raise BridgeError(
                 "--sim starts its command again whenever it ends, which would undo a stop. "
                 "Run bridge-client ros in a terminal of its own."
             )
-        ros = RosBackend(node, section, arguments.wait, deploy=deploy)
+        ros = RosBackend(node, section, arguments.wait, deploy=play.policy is not None)
         if not play.check:
             return _play(spec, ros, play, remote=arguments.inference_mode == "remote")
         summary = listening.Listener(spec, ros, play.policy).listen(arguments.listen)

@@ -63,8 +63,9 @@ class LiveEnv(TaskEnv):
             tolerated.intersection_update(met)
 
         look()
-        pose = self._ros.start.joint_positions
-        self.motion.ease({unscoped(name): at for name, (at,) in pose.items()}, look)
+        pose = {name: self.quantities.default_of(name) for name in self.commander.positions()}
+        drawn = {unscoped(name): at for name, (at,) in self._ros.start.joint_positions.items()}
+        self.motion.ease({name: drawn.get(name, at) for name, at in pose.items()}, look)
         self._stop_for(self.endings.failures_met(copy), " after the reset")
         super().reset(copy, seed, options)
 

@@ -38,8 +38,7 @@ class Motion:
     def ease(self, pose: Mapping[str, float], after_step: Callable[[], None]) -> None:
         """Moves the joints that take positions to `pose`. The others get their safe command."""
         commander, self._due, self._followed = self._commander, None, 0
-        present = commander.positions()
-        self._pose = {name: pose.get(name, at) for name, at in present.items()}
+        present, self._pose = commander.positions(), dict(pose)
         others = {n: own.safe for n, own in commander.channels.items() if own.mode != POSITION}
         step = 0
         while present and (step <= self._ease_steps or not commander.has_sent(self._pose)):
