@@ -33,6 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     for option in _OWN:
         flags.add_flag(parser, option)
     flags.add_set(parser, "an episode option, such as options.level=2 (default: the run's)")
+    add("--opponent", metavar="POLICY", help="plays the other teams; the policies take every seat")
     add("--sample", action="store_true", help="draw actions, as in training")
     add("-o", "--output", metavar="DIR", type=Path, help="write episodes.csv and report.html there")
     add("--json", action="store_true", help="print the figures as JSON, in the last line")
@@ -46,14 +47,17 @@ def run(arguments: argparse.Namespace) -> int:
     from bridge_server.run.terminal import Terminal
 
     options = flags.values(arguments, [*_OWN, *LISTENING, POLICY_SERVER])
+    chosen = flags.chosen_groups(arguments, "options", "team_of")
     with Terminal() as terminal, files.writable(arguments.output) as directory:
         comparison = Comparison(
             arguments.policies,
             options["episodes"],
             options["seed"],
-            flags.episode_options(arguments),
+            chosen["options"],
             arguments.sample,
             options["algo"],
+            arguments.opponent,
+            chosen["team_of"],
         )
         failure = None
         with Stop() as stop, contextlib.closing(Ports(options, stop)) as ports:
@@ -96,7 +100,7 @@ def _show(results: "Results", terminal: "Terminal") -> None:
         text = "  ".join([label.ljust(first), *map(str.rjust, cells, widths)])
         terminal.say(text.rstrip(), "" if cells else "bold")
     terminal.say("")
-    for verdict in results.verdicts():
+    for verdict in [*results.tallies(), *results.verdicts()]:
         terminal.say(verdict, "bold")
     for note in results.notes():
         terminal.say(note, "yellow")

@@ -53,16 +53,21 @@ def add_set(group: "argparse._ActionsContainer", about: str) -> None:
 
 
 def episode_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return chosen_groups(arguments, "options")["options"]
+
+
+def chosen_groups(arguments: argparse.Namespace, *groups: str) -> dict[str, dict[str, Any]]:
     """What `--set` gives a command that trains nothing, and so takes no other setting."""
     from bridge_server.config import settings, settings_layer
 
     chosen = settings_layer.values(settings_layer.from_words(arguments.set or ()))
     for key in chosen:
-        if not key.startswith("options."):
+        if not key.startswith(tuple(f"{group}." for group in groups)):
             raise ConfigError(
                 f'--set: nothing is trained here, so expected options.KEY=VALUE, got "{key}".'
             )
-    return settings.group({key: settings.convert(key, chosen[key]) for key in chosen}, "options")
+    checked = {key: settings.convert(key, chosen[key]) for key in chosen}
+    return {group: settings.group(checked, group) for group in groups}
 
 
 def values(arguments: argparse.Namespace, options: Sequence[Option]) -> dict[str, Any]:

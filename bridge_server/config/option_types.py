@@ -86,7 +86,7 @@ def _space(word: str) -> str:
 
 
 def _metric(word: str) -> str:
-    pattern = r"episode_(return|len)_mean|stats\..+|policies\..+\.return_mean"
+    pattern = r"episode_(return|len)_mean|elo|stats\..+|policies\..+\.return_mean"
     if not re.fullmatch(pattern, word.strip()):
         raise Refused
     return word.strip()
@@ -139,7 +139,7 @@ def one_of(*choices: str) -> OptionType:
 FILE = path("FILE")
 METRIC = OptionType(
     "METRIC",
-    "episode_return_mean, episode_len_mean, stats.NAME or policies.NAME.return_mean",
+    "episode_return_mean, episode_len_mean, elo, stats.NAME or policies.NAME.return_mean",
     _metric,
 )
 ADDRESS = OptionType(

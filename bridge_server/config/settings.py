@@ -25,7 +25,7 @@ FORMER_NAMES = {
     "model.post_fcnet_activation": "model.head_fcnet_activation",
 }
 # What follows these is the user's own name, and is kept as it is spelled.
-OPEN_GROUPS = ("options", "policy_of", "learner_config_dict")
+OPEN_GROUPS = ("options", "policy_of", "team_of", "start_from", "learner_config_dict")
 
 
 def _starts_at_zero(schedule: list[tuple[int, float]]) -> list[tuple[int, float]]:
@@ -86,7 +86,7 @@ def _each(kind: Kind, names: str) -> dict[str, Kind]:
 KINDS: dict[str, Kind] = {
     **_each(SCHEDULE, "lr actor_lr critic_lr alpha_lr entropy_coeff epsilon"),
     **_each(FRACTION, "gamma lambda_ tau replay_buffer_config.alpha replay_buffer_config.beta"),
-    **_each(NOT_NEGATIVE, "clip_param kl_coeff kl_target vf_loss_coeff"),
+    **_each(NOT_NEGATIVE, "clip_param kl_coeff kl_target vf_loss_coeff self_play_entropy"),
     "vf_clip_param": Kind(Annotated[float, Field(gt=0)], "a number above 0"),
     "initial_alpha": POSITIVE,
     **_each(Kind(_Real, "a number"), "v_min v_max"),
@@ -99,7 +99,7 @@ KINDS: dict[str, Kind] = {
     **_each(
         COUNT,
         "train_batch_size_per_learner num_epochs num_atoms frame_stack evaluation_duration "
-        "circular_buffer_num_batches circular_buffer_iterations_per_batch",
+        "circular_buffer_num_batches circular_buffer_iterations_per_batch pool_size pool_interval",
     ),
     "replay_buffer_config.capacity": Kind(Annotated[int, Field(ge=2)], "a whole number from 2"),
     **_each(
@@ -115,7 +115,7 @@ KINDS: dict[str, Kind] = {
         SWITCH,
         "normalize_observations normalize_returns normalize_actions use_kl_loss use_critic "
         "double_q dueling twin_q shuffle_batch_per_epoch store_buffer_in_checkpoints "
-        "use_circular_buffer explore",
+        "use_circular_buffer explore self_play",
     ),
     "policies_to_train": Kind(list[str] | None, "a list of policies, or null"),
     "start_from": Kind(str | None, "the path of a checkpoint"),
@@ -164,8 +164,12 @@ def _walk(settings: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]
         name = group + dot + (rest if group in OPEN_GROUPS else rest.replace("-", "_"))
         if isinstance(value, Mapping) and not is_open(name):
             yield from _walk(value, f"{name}.")
-        elif value is not None or name not in (*OPEN_GROUPS, "model"):  # A heading, left empty.
+        elif value is not None or not is_heading(name):  # One that is left empty says nothing.
             yield name, value
+
+
+def is_heading(name: str) -> bool:
+    return name in (*OPEN_GROUPS, "model") and name not in KINDS
 
 
 def convert(name: str, value: Any, default: Any = None) -> Any:
@@ -180,6 +184,11 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
     annotation: Any
     if name.startswith("policy_of."):
         annotation, description = str, "the name of a policy"
+    elif name.startswith("team_of."):
+        value = str(value) if type(value) is int else value
+        annotation, description = str, "the name of a team"
+    elif name.startswith("start_from."):
+        annotation, description = str, "the path of a checkpoint"
     elif name in KINDS:
         annotation, description = KINDS[name]
     elif isinstance(default, bool):

@@ -72,7 +72,9 @@ def locating_errors(layer: Layer) -> Iterator[None]:
 
 
 def _parents(name: str) -> list[str]:
-    return [name[:end] for end, character in enumerate(name) if character == "."]
+    """`start_from` is a setting beside `start_from.POLICY`, and no heading above it."""
+    starts = [name[:end] for end, character in enumerate(name) if character == "."]
+    return [start for start in starts if start not in schema.KINDS]
 
 
 def _leaves(key: str, entry: Entry) -> Iterator[tuple[str, Entry]]:

@@ -14,8 +14,9 @@ from bridge_server import process
 from bridge_server.config.options import EPISODES, EVALUATION_SEED
 from bridge_server.errors import ConfigError
 from bridge_server.evaluation import files, seeds
-from bridge_server.evaluation.dispatcher import Dispatcher, Job
-from bridge_server.evaluation.policies import load_candidates, shared_options
+from bridge_server.evaluation.dispatcher import Dispatcher, Job, Opposition
+from bridge_server.evaluation.match import Game, Match
+from bridge_server.evaluation.policies import load_candidates, shared_options, shared_teams
 from bridge_server.evaluation.results import Results
 from bridge_server.policy.observations import has_images
 from bridge_server.transport.listener import Listener
@@ -41,10 +42,18 @@ class Comparison:
         options: Mapping[str, Any],
         sample: bool,
         config: Any,
+        opponent: Any = None,
+        team_of: Mapping[str, str] | None = None,
     ) -> None:
         self._seeds = seeds.episode_seeds(EVALUATION_SEED.check(seed), EPISODES.check(episodes))
-        self._candidates = load_candidates(policies, sample, config)
-        self._options, self._sample = shared_options(self._candidates, options), sample
+        self._everyone = self._candidates = load_candidates(policies, opponent, sample, config)
+        self._options, self._sample = shared_options(self._everyone, options), sample
+        self._opposition = None
+        if opponent is not None:
+            *self._candidates, last = self._everyone
+            self._opposition = Opposition(last, team_of or shared_teams(self._everyone))
+        elif team_of:
+            raise ConfigError("team_of: teams count only against an --opponent.")
         self._by_seed = [
             [Job(candidate, seed, _traced_rows(index)) for candidate in self._candidates]
             for index, seed in enumerate(self._seeds)
@@ -55,20 +64,25 @@ class Comparison:
     def play(self, listener: Listener, show: Callable[[str], None]) -> None:
         """`show` gets the progress in words, several times a second."""
         self._listener, hub = listener, listener.hub
-        trained = [each.trained for each in self._candidates if each.trained is not None]
+        trained = [each.trained for each in self._everyone if each.trained is not None]
         if trained:  # For a client that declares none.
             listener.control.spaces = lambda: hub.declaration or trained[0].declaration
-        dispatcher = Dispatcher(hub, self._candidates, self._options)
+        dispatcher = Dispatcher(hub, self._everyone, self._options, self._opposition)
         total = len(self._seeds) * len(self._candidates)
 
         def show_progress() -> None:
             done = total if self._replays else total - dispatcher.left
+            if self._opposition is not None and not self._opposition.seats:
+                done = 0
             words = f"Played {done:,} of {total:,} episodes, {dispatcher.steps:,} steps."
             show(words + _activity(listener, bool(self._replays)))
 
         with contextlib.ExitStack() as stack:
-            if any(each.needs_torch for each in self._candidates):
+            if any(each.needs_torch for each in self._everyone):
                 stack.enter_context(process.tuned(has_images(trained[0].declaration)))
+            if self._opposition is not None:  # A simulator names its agents only as they join.
+                dispatcher.play([first := Job(self._candidates[0], self._seeds[0])], show_progress)
+                self._opposition.seats = sorted(first.seats)
             dispatcher.play(itertools.chain(*self._by_seed), show_progress)
             if self._needs_replays():
                 firsts = [jobs[0] for jobs in self._by_seed[:_REPLAYS]]
@@ -90,11 +104,22 @@ class Comparison:
             traces=[job.trace for job in done[0]],
             declaration=self._listener.hub.declaration,
             options=self._options,
-            sample=self._sample and any(each.trained for each in self._candidates),
+            sample=self._sample and any(each.trained for each in self._everyone),
             paired=self._follows_seeds(done),
             asked=len(self._seeds),
             breaks=sum(job.breaks for jobs in done for job in jobs),
+            match=self._match(done),
         )
+
+    def _match(self, done: Sequence[Sequence[Job]]) -> Match | None:
+        if (opposition := self._opposition) is None:
+            return None
+        seats = opposition.seats
+        games = [
+            [Game(seats[opposition.seat_on(job.seed)], job.result) for job in own]
+            for own in zip(*done, strict=True)
+        ]
+        return Match(opposition.opponent.name, seats, games)
 
     def _needs_replays(self) -> bool:
         """Whether the episodes that were asked for leave a doubt that seeds are followed."""
@@ -124,6 +149,8 @@ def evaluate(
     episodes: int = EPISODES.default,
     seed: int = EVALUATION_SEED.default,
     options: Mapping[str, Any] | None = None,
+    opponent: Any = None,
+    team_of: Mapping[str, str] | None = None,
     sample: bool = False,
     output: FilePath | None = None,
     config: Any = None,
@@ -139,15 +166,20 @@ def evaluate(
         policies: One, a list, or a mapping by name. Each is what the command takes, a loaded
             policy, or a callable that makes a controller.
         options: Episode options, on top of those that the policies were trained under.
+        opponent: A policy to play the other teams, while each of `policies` takes every seat.
+        team_of: The agents' teams, as the setting has them.
         output: A directory for `episodes.csv` and `report.html`.
         config: Supplies a checkpoint's own classes, as for `load_policy`.
         access: `token`, `tls_cert`, `tls_key`, `tls_ca` and `insecure`, as for `Trainer`.
     """
     if unknown := access.keys() - {"token", "tls_cert", "tls_key", "tls_ca", "insecure"}:
         raise ConfigError(f"evaluate() has no argument {min(unknown)}.")
-    if not isinstance(options, Mapping | None):
-        raise ConfigError(f"options: expected a mapping, got {options!r}.")
-    comparison = Comparison(policies, episodes, seed, options or {}, sample, config)
+    for name, given in (("options", options), ("team_of", team_of)):
+        if not isinstance(given, Mapping | None):
+            raise ConfigError(f"{name}: expected a mapping, got {given!r}.")
+    comparison = Comparison(
+        policies, episodes, seed, options or {}, sample, config, opponent, team_of
+    )
     logged_at = time.monotonic()
 
     def log(progress: str) -> None:

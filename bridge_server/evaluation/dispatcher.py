@@ -13,9 +13,10 @@ from bridge_client.errors import BridgeError, InvalidData
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_server.envs.slot import Row
-from bridge_server.errors import SimulatorFailed
+from bridge_server.errors import ConfigError, SimulatorFailed
 from bridge_server.evaluation.policies import Candidate, Player
 from bridge_server.evaluation.traces import Trace, moment_of
+from bridge_server.games.teams import Lineup, Teams
 from bridge_server.hub.admission import Unsuited
 from bridge_server.hub.arrival import Arrival
 from bridge_server.hub.client import ConnectedClient, Episode, Lane, Offer
@@ -42,6 +43,22 @@ class Job:
     outcome: Outcome | None = None
     trace: Trace = field(default_factory=list)
     breaks: int = 0
+    # Against an opponent: the teams as they played, and the policy's result.
+    seats: dict[str, int] = field(default_factory=dict)
+    result: int = 0
+
+
+@dataclass
+class Opposition:
+    """Who plays the other teams. The seed decides the seat, so the seats take turns."""
+
+    opponent: Candidate
+    team_of: Mapping[str, str]
+    # Empty until an episode has shown them.
+    seats: Sequence[str] = ()
+
+    def seat_on(self, seed: int) -> int:
+        return seed % max(len(self.seats), 1)
 
 
 @dataclass(eq=False)
@@ -49,6 +66,7 @@ class _Attempt:
     job: Job
     # False for one that is played only because its client cannot go on without.
     counts: bool
+    lineup: Lineup | None = None
     players: dict[Lane, Player] = field(default_factory=dict)
     lanes_seen: int = 0
     trace: Trace = field(default_factory=list)
@@ -63,17 +81,25 @@ class Dispatcher(Consumer):
     driven = evaluates = True
 
     def __init__(
-        self, hub: Hub, candidates: Sequence[Candidate], options: Mapping[str, Any]
+        self,
+        hub: Hub,
+        candidates: Sequence[Candidate],
+        options: Mapping[str, Any],
+        opposition: Opposition | None,
     ) -> None:
         self.steps = 0
         self.left = 0
         self._hub, self._candidates, self._options = hub, candidates, options
+        self._opposition = opposition
         self._waiting: deque[Job] = deque()
         self._attempts: dict[tuple[ConnectedClient, int], _Attempt] = {}
         self._has_warned = False
         hub.attach(self)
 
     def admit(self, declaration: Declaration) -> None:
+        if self._opposition is not None and not declaration.multi_agent:
+            self._hub.fail(error := ConfigError("--opponent: the simulator has only one agent."))
+            raise Unsuited(str(error))
         for candidate in self._candidates:
             try:
                 if candidate.trained is not None:
@@ -119,6 +145,10 @@ class Dispatcher(Consumer):
 
     def _grant(self, offer: Offer, attempt: _Attempt) -> None:
         self._attempts[offer.client, offer.episode] = attempt
+        if (opposition := self._opposition) is not None:
+            assert self._hub.declaration is not None
+            teams = Teams(self._hub.declaration, opposition.team_of)
+            attempt.lineup = Lineup(teams, opposition.seat_on(attempt.job.seed), opposition.seats)
         self._hub.grant(offer, attempt.job.seed, self._options)
 
     def _take_in(self, arrival: Arrival) -> None:
@@ -140,16 +170,17 @@ class Dispatcher(Consumer):
 
     def _answer(self, attempt: _Attempt, row: Row) -> Columns | None:
         job, lane, action = attempt.job, row.lane, None
+        candidate = self._candidate_for(attempt, lane)
         if row.asks and lane.waiting:
             try:
-                action = (attempt.players.get(lane) or self._seat(attempt, lane)).act(row)
+                action = (attempt.players.get(lane) or self._add_player(attempt, lane)).act(row)
             except BridgeError as error:
-                raise BridgeError(f"{job.candidate.name}, on seed {job.seed}: {error}") from None
+                raise BridgeError(f"{candidate.name}, on seed {job.seed}: {error}") from None
             except Exception:  # A fault in the user's own code keeps its traceback.
-                logger.error("%s failed on seed %d.", job.candidate.name, job.seed)
+                logger.error("%s failed on seed %d.", candidate.name, job.seed)
                 raise
         elif player := attempt.players.pop(lane, None):
-            job.candidate.put_back(lane.role, player)
+            candidate.put_back(lane.role, player)
         if attempt.counts and len(attempt.trace) < job.traced_rows:
             attempt.trace.append(moment_of(row, action))
         if lane.episode.steps == _ENDLESS_STEPS and not self._has_warned:
@@ -161,10 +192,15 @@ class Dispatcher(Consumer):
             )
         return action
 
-    def _seat(self, attempt: _Attempt, lane: Lane) -> Player:
+    def _candidate_for(self, attempt: _Attempt, lane: Lane) -> Candidate:
+        if self._opposition is None or attempt.lineup is None or attempt.lineup.is_own(lane):
+            return attempt.job.candidate
+        return self._opposition.opponent
+
+    def _add_player(self, attempt: _Attempt, lane: Lane) -> Player:
         assert self._hub.declaration is not None
-        job = attempt.job
-        player = attempt.players[lane] = job.candidate.take_player(self._hub.declaration, lane.role)
+        job, candidate = attempt.job, self._candidate_for(attempt, lane)
+        player = attempt.players[lane] = candidate.take_player(self._hub.declaration, lane.role)
         sequence = np.random.SeedSequence([job.seed, _PLAYER_KEY, attempt.lanes_seen])
         attempt.lanes_seen += 1
         player.reset(int(sequence.generate_state(1)[0]))
@@ -173,11 +209,16 @@ class Dispatcher(Consumer):
     def _finish(self, attempt: _Attempt, episode: Episode) -> None:
         job = attempt.job
         for lane, player in attempt.players.items():
-            job.candidate.put_back(lane.role, player)
+            self._candidate_for(attempt, lane).put_back(lane.role, player)
         if not attempt.counts:
             return
         if episode.whole:
-            job.outcome = Outcome(episode.total_reward, episode.steps, episode.stats)
+            total = episode.total_reward
+            if (lineup := attempt.lineup) is not None:
+                _require_contest(lineup, job.seed)
+                total = lineup.own_return()
+                job.seats, job.result = lineup.seats, min(lineup.results())
+            job.outcome = Outcome(total, episode.steps, episode.stats)
             job.trace = attempt.trace
             self.left -= 1
             return
@@ -189,3 +230,11 @@ class Dispatcher(Consumer):
                 "out would falsify the mean. See the simulator's own output for the cause."
             )
         self._waiting.appendleft(job)
+
+
+def _require_contest(lineup: Lineup, seed: int) -> None:
+    if not lineup.is_contested:
+        raise ConfigError(
+            f"--opponent: on seed {seed} the teams were only {lineup.describe()}. Every episode "
+            "needs two or more, and equally many. --set team_of.AGENT=TEAM chooses them."
+        )

@@ -57,8 +57,11 @@ class Candidate:
         self._idle[role].append(player)
 
 
-def load_candidates(policies: Any, sample: bool, config: Any) -> list[Candidate]:
-    """`policies` is one, a sequence, or a mapping by name. `config` is as for `load_policy`."""
+def load_candidates(policies: Any, opponent: Any, sample: bool, config: Any) -> list[Candidate]:
+    """`policies` is one, a sequence, or a mapping by name. Any `opponent` comes after them.
+
+    `config` is as for `load_policy`.
+    """
     if isinstance(policies, Mapping):
         named = [(str(name), policy) for name, policy in policies.items()]
     else:
@@ -67,6 +70,8 @@ def load_candidates(policies: Any, sample: bool, config: Any) -> list[Candidate]
         named = list(zip(_names_of(listed), listed, strict=True))
     if not named:
         raise ConfigError(f"policies: expected at least one: {_KINDS}.")
+    if opponent is not None:
+        named.append((_names_of([opponent])[0], opponent))
     candidates = [Candidate(name, _load(policy, config), sample) for name, policy in named]
     trained = _trained(candidates)
     for index, (name, policy) in enumerate(trained):
@@ -99,6 +104,12 @@ def shared_options(candidates: Sequence[Candidate], chosen: Mapping[str, Any]) -
                 f"--set {' '.join(f'options.{key}=VALUE' for key in keys)}"
             )
     return options
+
+
+def shared_teams(candidates: Sequence[Candidate]) -> Mapping[str, str]:
+    """The `team_of` of the first checkpoint that has one."""
+    teams = (getattr(each.trained, "team_of", {}) for each in candidates)
+    return next(filter(None, teams), {})
 
 
 class _Random:

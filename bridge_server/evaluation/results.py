@@ -12,6 +12,7 @@ import numpy as np
 from bridge_client.wire.declaration import Declaration
 from bridge_server.evaluation import intervals
 from bridge_server.evaluation.intervals import Estimate
+from bridge_server.evaluation.match import COLUMNS, Match
 from bridge_server.evaluation.traces import Trace
 from bridge_server.sampling.metrics import Outcome, summarize
 
@@ -56,19 +57,23 @@ class Results:
     # How many episodes each policy was to play, and how many attempts broke off.
     asked: int
     breaks: int
+    # With an opponent, against whom a return is that of the policy's team.
+    match: Match | None = None
 
     @cached_property
     def stat_columns(self) -> dict[str, str]:
         """Each statistic's heading, which is its name unless that is taken."""
         names = summarize(outcome for own in self.outcomes for outcome in own)["stats"]
-        taken = [name for name in names if name in _COLUMNS or name.startswith("stats.")]
+        ours = {*_COLUMNS, *self._match_columns, *(COLUMNS if self.match else ())}
+        taken = [name for name in names if name in ours or name.startswith("stats.")]
         return {name: f"stats.{name}" if name in taken else name for name in sorted(names)}
 
     @cached_property
     def measures(self) -> dict[str, Measure]:
         """By heading."""
         columns: dict[str, Sequence[Sequence[float]]] = {
-            RETURN: [[outcome.total_reward for outcome in own] for own in self.outcomes],
+            RETURN: self._returns,
+            **self._match_columns,
             LENGTH: [[outcome.steps for outcome in own] for own in self.outcomes],
         }
         for name, heading in self.stat_columns.items():
@@ -85,6 +90,7 @@ class Results:
                 | _fields(means[RETURN], "return_")
                 | _fields(means[LENGTH], "length_")
                 | self._stat_fields(means)
+                | (self.match.fields(index, means) if self.match else {})
             )
             gaps = {heading: own.differences[index] for heading, own in self.measures.items()}
             if gap := gaps[RETURN]:
@@ -100,14 +106,15 @@ class Results:
             "first_seed": self.seeds[0],
             "options": dict(self.options),
             "notes": self.notes(),
-        }
+        } | ({"opponent": self.match.opponent} if self.match else {})
 
     def rows(self) -> list[dict[str, Any]]:
         """One for each episode."""
         return [
             dict(zip(_COLUMNS, (name, seed, outcome.total_reward, outcome.steps), strict=True))
+            | (self.match.cells(index, seed - self.seeds[0]) if self.match else {})
             | {heading: outcome.stats.get(stat) for stat, heading in self.stat_columns.items()}
-            for name, own in zip(self.names, self.outcomes, strict=True)
+            for index, (name, own) in enumerate(zip(self.names, self.outcomes, strict=True))
             for seed, outcome in zip(self.seeds, own, strict=True)
         ]
 
@@ -126,10 +133,14 @@ class Results:
         played = f"{count:,} episodes, on seeds {first} to {last}"
         played = f"1 episode, on seed {first}" if count == 1 else played
         options = ", ".join(f"{key}={value}" for key, value in self.options.items())
+        summed = " A return is the sum over all agents." * self.declaration.multi_agent
+        if self.match is not None:
+            played += f", against {self.match.opponent}"
+            summed = " A return is the sum over the policy's team."
         return (
             f"{'Each' if len(self.names) > 1 else 'The'} policy played {played}"
             f"{', with sampled actions' if self.sample else ''}."
-            f"{' A return is the sum over all agents.' if self.declaration.multi_agent else ''}"
+            f"{summed}"
             f"{f' Options: {options}.' if options else ''}"
         )
 
@@ -155,6 +166,10 @@ class Results:
             sentences.append(sentence)
         return sentences
 
+    def tallies(self) -> list[str]:
+        """A sentence on each policy's games against the opponent."""
+        return [self.match.verdict(*each) for each in enumerate(self.names)] if self.match else []
+
     def notes(self) -> list[str]:
         """What the reader must know to trust the figures."""
         notes, count = [], len(self.seeds)
@@ -174,14 +189,30 @@ class Results:
                 f"The return of {' and of '.join(steady)} never varied. Even so, another "
                 f"could still come in up to {100 * (1 - 0.05 ** (1 / count)):.2g}% of episodes."
             )
+        for index, name in enumerate(self.names):
+            if self.match is not None and self.match.repeats(index, self.outcomes[index]):
+                notes.append(
+                    f"In each seat, every game of {name} had the same return and length. If "
+                    "neither the players nor the simulator draw anything, that is one game played "
+                    "again, and the intervals say nothing. --sample has trained policies draw."
+                )
         return notes
+
+    @cached_property
+    def _returns(self) -> list[list[float]]:
+        return [[outcome.total_reward for outcome in own] for own in self.outcomes]
+
+    @cached_property
+    def _match_columns(self) -> dict[str, list[list[float]]]:
+        return self.match.columns(self._returns) if self.match else {}
 
     def _measure(self, heading: str, columns: Sequence[Sequence[float]]) -> Measure:
         values = [np.array(own, np.float64) for own in columns]
         given = [own[~np.isnan(own)] for own in values]
         seen = set(np.concatenate(given).tolist())
         # A return that is always 0 is no rate if, say, the game is zero-sum.
-        is_rate = seen == {0, 1} if heading in (RETURN, LENGTH) else seen <= {0, 1}
+        is_sum = heading in (RETURN, LENGTH) or heading.startswith(f"{RETURN} as ")
+        is_rate = seen == {0, 1} if is_sum else seen <= {0, 1}
         differences: list[Estimate | None] = [None]
         for own in given[1:]:
             if self.paired and len(own) == len(given[0]) == len(self.seeds):

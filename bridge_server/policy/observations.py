@@ -95,6 +95,9 @@ def policy_part(space: spaces.Space) -> Any:
 class ObservationMap:
     """With `state_space`, the state's leaves follow the observation's. They are never stacked."""
 
+    # For a policy that is not trained, whose normaliser must stay as it is.
+    frozen = False
+
     def __init__(
         self,
         space: spaces.Space,
@@ -138,7 +141,7 @@ class ObservationMap:
         for index, leaf in enumerate(self.source.leaves):
             column = columns[index]
             if (normalizer := self.normalizers.get(index)) is not None:
-                if learn:
+                if learn and not self.frozen:
                     normalizer.update(column)
                 converted.append(_marked(leaf, column, normalizer(column), NORMALIZED_INFINITY))
             elif leaf.dtype == np.float16 and leaf.takes_infinity:

@@ -62,7 +62,7 @@ class PolicyMap:
         if choose is not None:
             self.roles = {name: own or self._guess(name) for name, own in (declared or {}).items()}
             return
-        for key in sorted(chosen, key=_exactness):
+        for key in sorted(chosen, key=exactness):
             self._assign(key, policy_name(chosen[key]))
         by_agent = [(role, policy) for (role, _), policy in self.by_agent.items()]
         for role, policy in [*self.by_role.items(), *by_agent]:
@@ -163,7 +163,7 @@ class PolicyMap:
                 raise ConfigError(f'The policy "{policy}" cannot serve different spaces. {found}.')
 
 
-def _exactness(key: str) -> tuple[bool, int, str]:
+def exactness(key: str) -> tuple[bool, int, str]:
     """The key comes last, so that the order in which the settings were given never matters."""
     return not _WILDCARD.search(key), len(_WILDCARD.sub("", key.rpartition("/")[2])), key
 

@@ -16,6 +16,7 @@ from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.learner_group import make_room, starting_learners
 from bridge_server.rllib.setup.privileged_critic import describe_state
 from bridge_server.rllib.state import snapshot
+from bridge_server.rllib.state.past_selves import SelfPlay
 from bridge_server.sampling.sampler import Sampler
 
 logger = logging.getLogger(__name__)
@@ -53,6 +54,7 @@ class Engine:
         with starting_learners(config):
             self.algorithm = config.build_algo()
         self._closed = False
+        self._self_play = SelfPlay(sampler, builder) if builder.value("self_play") else None
         sampler.max_policy_lag = builder.value("max_policy_lag")
         if isinstance(sampler, RemoteSampler):
             try:
@@ -62,11 +64,20 @@ class Engine:
                 raise
 
     def snapshot(self, builder: ConfigBuilder, replay: bool) -> Checkpoint:
-        return snapshot.take(builder, self.algorithm, replay)
+        checkpoint = snapshot.take(builder, self.algorithm, replay)
+        if self._self_play is not None:
+            self._self_play.save(checkpoint)
+        return checkpoint
+
+    def renew_pool(self, builder: ConfigBuilder) -> None:
+        if self._self_play is not None:
+            self._self_play.renew(lambda: snapshot.take(builder, self.algorithm, replay=False))
 
     def restore(self, saved: Checkpoint) -> None:
         counters = saved.content["counters"]
         snapshot.restore(saved, self.algorithm)
+        if self._self_play is not None:
+            self._self_play.load(saved)
         internals.set_iteration(self.algorithm, counters["iteration"])
         # Otherwise RLlib takes the restored steps for the next iteration's, and ends it at once.
         self.algorithm.take_runner_metrics()

@@ -23,6 +23,7 @@ from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.compat import internals
 from bridge_server.rllib.export.live_export import LiveExport
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.state.past_selves import matchmaker_for
 from bridge_server.sampling.chunk import Chunk
 from bridge_server.sampling.rollout import Rollout
 from bridge_server.sampling.sampler import Sampler
@@ -63,6 +64,8 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
             self._context.builder, self.sampler.policy_map, self.config, notify
         )
         self.sampler.set_policies(self.policy_set.policies, LiveExport(self.policy_set))
+        if (builder := self._context.builder).value("self_play"):
+            self.sampler.start_self_play(matchmaker_for(builder, self.sampler.policy_map, config))
         spec = self.policy_set.spec
         self.sampler.on_policy = not spec.replays
         self.sampler.rollout_is_batch = not spec.replays and _BATCH_SIZE not in spec.unused

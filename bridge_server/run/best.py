@@ -7,9 +7,12 @@ from typing import Any, NamedTuple
 from bridge_server.checkpoints import Checkpoint, Score
 from bridge_server.config.settings import group
 from bridge_server.errors import suggest
+from bridge_server.games.teams import is_zero_sum
 from bridge_server.sampling.metrics import Outcome, summarize
 
 logger = logging.getLogger(__name__)
+
+_RETURN, _ELO = "episode_return_mean", "elo"
 
 
 class Best(NamedTuple):
@@ -36,9 +39,17 @@ class Contest:
         before, self._before = self._before, after
         settings, counters = after.content["settings"], after.content["counters"]
         window = counters["latest_episodes"]
+        if self._metric == _RETURN:
+            self._metric = self._default_metric(settings, counters)
         if before is not None and _options(before) != _options(after):
             self._since = counters["episodes"] + open_episodes
-        elif settings.get("evaluation_interval"):
+        elif self._metric == _ELO:
+            if (
+                before is not None
+                and result.get("rated_games", 0) >= after.content["return_window"]
+            ):
+                self._offer(before, _ELO, [result])
+        elif settings.get("evaluation_interval") and not self._metric.startswith("policies."):
             # The running means of clients' own evaluation episodes come with `env_steps`.
             figures = result["evaluation"]
             fresh = 0 if "env_steps" in figures else figures.get("episodes", 0)
@@ -52,6 +63,19 @@ class Contest:
                 own = summarize(Outcome(**each) for each in window[-ended:])
                 # The window holds episodes of earlier weights, which must not cover for these.
                 self._offer(player, self._metric, [result, own])
+
+    def _default_metric(self, settings: Mapping[str, Any], counters: Mapping[str, Any]) -> str:
+        """In a game, a sum of returns that is always 0 tells nothing."""
+        if settings.get("self_play"):
+            return _ELO
+        if not (trained := settings.get("policies_to_train")):
+            return _RETURN
+        own = f"policies.{trained[0]}.return_mean"
+        totals = [episode["total_reward"] for episode in counters["latest_episodes"]]
+        was_chosen = self.best is not None and self.best.score.metric == own
+        if was_chosen or is_zero_sum(totals, counters["latest_policy_returns"].values()):
+            return own
+        return _RETURN
 
     def _offer(self, player: Checkpoint, metric: str, figures: list[Mapping[str, Any]]) -> None:
         values = [_flat(each).get(self._metric) for each in figures]
@@ -79,6 +103,8 @@ def _options(checkpoint: Checkpoint) -> dict[str, Any]:
 
 def _flat(figures: Mapping[str, Any]) -> dict[str, float]:
     means = {name: figures[name] for name in ("episode_return_mean", "episode_len_mean")}
+    if _ELO in figures:
+        means[_ELO] = figures[_ELO]
     means |= {f"stats.{name}": mean for name, mean in figures["stats"].items()}
     for name, own in figures.get("policies", {}).items():
         means[f"policies.{name}.return_mean"] = own["return_mean"]

@@ -39,7 +39,7 @@ def _draw(curves: Curves, title: str, path: Path) -> None:
     heights = [4.0] + [2.0] * math.ceil(len(stats) / columns)
     figure = Figure(figsize=(8, sum(heights)), layout="constrained")
     grid = figure.add_gridspec(len(heights), columns, height_ratios=heights)
-    main = figure.add_subplot(grid[0, :], xlabel="steps", ylabel="mean return")
+    main = figure.add_subplot(grid[0, :], xlabel="steps", ylabel=curves.measure)
     # Without parse_math, a dollar sign in a name would start a formula.
     main.set_title(one_line(title, 80), parse_math=False)
     for name, points in curves.returns().items():

@@ -37,7 +37,9 @@ def progress(status: Mapping[str, Any]) -> list[tuple[str, str]]:
         ("iteration", f"{status.get('iteration', 0):,}"),
         ("steps", f"{status.get('env_steps', 0):,}"),
         ("episodes", f"{status.get('episodes', 0):,}"),
-        ("mean return", figure(status.get("episode_return_mean"))),
+        ("elo", f"{status['elo']:,.0f}")
+        if "elo" in status
+        else ("mean return", figure(status.get("episode_return_mean"))),
         ("steps/s", rate(status.get("steps_per_s") or 0)),
         ("clients", f"{status.get('clients', 0):,}"),
         ("time", duration(status.get("elapsed_s"))),
@@ -55,6 +57,9 @@ def details(status: Mapping[str, Any], most_stats: float = 8) -> list[str]:
     if evaluation.get("episode_return_mean") is not None:
         when = f", after iteration {evaluation['iteration']:,}" if "iteration" in evaluation else ""
         lines.append(f"evaluation: mean return {figure(evaluation['episode_return_mean'])}{when}")
+    if status.get("rated_games"):
+        rates = "won {win_rate:.0%}, drew {draw_rate:.0%}, lost {loss_rate:.0%}".format_map(status)
+        lines.append(f"against past selves: {rates}")
     returns = {name: own["return_mean"] for name, own in (status.get("policies") or {}).items()}
     if len(returns) > 1:
         lines.append(f"mean returns: {_pairs(returns, most_stats)}")
@@ -72,6 +77,7 @@ def accounts(status: Mapping[str, Any]) -> list[str]:
     steps, seconds = status.get("steps") or {}, status.get("time_s") or {}
     if steps.get("received"):
         fates = {fate: steps[fate] for fate in ("trained", "queued", "evaluation")}
+        fates["opponent"] = steps.get("opponent", 0)
         fates["dropped"] = sum(steps["dropped"].values())
         parts = (f"{number:,} {fate}" for fate, number in fates.items() if number)
         lines.append(f"{count(steps['received'], 'step')} received: {', '.join(parts)}")

@@ -16,7 +16,7 @@ from rich.text import Text
 
 from bridge_server.plain_text import one_line, plain
 from bridge_server.run import status_text
-from bridge_server.web.curves import Curve
+from bridge_server.web.curves import Curve, headline
 
 LINE_EVERY_S = 5.0
 STALL_EVERY_S = 60.0
@@ -76,7 +76,7 @@ class Terminal(logging.Handler):
     def show_result(self, result: Mapping[str, Any]) -> None:
         with self._guard:
             self._results += 1
-            self._curve.add(result["env_steps"], result["episode_return_mean"])
+            self._curve.add(result["env_steps"], headline(result))
             evaluation = result.get("evaluation")
             is_fresh = evaluation and "env_steps" not in evaluation  # No later line repeats it.
             if not self._is_live and (is_fresh or time.monotonic() - self._line_at >= LINE_EVERY_S):

@@ -86,6 +86,8 @@ class Policy:
     observations: ObservationMap
     actions: ActionMap
     actor: Actor
+    # In self-play, an opponent from the pool: it explores, and its steps train nothing.
+    is_past: bool = False
 
     def forget(self, lane: Hashable) -> None:
         self.observations.forget(lane)

@@ -94,7 +94,7 @@ def _sort(block: Block, policy_of: Callable[[Lane], str]) -> list[tuple[_Key, Bl
 
 
 def _as_rows(name: str, policy: Policy, train: bool, given: bool, blocks: list[Block]) -> Rows:
-    first, actions = blocks[0], policy.actions
+    first, actions, train = blocks[0], policy.actions, train and not policy.is_past
     if len(blocks) == 1:
         lanes, kinds, rewards = first.lanes, first.kinds, first.rewards
         observations, infos = first.observations, first.infos or [{} for _ in lanes]

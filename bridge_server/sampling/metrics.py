@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any, NamedTuple
 
+from bridge_server.games.ratings import RatedGame, Ratings
+from bridge_server.games.teams import is_zero_sum
 from bridge_server.hub.client import Episode
 
 # A client that invents a name for each episode must not grow the metrics without end.
@@ -50,13 +52,15 @@ def _mean(values: list[Any]) -> float | None:
 
 @dataclass
 class StepCounts:
-    """A step is one agent's action with its result. Each is in exactly one of the four places."""
+    """A step is one agent's action with its result. Each is in exactly one of these places."""
 
     received: int = 0
     # Handed to the learner, or to its replay buffer.
     trained: int = 0
     queued: int = 0
     evaluation: int = 0
+    # Those of past selves, in self-play.
+    opponent: int = 0
     dropped: Counter[str] = field(default_factory=Counter)
 
     def train(self, steps: int) -> None:
@@ -75,6 +79,7 @@ class StepCounts:
             "trained": self.trained,
             "queued": self.queued + unread,
             "evaluation": self.evaluation,
+            **({"opponent": self.opponent} if self.opponent else {}),
             "dropped": dict(self.dropped),
         }
 
@@ -82,6 +87,7 @@ class StepCounts:
         """Goes on from a report. What was queued then is gone; what is queued now stays."""
         self.received = saved["received"] + self.queued
         self.trained, self.evaluation = saved["trained"], saved["evaluation"]
+        self.opponent = saved.get("opponent", 0)
         self.dropped = Counter(saved["dropped"]) + Counter(restart=saved["queued"])
 
 
@@ -98,6 +104,8 @@ class Metrics:
         self.seconds = dict.fromkeys(("simulator", "inference", "learner"), 0.0)
         self.training: deque[Outcome] = deque(maxlen=window)
         self.evaluation: deque[Outcome] = deque(maxlen=window)
+        # Only in self-play.
+        self.ratings: Ratings | None = None
         self._agent_returns: dict[str, deque[float]] = {}
         self._earlier_s = 0.0
         self._started_at: float | None = None
@@ -139,6 +147,14 @@ class Metrics:
         """Counts the return of one agent, from its joining to its leaving."""
         self._agent_returns.setdefault(policy, deque(maxlen=self.window)).append(total_reward)
 
+    def add_game(self, game: RatedGame) -> None:
+        assert self.ratings is not None
+        self.ratings.add(game, self.env_steps)
+
+    def is_zero_sum(self) -> bool:
+        totals = [outcome.total_reward for outcome in self.training]
+        return is_zero_sum(totals, self._agent_returns.values())
+
     def elapsed_s(self) -> float:
         running = 0.0 if self._started_at is None else time.monotonic() - self._started_at
         return self._earlier_s + running
@@ -153,6 +169,7 @@ class Metrics:
             "episodes": self.episodes,
             "episodes_in_window": len(self.training),
             **summarize(self.training),
+            **(self.ratings.report() if self.ratings else {}),
             "elapsed_s": round(self.elapsed_s(), 3),
             "policies": {
                 name: {"return_mean": fmean(own)} for name, own in self._agent_returns.items()

@@ -11,6 +11,7 @@ from bridge_server.hub.client import Lane
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
 from bridge_server.sampling.chunk import Chunk
+from bridge_server.sampling.matchmaker import Matchmaker
 from bridge_server.sampling.metrics import Metrics, Outcome, outcome_of
 from bridge_server.sampling.reservoir import Reservoir
 
@@ -46,6 +47,7 @@ class RolloutCollector:
 
     def __init__(self, metrics: Metrics) -> None:
         self.policies: Mapping[str, Policy] = {}
+        self.matchmaker: Matchmaker | None = None
         self.rollout = Rollout()
         self.chunk_length = math.inf
         # Whether a lane that falls silent gives up the steps that it has.
@@ -75,7 +77,9 @@ class RolloutCollector:
             progress.acting_off_policy = given
             if progress.steps >= longest:
                 due.append(lane)
-        if not rows.train:
+        if not rows.train and self.policies[rows.policy].is_past:
+            self._step_counts.opponent += steps
+        elif not rows.train:
             self._step_counts.evaluation += steps
         elif steps:
             self._step_counts.queued += steps
@@ -136,6 +140,8 @@ class RolloutCollector:
         for lane in arrival.dropped:
             self._close(lane, truncate=True)
         for episode in arrival.ended:
+            if self.matchmaker is not None and (game := self.matchmaker.finish(episode)):
+                metrics.add_game(game)
             if (outcome := outcome_of(episode)) is not None:
                 metrics.add_episode(outcome, episode.train)
                 if episode.train:
@@ -225,7 +231,10 @@ class RolloutCollector:
         return rollout
 
     def _begin(self, lane: Lane) -> _Progress:
-        progress = self._lanes[lane] = _Progress(self.policy_map.policy_for(lane.role, lane.agent))
+        policy = self.policy_map.policy_for(lane.role, lane.agent)
+        if self.matchmaker is not None:
+            policy = self.matchmaker.assign(lane, policy)
+        progress = self._lanes[lane] = _Progress(policy)
         return progress
 
     def _close(self, lane: Lane, truncate: bool) -> None:

@@ -8,6 +8,7 @@ arrives.
 import contextlib
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
@@ -17,6 +18,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_server import process
 from bridge_server.errors import SettingError
+from bridge_server.games.pool import PastSelf
 from bridge_server.hub.admission import Unsuited
 from bridge_server.hub.arrival import ENDING, Applied, Arrival, Block
 from bridge_server.hub.client import ConnectedClient, Lane
@@ -26,6 +28,7 @@ from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.sampling.actor import Policy, Rows
 from bridge_server.sampling.batching import batch_again, batch_rows
 from bridge_server.sampling.evaluation import Evaluation
+from bridge_server.sampling.matchmaker import Matchmaker
 from bridge_server.sampling.metrics import Metrics, Outcome
 from bridge_server.sampling.publisher import Publisher
 from bridge_server.sampling.rollout import IMPLAUSIBLE, Rollout, RolloutCollector
@@ -108,6 +111,15 @@ class Sampler(Consumer):
         self.collector.policy_map = self.policy_map
         self._screen = Screen(self.policy_map.declaration)
         self._publisher.export = lambda: export(self.metrics.env_steps)
+
+    def start_self_play(self, matchmaker: Matchmaker) -> None:
+        self.collector.matchmaker = matchmaker
+        self.policies = self.collector.policies = ChainMap(dict(self.policies), matchmaker.policies)
+
+    def set_pool(self, pool: Sequence[PastSelf]) -> None:
+        """To be called within a pause."""
+        assert self.collector.matchmaker is not None
+        self.collector.matchmaker.set_pool(pool)
 
     def paused(self) -> contextlib.AbstractContextManager[Any]:
         """Within it no Step is taken in, so that what the sampler uses can be read or changed."""
@@ -221,6 +233,10 @@ class Sampler(Consumer):
             require_states(arrival, "set model.privileged_critic=false")
 
     def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
+        if self.collector.matchmaker is not None:
+            raise Unsuited(
+                "Only the server has self_play's opponents. Use --inference-mode remote."
+            )
         self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
         reply.evaluate = self._evaluation is not None or not (self.trains or self.samples)
 
@@ -444,8 +460,9 @@ class Sampler(Consumer):
 
     def _amend(self, applied: Applied) -> None:
         for index, lane in enumerate(applied.lanes):
-            if lane.episode.train:
-                policy = self.policies[name := self.collector.policy_of(lane)]
+            if not lane.episode.train:
+                continue
+            if not (policy := self.policies[name := self.collector.policy_of(lane)]).is_past:
                 actions = policy.actions.to_model([column[[index]] for column in applied.actions])
                 policy.actor.amend(lane, actions)
                 self.collector.note_amended(lane)

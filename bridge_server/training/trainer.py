@@ -87,6 +87,7 @@ class Trainer:
         self._progress, self._activity = Progress(return_window), Activity()
         self._metrics, self._busy = self._progress.metrics, self._activity.busy
         self._changes: dict[str, Any] = {}
+        self._has_suggested = False
         self._builder: ConfigBuilder
         self._engine: Engine | None = None
         self._sampler: Sampler
@@ -152,6 +153,7 @@ class Trainer:
         engine, progress, metrics = self._built(), self._progress, self._metrics
         with self._working():
             steps, seconds = metrics.env_steps, metrics.elapsed_s()
+            engine.renew_pool(self._builder)
             results = engine.algorithm.train()
             progress.iteration += 1
             if progress.iteration == 1:
@@ -160,6 +162,7 @@ class Trainer:
                 for sentence in sharing:
                     logger.info("%s", sentence)
             rate = (metrics.env_steps - steps) / max(metrics.elapsed_s() - seconds, 1e-3)
+            self._suggest_self_play()
             evaluation = {}
             interval = self._builder.value("evaluation_interval")
             if interval and progress.iteration % interval == 0:
@@ -312,6 +315,19 @@ class Trainer:
         images = has_images(self._sampler.policy_map.declaration)
         with self._busy, process.tuned(images, seeded=self._seed is not None):
             yield
+
+    def _suggest_self_play(self) -> None:
+        builder = self._builder
+        if self._has_suggested or builder.value("self_play") or builder.value("policies_to_train"):
+            return
+        with self._sampler.paused():
+            self._has_suggested = self._metrics.is_zero_sum()
+        if self._has_suggested:
+            logger.warning(
+                "The agents' returns always sum to zero, so the mean return cannot show progress. "
+                "With --set self_play=true, PPO, APPO and DQN also play their past selves, and "
+                "report an Elo rating."
+            )
 
     def _evaluate(self, episodes: int, timeout_s: float | None, longest: float) -> dict[str, Any]:
         with self._activity.sampling():

@@ -171,10 +171,10 @@ def _space(heading: str, entry: Entry | None) -> tuple[dict[str, Dimension], dic
 
 def _leaves(key: str, entry: Entry) -> Iterator[tuple[str, Entry]]:
     """Walks down headings such as `model:` to the settings."""
-    is_heading = key.lower() in (*schema.OPEN_GROUPS, "model_config", "settings") or any(
+    is_heading = key.lower() in ("model_config", "settings") or any(
         name.startswith(f"{key.lower()}.") for name in schema.KINDS
     )
-    if not is_heading:
+    if not (is_heading or schema.is_heading(key.lower())):
         ((spelling, _),) = schema.flatten({key: 0}).values()
         yield spelling, entry
         return

@@ -6,6 +6,7 @@ import uuid
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from bridge_server.games.ratings import RATES
 from bridge_server.sampling.metrics import MOST_STATS
 
 MOST_POINTS = 800
@@ -51,7 +52,7 @@ class Curves:
         """Starts over from these lines. Nobody sees the curves in between."""
         with self._lock:
             self.version = uuid.uuid4().hex  # A page may outlive its server, so it is no count.
-            self._returns = {"training": Curve(), "evaluation": Curve()}
+            self._measure("mean return")
             self._stats: dict[str, Curve] = {}
             for line in lines:
                 self.add(line)
@@ -61,9 +62,13 @@ class Curves:
         steps, evaluation = line["env_steps"], line.get("evaluation") or {}
         with self._lock:
             self.version = uuid.uuid4().hex
-            self._returns["training"].add(steps, line.get("episode_return_mean"))
-            self._returns["evaluation"].add(steps, evaluation.get("episode_return_mean"))
-            for name, value in (line.get("stats") or {}).items():
+            if (measure := "Elo" if "elo" in line else "mean return") != self.measure:
+                self._measure(measure)
+            self._returns["training"].add(steps, headline(line))
+            if "elo" not in line:
+                self._returns["evaluation"].add(steps, evaluation.get("episode_return_mean"))
+            rates = {name: line[name] for name in RATES.values() if name in line}
+            for name, value in ((line.get("stats") or {}) | rates).items():
                 # It moves to the end, so that the one that has been absent longest goes first.
                 self._stats[name] = self._stats.pop(name, Curve(_POINTS_OF_A_STAT))
                 self._stats[name].add(steps, value)
@@ -78,6 +83,15 @@ class Curves:
         """In the order of their names."""
         with self._lock:
             return dict(sorted(_drawn(self._stats).items()))
+
+    def _measure(self, measure: str) -> None:
+        """Begins the main curves, which show that."""
+        self.measure, self._returns = measure, {"training": Curve(), "evaluation": Curve()}
+
+
+def headline(line: Mapping[str, Any]) -> float | None:
+    """The figure that shows progress. In self-play the mean return cannot."""
+    return line.get("elo", line.get("episode_return_mean"))
 
 
 def _drawn(curves: Mapping[str, Curve]) -> dict[str, Points]:

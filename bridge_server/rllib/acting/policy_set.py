@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from bridge_server.errors import TrainingDiverged
 from bridge_server.policy.actions import ActionMap
@@ -61,6 +62,16 @@ class PolicySet:
                 kind = type(kind.__name__, (spec.actor, kind), {})
             self.actors[name] = kind(*shared, **extras)
             self.policies[name] = Policy(observations, actions, self.actors[name])
+            trained = config.policies_to_train
+            if not (trained is None or callable(trained) or name in trained):
+                self._freeze(name)
+
+    def _freeze(self, name: str) -> None:
+        """A policy that is not trained must play alike throughout, and as it last did."""
+        self.policies[name].observations.frozen = True
+        module = self.module[name]
+        if isinstance(epsilon := getattr(module, "model_config", {}).get("epsilon"), list):
+            module.epsilon_schedule = Scheduler(epsilon[-1][1])
 
     def sample_at(self, env_steps: int | None) -> None:
         """Has every action drawn as training did at that step count. None undoes it."""

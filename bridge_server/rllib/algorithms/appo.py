@@ -26,6 +26,7 @@ SPECS = [
         VtraceLoop,
         VtraceLearner,
         target_policy=True,
+        self_play={},
         settings=MAX_KL,
         unused=VTRACE_UNUSED,
     )

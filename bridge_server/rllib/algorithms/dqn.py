@@ -55,6 +55,7 @@ SPECS = [
         replays=True,
         actions=DISCRETE,
         recurrent=False,
+        self_play={},
         unused=REPLAY_UNUSED,
         settings=REPLAY_SETTINGS,
     )

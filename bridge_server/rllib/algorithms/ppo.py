@@ -195,6 +195,8 @@ SPECS = [
         ActorCritic,
         PpoLoop,
         PpoLearner,
+        # More passes fit a batch's luck, which an opponent can then exploit.
+        self_play={"num_epochs": 3},
         settings=MAX_KL,
         unused={"rollout_fragment_length": "Set train_batch_size."},
     )

@@ -98,6 +98,8 @@ class AlgorithmSpec:
     continuous: bool = False
     recurrent: bool = True
     needs_team: bool = False
+    # If it can play its past selves, what that changes in its preset.
+    self_play: Mapping[str, Any] | None = None
     # Settings that it has and does not use, each with what to do instead.
     unused: Mapping[str, str] = field(default_factory=dict)
     # Settings that stand for several others.

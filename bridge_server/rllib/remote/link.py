@@ -52,6 +52,7 @@ class RunnerState:
     # What it has been sent.
     builder: bytes | None = None
     weights: bytes | None = None
+    pool: list[int] = field(default_factory=list)
     has_spaces: bool = False
     simulators: list[dict[str, Any]] = field(default_factory=list)
     time_s: dict[str, float] = field(default_factory=dict)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
+from bridge_server.games.pool import PastSelf
 from bridge_server.hub.departures import Departure
 from bridge_server.rllib.remote.runner_metrics import Counts
 from bridge_server.rllib.remote.running_stats import RunningStats
@@ -71,6 +72,8 @@ class Orders:
     declaration: Declaration | None = None
     weights: bytes | None = None
     stats: list[RunningStats] | None = None
+    # If the pool has changed, its members. One that the runner has is only a number.
+    pool: list[PastSelf | int] | None = None
     # Work: to serve for this many steps, to cut every lane, or to evaluate.
     quota: int = 0
     cut: bool = False

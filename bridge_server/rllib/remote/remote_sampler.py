@@ -3,7 +3,7 @@
 import itertools
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ray import cloudpickle
@@ -11,6 +11,7 @@ from ray import cloudpickle
 from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
 from bridge_server.errors import ConfigError
+from bridge_server.games.pool import PastSelf
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.env_runner import BridgeEnvRunner
 from bridge_server.rllib.remote import running_stats
@@ -45,6 +46,7 @@ class RemoteSampler(Sampler):
         super().__init__(listener.hub, metrics, map_policies)
         self.fleet = Fleet(listener, builder, seed, record)
         self._weights: bytes | None = None
+        self._pool: Sequence[PastSelf] = ()
         self._goal: Callable[[], bool] | None = None
         self._gathering = self._evaluating = False
         self._callback_metrics: list[dict[str, Any]] = []
@@ -72,6 +74,9 @@ class RemoteSampler(Sampler):
     def note_new_weights(self) -> None:
         super().note_new_weights()
         self._weights = None
+
+    def set_pool(self, pool: Sequence[PastSelf]) -> None:
+        self._pool = pool
 
     def run(
         self, enough: Callable[[], bool], timeout_s: float | None = None, least_steps: float = 0
@@ -142,6 +147,9 @@ class RemoteSampler(Sampler):
         self._weights = self._weights or cloudpickle.dumps(self._env_runner.get_state())
         if state.weights is not self._weights:
             orders.weights = state.weights = self._weights
+        if state.pool != (numbers := [past.number for past in self._pool]):
+            orders.pool = [own.number if own.number in state.pool else own for own in self._pool]
+            state.pool = numbers
         orders.stats = running_stats.read(self._env_runner.policy_set)
         orders.chunk_length = self.collector.chunk_length
         orders.cuts_silent = self.collector.cuts_silent

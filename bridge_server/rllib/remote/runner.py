@@ -17,6 +17,7 @@ from bridge_client.wire.declaration import Declaration
 from bridge_server import process
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, ListenError
+from bridge_server.games.pool import PastSelf
 from bridge_server.policy.observations import has_images
 from bridge_server.recording.recorder import Recorder
 from bridge_server.rllib.env_runner import BridgeEnvRunner, RunnerContext
@@ -43,6 +44,7 @@ class Runner:
         self._listener: Listener | None = None
         self._env_runner: BridgeEnvRunner | None = None
         self._metrics, self._log = RunnerMetrics(), _LogBuffer()
+        self._pool: list[PastSelf] = []
         self._recalled = 0
         self._status_at = 0.0
         # As the trainer last sent them, and as they were last reported.
@@ -145,6 +147,10 @@ class Runner:
             self._sampler.batch_steps = orders.batch_steps
         if orders.stats:
             self._share_stats(orders.stats)
+        if orders.pool is not None:
+            held = {past.number: past for past in self._pool}
+            self._pool = [held[own] if isinstance(own, int) else own for own in orders.pool]
+            self._sampler.set_pool(self._pool)
         if orders.weights is not None:
             self._env_runner.set_state(pickle.loads(orders.weights))
 

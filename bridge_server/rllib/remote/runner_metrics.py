@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from bridge_server.games.ratings import RatedGame
 from bridge_server.hub.hub import Hub
 from bridge_server.sampling.metrics import Metrics, Outcome
 
@@ -17,6 +18,7 @@ class Counts:
     out_of_bounds: Counter[str] = field(default_factory=Counter)
     episodes: list[tuple[Outcome, bool]] = field(default_factory=list)
     agent_returns: list[tuple[str, float]] = field(default_factory=list)
+    games: list[RatedGame] = field(default_factory=list)
     # All the steps that the runner holds now, and that would be lost with it.
     queued: int = 0
 
@@ -29,13 +31,16 @@ class Counts:
         metrics.deadline_misses += counts["deadline_misses"]
         step_counts.received += counts["received"]
         step_counts.evaluation += counts["evaluation"]
-        step_counts.queued += counts["received"] - counts["evaluation"]
+        step_counts.opponent += counts["opponent"]
+        step_counts.queued += counts["received"] - counts["evaluation"] - counts["opponent"]
         for reason, steps in self.dropped.items():
             step_counts.drop(steps, reason)
         for outcome, train in self.episodes:
             metrics.add_episode(outcome, train)
         for policy, total_reward in self.agent_returns:
             metrics.add_agent_return(policy, total_reward)
+        for game in self.games:
+            metrics.add_game(game)
         for leaf, count in self.out_of_bounds.items():
             hub.watch.counts[leaf] = hub.watch.counts.get(leaf, 0) + count
 
@@ -56,6 +61,9 @@ class RunnerMetrics(Metrics):
     def add_agent_return(self, policy: str, total_reward: float) -> None:
         self._new_counts.agent_returns.append((policy, total_reward))
 
+    def add_game(self, game: RatedGame) -> None:
+        self._new_counts.games.append(game)
+
     def catch_up(self, env_steps: int) -> None:
         """Takes the run's count, which holds all that this runner has reported."""
         self.env_steps += env_steps - self._told_steps
@@ -66,6 +74,7 @@ class RunnerMetrics(Metrics):
         counts = {
             "received": steps["received"],
             "evaluation": steps["evaluation"],
+            "opponent": self.step_counts.opponent,
             "evaluation_steps": self.evaluation_steps,
             "deadline_misses": self.deadline_misses,
         }

@@ -6,6 +6,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core import DEFAULT_MODULE_ID
 
 from bridge_client.wire.declaration import Declaration, Role
+from bridge_client.wire.layout import Layout
 from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
@@ -22,6 +23,8 @@ def map_policies(builder: ConfigBuilder, declaration: Declaration) -> PolicyMap:
     """Raises if the algorithm or its settings do not suit these spaces."""
     if objection := builder.spec.objection(declaration):
         raise ConfigError(objection)
+    if builder.value("self_play") and not declaration.multi_agent:
+        raise SettingError("self_play", "the simulator has one agent, so nobody is its opponent.")
     config = builder.config
     chosen = schema.group(builder.values, "policy_of")
     if config.is_multi_agent and not chosen:
@@ -47,6 +50,9 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
         config.seed = seed
     if policy_map.roles.keys() != {DEFAULT_MODULE_ID}:
         config.multi_agent(policies=list(policy_map.roles))
+    # Without it, play goes round in circles: each policy is the best answer to the one before.
+    if builder.value("self_play") and getattr(config, "entropy_coeff", None) == 0:
+        config.entropy_coeff = builder.value("self_play_entropy") * _only_chooses(policy_map)
     spec.check_parts(config)
     if spec.bind is not None:
         spec.bind(config, policy_map)
@@ -56,6 +62,12 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     config.algo_class = _with_base(config.algo_class, loop)
     config.learners(learner_class=_with_base(config.learner_class, spec.learner))
     return config
+
+
+def _only_chooses(policy_map: PolicyMap) -> bool:
+    """The entropy of a Box has no bound, so a bonus of that size would drown every action."""
+    layouts = (Layout(role.action_space, "action") for role in policy_map.roles.values())
+    return not any(leaf.is_box for layout in layouts for leaf in layout.leaves)
 
 
 def _is_rllibs(buffer_type: Any) -> bool:

@@ -32,6 +32,10 @@ _OURS: dict[str, Any] = {
     "evaluation_duration": 10,
     "max_policy_lag": 4,
     "start_from": None,
+    "self_play": False,
+    "pool_size": 12,
+    "pool_interval": 10_000,
+    "self_play_entropy": 0.2,
 }
 # RLlib's settings that are passed on as they are, besides those of settings.KINDS.
 _PASSED_ON = {
@@ -156,6 +160,8 @@ class ConfigBuilder:
         preset, name = dict(self.spec.preset), "normalize_observations"
         if getattr(self.spec.module, "critic_takes_state", False) and not self.spec.recorded_spaces:
             preset[PRIVILEGED_CRITIC] = "auto"
+        if "self_play" in given and schema.convert("self_play", given["self_play"][1]):
+            preset |= self.spec.self_play or {}
         unwanted = name in given and not schema.convert(name, given[name][1])
         if unwanted or internals.own_parts(self.base)["env_to_module_connector"]:
             preset.pop("model.normalize_inputs", None)
@@ -259,6 +265,9 @@ class ConfigBuilder:
     def _validate(self, config: AlgorithmConfig) -> None:
         if not (config.enable_rl_module_and_learner and config.framework_str == "torch"):
             raise ConfigError("The config must use torch and RLlib's new API stack.")
+        if self.value("self_play") and self.spec.self_play is None:
+            able = ", ".join(name for name, spec in SPECS.items() if spec.self_play is not None)
+            raise SettingError("self_play", f"{self.name} cannot. Use one of {able}.")
         learner_group.check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
         if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:

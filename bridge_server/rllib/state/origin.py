@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from bridge_client.wire.declaration import Declaration
-from bridge_server.checkpoints import Checkpoint, declaration_from_json, read_checkpoint
-from bridge_server.errors import CheckpointError, SettingError
+from bridge_server.checkpoints import Checkpoint, declaration_from_json, declaration_to_json
+from bridge_server.config.settings import group
+from bridge_server.errors import SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.models.modules import ActorCritic
+from bridge_server.rllib.setup.binding import map_policies
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
-from bridge_server.rllib.state.saved_policy import ACTING_PARTS
-from bridge_server.rllib.state.snapshot import STATISTICS, builder_of
+from bridge_server.rllib.state.snapshot import NEW_POLICIES, builder_of
+from bridge_server.rllib.state.start_from import Source, copy_policy
 
 # The settings that the weights were fitted to.
 _SHAPING = ("normalize_", "frame_stack", "policy_of.", "model.")
@@ -35,20 +37,69 @@ def origin_of(
 
 
 def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint | None]:
-    """Returns the builder with the saved model's settings, and a checkpoint of it at step 0."""
-    if (path := builder.value("start_from")) is None:
+    """Returns the builder with the saved models' settings, and a checkpoint of them at step 0."""
+    # None stands for every policy that has no checkpoint of its own.
+    paths = [(None, builder.value("start_from")), *group(builder.values, "start_from").items()]
+    sources = {
+        policy: Source.read("start_from" if policy is None else f"start_from.{policy}", path)
+        for policy, path in paths
+        if path is not None
+    }
+    if not sources:
         return builder, None
-    try:
-        saved = read_checkpoint(path, (*ACTING_PARTS, STATISTICS))
-    except CheckpointError as error:
-        raise SettingError("start_from", str(error)) from None
-    content, tensors = saved.content, dict(saved.tensors)
-    if content["algorithm"] != builder.spec.name:
-        tensors["weights"] = _for_other_algorithm(saved, builder)
-    kept = ("spaces", "agents", "connectors")
-    fresh: dict[str, Any] = {key: content[key] for key in kept if key in content}
-    fresh |= {"settings": {}, "counters": {"iteration": 0, "env_steps": 0, "episodes": 0}}
-    return builder.changed(fitted_settings(builder, saved)), Checkpoint(fresh, tensors)
+    builder = builder.changed(_agreed_settings(builder, sources))
+    spaces = _agreed_spaces(list(sources.values()))
+    policy_map = map_policies(builder, spaces)
+    for policy, source in sources.items():
+        if policy is not None and policy not in policy_map.roles:
+            known = list(policy_map.roles)
+            hint = suggest(policy, known) or " policy_of gives agents a policy of their own."
+            raise SettingError(source.setting, f"the run's policies are {known}.{hint}")
+        if source.saved.content["algorithm"] != builder.spec.name:
+            source.saved.tensors["weights"] = _for_other_algorithm(source, builder)
+    counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
+    content = {"spaces": declaration_to_json(spaces), "settings": {}, "counters": counters}
+    start = Checkpoint(content | {"agents": {}, NEW_POLICIES: []}, {})
+    for policy in policy_map.roles:
+        if (own := sources.get(policy, sources.get(None))) is None:
+            start.content[NEW_POLICIES].append(policy)
+        else:
+            copy_policy(own.saved, own.policy_for(policy, policy_map), policy, start)
+            start.content["agents"] |= own.saved.content.get("agents", {})
+    return builder, start
+
+
+def _agreed_settings(builder: ConfigBuilder, sources: Mapping[Any, Source]) -> dict[str, Any]:
+    """All policies have one model's settings. Only a whole run's checkpoint brings `policy_of`."""
+    fitted = {source.setting: fitted_settings(builder, source.saved) for source in sources.values()}
+    agreed = {}
+    for name in sorted(set().union(*fitted.values())):
+        if name.startswith("policy_of."):
+            if name in fitted.get("start_from", {}):
+                agreed[name] = fitted["start_from"][name]
+            continue
+        (first, agreed[name]), *others = (
+            (setting, own.get(name, builder.value(name))) for setting, own in fitted.items()
+        )
+        for setting, value in others:
+            if value != agreed[name]:
+                raise SettingError(
+                    setting,
+                    f"it was trained with {name}={value}, and that of {first} with "
+                    f"{agreed[name]}. All policies of a run have the same model settings.",
+                )
+    return agreed
+
+
+def _agreed_spaces(sources: list[Source]) -> Declaration:
+    spaces, *others = (declaration_from_json(own.saved.content["spaces"]) for own in sources)
+    for source, own in zip(sources[1:], others, strict=True):
+        if found := spaces.signal_difference(own) or spaces.difference(own):
+            first = sources[0].setting
+            raise SettingError(
+                source.setting, f"it is for another simulator than {first}. {found}."
+            )
+    return spaces
 
 
 def fitted_settings(builder: ConfigBuilder, saved: Checkpoint) -> dict[str, Any]:
@@ -65,12 +116,13 @@ def fitted_settings(builder: ConfigBuilder, saved: Checkpoint) -> dict[str, Any]
     }
 
 
-def _for_other_algorithm(saved: Checkpoint, builder: ConfigBuilder) -> dict[str, Any]:
+def _for_other_algorithm(start: Source, builder: ConfigBuilder) -> dict[str, Any]:
+    saved = start.saved
     source = SPECS.get(saved.content["algorithm"])
     if source is not None and source.module is not builder.spec.module:
         alike = [name for name, spec in SPECS.items() if spec.module is source.module]
         raise SettingError(
-            "start_from",
+            start.setting,
             f"{builder.name} has other networks than {source.name}, which trained that checkpoint. "
             f"It can start {', '.join(alike)}.",
         )

@@ -39,6 +39,7 @@ class SavedPolicy(BasePolicy):
         self._actors = policy_set.actors
         self._env_steps: int = saved.content["counters"]["env_steps"]
         super().__init__(self._map.declaration, self._map.agents, options_of(saved))
+        self.team_of = schema.group(saved.content["settings"], "team_of")
         self._lanes: set[tuple[str, Any]] = set()
 
     def _forget(self) -> None:

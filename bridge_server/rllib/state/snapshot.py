@@ -26,6 +26,8 @@ logger = logging.getLogger(__name__)
 Tensors = dict[str, np.ndarray]
 
 STATISTICS = "statistics"
+# At the start of a run, those that keep their initial weights.
+NEW_POLICIES = "new_policies"
 _LOG_ALPHA = "log_alpha"
 _DESCRIPTIONS = {
     "algorithm": "Algorithm class",
@@ -126,10 +128,14 @@ def policy_set_of(saved: Checkpoint, config: Any) -> PolicySet:
     builder = builder_of(saved, config, training=False)
     policy_map = map_policies(builder, declaration_from_json(saved.content["spaces"]))
     policy_set = PolicySet(builder, policy_map, bind(builder, policy_map))
+    load_acting_parts(saved, policy_set)
+    return policy_set
+
+
+def load_acting_parts(saved: Checkpoint, policy_set: PolicySet) -> None:
     for name, module in _networks(policy_set.module):
         _load_weights(name, module, saved.tensors.get("weights", {}), whole=False)
     _restore_inputs(saved, policy_set)
-    return policy_set
 
 
 def _own_code(builder: ConfigBuilder) -> dict[str, str]:
@@ -159,6 +165,8 @@ def _own_code(builder: ConfigBuilder) -> dict[str, str]:
 def _restore_inputs(saved: Checkpoint, policy_set: PolicySet) -> None:
     policy_set.policy_map.agents.update(saved.content.get("agents", {}))
     for name, policy in policy_set.policies.items():
+        if name in saved.content.get(NEW_POLICIES, ()):
+            continue
         state = _within(name, saved.tensors.get("normalizers", {}))
         if state.keys() != policy.observations.get_state().keys():
             raise CheckpointError("normalize_observations must stay as it was in training.")
@@ -215,6 +223,8 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
     target_updates = internals.last_target_updates(learner)
     log_alphas = introspection.log_alphas(learner)
     for policy, module in _networks(learner.module):
+        if policy in saved.content.get(NEW_POLICIES, ()):
+            continue
         _load_weights(policy, module, weights, whole=True)
         if policy in log_alphas:
             log_alphas[policy].data.copy_(torch.tensor(weights[f"{policy}/{_LOG_ALPHA}"]))
@@ -236,6 +246,12 @@ def _write_learner(saved: Checkpoint, learner: Any) -> None:
 def _load_weights(policy: str, module: Any, weights: Tensors, *, whole: bool) -> None:
     """A module that only acts needs less than the `whole` of what was saved."""
     saved, wanted = _within(policy, weights), module.state_dict()
+    if wanted and not saved:
+        held = sorted({name.partition("/")[0] for name in weights})
+        raise CheckpointError(
+            f'The checkpoint has the policies {held}, and no "{policy}". To begin a run with other '
+            f"policies, set start_from.{policy}=PATH:NAME."
+        )
     for name, value in wanted.items():
         found = saved[name].shape if name in saved else "nothing"
         if found != value.shape:

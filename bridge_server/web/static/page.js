@@ -8,12 +8,15 @@ const PATIENCE_MS = 20000;
 const IDLE_S = 5;
 const MOST_SHOWN = { notes: 6, departed: 3, stats: 24, clients: 50 };
 const RETURN_TONES = { training: "blue", evaluation: "amber" };
+const RATES = ["win_rate", "draw_rate", "loss_rate"];
 const ENDING_TONES = { finished: "blue", stopped: "amber", failed: "red" };
 
 const part = (id) => document.getElementById(id);
 // With no user name or password, which fetch() refuses in an address.
 const url = (path) => new URL(path, location.origin + location.pathname);
 const whole = (value) => (value == null ? figure(value) : Math.round(value).toLocaleString("en"));
+// The figure that shows progress, with its name. In self-play the mean return cannot.
+const headline = (state) => ("elo" in state ? ["Elo", state.elo] : ["Mean return", state.episode_return_mean]);
 const shownOf = (name, items) => shown(part(`${name}-card`), items, MOST_SHOWN[name]);
 
 let curves = { version: null, returns: {}, stats: [] };
@@ -57,8 +60,9 @@ function showSilence(isRefused) {
 }
 
 function showFigures(state) {
+  const [measure, score] = headline(state);
   const figures = [
-    ["Mean return", figure(state.episode_return_mean)],
+    [measure, figure(score)],
     ["Steps", whole(state.env_steps)],
     ["Steps a second", (state.steps_per_s < 10 ? figure : whole)(state.steps_per_s)],
     ["Episodes", whole(state.episodes)],
@@ -114,6 +118,7 @@ function showAccounts({ time_s: time = {}, steps = {} }) {
     ["Trained", "blue", steps.trained],
     ["Queued", "grey", steps.queued],
     ["Evaluation", "amber", steps.evaluation],
+    ["Past selves", "teal", steps.opponent],
     ...Object.entries(steps.dropped ?? {}).map(([why, count]) => [`Dropped: ${why}`, "red", count]),
   ];
   showShares(part("fates"), fates, whole);
@@ -165,9 +170,10 @@ function upToNow(points = [], value) {
   return isNewer ? [...points, [latest.env_steps, value]] : points;
 }
 
-function showStats({ stats = {} }) {
+function showStats(state) {
   const charted = new Map(curves.stats);
-  const values = new Map(Object.entries(stats));
+  const rates = RATES.filter((name) => name in state).map((name) => [name, state[name]]);
+  const values = new Map([...Object.entries(state.stats ?? {}), ...rates]);
   const names = [...new Set([...charted.keys(), ...values.keys()])];
   names.sort(new Intl.Collator("en", { numeric: true }).compare);
   part("stats-card").hidden = !names.length;
@@ -189,17 +195,20 @@ function whyNoCurve({ state, steps }) {
 }
 
 function showReturns(state) {
+  const [measure, score] = headline(state);
+  const evaluated = "elo" in state ? null : state.evaluation?.episode_return_mean;
   const returns = {
-    training: upToNow(curves.returns.training, state.episode_return_mean),
+    training: upToNow(curves.returns.training, score),
     // The status keeps an evaluation's result long after it, so that only begins the curve.
-    evaluation: curves.returns.evaluation ?? upToNow([], state.evaluation?.episode_return_mean),
+    evaluation: curves.returns.evaluation ?? upToNow([], evaluated),
   };
   const isNamed = returns.evaluation.length > 0;
   const series = Object.entries(returns)
     .filter(([, points]) => points.length)
     .map(([name, points]) => ({ name: isNamed ? name : "", tone: RETURN_TONES[name], points }));
   fill(part("legend"), isNamed ? series.map(({ name, tone }) => make("span", `key ${tone}`, name)) : []);
-  drawChart(part("curve"), series, series.length ? "The mean return, by steps" : whyNoCurve(state));
+  fill(part("measure"), [new Text(measure)]);
+  drawChart(part("curve"), series, series.length ? `${measure}, by steps` : whyNoCurve(state));
 }
 
 function showAll() {
@@ -211,7 +220,7 @@ function showAll() {
 function take(state) {
   [latest, heardAt] = [state, Date.now() / 1000];
   document.body.className = "";
-  document.title = `${figure(state.episode_return_mean)} \u00b7 ${state.title}`;
+  document.title = `${figure(headline(state)[1])} \u00b7 ${state.title}`;
   fill(part("algo"), [new Text(state.algo ?? "bridge-server")]);
   fill(part("title"), [new Text(state.title)]);
   showActivity(...activity(state));
