@@ -17,6 +17,7 @@ from bridge_client.adapters.mujoco.settings import Settings
 from bridge_client.adapters.mujoco.simulation import Simulation
 from bridge_client.adapters.mujoco.starts import Starts
 from bridge_client.adapters.mujoco.world_file import WorldFile
+from bridge_client.errors import TaskError
 from bridge_client.tasks.backend import (
     Backend,
     Drive,
@@ -45,6 +46,7 @@ class MujocoBackend(Backend):
         self._motors, self._forces = Motors(simulation), Forces(simulation)
         self._starts, self._sensors = Starts(simulation), Sensors(simulation, self._closing)
         self._staged: dict[int, Start] = {}
+        self._written: list[Part] = []
         self._own_sensors = self._parts.named(Kind.mjOBJ_SENSOR, self._model.nsensor)
         self._own_actuators = self._parts.named(
             Kind.mjOBJ_ACTUATOR, len(self._model.actuator_trnid)
@@ -56,6 +58,12 @@ class MujocoBackend(Backend):
         }
 
     def open(self) -> None:
+        for actuator in self._written:
+            if self._motors.is_idle(actuator.id):
+                raise TaskError(
+                    f'The task acts on the actuator "{actuator.name}", and drives its joint too. '
+                    "Keep one of the two."
+                )
         self.simulation.open(self._threads)
 
     def close(self) -> None:
@@ -179,7 +187,8 @@ class MujocoBackend(Backend):
         return self._forces.attachment(holder, model)
 
     def inputs(self, variable: str) -> Writer:
-        controls = self._controls(self._own_actuators[variable])
+        self._written.append(actuator := self._own_actuators[variable])
+        controls = self._controls(actuator)
 
         def write(copies: np.ndarray, values: np.ndarray) -> None:
             self.simulation.controls[copies, controls] = values

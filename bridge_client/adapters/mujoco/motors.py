@@ -68,6 +68,10 @@ class Motors:
 
         return read
 
+    def is_idle(self, actuator: int) -> bool:
+        """Whether one of the file's own has given up its joint to the task."""
+        return bool(self._simulation.spec.actuators[actuator].group == _IDLE_GROUP)
+
     def scale_gains(self, copy: int, start: Start) -> None:
         copies = self._simulation.copies
         if not (start.kp_scales or start.kd_scales):
@@ -95,22 +99,20 @@ class Motors:
     def _pd(self, drive: Drive, joints: np.ndarray) -> Writer:
         simulation, first = self._simulation, self._model.nu + len(self._pds)
         for joint, kp, kd, effort in zip(joints, drive.kp, drive.kd, drive.effort, strict=True):
-            actuator = simulation.spec.add_actuator()
-            actuator.trntype, actuator.target = (
-                mujoco.mjtTrn.mjTRN_JOINT,
-                self._model.joint(joint).name,
+            # The file's defaults for actuators are not meant for this one, so all is spelled out.
+            actuator = simulation.spec.add_actuator(
+                target=self._model.joint(joint).name,
+                trntype=mujoco.mjtTrn.mjTRN_JOINT,
+                dyntype=mujoco.mjtDyn.mjDYN_NONE,
+                gaintype=mujoco.mjtGain.mjGAIN_FIXED,
+                biastype=mujoco.mjtBias.mjBIAS_AFFINE,
+                gear=[1, 0, 0, 0, 0, 0],
+                forcelimited=True,
+                forcerange=np.array([-1, 1]) * min(effort, _NO_LIMIT),
             )
-            # The file's defaults for actuators are not meant for this one.
-            actuator.gear, actuator.group, actuator.inheritrange = [1, 0, 0, 0, 0, 0], 0, 0
-            actuator.dyntype, actuator.gaintype = (
-                mujoco.mjtDyn.mjDYN_NONE,
-                mujoco.mjtGain.mjGAIN_FIXED,
-            )
-            actuator.biastype, actuator.delay = mujoco.mjtBias.mjBIAS_AFFINE, 0
             actuator.gainprm[0], actuator.biasprm[:3] = kp, (0, -kp, -kd)
             actuator.ctrllimited = actuator.actlimited = False
-            actuator.forcelimited = True
-            actuator.forcerange = np.array([-1, 1]) * min(effort, _NO_LIMIT)
+            actuator.group = actuator.inheritrange = actuator.delay = 0
             self._pds[int(joint)] = _Pd(kp, kd, actuator)
         columns, places = slice(first, first + len(joints)), self._model.jnt_qposadr[joints]
 

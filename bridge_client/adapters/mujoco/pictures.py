@@ -95,7 +95,7 @@ class Camera:
         except Exception as error:  # each OpenGL library fails in a way of its own
             raise TaskError(
                 f"MuJoCo cannot draw: {error}. With no screen it needs EGL, as from "
-                "`apt install libegl1 libgl1-mesa-dri`. MUJOCO_GL chooses another way."
+                "`apt install libegl1 libgl1 libgl1-mesa-dri`. MUJOCO_GL chooses another way."
             ) from None
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
 

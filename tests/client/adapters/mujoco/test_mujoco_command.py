@@ -19,7 +19,7 @@ def test_the_quadrupeds_policy_follows_commands_with_an_imu_and_encoders_alone(c
     assert (json.loads(out)["stats"]["success"], err) == (1, "")
 
 
-@pytest.mark.usefixtures("ffmpeg")
+@pytest.mark.usefixtures("ffmpeg", "opengl")
 def test_a_film_follows_the_robot(tmp_path):
     text = (
         QUADRUPED.task.read_text().partition("\nsuccess:")[0].replace("horizon: 400", "horizon: 2")

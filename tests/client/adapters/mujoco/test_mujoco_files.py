@@ -148,6 +148,8 @@ def test_an_mjcf_files_own_actuators_and_sensors_are_variables(tmp_path):
     # The actuator gives up a joint that the task drives, and its range is the joint's limit.
     played = Played(tmp_path, mjcf(cart, own), task % "{pd: rail, kp: 1000, kd: 0, scale: 50}")
     assert played.hold([1], 10) == approx([2])
+    with pytest.raises(TaskError, match='"thrust", and drives its joint too'):
+        Played(tmp_path, mjcf(cart, own), task % "{variable: thrust}, {joint_force: rail, max: 1}")
 
 
 def test_a_visual_that_mujoco_cannot_read_does_not_stop_the_robot(tmp_path):

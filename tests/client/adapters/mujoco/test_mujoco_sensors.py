@@ -56,6 +56,7 @@ def test_a_contact_sensor_tells_what_it_touches(read):
     assert [read("contact", "", f", touching: {name}")[0] for name in ("ground", "ahead")] == [1, 0]
 
 
+@pytest.mark.usefixtures("opengl")
 def test_a_camera_looks_along_x_with_z_up(read):
     picture = read("camera", f"<pose>0 0 0.5 0 0 0</pose>{LENS}")["own"].astype(int)
     assert picture.shape == (9, 17, 3)
@@ -63,6 +64,7 @@ def test_a_camera_looks_along_x_with_z_up(read):
     assert len(set(picture[-1, 8])) == 1  # the grey ground
 
 
+@pytest.mark.usefixtures("opengl")
 def test_a_depth_camera_gives_metres(read):
     assert read("depth", f"<pose>0 0 0.5 0 0 0</pose>{LENS}")["own"][4, 8] == approx([2], abs=0.01)
 
