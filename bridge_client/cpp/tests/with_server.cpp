@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cmath>
 #include <future>
+#include <thread>
 
 #include "check.hpp"
 
@@ -243,12 +244,35 @@ CASE(a_fallback_is_the_last_action_or_a_legal_one) {
   hand_over("ended");
 }
 
+// The server stops answering, and goes on after the client has given up.
+CASE(the_last_action_is_repeated_for_a_second_at_most) {
+  Options options = plain_options();
+  options.action_deadline_s = 0.2;
+  Client client = connect(options);
+  Episode episode = client.start_episode();
+  hand_over("connected");
+  episode.act(filled(0));
+  std::this_thread::sleep_for(std::chrono::seconds(1));
+  CHECK_THROWS(ServerUnavailable, "in time for 1 s", episode.act(filled(1), 1));
+  CHECK_THROWS(ServerUnavailable, "fallback_action", episode.act(filled(2), 1));
+  hand_over("gave up");
+  for (bool answered = false; !answered;) {
+    try {
+      episode.act(filled(8), 1);
+      answered = true;
+    } catch (const ServerUnavailable&) {
+    }
+  }
+  episode.end(filled(9), 1, fell);
+}
+
 // The server stops answering, while each step takes a megabyte.
 CASE(a_backlog_that_grows_too_large_is_dropped) {
   std::atomic<int> drops = 0;
   Options options = plain_options();
   options.observation_space = Space::box(0, 255, {1 << 20}, DataType::uint8);
   options.action_deadline_s = 0.001;
+  options.fallback_action = 0;
   options.on_warning = [&](const std::string& text) {
     drops += text.find("is not keeping up") != std::string::npos;
   };

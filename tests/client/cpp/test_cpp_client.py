@@ -182,6 +182,20 @@ def test_a_fallback_is_the_last_action_or_a_legal_one(monkeypatch):
         assert server.misses == 3
 
 
+def test_the_last_action_is_repeated_for_a_second_at_most(monkeypatch):
+    name = "the_last_action_is_repeated_for_a_second_at_most"
+    with Server() as server:
+        with running_case(name, server.address, monkeypatch) as at:
+            with at("connected"):
+                server.pause()
+            with at("gave up"):
+                server.resume()
+        # No step leads across the gap, in which the simulator did what it liked.
+        (ended,) = [rows for rows in server.lanes.values() if rows[-1].kind == TERMINATED]
+        assert [row.observation[0] for row in ended] == [8, 9]
+        assert not any(episode.whole for episode in server.ended)
+
+
 def test_a_backlog_that_grows_too_large_is_dropped(monkeypatch):
     name = "a_backlog_that_grows_too_large_is_dropped"
     with Server() as server:

@@ -37,7 +37,8 @@ struct Options {
   double timeout_s = 300;
 
   InferenceMode inference_mode = InferenceMode::remote;
-  // How long `act` waits. It then returns `fallback_action`, or else the last action.
+  // How long `act` waits. It then returns `fallback_action`, or else the last action. After
+  // a second of that, it throws ServerUnavailable.
   std::optional<double> action_deadline_s;
   Value fallback_action;
 

@@ -25,7 +25,8 @@ struct ServerStopped : BridgeError {
   using BridgeError::BridgeError;
 };
 
-// No server answered within `timeout_s`. The call may be repeated.
+// No server answered within `timeout_s`, or in real time while an action may repeat. The call may
+// be repeated.
 struct ServerUnavailable : BridgeError {
   using BridgeError::BridgeError;
 };

@@ -7,6 +7,8 @@ namespace bridge_client::detail {
 namespace {
 
 constexpr double wait_slice_s = 0.1, goodbye_s = 5;
+// An action that explores may drive a robot into a wall, if it is held for long.
+constexpr double longest_repeat_s = 1;
 // A look at the socket costs as much as a small policy's action.
 constexpr std::chrono::milliseconds look_every(1);
 // After a silence this long, a copy of the policy may be far behind.
@@ -166,7 +168,12 @@ void Session::ask_server(const PendingRowsPtr& pending) {
   measure(pending);
   post(asking_ = pending);
   try {
-    if (!wait(until, [&] { return !asking_; })) fall_back(pending);
+    if (wait(until, [&] { return !asking_; })) {
+      repeating_since_.reset();
+      broken_off_ = false;
+    } else {
+      fall_back(pending);
+    }
   } catch (...) {
     withdraw(pending);
     throw;
@@ -176,6 +183,9 @@ void Session::ask_server(const PendingRowsPtr& pending) {
 
 void Session::fall_back(const PendingRowsPtr& pending) {
   asking_ = nullptr;
+  for (const Row& row : pending->rows) {
+    if (declaration.roles[row.lane->role].fallback.empty()) limit_repeats();
+  }
   pending->late = is_unanswered(pending);
   for (Row& row : pending->rows) {
     const DeclaredRole& role = declaration.roles[row.lane->role];
@@ -183,6 +193,21 @@ void Session::fall_back(const PendingRowsPtr& pending) {
     row.action = role.actions.nearest_legal(wanted, row.mask);
     if (!pending->late) row.kind = RowKind::fallback;
   }
+}
+
+void Session::limit_repeats() {
+  if (!repeating_since_) repeating_since_ = Clock::now();
+  if (seconds_since(*repeating_since_) < longest_repeat_s) return;
+  // What the simulator sees next follows from no action of ours. Once is enough, and a new dial at
+  // each call would never get through.
+  if (!std::exchange(broken_off_, true)) {
+    connection_.dial_afresh();
+    forget();
+  }
+  throw ServerUnavailable("No action has come in time for " + show(longest_repeat_s) +
+                          " s, and the last one is not repeated for longer. Check the server and "
+                          "the deadline. To play on through such a gap, give a safe "
+                          "fallback_action.");
 }
 
 // Rows that bring their actions, and wait only if the server is far behind.

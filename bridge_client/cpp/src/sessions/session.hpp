@@ -42,6 +42,7 @@ class Session {
   void measure(const PendingRowsPtr& pending) const;
   void ask_server(const PendingRowsPtr& pending);
   void fall_back(const PendingRowsPtr& pending);
+  void limit_repeats();
   void give(const PendingRowsPtr& pending);
   void take_note(const PendingRows& pending);
   void close_record(RecordPtr record, bool aborted = false);
@@ -86,6 +87,9 @@ class Session {
   // An empty Step is due, whose Reply says that the server can act.
   bool cold_ = false;
   bool leaving_ = false, left_ = false;
+  // Since when no action has come in time, and whether a call has thrown for that.
+  std::optional<Time> repeating_since_;
+  bool broken_off_ = false;
 
   // The end of the run stays; another error is thrown once, by the next call.
   std::exception_ptr stopped_, background_error_;
