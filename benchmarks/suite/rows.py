@@ -56,11 +56,11 @@ _MAIN = [
     Row("SAC", "CartPole-v1", 450, 80_000, envs=4),
     Row("SAC", "Hopper-v5", 1000, 100_000, envs=4),
     Row("CrossQ", "Hopper-v5", 1800, 50_000, envs=1, teaches=True),
-    Row("CrossQ", "HalfCheetah-v5", 4000, 50_000, envs=1),
 ]
 _OTHERS = [
     Row("SAC", "Pendulum-v1", -250, 20_000, envs=1, window=5),
     Row("CrossQ", "Pendulum-v1", -250, 3_500, envs=1, window=5),
+    Row("CrossQ", "HalfCheetah-v5", 4000, 50_000, envs=1),
     Row("CrossQ", "MountainCarContinuous-v0", 90, 50_000, envs=1),
     Row("TD3", "Pendulum-v1", -200, 30_000, envs=8, seeds=1),
     Row("DDPG", "Pendulum-v1", -320, 30_000, envs=8, seeds=1),

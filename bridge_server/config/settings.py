@@ -63,7 +63,12 @@ class Kind(NamedTuple):
 
 SCHEDULE = Kind(_Schedule, "a number from 0, or a schedule [[0, value], [step, value], ...]")
 FRACTION = Kind(_Fraction, "a number from 0 to 1")
-CORRELATION = Kind(Annotated[_Real, Field(ge=0, lt=1)] | None, "a number from 0 to below 1")
+CORRELATION = Kind(
+    _Fraction
+    | Annotated[list[tuple[NonNegativeInt, _Fraction]], AfterValidator(_starts_at_zero)]
+    | None,
+    "a number from 0 to 1, or a schedule [[0, value], [step, value], ...]",
+)
 NOT_NEGATIVE = Kind(_NotNegative, "a number from 0")
 POSITIVE = Kind(_Positive, "a number above 0")
 LIMIT = Kind(_Positive | None, "a number above 0, or null")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 from bridge_server.rllib.models.distributions import is_squashed, squashed_sample
@@ -12,20 +13,27 @@ from bridge_server.rllib.models.distributions import is_squashed, squashed_sampl
 class CorrelatedNoise:
     """Each lane's noise is an AR(1) process. A single step's is still standard normal."""
 
-    def __init__(self, correlation: float) -> None:
-        self.correlation = correlation
-        # The share of new noise that keeps the variance at 1.
-        self.novelty = math.sqrt(1 - correlation**2)
+    def __init__(self, correlation: float | list[list[float]]) -> None:
+        """Takes a number, or a schedule."""
+        self._schedule = np.transpose(correlation if np.ndim(correlation) else [[0, correlation]])
         self._latest: dict[Hashable, torch.Tensor] = {}
 
-    def sample(self, lanes: Sequence[Hashable], logits: torch.Tensor, kind: Any) -> torch.Tensor:
+    def shares(self, env_steps: int) -> tuple[float, float]:
+        """Of the former noise and of new noise. Together they keep the variance at 1."""
+        correlation = float(np.interp(env_steps, *self._schedule))
+        return correlation, math.sqrt(1 - correlation**2)
+
+    def sample(
+        self, lanes: Sequence[Hashable], logits: torch.Tensor, kind: Any, env_steps: int
+    ) -> torch.Tensor:
         """Takes a Gaussian's means and log standard deviations, and the class that reads them."""
         mean, log_std = logits.chunk(2, -1)
         former, noise = torch.randn(2, *mean.shape)
         for index, lane in enumerate(lanes):
             if lane in self._latest:
                 former[index] = self._latest[lane]
-        noise = self.correlation * former + self.novelty * noise
+        kept, new = self.shares(env_steps)
+        noise = kept * former + new * noise
         self._latest.update(zip(lanes, noise, strict=True))
         if is_squashed(kind):
             return squashed_sample(logits, noise)[0]

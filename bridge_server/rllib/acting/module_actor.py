@@ -82,7 +82,7 @@ class ModuleActor:
         if self.noise is not None and rows.train and self.explore and Column.ACTIONS not in outputs:
             logits = outputs[Column.ACTION_DIST_INPUTS]
             kind = self.module.get_exploration_action_dist_cls()
-            outputs[Column.ACTIONS] = self.noise.sample(rows.lanes, logits, kind)
+            outputs[Column.ACTIONS] = self.noise.sample(rows.lanes, logits, kind, env_steps)
         return outputs
 
     def forget(self, lane: Hashable) -> None:

@@ -152,7 +152,8 @@ SPECS = [
             "initial_alpha": 0.01,
             "tau": 0.03,
             "twin_q": False,
-            "noise_correlation": 0.8,
+            # It finds far rewards, but later it throws a runner onto its back.
+            "noise_correlation": [[0, 0.8], [4000, 0.8], [6000, 0.0]],
             "num_steps_sampled_before_learning_starts": 400,
             "learning_starts_episodes": 3,
             "n_step": 3,

@@ -43,11 +43,17 @@ class ActionHead:
         """Has the normal noise go on from step to step, as the actor's does."""
         builder = self._builder
 
+        def share(formula: Callable[[float, float], float]) -> str:
+            return builder.weight(lambda steps: np.array([formula(*noise.shares(steps))], "f"))
+
         def correlated(fresh: str, size: int) -> str:
             # With this before it, an episode's first noise is the fresh one.
-            before = builder("Mul", fresh, (1 - noise.novelty) / noise.correlation)
+            before = builder("Mul", fresh, share(lambda kept, new: kept / (1 + new)))
             former = memory.recall([size], before)
-            parts = builder("Mul", former, noise.correlation), builder("Mul", fresh, noise.novelty)
+            parts = (
+                builder("Mul", former, share(lambda kept, _: kept)),
+                builder("Mul", fresh, share(lambda _, new: new)),
+            )
             memory.keep(former, following := builder("Add", *parts))
             return following
 

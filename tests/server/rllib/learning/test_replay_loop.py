@@ -114,10 +114,12 @@ def test_noise_is_correlated_within_an_episode_and_keeps_its_spread(algo, correl
                 episode.end([0], 0, terminated=True)
         return np.array(played)
 
-    settings = {"noise_correlation": correlation}
+    # A schedule that has reached its end.
+    settings = {"noise_correlation": [[0, 0.1], [1, correlation]] if algo == "TD3" else correlation}
     if algo == "TD3":
         settings["exploration_noise"] = 0.1
     with bench(algo, settings) as run:
+        run.trainer._metrics.env_steps = 1
         actions = run.serve_until(run.start(play, **PLAIN, inference_mode=mode))
     noise = actions / 0.1 if algo == "TD3" else np.arctanh(actions)
     np.testing.assert_allclose(noise.std(axis=1), 1, atol=0.15)
