@@ -15,7 +15,7 @@ from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.export.actions import ActionHead
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder, assemble
 from bridge_server.rllib.export.memory import Memory
-from bridge_server.rllib.export.observations import add_observations
+from bridge_server.rllib.export.observations import add_observations, input_scaling
 from bridge_server.rllib.export.observed import observed
 from bridge_server.rllib.export.tracing import add_module
 from bridge_server.rllib.state.saved_policy import ACTING_PARTS, options_of
@@ -87,11 +87,12 @@ class Exporter:
         builder = GraphBuilder(f"{name}/" if self._map.declaration.multi_agent else "")
         memory = Memory(builder)
         pipelines = self._policy_set.pipelines.get(name)
-        layout, observations = add_observations(builder, memory, policy.observations, pipelines)
+        scaling = input_scaling(actor.module, policy.observations, pipelines)
+        layout, seen = add_observations(builder, memory, policy.observations, pipelines, scaling)
         head = ActionHead(builder, policy.actions, actor.explore)
         if self._training and actor.noise is not None:
             head.correlate(actor.noise, memory)
-        add_module(builder, memory, head, actor, layout, observations)
+        add_module(builder, memory, head, actor, layout, seen, scaling.keys())
         memory.close()
         self._policies[name] = {"prefix": builder.prefix, "state_size": memory.size, **head.sizes}
         return builder

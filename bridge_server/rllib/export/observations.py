@@ -1,5 +1,6 @@
 """From raw observations to a module's: ObservationMap and the known connectors, as ONNX nodes."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from ray.rllib.utils.numpy import SMALL_NUMBER
 from bridge_client.inference.graph import tensor_name
 from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
+from bridge_client.wire.values import FLOAT32_MAX
 from bridge_server.policy import observations as conversion
 from bridge_server.policy.observations import CLIP, EPSILON, Normalizer, ObservationMap
 from bridge_server.rllib.acting.pipeline_actor import Pipelines
@@ -18,6 +20,8 @@ from bridge_server.rllib.compat import internals
 from bridge_server.rllib.compat.introspection import is_exactly
 from bridge_server.rllib.export.graph_builder import ExportError, GraphBuilder
 from bridge_server.rllib.export.memory import Memory
+from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
+from bridge_server.rllib.models.networks import Encoder, LeafFeatures
 
 # These only carry values to and from the module.
 _DEFAULT_CONNECTORS = {
@@ -40,14 +44,36 @@ def tensor_dtype(leaf: Leaf) -> np.dtype:
     return np.dtype(np.float32) if leaf.dtype == np.float64 else leaf.dtype
 
 
+def input_scaling(
+    module: Any, observations: ObservationMap, pipelines: Pipelines | None
+) -> dict[int, LeafFeatures]:
+    """By index, the leaves of floats that go straight to a default module, which scales them."""
+    encoder = getattr(module, "encoder", None)
+    ours = FastPath.EXPORT in fast_paths(type(module)) and isinstance(encoder, Encoder)
+    if not (ours and module.settings.normalize_inputs) or pipelines or observations.frame_stack > 1:
+        return {}
+    return {
+        index: module.encoder.leaves[index]
+        for index, leaf in enumerate(observations.source.leaves)
+        if leaf.dtype in (np.float32, np.float64) and index not in observations.normalizers
+    }
+
+
 def add_observations(
-    builder: GraphBuilder, memory: Memory, observations: ObservationMap, pipelines: Pipelines | None
+    builder: GraphBuilder,
+    memory: Memory,
+    observations: ObservationMap,
+    pipelines: Pipelines | None,
+    scaling: Mapping[int, LeafFeatures],
 ) -> tuple[Layout, list[str]]:
     """Returns the layout of what the module's policy sees, with a tensor for each leaf."""
     layout, tensors = Layout(conversion.policy_part(observations.layout.space), "observation"), []
     for index, raw in enumerate(observations.source.leaves):
         name = tensor_name(builder.prefix, "observation", raw.path)
         given = builder.input(name, raw.dtype, raw.shape)
+        if index in scaling:
+            tensors.append(_scaled(builder, given, raw, scaling[index]))
+            continue
         dtype = tensor_dtype(layout.leaves[index])
         if index in observations.normalizers:
             tensor = _normalized(builder, given, raw, observations.normalizers[index])
@@ -84,6 +110,20 @@ def _refusal(connector: Any, condition: str = "") -> ExportError:
         f"{condition}. Move its work into the RLModule, or use the settings "
         "normalize_observations and frame_stack."
     )
+
+
+def _scaled(builder: GraphBuilder, tensor: str, leaf: Leaf, features: LeafFeatures) -> str:
+    """ObservationMap and LeafFeatures in one, since each node costs a small policy 2% of a step."""
+    offset = builder.weight(lambda _: features.offset.cpu().numpy())
+    scale = builder.weight(lambda _: features.scale.cpu().numpy())
+    tensor = builder.cast(tensor, leaf.dtype, np.float32)
+    scaled = builder("Clip", builder("Mul", builder("Sub", tensor, offset), scale), -CLIP, CLIP)
+    if not leaf.takes_infinity:
+        return scaled
+    # It keeps infinity, and makes every other number 0.
+    infinite = builder("Shrink", tensor, lambd=FLOAT32_MAX)
+    mark = conversion.NORMALIZED_INFINITY
+    return builder("Clip", builder("Add", scaled, infinite), -mark, mark)
 
 
 def _normalized(builder: GraphBuilder, tensor: str, leaf: Leaf, normalizer: Normalizer) -> str:

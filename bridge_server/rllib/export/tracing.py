@@ -4,7 +4,7 @@ import contextlib
 import functools
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from bridge_server.rllib.export.memory import Memory
 from bridge_server.rllib.export.observations import tensor_dtype
 from bridge_server.rllib.models.distributions import DistributionFactory, SquashedGaussian
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
+from bridge_server.rllib.models.networks import Scaled
 
 # These read logits as bridge_server.policy.actions lays them out.
 _PLAIN_DISTRIBUTIONS = (
@@ -46,9 +47,10 @@ def add_module(
     actor: ModuleActor,
     layout: Layout,
     observations: list[str],
+    scaled: Collection[int],
 ) -> None:
-    """Adds the module and all that follows it."""
-    network = _Network(actor, layout)
+    """Adds the module and all that follows it. It need not scale the leaves that are `scaled`."""
+    network = _Network(actor, layout, scaled)
     states = [
         memory.recall(initial.shape, builder.constant(initial) if initial.any() else None)
         for initial in network.initial_states
@@ -79,9 +81,9 @@ class _Network(torch.nn.Module):
     and freeze the buffers that are no part of its state_dict.
     """
 
-    def __init__(self, actor: ModuleActor, layout: Layout) -> None:
+    def __init__(self, actor: ModuleActor, layout: Layout, scaled: Collection[int]) -> None:
         super().__init__()
-        self._actor, self._layout = actor, layout
+        self._actor, self._layout, self._scaled = actor, layout, scaled
         module = actor.module
         if not isinstance(module, torch.nn.Module):
             raise self._refusal("is not a torch module")
@@ -202,7 +204,8 @@ class _Network(torch.nn.Module):
             return tensor[:, None] if self.initial_states else tensor
 
         count = len(self._layout.leaves)
-        seen = self._layout.join([timed(tensor) for tensor in tensors[:count]])
+        leaves = enumerate(map(timed, tensors[:count]))
+        seen = self._layout.join([Scaled(own) if n in self._scaled else own for n, own in leaves])
         privileged = isinstance(self._actor.observations.space, ObservationAndState)
         batch = {Column.OBS: (seen, None) if privileged else seen}
         if self.initial_states:

@@ -5,6 +5,7 @@ Checkpoints store their parameters by these attribute names, so the names must n
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -123,6 +124,13 @@ def statistics_shape(leaf: Leaf) -> tuple[int, ...]:
     return tuple(side if axis == channels else 1 for axis, side in enumerate(leaf.shape))
 
 
+@dataclass
+class Scaled:
+    """A leaf's values, which an export has scaled and clipped with nodes of its own."""
+
+    values: torch.Tensor
+
+
 class LeafFeatures(nn.Module):
     """One leaf as a vector: categories one-hot, numbers scaled, images through a CNN.
 
@@ -165,18 +173,20 @@ class LeafFeatures(nn.Module):
         self.offset.copy_(torch.from_numpy(mean).view_as(self.offset))
         self.scale.copy_(torch.from_numpy(scale).view_as(self.scale))
 
-    def forward(self, values: torch.Tensor) -> torch.Tensor:
-        flat = values if self.offset is None else (values.float() - self.offset) * self.scale
-        if self._clips:
-            flat = flat.clamp(-CLIP, CLIP)
-        if self._marks_infinity:
-            flat = flat + beyond_clip(values.float())
+    def forward(self, values: torch.Tensor | Scaled) -> torch.Tensor:
+        flat = values.values if isinstance(values, Scaled) else self._scaled(values)
         if self._rank != 1:
-            flat = flat.reshape(*values.shape[: values.dim() - self._rank], self._width)
+            flat = flat.reshape(*flat.shape[: flat.dim() - self._rank], self._width)
         if self.starts is not None:
             one_hot = torch.zeros(*flat.shape[:-1], self.size, device=flat.device)
             return one_hot.scatter(-1, flat.long() + self.starts, 1.0)
         return flat.float() if self.cnn is None else self.cnn(flat.float())
+
+    def _scaled(self, values: torch.Tensor) -> torch.Tensor:
+        scaled = values if self.offset is None else (values.float() - self.offset) * self.scale
+        if self._clips:
+            scaled = scaled.clamp(-CLIP, CLIP)
+        return scaled + beyond_clip(values.float()) if self._marks_infinity else scaled
 
 
 class Encoder(nn.Module):

@@ -29,6 +29,7 @@ def ranging(client, dtype):
     ("dtype", "settings"),
     [
         (np.float32, {}),
+        (np.float64, {}),
         (np.float16, {"frame_stack": 2}),
         (np.float64, {"normalize_observations": True, "model.normalize_inputs": False}),
     ],
