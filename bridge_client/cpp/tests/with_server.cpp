@@ -155,6 +155,17 @@ CASE(agents_come_and_go) {
   CHECK(client.summary().return_mean == 7.5);
 }
 
+CASE(one_agent_sends_its_state) {
+  Options options;
+  options.observation_space = options.action_space = options.state_space = Space::discrete(10);
+  Client client = connect(options);
+  Episode episode = client.start_episode();
+  episode.act(1, 0, {{}, "", 5});
+  client.act({episode}, {2}, {}, {Extras{{}, "", 6}});
+  REFUSED("cut short needs its last state", end(3, 0, timed_out));
+  episode.end(3, 0, timed_out, {}, {{}, "", 7});
+}
+
 // The server takes messages of 2,000 bytes, and 40 open episodes.
 CASE(limits_are_kept) {
   Client client = connect(plain_options());

@@ -118,6 +118,12 @@ def test_agents_come_and_go():
         assert server.states == [[5], [6], [7]]
 
 
+def test_one_agent_sends_its_state():
+    with Server() as server:
+        run_case("one_agent_sends_its_state", server.address)
+        assert server.states == [[5], [6], [7]]
+
+
 def test_limits_are_kept():
     with Server(limits={"message_bytes": 2000, "open_episodes": 40}) as server:
         run_case("limits_are_kept", server.address)

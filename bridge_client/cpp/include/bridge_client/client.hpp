@@ -23,8 +23,9 @@ struct Options {
   // The spaces of a simulator with one agent.
   Space observation_space;
   Space action_space;
-  // Or, for several agents, their roles by name, and perhaps the space of the global state.
+  // Or, for several agents, their roles by name.
   std::map<std::string, Role> roles;
+  // Optional: the space of a state that training may see, and the policy never does.
   Space state_space;
   // The simulated seconds from one action to the next.
   std::optional<double> period_s;

@@ -49,6 +49,7 @@ struct Extras {
   // observation's entry "action_mask", if that fits.
   Value mask;
   std::string info;  // A JSON object.
+  Value state = {};  // What training may see, and the policy never does.
 };
 
 // Likewise for several agents.

@@ -109,6 +109,13 @@ void Packer::add_row(const LanePtr& lane, RowKind kind, const Value& observation
     if (!lane->agent) throw;
     throw InvalidData("agent " + show(*lane->agent) + ": " + error.what());
   }
+  const bool needs_state = lane->record->has_state && lane->record->train && !lane->agent;
+  if (kind == RowKind::truncated && needs_state && extras.state.kind() == Value::Kind::none) {
+    throw InvalidData(
+        "state: missing. An episode that is cut short needs its last state, from which the rest "
+        "of its return is estimated.");
+  }
+  add_state(lane->record, extras.state);
   pending->rows.push_back(std::move(row));
 }
 
@@ -174,6 +181,7 @@ void Packer::add_state(const RecordPtr& record, const Value& state) {
     throw InvalidData("state: this client has no state_space. Give one to connect().");
   }
   pending->states.emplace_back(record, declaration_.states->pack(state, "state"));
+  record->has_state = true;
 }
 
 }  // namespace bridge_client::detail

@@ -1,4 +1,4 @@
-// Checks what calls hand in, and packs it as pending rows. It changes no episode.
+// Checks what calls hand in, and packs it as pending rows. It moves no episode on.
 #pragma once
 
 #include "wire/records.hpp"

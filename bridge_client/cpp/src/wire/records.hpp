@@ -50,7 +50,7 @@ struct Record {
   std::optional<std::uint64_t> seed;
   std::string options;
   bool granted = false, announced = false, begun = false, continued = false;
-  bool aborted = false, closed = false;
+  bool aborted = false, closed = false, has_state = false;
   double total_reward = 0;
   // A one-agent episode keeps its lane under 0. Lanes refer back, so closing must clear this.
   ByAgent<LanePtr> lanes;
