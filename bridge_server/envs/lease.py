@@ -46,7 +46,8 @@ class Lease:
 
     @cached_property
     def translators(self) -> dict[str, Translator]:
-        return {name: Translator(role) for name, role in self.declaration.roles.items()}
+        roles, state_space = self.declaration.roles, self.declaration.state_space
+        return {name: Translator(role, state_space) for name, role in roles.items()}
 
     @contextlib.contextmanager
     def router(self) -> Iterator[Router]:

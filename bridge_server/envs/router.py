@@ -118,6 +118,9 @@ class Router(Consumer):
 
     def _route(self, arrival: Arrival) -> None:
         client = arrival.client
+        for episode, state in arrival.states.items():
+            if slot := self._playing.get((client, episode.number)):
+                slot.state = state
         for block in arrival.blocks:
             for place, lane in enumerate(block.lanes):
                 slot = self._playing.get((client, lane.episode.number))
@@ -129,9 +132,6 @@ class Router(Consumer):
                 slot.rows.append(Row(block, place))
                 if not (self.multi_agent or slot.rows[-1].asks):
                     self._end(slot)
-        for episode, state in arrival.states.items():
-            if slot := self._playing.get((client, episode.number)):
-                slot.state = state
         for episode in arrival.ended:
             if slot := self._playing.get((client, episode.number)):
                 self._end(slot)

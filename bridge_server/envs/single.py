@@ -11,7 +11,7 @@ from bridge_client.wire.declaration import SOLE_ROLE
 from bridge_server.envs.config import read_config
 from bridge_server.envs.lease import Lease
 from bridge_server.envs.slot import Reset, Row, Slot
-from bridge_server.envs.values import LOST, Translator
+from bridge_server.envs.values import LOST, Translator, fresh_value
 
 
 class Outcome(NamedTuple):
@@ -35,6 +35,8 @@ def take_outcome(slot: Slot, translator: Translator, before: Outcome | None) -> 
         return Outcome(before.row, 0.0, False, True, {LOST: True})
     row = rows[0]
     info = translator.info(row)
+    if translator.states is not None and slot.state is not None:
+        info.setdefault("state", fresh_value(translator.states, slot.state))
     if slot.ended and row.asks:
         info[LOST] = True
     reward = 0.0 if before is None else row.reward

@@ -22,7 +22,8 @@ def fresh_value(layout: Layout, leaves: Sequence[np.ndarray]) -> Any:
 
 
 class Translator:
-    def __init__(self, role: Role) -> None:
+    def __init__(self, role: Role, state_space: spaces.Space | None = None) -> None:
+        self.states = None if state_space is None else Layout(state_space, "state")
         self._observations = Layout(role.observation_space, "observation")
         self._actions = Layout(role.action_space, "action")
         # An action is clipped before it has to fit its dtype.

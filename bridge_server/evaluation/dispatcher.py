@@ -96,6 +96,9 @@ class Dispatcher(Consumer):
         self._has_warned = False
         hub.attach(self)
 
+    def needs_states(self) -> bool:
+        return False
+
     def admit(self, declaration: Declaration) -> None:
         if self._opposition is not None and not declaration.multi_agent:
             self._hub.fail(error := ConfigError("--opponent: the simulator has only one agent."))

@@ -90,6 +90,8 @@ class ConnectedClient:
         self.carries = False
         # Whether it has ever sent a reward that follows no action.
         self.sent_first_reward = False
+        # Whether it declared a state that is not the run's, and is therefore left out.
+        self.other_state = False
         self.options = ""
         self.seed: int | None = None
         # The latest Step. `deliver` is set until its Reply has gone out.

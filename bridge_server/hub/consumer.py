@@ -30,6 +30,10 @@ class Consumer:
     # Whether it is driven only to evaluate: it trains nothing, and answers a Step as a whole.
     evaluates = False
 
+    def needs_states(self) -> bool:
+        """If not, a client may declare another state than the run's, or none."""
+        return True
+
     def admit(self, declaration: Declaration) -> None:
         """Sees the spaces that are to be the run's, and raises Unsuited to refuse them."""
 

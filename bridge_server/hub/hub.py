@@ -5,9 +5,11 @@ The gateway calls `greet`, `receive`, `pump` and `suspend`. One Consumer calls `
 """
 
 import itertools
+import logging
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from bridge_client.wire import VERSION, messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_client.wire.limits import INT32_MAX, Limits
+from bridge_client.wire.spaces import difference
 from bridge_client.wire.values import encode_json
 from bridge_server.hub.admission import Full, Unready, Unsuited, read_hello
 from bridge_server.hub.arrival import Arrival, Inbox
@@ -28,6 +31,8 @@ from bridge_server.hub.departures import Departures
 from bridge_server.hub.early_answer import EarlyAnswer
 from bridge_server.hub.monitor import Monitor
 from bridge_server.hub.step_check import CheckedStep
+
+logger = logging.getLogger(__name__)
 
 _CLIENT_OF = operator.attrgetter("episode.client")
 
@@ -88,7 +93,10 @@ class Hub(Monitor):
             if self.declaration is None:
                 self._consumer.admit(declaration)
                 self.declaration = declaration
-            elif found := self.declaration.signal_difference(declaration):
+                return
+            if not self._consumer.needs_states():
+                declaration = replace(declaration, state_space=self.declaration.state_space)
+            if found := self.declaration.signal_difference(declaration):
                 raise Unsuited(f"Its signals differ from those of this run. {found}.")
             elif found := self.declaration.difference(declaration):
                 raise Unsuited(f"Its spaces differ from those of this run. {found}.")
@@ -310,6 +318,11 @@ class Hub(Monitor):
             self.dismiss(absent)
         client = ConnectedClient(hello, declaration)
         client.options = self._options
+        if declaration.state_space is not None and self.declaration is not None:
+            spaces = self.declaration.state_space, declaration.canonical().state_space
+            client.other_state = bool(difference("state_space", *spaces))
+        if client.other_state:
+            logger.info('The state of "%s" is left out, as this run began without it.', client.name)
         if self._seeds is not None:
             # Room is left above for the episodes' own numbers, and for the seeds of `evaluate`.
             client.seed = int(self._seeds.integers(2**30))
@@ -354,6 +367,8 @@ class Hub(Monitor):
         codec, consumer = self._codecs[client], self._consumer
         try:
             arrival = CheckedStep(step, client, codec, self.limits, consumer.driven).arrival
+            if client.other_state:
+                arrival.states, arrival.later_states = {}, {}
             consumer.check_step(arrival)
         except InvalidData:
             codec.settle(accepted=False)

@@ -213,6 +213,9 @@ class Sampler(Consumer):
                 self._evaluation = None
         return evaluation.outcomes[:episodes]
 
+    def needs_states(self) -> bool:
+        return self.trains and (self._trains_team or self.policy_map.critic_state_space is not None)
+
     def admit(self, declaration: Declaration) -> None:
         try:
             self.policy_map = self._map_policies(declaration)

@@ -12,12 +12,12 @@ def require_states(arrival: Arrival, cure: str) -> None:
     for block in arrival.blocks:
         for index, lane in enumerate(block.lanes):
             states = arrival.states_at(block.ticks[index] if block.ticks else 0)
-            if lane.episode not in states and lane.episode.train:  # noqa: SIM102
-                if block.kinds[index] not in ENDING:
-                    raise InvalidData(
-                        "state: missing, and this run trains on it. Pass state= with each act(), "
-                        f"or {cure}."
-                    )
+            episode = lane.episode
+            if episode not in states and episode.train and block.kinds[index] not in ENDING:
+                raise InvalidData(
+                    "state: missing, and this run trains on it. Pass state= with each act(), "
+                    f"or {cure}."
+                )
 
 
 def states_of(arrival: Arrival, block: Block, layout: Layout) -> Columns:

@@ -29,6 +29,14 @@ def mask_method(env: Any) -> Callable[..., Any] | None:
     return owner.action_masks if callable(owner.action_masks) else lambda: owner.action_masks
 
 
+def state_owner(env: Any) -> Any:
+    """The layer that has both `state_space` and `state()`, if any. Many have one by chance."""
+    for layer in layers(env):
+        if has_own(layer, "state_space") and callable(getattr(type(layer), "state", None)):
+            return layer
+    return None
+
+
 def has_own(layer: Any, name: str) -> bool:
     """Unlike `hasattr`, it does not ask the wrapped environment."""
     return name in getattr(layer, "__dict__", ()) or hasattr(type(layer), name)

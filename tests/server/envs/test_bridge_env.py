@@ -32,6 +32,18 @@ def env():
         yield env
 
 
+def test_an_environments_state_comes_with_each_observation(env):
+    with playing(env, "gym", "tests.client.adapters.environments.forms:Knowing"):
+        for _ in range(4):
+            observation, info = env.reset()
+            seen, ending = [(observation, info["state"])], ()
+            while not any(ending):
+                observation, _, *ending, info = env.step(0)
+                seen.append((observation, info["state"]))
+            observations, states = np.swapaxes(seen, 0, 1)
+            np.testing.assert_array_equal(states, -observations)
+
+
 @pytest.fixture
 def echo(env):
     with playing(env, "gym", ECHO):

@@ -1,5 +1,6 @@
 import itertools
 import logging
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -7,16 +8,19 @@ import torch
 from gymnasium import spaces
 
 import bridge_client
-from bridge_client import InvalidData
+from bridge_client import BridgeError, InvalidData
 from bridge_client.wire.declaration import declare
 from bridge_server import load_policy
 from bridge_server.checkpoints import read_checkpoint, write_checkpoint
 from bridge_server.errors import SettingError
 from bridge_server.policy.observations import ObservationAndState
+from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.export.exporter import export_checkpoint
 from bridge_server.rllib.setup.binding import map_policies
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
-from tests.support.harness import bench
+from bridge_server.training.serving import serve
+from bridge_server.transport.listener import Listener
+from tests.support.harness import LOCAL, bench
 
 SEEN, STATE = spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-np.inf, np.inf, (3,))
 SPACES = {"observation_space": SEEN, "action_space": spaces.Discrete(2), "state_space": STATE}
@@ -42,16 +46,21 @@ def batch_of(prizes):
 
 
 @pytest.mark.parametrize(
-    ("algo", "agents"), [("PPO", None), ("PPO", ["a", "b"]), ("APPO", None), ("SAC", None)]
+    ("algo", "agents"),
+    [("PPO", None), ("PPO", ["a", "b"]), ("APPO", None), ("SAC", None), ("CrossQ", None)],
 )
 def test_the_critic_learns_what_only_the_state_tells_and_the_policy_cannot(algo, agents, tmp_path):
-    declared = {"roles": ROLES, "state_space": STATE} if agents else SPACES
+    declared = {"roles": ROLES, "state_space": STATE} if agents else dict(SPACES)
+    if algo == "CrossQ":
+        declared["action_space"] = spaces.Box(-1, 1, (1,))
     with bench(algo, {"lr": 0.02}) as run:
         run.start(lottery, agents, **declared)
         run.trainer.train()
         (module,) = (own.unwrapped() for own in run.learner.module.values())
-        judge = module.compute_q_values if algo == "SAC" else module.compute_values
+        judge = module.compute_q_values if SPECS[algo].replays else module.compute_values
         batch = batch_of([-1.0, 1.0])
+        if algo == "CrossQ":
+            batch["actions"] = torch.zeros(2, 1)
         run.train_until(lambda _: (judge(batch)[1] - judge(batch)[0]).min() > 1, most=40)
         poor, rich = module.forward_inference(batch)["action_dist_inputs"]
         assert torch.equal(poor, rich)
@@ -60,7 +69,7 @@ def test_the_critic_learns_what_only_the_state_tells_and_the_policy_cannot(algo,
     exported, restored = bridge_client.Policy.load(tmp_path / "policy.onnx"), load_policy(saved)
     for seen in np.random.default_rng(1).normal(size=(20, 2)):
         given = {"a": seen} if agents else seen
-        assert exported.act(given) == restored.act(given)
+        assert exported.act(given) == pytest.approx(restored.act(given), abs=1e-5)
 
 
 def counting(client, number):
@@ -162,6 +171,33 @@ def test_a_checkpoint_from_before_the_setting_resumes_without_the_state(tmp_path
             space = run.learner.module["worker"].unwrapped().observation_space
         assert not isinstance(space, ObservationAndState)
     assert "does not use the simulator's state: model.privileged_critic is false" in caplog.text
+
+
+def test_only_a_run_that_trains_on_the_state_insists_on_it(tmp_path):
+    blind = SPACES | {"state_space": None}
+    with bench("PPO") as run:
+        run.start(lottery, **SPACES)
+        run.trainer.train()
+        with pytest.raises(BridgeError, match="state_space: expected Box"):
+            bridge_client.connect(run.trainer.address, **blind)
+        run.trainer.save(tmp_path / "saved")
+    listener = Listener(LOCAL)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(serve, tmp_path / "saved", listener)
+        try:
+            for declared, state in [(blind, None), (SPACES | {"state_space": SEEN}, [1, 2])]:
+                with bridge_client.connect(listener.address, **declared) as client:
+                    action = client.start_episode().act([3, 4], state=state)
+                assert action == load_policy(tmp_path / "saved").act([3, 4])
+        finally:
+            listener.close(finished=True)
+
+
+def test_a_run_that_began_without_a_state_leaves_out_a_later_one(tmp_path):
+    with bench("PPO", record=str(tmp_path)) as run:
+        bridge_client.connect(run.trainer.address, **SPACES | {"state_space": None}).close()
+        run.start(lottery, **SPACES)
+        assert run.trainer.train()["env_steps"] >= 32
 
 
 SCREEN = {"roles": ROLES, "state_space": spaces.Box(0, 255, (560, 880, 3), np.uint8)}

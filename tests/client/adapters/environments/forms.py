@@ -45,6 +45,13 @@ class Configured(Walk):
         super().__init__(env_config["scale"]["pay"])
 
 
+class Knowing(Walk):
+    state_space = spaces.Box(-1e6, 0, (2,))
+
+    def state(self):
+        return -self.observe()
+
+
 class SeedOnly(Walk):
     def reset(self, seed=None):
         return super().reset(seed=seed)
