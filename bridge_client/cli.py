@@ -22,6 +22,7 @@ _ADAPTERS = {
     "pettingzoo": ("bridge_client.adapters.gym", "play a PettingZoo or RLlib environment"),
     "gazebo": ("bridge_client.adapters.gazebo.command", "play the task in a Gazebo world"),
     "mujoco": ("bridge_client.adapters.mujoco.command", "play a task on a robot in MuJoCo"),
+    "godot": ("bridge_client.adapters.godot.command", "play a game that has Godot RL Agents"),
     "fmu": ("bridge_client.adapters.fmu.command", "play a task on a Functional Mock-up Unit"),
     "ros": ("bridge_client.adapters.ros.command", "play a task on a live ROS 2 system"),
 }

@@ -71,6 +71,10 @@ class CheckingClient(Client):
         self.findings: list[Finding] = []
         super().__init__(self._check)
 
+    def ignore_seeds(self) -> None:
+        """For an adapter whose simulator takes no seed for an episode, so that none repeats."""
+        self._check.ignore_seeds()
+
     def report(self) -> Report:
         played = super().summary()
         steps, seconds = played["steps"], self._check.simulator_s

@@ -41,8 +41,9 @@ def time_limit(distinct: Sequence[Trace]) -> Iterator[Finding]:
             f"{len(longest)} of {len(lanes)} episodes were terminated after exactly {limit:,} "
             f"steps, and none lasted longer. {clock}",
             "Send a time limit as a truncation: episode.end(..., terminated=False), or "
-            "truncated=True in Gymnasium and PettingZoo. Otherwise the learner takes ordinary "
-            "states for dead ends. If the deadline is part of the task, observe the time left.",
+            "truncated=True in Gymnasium and PettingZoo, or --max-steps for Godot. Otherwise the "
+            "learner takes ordinary states for dead ends. If the deadline is part of the task, "
+            "observe the time left.",
         )
 
 

@@ -19,6 +19,8 @@ _ENOUGH_STEPS = 1000
 class Plan:
     def __init__(self, roles: Sequence[FlatRole], seed: int) -> None:
         self.traces: list[Trace] = []
+        #: Without seeds no episode can be played twice, so there are no repeats or twins.
+        self.takes_seeds = True
         self._roles = roles
         self._trials = map(Trial, itertools.count(seed), itertools.cycle(_HOLDS))
         self._repeats = Repeats(next(self._trials))
@@ -48,7 +50,8 @@ class Plan:
         explored = episodes >= (_FEW_EPISODES if steps >= _ENOUGH_STEPS else _MANY_EPISODES)
         if explored and episodes < _MANY_EPISODES:
             explored = not endings.may_hide_time_limit(self._distinct)
-        return explored and self._repeats.settled and not any(map(self._is_open, self._unsure()))
+        settled = self._repeats.settled or not self.takes_seeds
+        return explored and settled and not any(map(self._is_open, self._unsure()))
 
     @property
     def has_enough_data(self) -> bool:
@@ -65,6 +68,8 @@ class Plan:
         skipped = []
         steered = all(trace.steered for trace in self.traces)
         reason = "too few episodes ended" if steered else "the loop chose actions itself"
+        if not self.takes_seeds:
+            reason = "this simulator takes no seed for an episode"
         if not (self._repeats.agree or self._repeats.differ):
             skipped.append(f"the seed and leftover state, because {reason}.")
         if len(whole) < endings.ENOUGH_EPISODES:
@@ -79,7 +84,7 @@ class Plan:
         return findings, skipped
 
     def _choose(self, previous: Trace | None) -> Trace:
-        if self._repeats.wants(previous):
+        if self.takes_seeds and self._repeats.wants(previous):
             self._repeats.traces.append(Trace(self._repeats.trial, previous))
             return self._repeats.traces[-1]
         # The least tried first, so that one idle control does not use up the time.
@@ -91,7 +96,7 @@ class Plan:
         return Trace(next(self._trials), previous)
 
     def _unsure(self) -> list[Probe]:
-        if self._repeats.differ:
+        if self._repeats.differ or not self.takes_seeds:
             return []  # Any twin would differ.
         return [probe for probe in self._probes.values() if not probe.tried]
 

@@ -68,9 +68,12 @@ class CheckSession(Session):
         if not self._stopped:
             self._take(pending)
 
+    def ignore_seeds(self) -> None:
+        self._plan.takes_seeds = False
+
     def location(self) -> str:
         """A sentence that says how to get to where the simulator is, if that is known."""
-        if self._most_open != 1:
+        if self._most_open != 1 or not self._plan.takes_seeds:
             return ""
         trace = self._plan.traces[-1]
         return f" That was after {counted(trace.steps, 'action')}, with seed {trace.trial.seed}."

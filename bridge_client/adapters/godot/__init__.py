@@ -1,0 +1,1 @@
+"""Games that are made with the plug-in Godot RL Agents."""
