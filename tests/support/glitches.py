@@ -29,10 +29,12 @@ class Glitching(gymnasium.Wrapper):
         return observation, reward, *rest
 
 
-_CLOCK = itertools.count(1)
+_CLOCKS = {"reward": itertools.count(-600), "observation": itertools.count(-700)}
 
 
-def every_size(name, field, first, every):
-    """For `bridge-client gym`: a glitch of each size, in whichever copy makes that step."""
-    glitches = dict(zip(itertools.count(first, every), SIZES * (field != "nothing"), strict=False))
-    return Glitching(gymnasium.make(name), field, glitches, _CLOCK)
+def every_size(name):
+    """For `bridge-client gym`. From the process's step 600, each field gets each size once."""
+    env, glitches = gymnasium.make(name), dict(zip(itertools.count(0, 3), SIZES, strict=False))
+    for field, clock in _CLOCKS.items():
+        env = Glitching(env, field, glitches, clock)
+    return env
