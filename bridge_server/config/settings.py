@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -179,6 +180,8 @@ def is_heading(name: str) -> bool:
 
 def convert(name: str, value: Any, default: Any = None) -> Any:
     """Returns a setting's value, checked. One that KINDS lacks is read as its default's type."""
+    if name.startswith("options.") or name == "curriculum":
+        _refuse_nan(name, value)
     if name.startswith("options."):
         try:
             return decode_json(encode_json({"value": value}, "value"), name)["value"]
@@ -215,6 +218,17 @@ def convert(name: str, value: Any, default: Any = None) -> Any:
         return [stage.model_dump() for stage in checked]
     # As it will read after a trip through a checkpoint, so that equal settings compare equal.
     return json.loads(json.dumps(checked))
+
+
+def _refuse_nan(name: str, value: Any) -> None:
+    """It would reach every simulator, and come back in its observations."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float) and math.isnan(value):
+        raise SettingError(name, 'expected a number, got NaN. For the text, write "nan" in quotes.')
+    if isinstance(value, Mapping | list | tuple):
+        for own in value.values() if isinstance(value, Mapping) else value:
+            _refuse_nan(name, own)
 
 
 @functools.cache

@@ -86,12 +86,17 @@ class BridgeEnvRunner(EnvRunner, Checkpointable):
 
     def gather_batch(self, size: int | None = None) -> Rollout:
         """Returns a train batch that reaches each lane's latest step, so none of it goes stale."""
-        steps = size or self.config.total_train_batch_size
+        sampler = self.sampler
         if self.policy_set.spec.replays:
-            steps = size or self.config.get_rollout_fragment_length()
-        if self.sampler.collector.whole_episodes:
-            return self.gather(lambda rollout: rollout.chunk_steps >= steps)
-        return self.gather(lambda own: own.env_steps >= steps, cut_all=True, least_steps=steps)
+            size = size or self.config.get_rollout_fragment_length()
+        # The setting is read each time, so that one that was mistyped can be taken back at once.
+        if sampler.collector.whole_episodes:
+            return self.gather(lambda own: own.chunk_steps >= (size or sampler.batch_steps))
+        return self.gather(
+            lambda own: own.env_steps >= (size or sampler.batch_steps),
+            cut_all=True,
+            least_steps=size or self.config.total_train_batch_size,
+        )
 
     def gather(
         self,

@@ -292,8 +292,11 @@ class Trainer:
 
     def _map_policies(self, declaration: Declaration) -> PolicyMap:
         from bridge_server.rllib.setup.binding import map_policies
+        from bridge_server.rllib.setup.memory import require_room
 
-        return map_policies(self._builder, declaration)
+        policy_map = map_policies(self._builder, declaration)
+        require_room(self._builder, policy_map)
+        return policy_map
 
     def _built(self) -> "Engine":
         if self._engine is not None:
@@ -343,11 +346,13 @@ class Trainer:
     def _change(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the settings whose value changed."""
         from bridge_server.rllib.setup import live_settings
+        from bridge_server.rllib.setup.memory import require_room
 
         with self._busy, self._sampler.paused():
             algorithm = None if self._engine is None else self._engine.algorithm
             builder, changes = live_settings.plan(self._builder, settings, algorithm)
             if algorithm is not None:
+                require_room(builder, self._sampler.policy_map)
                 live_settings.apply(algorithm, changes, self._metrics.env_steps)
                 self._sampler.max_policy_lag = builder.value("max_policy_lag")
             if self._remote is not None and changes:

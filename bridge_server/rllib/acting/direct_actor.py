@@ -4,7 +4,7 @@ It gives the same steps as RLlib's default connectors do.
 """
 
 import uuid
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,8 @@ from bridge_server.rllib.acting.numpy_policy import NumpyPolicy, log_probabiliti
 from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.sampling.actor import Rows
 from bridge_server.sampling.chunk import Chunk
+
+_MOST_IDLE_BYTES = 2**28
 
 
 @dataclass(slots=True)
@@ -208,22 +210,34 @@ class RolloutStorage:
     def __init__(self) -> None:
         self._columns: dict[Hashable, Any] = {}
         self._free: list[int] = []
-        self._size = 0
+        self._size = self._row_bytes = self._freed_bytes = 0
 
     def claim(self, count: int) -> list[int]:
         if count > len(self._free):
-            self._grow(max(2 * self._size, self._size + count))
+            size = max(2 * self._size, self._size + count)
+            # The newest slots are claimed last, so memory that is never needed is never touched.
+            used, self._free[:0] = self._used(), range(size - 1, self._size - 1, -1)
+            self._size = size
+            self._reallocate(used)
+        self._freed_bytes = max(self._freed_bytes - count * self._row_bytes, 0)
         slots = self._free[-count:]
         del self._free[-count:]
         return slots
 
-    def release(self, slots: Iterable[int]) -> None:
+    def release(self, slots: list[int]) -> None:
         self._free += slots
+        self._freed_bytes += len(slots) * self._row_bytes
+        if self._freed_bytes > _MOST_IDLE_BYTES:
+            # Otherwise a batch of large images would be held once more, in slots that are free.
+            used = self._used()
+            if 4 * len(used) * self._row_bytes < self._freed_bytes:
+                self._reallocate(used)
 
     def put(self, slots: np.ndarray | slice, columns: Mapping[Any, Any]) -> None:
         for name, rows in columns.items():
             if (column := self._columns.get(name)) is None:
                 column = self._columns[name] = tree.map_structure(self._room_for, rows)
+                self._row_bytes += sum(leaf[:1].nbytes for leaf in tree.flatten(column))
             if isinstance(column, np.ndarray):
                 column[slots] = rows
             else:
@@ -239,16 +253,20 @@ class RolloutStorage:
     def _room_for(self, rows: np.ndarray) -> np.ndarray:
         return np.empty((self._size, *rows.shape[1:]), rows.dtype)
 
-    def _grow(self, size: int) -> None:
-        def grown(old: np.ndarray) -> np.ndarray:
+    def _used(self) -> list[int]:
+        return sorted(set(range(self._size)).difference(self._free))
+
+    def _reallocate(self, used: list[int]) -> None:
+        """The pages of a new array take no memory until they are written."""
+
+        def moved(old: np.ndarray) -> np.ndarray:
             new = self._room_for(old)
-            new[: len(old)] = old
+            for slot in used:  # All at once would go through a third copy.
+                new[slot] = old[slot]
             return new
 
-        # The newest slots are claimed last, so memory that is never needed is never touched.
-        self._free[:0] = range(size - 1, self._size - 1, -1)
-        self._size = size
-        self._columns = {name: tree.map_structure(grown, c) for name, c in self._columns.items()}
+        self._columns = {name: tree.map_structure(moved, c) for name, c in self._columns.items()}
+        self._freed_bytes = 0
 
 
 def _as_index(slots: list[int]) -> np.ndarray | slice:

@@ -4,10 +4,10 @@ A row holds an observation. When the next one of its lane arrives, `link` adds w
 between, and the row can be sampled. Rows are overwritten oldest first, so a link never dangles.
 """
 
-import os
 from collections.abc import Mapping
 
 import numpy as np
+import psutil
 
 from bridge_server.errors import SettingError
 
@@ -130,7 +130,7 @@ class ReplayBuffer:
             return old
         others = sum(column.nbytes for key, column in self.columns.items() if key != name)
         needed = others + self.capacity * values.itemsize * int(np.prod(values.shape[1:]))
-        if needed > (memory := _physical_memory()):
+        if needed > (memory := psutil.virtual_memory().total):
             raise SettingError(
                 "replay_buffer_config.capacity",
                 f"{self.capacity:,} steps take over {needed / 1e9:.1f} GB, and this machine has "
@@ -141,10 +141,3 @@ class ReplayBuffer:
         if old is not None:
             column[: self.rows_added, : old.shape[1]] = old[: self.rows_added]
         return column
-
-
-def _physical_memory() -> float:
-    try:
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    except (AttributeError, ValueError):
-        return np.inf

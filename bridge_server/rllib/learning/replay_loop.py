@@ -73,16 +73,17 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         )
 
     def training_step(self) -> None:
-        config, fragment = self.config, self.config.get_rollout_fragment_length()
+        config = self.config
         self._recorded  # noqa: B018 (a fault in it should not wait for the first update)
         updates = self._take_owed()
         rollout = self.collect_rollout(
-            lambda own: own.env_steps >= fragment,
+            lambda own: own.env_steps >= config.get_rollout_fragment_length(),
             chunk_length=_REPLAY_CHUNK,
             meanwhile=functools.partial(self.replay, updates) if updates else None,
         )
         self.store(rollout.chunks)
         if self._has_started():
+            fragment = config.get_rollout_fragment_length()
             intensity = config.training_intensity or config.total_train_batch_size / fragment
             self._updates_owed += rollout.env_steps * intensity / config.total_train_batch_size
         if not self.overlaps():

@@ -3,6 +3,7 @@
 Checkpoints store their parameters by these attribute names, so the names must not change.
 """
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ import torch
 from gymnasium import spaces
 from torch import nn
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from bridge_client.wire.layout import Layout, Leaf
 from bridge_client.wire.masks import choice_counts
@@ -32,6 +34,8 @@ from bridge_server.policy.observations import (
 # An LSTM's hidden and cell state, each with a row for each sequence.
 State = tuple[torch.Tensor, torch.Tensor]
 
+# More values of images than the first go through a CNN in parts of the second.
+_MOST_PIXELS, _PIXELS_OF_PART = 2**25, 2**22
 _ACTIVATIONS: dict[str, Any] = {
     "tanh": torch.tanh,
     "relu": torch.relu,
@@ -174,6 +178,20 @@ class LeafFeatures(nn.Module):
         self.scale.copy_(torch.from_numpy(scale).view_as(self.scale))
 
     def forward(self, values: torch.Tensor | Scaled) -> torch.Tensor:
+        if self.cnn is None or torch.jit.is_tracing() or isinstance(values, Scaled):
+            return self._features(values)
+        if values.numel() <= _MOST_PIXELS:
+            return self._features(values)
+        # As floats, and with what each layer keeps for the gradient, an image takes ten times its
+        # bytes. So many are taken in parts, and each part is computed again for the gradient.
+        rows = values.shape[: values.dim() - self._rank]
+        parts = values.flatten(0, len(rows) - 1).split(max(_PIXELS_OF_PART // self._width, 1))
+        compute: Any = self._features
+        if torch.is_grad_enabled():
+            compute = functools.partial(checkpoint, self._features, use_reentrant=False)
+        return torch.cat([compute(part) for part in parts]).reshape(*rows, self.size)
+
+    def _features(self, values: torch.Tensor | Scaled) -> torch.Tensor:
         flat = values.values if isinstance(values, Scaled) else self._scaled(values)
         if self._rank != 1:
             flat = flat.reshape(*flat.shape[: flat.dim() - self._rank], self._width)

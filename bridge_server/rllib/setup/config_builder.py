@@ -136,7 +136,7 @@ class ConfigBuilder:
         return self.spec.module is not None and plain and not any(initializers)
 
     def _change(self, settings: Mapping[str, Any] | None) -> None:
-        flat = schema.flatten(settings)
+        flat, batch = schema.flatten(settings), self.values.get("train_batch_size_per_learner")
         for name, (given, value) in flat.items():
             try:
                 for target in self.spec.shorthands.get(name, (name,)):
@@ -145,14 +145,16 @@ class ConfigBuilder:
             except SettingError as error:
                 raise SettingError(given, error.args[1]) from None
         if "train_batch_size_per_learner" in flat:
-            self._fit_minibatch()
+            self._fit_minibatch(batch)
         self._warn_of_idle(flat)
         self.config = self._make_config()
 
-    def _fit_minibatch(self) -> None:
-        """The preset's minibatch shrinks to fit a smaller batch that the user has asked for."""
+    def _fit_minibatch(self, former_batch: int | None) -> None:
+        """The preset's minibatch shrinks to fit the user's batch, and grows back with it."""
         size = self.values.get("minibatch_size")
         if size and "minibatch_size" not in self.settings:
+            if size == former_batch:
+                size = max(size, self.spec.preset.get("minibatch_size") or 0)
             self.values["minibatch_size"] = min(size, self.value("train_batch_size_per_learner"))
 
     def _preset_for(self, given: Mapping[str, tuple[str, Any]]) -> dict[str, Any]:

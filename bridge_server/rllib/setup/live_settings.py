@@ -162,6 +162,7 @@ def apply_to_runner(env_runner: Any, changes: Mapping[str, Any]) -> None:
     """The part of `apply` that concerns acting."""
     for name, value in _of_the_config(changes).items():
         internals.set_frozen(env_runner.config, name, value)
+    env_runner.sampler.batch_steps = env_runner.config.total_train_batch_size
     if "epsilon" in changes:
         for module in env_runner.policy_set.module.values():
             module.epsilon_schedule = Scheduler(changes["epsilon"])
