@@ -15,6 +15,7 @@ from bridge_client.transport.connection import Connection, SessionLost
 from bridge_client.transport.waiting import SLOW_REPLY_S
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.limits import MOST_LATER_ROWS
 
 logger = logging.getLogger("bridge_client")
 
@@ -65,8 +66,8 @@ class Uploader:
         self._in_session = self._full = self._stale = self._closing = False
         self._upload: _Upload | None = None
         self._backlog: list[StepBuilder] = []
-        # The backlog's size, and the bytes that its last builder can still take.
-        self._rows = self._bytes = self._room = 0
+        # The backlog's size, and the bytes and rows that its last builder can still take.
+        self._rows = self._bytes = self._room = self._row_room = 0
         self._upload_rows = 256
         self._idle_since = 0.0
         # ServerUnavailable is raised once, and anything else at every later call.
@@ -124,7 +125,7 @@ class Uploader:
             if not self._in_session or epoch not in (None, self._epoch):
                 _drop([StepBuilder([pending])])
                 return
-            self._builder_with_room(size).add(pending)
+            self._builder_with_room(pending, size).add(pending)
             self._bytes += size + _CALL_BYTES
             for packed in pending.rows:
                 self._rows += len(packed.lanes)
@@ -142,7 +143,7 @@ class Uploader:
         """Returns the Reply to ACT rows. If it is late, `fall_back` makes them FALLBACK rows."""
         with self._mutex:
             while self._wait(self._is_idle, until):
-                self._builder_with_room(size).add(pending)
+                self._builder_with_room(pending, size).add(pending)
                 upload = self._dispatch()
                 try:
                     answered = self._wait(lambda: self._upload is not upload, until)  # noqa: B023
@@ -151,7 +152,7 @@ class Uploader:
                     raise
                 if not answered:
                     fall_back(pending)
-                    self._builder_with_room(size).correct(pending)
+                    self._builder_with_room(pending, size).correct(pending)
                     return None
                 if upload.reply is not None:
                     return upload.reply
@@ -197,11 +198,16 @@ class Uploader:
                 return False
         return True
 
-    def _builder_with_room(self, size: int) -> StepBuilder:
-        if size > self._room or not self._backlog:
+    def _builder_with_room(self, pending: PendingRows, size: int) -> StepBuilder:
+        rows = sum(len(packed.lanes) for packed in pending.rows)
+        if pending.states:
+            rows = max(rows, sum(len(records) for records, _ in pending.states))
+        if size > self._room or rows > self._row_room or not self._backlog:
+            self._row_room = MOST_LATER_ROWS
             self._backlog.append(StepBuilder(ticks=True))
             self._room = self._connection.welcome.max_message_bytes - ENVELOPE_BYTES
         self._room -= size
+        self._row_room -= rows
         return self._backlog[-1]
 
     def _dispatch(self) -> _Upload:

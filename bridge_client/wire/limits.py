@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 # gRPC carries no larger message, whatever the limit says.
 INT32_MAX = 2**31 - 1
+# The rows, and the states, that a Step may have after its first tick. Other clients wait for them.
+MOST_LATER_ROWS = 1024
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import fcntl
 import os
+import shutil
 import uuid
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,15 @@ def sync(path: Path) -> None:
 def write_file(path: Path, data: bytes) -> None:
     path.write_bytes(data)
     sync(path)
+
+
+def share(source: Path, target: Path) -> None:
+    """Gives a file a second name, or copies it where the file system cannot."""
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copyfile(source, target)
+        sync(target)
 
 
 def write_whole(path: Path, write: Callable[[Path], object], durable: bool = True) -> None:

@@ -7,10 +7,11 @@ until they all have, readers prefer those in `.written`.
 
 import contextlib
 import hashlib
+import logging
 import os
 import shutil
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,11 @@ from bridge_server.checkpoints import disk, manifest
 from bridge_server.checkpoints.manifest import MANIFEST, Manifest, damaged, read_manifest
 from bridge_server.errors import CheckpointError
 
+logger = logging.getLogger(__name__)
+
+# A part whose name starts so is a segment of a replay buffer. The same name means the same content,
+# so checkpoints share its file. Damage to it would hit them all, and so costs only that segment.
+SEGMENT_PREFIX = "replay_"
 _WRITING = ".writing"
 _WRITTEN = ".written"
 _RLLIB_FILES = ("rllib_checkpoint.json", "algorithm_state.pkl", "class_and_ctor_args.pkl")
@@ -31,9 +37,27 @@ _RLLIB_FILES = ("rllib_checkpoint.json", "algorithm_state.pkl", "class_and_ctor_
 class Checkpoint:
     content: dict[str, Any]
     tensors: dict[str, dict[str, np.ndarray]]
+    # Parts that are left out of `tensors`, for the writer to take from an earlier checkpoint.
+    unchanged: list[str] = field(default_factory=list)
 
 
-def write_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint) -> None:
+def held_segments(directory: str | os.PathLike[str]) -> dict[str, dict[str, Any]]:
+    """Those that a checkpoint can pass on, as its manifest lists them. It need not exist."""
+    directory, held = Path(directory), {}
+    with contextlib.suppress(CheckpointError):
+        for part, listed in read_manifest(_current(directory, MANIFEST)).parts.items():
+            file = _current(directory, _file_name(part))
+            with contextlib.suppress(OSError):
+                if part.startswith(SEGMENT_PREFIX) and file.stat().st_size == listed["bytes"]:
+                    held[part] = listed
+    return held
+
+
+def write_checkpoint(
+    path: str | os.PathLike[str],
+    checkpoint: Checkpoint,
+    earlier: str | os.PathLike[str] | None = None,
+) -> None:
     """Writes a checkpoint whole or not at all. Other files beside a former one are kept."""
     path = Path(path)
     tensors = {part: _storable(part, arrays) for part, arrays in checkpoint.tensors.items()}
@@ -41,7 +65,7 @@ def write_checkpoint(path: str | os.PathLike[str], checkpoint: Checkpoint) -> No
         _check_replaceable(path)
         with disk.made_directory(path), disk.locked(path):
             _move_up(path)
-            _commit(path, checkpoint.content, tensors)
+            _commit(path, replace(checkpoint, tensors=tensors), Path(earlier or path))
             with contextlib.suppress(OSError):  # It is readable already; the next write retries.
                 _move_up(path)
     except (OSError, SafetensorError) as error:
@@ -67,9 +91,10 @@ def read_checkpoint(
 
 
 def verify_checkpoint(directory: Path) -> None:
-    """Checks every file, without holding the tensors in memory."""
+    """Checks every file that a resume needs, without holding the tensors in memory."""
     for part, expected in read_manifest(_current(directory, MANIFEST)).parts.items():
-        _verified_file(directory, part, expected)
+        if not part.startswith(SEGMENT_PREFIX):
+            _verified_file(directory, part, expected)
 
 
 def holds_checkpoint(directory: Path) -> bool:
@@ -108,20 +133,25 @@ def _check_replaceable(path: Path) -> None:
         )
 
 
-def _commit(path: Path, content: dict[str, Any], tensors: dict[str, dict[str, np.ndarray]]) -> None:
+def _commit(path: Path, checkpoint: Checkpoint, earlier: Path) -> None:
     draft = path / _WRITING
     shutil.rmtree(draft, ignore_errors=True)
     try:
         draft.mkdir()
-        parts = {}
-        for part, arrays in tensors.items():
+        parts, held = {}, held_segments(earlier) if checkpoint.unchanged else {}
+        for part in checkpoint.unchanged:
+            if part not in held:
+                raise CheckpointError(f"Cannot write the checkpoint {path}: {earlier} has changed.")
+            disk.share(_current(earlier, _file_name(part)), draft / _file_name(part))
+            parts[part] = held[part]
+        for part, arrays in checkpoint.tensors.items():
             file = draft / _file_name(part)
             save_file(arrays, file)
             with contextlib.suppress(OSError):  # Safetensors ignores the umask.
                 file.chmod(draft.stat().st_mode & 0o666)
             disk.sync(file)
             parts[part] = _measure(file)
-        disk.write_file(draft / MANIFEST, Manifest(content, parts).encode())
+        disk.write_file(draft / MANIFEST, Manifest(checkpoint.content, parts).encode())
         disk.sync(draft)
         draft.rename(path / _WRITTEN)
     finally:
@@ -138,6 +168,7 @@ def _move_up(path: Path) -> None:
             (path / _file_name(part)).unlink(missing_ok=True)
     for name in sorted(os.listdir(written), key=lambda name: name == MANIFEST):
         (written / name).replace(path / name)
+        (written / name).unlink(missing_ok=True)  # Renaming one link onto another leaves both.
     disk.sync(path)
     written.rmdir()
 
@@ -207,17 +238,27 @@ def _locate(path: Path) -> Path:
 
 def _read(directory: Path, parts: Collection[str] | None) -> Checkpoint:
     content, listed = read_manifest(_current(directory, MANIFEST))
-    tensors = {}
+    tensors, problems = {}, []
     for part, expected in listed.items():
         if parts is None or part in parts:
-            file = _verified_file(directory, part, expected)
             try:
-                arrays = load_file(file)
-            # The last three are NumPy's, for a dtype or a shape that it lacks.
-            except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
-                raise damaged(file, str(error)) from None
-            tensors[part] = {name: np.require(array, None, "W") for name, array in arrays.items()}
+                tensors[part] = _load(_verified_file(directory, part, expected))
+            except CheckpointError as error:
+                if not part.startswith(SEGMENT_PREFIX) or isinstance(error, manifest.Unreadable):
+                    raise
+                problems.append(error)
+    if problems:
+        logger.warning("The replay buffer lacks %d of its files. %s", len(problems), problems[0])
     return Checkpoint(content, tensors)
+
+
+def _load(file: Path) -> dict[str, np.ndarray]:
+    try:
+        arrays = load_file(file)
+    # The last three are NumPy's, for a dtype or a shape that it lacks.
+    except (OSError, SafetensorError, AttributeError, TypeError, ValueError) as error:
+        raise damaged(file, str(error)) from None
+    return {name: np.require(array, None, "W") for name, array in arrays.items()}
 
 
 def _verified_file(directory: Path, part: str, expected: dict[str, Any]) -> Path:

@@ -8,6 +8,7 @@ from typing import Any
 from bridge_client.errors import BridgeError
 from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
+from bridge_client.wire.limits import MOST_LATER_ROWS
 from bridge_client.wire.masks import Masks
 
 # The Reply to a Step, an error that ends the stream, or None if the client is to reconnect.
@@ -77,6 +78,8 @@ class ConnectedClient:
         self.multi_agent = declaration.multi_agent
         self.local = hello.local_inference
         self.real_time = hello.action_deadline_s > 0
+        # Before protocol 1.2, a client sent all that it had gathered during an outage in one Step.
+        self.most_later_rows = MOST_LATER_ROWS * (1 if hello.version.minor >= 2 else 64)
         self.episodes: dict[int, Episode] = {}
         self.lanes: dict[int, Lane] = {}
         self.offers: dict[int, Offer] = {}

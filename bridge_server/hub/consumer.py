@@ -52,7 +52,10 @@ class Consumer:
         """Arrivals wait. It may `take`, `answer` and `send` now, or later on its own thread."""
 
     def add_policy(self, client: ConnectedClient, reply: messages.Reply) -> None:
-        """Completes the Reply to a client that acts by itself, or raises Unsuited."""
+        """Completes the Reply to a client that acts by itself, or raises Unsuited.
+
+        If it raises Unready, the Reply waits for the hub's `send_policies`.
+        """
 
 
 class Tap(Protocol):

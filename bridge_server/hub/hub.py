@@ -289,6 +289,12 @@ class Hub(Monitor):
             ):
                 self._reply(client)
 
+    def send_policies(self) -> None:
+        """Sends the Replies for which the consumer's policy was not ready."""
+        with self.lock:
+            self._answered.update(client for client in self.clients.values() if client.local)
+            self.send()
+
     def describe_clients(self) -> list[dict[str, Any]]:
         """The connected clients, for the status."""
         with self.lock:
@@ -410,6 +416,8 @@ class Hub(Monitor):
                 client.deliver = None
                 self.dismiss(client)
                 return deliver(error)
+            except Unready:
+                return None
         reply, client.outbox = client.outbox, messages.Reply()
         reply.sequence = client.sequence
         if client.options != self._options:

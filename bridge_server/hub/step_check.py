@@ -1,5 +1,6 @@
 """Holds a Step to the protocol's rules, and changes nothing."""
 
+import bisect
 import reprlib
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
@@ -116,7 +117,10 @@ class CheckedStep:
 
     def _check_rows(self) -> None:
         known, blocks = self._client.lanes, self.arrival.blocks
-        for rows in self._step.rows[:]:
+        sent = self._step.rows[:]
+        if ticked := [rows.ticks for rows in sent if rows.ticks]:
+            self._limit_ticks("rows", ticked)
+        for rows in sent:
             lanes = [known.get(number) or self._lane(number) for number in rows.lanes[:]]
             blocks.append(self._codec.decode_rows(rows, lanes))
         if not self._is_plain():
@@ -127,6 +131,14 @@ class CheckedStep:
         shares_a_role = len(blocks) > 1 and len({block.role for block in blocks}) < len(blocks)
         if (shares_a_role or self.arrival.carried) and any(block.ticks for block in blocks):
             raise InvalidData("ticks: with them, a Step has one Rows for a role, and no Rewards.")
+
+    def _limit_ticks(self, what: str, ticks: list[Sequence[int]]) -> None:
+        later = sum(len(own) - bisect.bisect(own, 0) for own in ticks)
+        if later > (limit := self._client.most_later_rows):
+            raise InvalidData(
+                f"ticks: this Step has {later:,} {what} after its first tick, and the limit is "
+                f"{limit:,}. Send them in several Steps."
+            )
 
     def _is_plain(self) -> bool:
         """Whether no lane can be out of turn or in the wrong role."""
@@ -163,6 +175,7 @@ class CheckedStep:
 
     def _check_states(self) -> None:
         states, arrival = self._step.states, self.arrival
+        self._limit_ticks("states", [states.ticks])
         columns = self._codec.decode_states(states)
         ticks = check_ticks(states.ticks, len(states.episodes))
         for row, number in enumerate(states.episodes):

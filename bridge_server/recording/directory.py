@@ -1,7 +1,12 @@
 """A recording's directory: its description, and files that appear whole or not at all."""
 
+import errno
 import json
+import os
+import shutil
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 from bridge_client.errors import BridgeError
 from bridge_client.transport.channel import FilePath
@@ -14,10 +19,47 @@ FORMAT = 1
 # Parquet readers pass over names that start with an underscore or a dot.
 DESCRIPTION = "_recording.json"
 METADATA_KEY = b"bridge.recording"
+# Room for a run's metrics, its picture and the text of its checkpoints.
+_LEAST_ROOM = 2**20
 
 
 class RecordingError(BridgeError):
     """A recording could not be read or written."""
+
+
+class Unwritten(RecordingError):
+    """The disk has not taken a file, as when it is full."""
+
+
+class File(NamedTuple):
+    name: str
+    data: bytes
+    steps: int
+    declaration: Declaration
+
+
+class Directory:
+    """Any number can add to one. `room` gives the bytes that must stay free for checkpoints."""
+
+    def __init__(self, path: FilePath, room: Callable[[], int] = lambda: 0) -> None:
+        self._path, self._room = Path(path).absolute(), room
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise RecordingError(f"Cannot record to {path}: {error.strerror}.") from None
+        if not os.access(self._path, os.W_OK):
+            raise RecordingError(f"Cannot record to {path}: no permission to write.")
+
+    def store(self, file: File) -> None:
+        """Raises Unwritten if a later try may succeed."""
+        try:
+            if shutil.disk_usage(self._path).free < len(file.data) + self._room() + _LEAST_ROOM:
+                raise OSError(errno.ENOSPC, "")
+            _claim(self._path, file.declaration)
+            write_whole(self._path / file.name, lambda draft: draft.write_bytes(file.data))
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno else error
+            raise Unwritten(f"Cannot record to {self._path}: {reason}.") from None
 
 
 def describe(declaration: Declaration) -> bytes:
@@ -75,7 +117,7 @@ def spaces_of_file(file: Path) -> Declaration:
         raise RecordingError(f"Cannot read {file}: {error}") from None
 
 
-def claim(directory: Path, declaration: Declaration) -> None:
+def _claim(directory: Path, declaration: Declaration) -> None:
     """Describes a new recording, or makes sure that an earlier one has the same spaces."""
     path = directory / DESCRIPTION
     if not path.exists():

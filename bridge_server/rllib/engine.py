@@ -2,7 +2,7 @@
 
 import contextlib
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Container
 
 from bridge_server.checkpoints import Checkpoint
 from bridge_server.errors import ConfigError
@@ -63,8 +63,8 @@ class Engine:
                 self.close()
                 raise
 
-    def snapshot(self, builder: ConfigBuilder, replay: bool) -> Checkpoint:
-        checkpoint = snapshot.take(builder, self.algorithm, replay)
+    def snapshot(self, builder: ConfigBuilder, replay: bool, held: Container[str]) -> Checkpoint:
+        checkpoint = snapshot.take(builder, self.algorithm, replay, held)
         if self._self_play is not None:
             self._self_play.save(checkpoint)
         return checkpoint
@@ -72,6 +72,12 @@ class Engine:
     def renew_pool(self, builder: ConfigBuilder) -> None:
         if self._self_play is not None:
             self._self_play.renew(lambda: snapshot.take(builder, self.algorithm, replay=False))
+
+    def learned_state(self) -> Checkpoint:
+        return snapshot.learned(self.algorithm)
+
+    def go_back(self, learned: Checkpoint) -> None:
+        snapshot.restore(learned, self.algorithm)
 
     def restore(self, saved: Checkpoint) -> None:
         counters = saved.content["counters"]

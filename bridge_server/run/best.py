@@ -77,6 +77,10 @@ class Contest:
             return own
         return _RETURN
 
+    def pass_over(self) -> None:
+        """The weights that the latest iteration left have diverged, and played no part since."""
+        self._before = None
+
     def _offer(self, player: Checkpoint, metric: str, figures: list[Mapping[str, Any]]) -> None:
         values = [_flat(each).get(self._metric) for each in figures]
         if values[0] is None:

@@ -12,6 +12,7 @@ from typing import Any
 from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import CheckpointStore, read_checkpoint, write_checkpoint
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed, TrainingDiverged
+from bridge_server.recording.directory import RecordingError
 from bridge_server.run import run_directory, status_text
 from bridge_server.run.best import Best, Contest
 from bridge_server.run.metrics_log import MetricsLog
@@ -52,7 +53,10 @@ class TrainingLoop:
         self._result: Mapping[str, Any] | None = None  # The latest of this start.
         self._final_status: Mapping[str, Any] = {}
         self._saved_at: float | None = None
+        self._lacks: str | None = None
         self._saves_fail = False
+        self._saved_iteration: int | None = None
+        self._rollbacks = 0
         self._noted_steps: int | None = None
         self.config_after_checkpoint: str | None = None
 
@@ -100,7 +104,7 @@ class TrainingLoop:
                 with contextlib.suppress(Interrupted):
                     while self._stop.reason is None:
                         self._iterate()
-            except SimulatorFailed:
+            except (SimulatorFailed, RecordingError):
                 if self._result is not None:
                     self._save_or_warn()
                 raise
@@ -110,6 +114,25 @@ class TrainingLoop:
             if self._trainer.started:
                 self._save()
             self._final_status = self._trainer.status()
+
+    @contextlib.contextmanager
+    def explaining_losses(self) -> Iterator[None]:
+        """If the disk fails the run, its last message also says what became of the model."""
+        try:
+            yield
+        except (CheckpointError, RecordingError) as error:
+            earlier = error.__context__
+            hidden = isinstance(earlier, CheckpointError) and isinstance(error, RecordingError)
+            problems = f"{earlier} {error}" if hidden else error
+            raise type(error)(f"{problems} {self._describe_saves()}") from None
+
+    def _describe_saves(self) -> str:
+        if self._saved_iteration is None:
+            return "No checkpoint was written since the start."
+        done = self._result["iteration"] if self._result else 0
+        if done > self._saved_iteration:
+            return f"The model is saved up to iteration {self._saved_iteration} of {done}."
+        return f"The model is saved. {self._lacks or ''}".strip()
 
     def summarize(self) -> None:
         say, status, run_dir = self._terminal.say, self._final_status, self._directory.path
@@ -124,6 +147,8 @@ class TrainingLoop:
         for name, path in results.items():
             if (run_dir / path).exists():
                 say(f"  {name:12} {run_dir / path}")
+        if self._lacks:
+            say(self._lacks)
         if self._stop.by_signal:
             algo = self._options["algo"] or ""
             words = ["--run-dir", str(run_dir), "--resume", *(["--algo", algo] * (":" in algo))]
@@ -143,6 +168,9 @@ class TrainingLoop:
         self._curves.add(result)
         self._terminal.show_result(result)
         under_way = sum(each["open_episodes"] for each in self._trainer.status()["simulators"])
+        if result.get("rollbacks", 0) > self._rollbacks:
+            self._rollbacks = result["rollbacks"]
+            self._contest.pass_over()
         with contextlib.suppress(CheckpointError):  # The next save reports it.
             self._contest.enter(result, self._trainer.snapshot(replay=False), under_way)
         if reason := condition_met(self._options, result):
@@ -156,12 +184,28 @@ class TrainingLoop:
     def _save(self) -> None:
         try:
             self._save_best()
-            self._store.save(self._trainer.save, iteration=self._trainer.status()["iteration"])
+            self._save_latest()
         finally:
             self._saved_at = time.monotonic()
         if self.config_after_checkpoint is not None:
             self.record_config(self.config_after_checkpoint)
             self.config_after_checkpoint = None
+
+    def _save_latest(self) -> None:
+        trainer, iteration = self._trainer, self._trainer.status()["iteration"]
+        earlier = self._directory.path / run_directory.CHECKPOINTS / "latest"
+        try:
+            self._store.save(functools.partial(trainer.save, earlier=earlier), iteration=iteration)
+        except CheckpointError as error:
+            if not trainer.saves_replay:
+                raise
+            write = functools.partial(write_checkpoint, checkpoint=trainer.snapshot(replay=False))
+            self._store.save(write, iteration=iteration)
+            self._lacks = "The last checkpoint has no replay buffer, which did not fit."
+            logger.warning("%s It was written without the replay buffer.", error)
+        else:
+            self._lacks = None
+        self._saved_iteration = iteration
 
     def _save_best(self) -> None:
         if (best := self._contest.best) is not None and self._contest.unsaved:

@@ -62,7 +62,10 @@ def _run(
 
     ports = Ports(options, stop, directory.read(run_directory.ADDRESS))
     listener, curves = ports.listener, ports.curves
-    try:
+    with contextlib.ExitStack() as outermost, contextlib.ExitStack() as closing:
+        picture = directory.path / run_directory.CURVE
+        closing.callback(plot.draw, curves, directory.path.absolute().name, picture)
+        closing.enter_context(contextlib.closing(ports))
         directory.write(run_directory.ADDRESS, f"{listener.address}\n")
         terminal.say(f"Listening on {listener.address}", "bold")
         terminal.say(f"Run directory: {directory.path}")
@@ -94,6 +97,7 @@ def _run(
                     trainer = _restored_trainer(checkpoint, asked, former, keywords)
             with contextlib.closing(trainer):
                 loop = TrainingLoop(trainer, options, directory, store, stop, terminal, curves)
+                outermost.enter_context(loop.explaining_losses())
                 loop.begin(checkpoint, listener.address)
                 if checkpoint is not None and former is not None:
                     # The file must not claim a new setting before a checkpoint holds it.
@@ -103,9 +107,6 @@ def _run(
                     loop.record_config(config.to_yaml(settings))
                 loop.run()
         ports.finished = not stop.by_signal
-    finally:
-        ports.close()
-        plot.draw(curves, directory.path.absolute().name, directory.path / run_directory.CURVE)
     loop.summarize()
 
 

@@ -17,9 +17,9 @@ from bridge_client.wire import messages
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Columns
 from bridge_server import process
-from bridge_server.errors import SettingError
+from bridge_server.errors import SettingError, TrainingDiverged
 from bridge_server.games.pool import PastSelf
-from bridge_server.hub.admission import Unsuited
+from bridge_server.hub.admission import Unready, Unsuited
 from bridge_server.hub.arrival import ENDING, Applied, Arrival, Block
 from bridge_server.hub.client import ConnectedClient, Lane
 from bridge_server.hub.consumer import Consumer, Decision
@@ -138,6 +138,15 @@ class Sampler(Consumer):
         """Raises if the run has been stopped, or has failed."""
         self.hub.check_running()
 
+    def fail(self, error: Exception) -> None:
+        """Has `run` raise it."""
+        self._failure = self._failure or error
+
+    def recover(self) -> None:
+        """Goes on after a divergence, with other weights. The lanes that waited still do."""
+        if isinstance(self._failure, TrainingDiverged):
+            self._failure = None
+
     def expects_steps(self, patience_s: float) -> bool:
         """Whether steps wait, or some client has been heard from within `patience_s`."""
         idle = (client["idle_s"] for client in self.hub.describe_clients())
@@ -240,6 +249,11 @@ class Sampler(Consumer):
             raise Unsuited(
                 "Only the server has self_play's opponents. Use --inference-mode remote."
             )
+        publisher, clients = self._publisher, self.hub.clients.values()
+        if not publisher.is_prepared and not all(each.local for each in clients):
+            publisher.prepare(then=self.hub.send_policies)  # The others must not wait for it.
+        if publisher.is_preparing:
+            raise Unready("the policy's file is being made")
         self._publisher.add_policy(client, reply, self.batch_steps / len(self.hub.clients))
         reply.evaluate = self._evaluation is not None or not (self.trains or self.samples)
 
@@ -345,10 +359,14 @@ class Sampler(Consumer):
 
     def _answer(self, everyone: bool) -> None:
         held, self._held = self._held, []
-        for rows in held:
+        for index, rows in enumerate(held):
             if everyone or rows.lanes[0].episode.client.real_time:
-                actions = self.policies[rows.policy].actions
-                self.hub.answer(rows.lanes, actions.to_simulator(self._act(rows)))
+                try:
+                    chosen = self._act(rows)
+                except TrainingDiverged:
+                    self._held += held[index:]
+                    raise
+                self.hub.answer(rows.lanes, self.policies[rows.policy].actions.to_simulator(chosen))
             else:
                 self._held.append(rows)
 
@@ -441,7 +459,11 @@ class Sampler(Consumer):
         for rows in batches:
             due += collector.count(rows)
             if rows.given is not None:
-                self._act(rows)
+                try:
+                    self._act(rows)
+                except TrainingDiverged as error:
+                    self.hub.fail(error)  # These arrivals are half taken in, so it is final.
+                    raise
             elif rows.kinds[0] == messages.ACT:
                 asking.append(rows)
         for rows in batches:

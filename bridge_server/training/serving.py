@@ -10,6 +10,7 @@ from bridge_client.transport.channel import FilePath
 from bridge_server import process
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.policy.observations import has_images
+from bridge_server.recording.directory import Directory
 from bridge_server.recording.recorder import Recorder
 from bridge_server.sampling.metrics import Metrics
 from bridge_server.sampling.sampler import Sampler
@@ -44,7 +45,8 @@ def serve(
     policy_set.sample_at(env_steps if sample else None)
     # A policy without signals plays with any, but a recording must have one meaning.
     hub.adopts_signals = record is not None
-    with contextlib.closing(Recorder(record, hub)) if record else contextlib.nullcontext():
+    recorder = Recorder(Directory(record).store, hub) if record else None
+    with contextlib.closing(recorder) if recorder else contextlib.nullcontext():
         chosen = {**options_of(saved), **(options or {})}
         hub.attach(sampler, declaration=declaration, options=chosen)
         sampler.set_policies(policy_set.policies, lambda _: export(env_steps))

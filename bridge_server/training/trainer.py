@@ -3,10 +3,11 @@
 import concurrent.futures
 import contextlib
 import dataclasses
+import functools
 import logging
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +19,7 @@ from bridge_server.checkpoints import (
     Checkpoint,
     declaration_from_json,
     declaration_to_json,
+    held_segments,
     read_checkpoint,
     write_checkpoint,
 )
@@ -25,9 +27,11 @@ from bridge_server.config import settings as schema
 from bridge_server.errors import CheckpointError, ConfigError
 from bridge_server.policy.observations import has_images
 from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.recording.directory import Directory
 from bridge_server.recording.recorder import Recorder
 from bridge_server.sampling.metrics import summarize
 from bridge_server.sampling.sampler import Sampler
+from bridge_server.training.rollback import Rollback
 from bridge_server.training.status import Activity, Progress, custom_figures, learner_figures
 from bridge_server.transport.listener import Listener
 
@@ -41,6 +45,8 @@ logger = logging.getLogger(__name__)
 _REMINDER_S = 60.0
 # An evaluation between iterations does not wait for longer episodes than this.
 _LONGEST_EPISODE = 10_000
+# A recording leaves room for this many checkpoints: two latest and a best, and a new one of each.
+_CHECKPOINTS_ROOM = 5
 
 
 class Trainer:
@@ -88,6 +94,8 @@ class Trainer:
         self._metrics, self._busy = self._progress.metrics, self._activity.busy
         self._changes: dict[str, Any] = {}
         self._has_suggested = False
+        self._rollback = Rollback()
+        self._saved_to: str | None = None
         self._builder: ConfigBuilder
         self._engine: Engine | None = None
         self._sampler: Sampler
@@ -139,6 +147,10 @@ class Trainer:
         return self._engine is not None
 
     @property
+    def saves_replay(self) -> bool:
+        return self._engine is not None and bool(self._engine.algorithm.buffers_to_save())
+
+    @property
     def settings(self) -> dict[str, Any]:
         """The settings that were given or changed, dotted."""
         return dict(self._builder.settings)
@@ -154,7 +166,14 @@ class Trainer:
         with self._working():
             steps, seconds = metrics.env_steps, metrics.elapsed_s()
             engine.renew_pool(self._builder)
-            results = engine.algorithm.train()
+            guarding = functools.partial(self._rollback.guarding, engine, self._sampler)
+            with self._sampler.paused():
+                self._rollback.begin_iteration(engine, progress.iteration)
+            results = None
+            while results is None:
+                with guarding():
+                    results = engine.algorithm.train()
+            self._rollback.end_iteration()
             progress.iteration += 1
             if progress.iteration == 1:
                 with self._sampler.paused():
@@ -167,7 +186,8 @@ class Trainer:
             interval = self._builder.value("evaluation_interval")
             if interval and progress.iteration % interval == 0:
                 episodes = self._builder.value("evaluation_duration")
-                evaluation = self._evaluate(episodes, None, _LONGEST_EPISODE)
+                with guarding():
+                    evaluation = self._evaluate(episodes, None, _LONGEST_EPISODE)
             with self._sampler.paused():
                 options = progress.curriculum.advance(self._builder.value("curriculum"), metrics)
             if options:
@@ -201,17 +221,23 @@ class Trainer:
         self._change(settings)
         return True
 
-    def save(self, path: FilePath) -> None:
-        """Writes a checkpoint, as the directory `path`."""
-        write_checkpoint(path, self.snapshot())
+    def save(self, path: FilePath, *, earlier: FilePath | None = None) -> None:
+        """Writes a checkpoint, as the directory `path`.
 
-    def snapshot(self, replay: bool = True) -> Checkpoint:
+        It shares with an `earlier` one of this run what is unchanged of the replay buffer. By
+        default that is the one at `path`, or else the one that was last saved.
+        """
+        earlier = earlier or (path if held_segments(path) else self._saved_to or path)
+        write_checkpoint(path, self.snapshot(held=held_segments(earlier)), earlier)
+        self._saved_to = os.path.abspath(path)
+
+    def snapshot(self, replay: bool = True, held: Container[str] = ()) -> Checkpoint:
         """A checkpoint in memory. Without `replay`, it leaves out any replay buffer."""
         if self._hub.declaration is None:
             raise ConfigError("There is nothing to save before the first simulator has connected.")
         engine = self._built()
         with self._working(), self._sampler.paused():
-            checkpoint = engine.snapshot(self._builder, replay)
+            checkpoint = engine.snapshot(self._builder, replay, held)
             checkpoint.content |= self._progress.get_state() | {"seed": self._seed}
             # A later simulator may have brought the signals.
             checkpoint.content["spaces"] = declaration_to_json(self._hub.declaration)
@@ -227,6 +253,7 @@ class Trainer:
         with self._working(), self._sampler.paused():
             self._progress.set_state(saved.content)
             engine.restore(saved)
+            self._rollback.forget()
 
     def status(self) -> dict[str, Any]:
         """The counters as they stand, with each simulator's state. Any thread may ask."""
@@ -235,6 +262,11 @@ class Trainer:
             status = self._progress.describe(self._sampler, periodic)
         if self._builder.value("curriculum"):
             status["curriculum_stage"] = self._progress.curriculum.stage
+        if self._rollback.count:
+            status["rollbacks"] = self._rollback.count
+            status["notes"].append(
+                f"Times that the run has diverged and gone back: {self._rollback.count}."
+            )
         return status | {
             "state": self._activity.state,
             "algo": self.algo_name,
@@ -271,16 +303,17 @@ class Trainer:
         # A resumed run goes on to new episodes instead of replaying its first ones.
         steps = 0 if saved is None else saved.content["counters"]["env_steps"]
         seeds = None if self._seed is None else [self._seed, steps]
+        if record:
+            store = Directory(record, lambda: _CHECKPOINTS_ROOM * self._rollback.state_bytes).store
+            self._recorder = Recorder(store, self._hub)
         if self._listener.plan.count:
             from bridge_server.rllib.remote.remote_sampler import RemoteSampler
 
-            parts = self._metrics, self._map_policies, self._builder, seeds, record
+            parts = self._metrics, self._map_policies, self._builder, seeds, self._recorder
             self._sampler = self._remote = RemoteSampler(self._listener, *parts)
         else:
             team = self._builder.spec.needs_team
             self._sampler = Sampler(self._hub, self._metrics, self._map_policies, team)
-        if record:
-            self._recorder = Recorder(record, self._hub)
         options = schema.group(self._builder.values, "options")
         self._hub.attach(self._sampler, declaration=spaces, seed=seeds, options=options)
         if self._remote is not None:
@@ -366,15 +399,14 @@ class Trainer:
 
     def _close(self, finished: bool) -> None:
         self._listener.control.change = None
-        if self._owns_listener:
-            self._listener.close(finished)
-        self._changer.shutdown(wait=False)
-        try:
+        with contextlib.ExitStack() as closing:  # In reverse, and each whatever the others raise.
+            if self._recorder is not None and self._remote is None:  # Or it closes with the fleet.
+                closing.callback(self._recorder.close)
             if self._engine is not None:
-                self._engine.close()
-        finally:
-            if self._recorder is not None:
-                self._recorder.close()
+                closing.callback(self._engine.close)
+            closing.callback(self._changer.shutdown, wait=False)
+            if self._owns_listener:
+                closing.callback(self._listener.close, finished)
 
 
 @dataclasses.dataclass(frozen=True)

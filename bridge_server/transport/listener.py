@@ -92,13 +92,15 @@ class Listener:
         """Closes the port. Clients leave if the run is `finished`, and otherwise reconnect."""
         atexit.unregister(self.close)
         self.hub.interrupt()
-        self._close_runners(finished)
-        launcher, self._launcher = self._launcher, None
-        if launcher is not None:
-            launcher.stop_restarting()
-        self._gateway.close(finished)
-        if launcher is not None:
-            launcher.close(grace_s=3.0 if finished else 0.0)
+        try:
+            self._close_runners(finished)  # It raises if their recording could not be written.
+        finally:
+            launcher, self._launcher = self._launcher, None
+            if launcher is not None:
+                launcher.stop_restarting()
+            self._gateway.close(finished)
+            if launcher is not None:
+                launcher.close(grace_s=3.0 if finished else 0.0)
 
     def _note_crash(self, index: int, reason: str) -> None:
         name = f"simulator {index}"  # As in the log.

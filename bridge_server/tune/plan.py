@@ -9,7 +9,6 @@ from bridge_server.config import settings_layer
 from bridge_server.config.run_config import RunConfig, locating_algo_errors
 from bridge_server.config.settings_layer import Layer, identity
 from bridge_server.errors import ConfigError, SettingError
-from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.setup import live_settings
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.tune import trial_config
@@ -39,7 +38,7 @@ class Plan:
             for own in drawn
         ]
         self._check(space)
-        self.trials = [self._completed(trial) for trial in self.trials]
+        self.trials = [self._fitted(trial) for trial in self.trials]
         # By default, as many as have a core for themselves and for each of their simulators.
         room = len(os.sched_getaffinity(0)) // (1 + config.options["num_sims"])
         default = max(room, 1) if config.options["sim"] else 1
@@ -96,9 +95,3 @@ class Plan:
         if _SIZES.isdisjoint(map(identity, self.varied)):
             return dict(trial)
         return trial_config.fit_minibatch(self._base(trial), trial)
-
-    def _completed(self, trial: Mapping[str, Any]) -> dict[str, Any]:
-        if self.section.scheduler == "pbt" and self._base(trial).spec.loop is ReplayLoop:
-            # PBT pauses trials, and each pause would cost one its replay buffer.
-            trial = trial_config.merge({"store_buffer_in_checkpoints": True}, trial)
-        return self._fitted(trial)

@@ -113,7 +113,7 @@ class PipelineActor(ModuleActor):
                 )
 
     def act(self, rows: Rows, env_steps: int) -> Columns:
-        (batch, shared), rows.prepared = rows.prepared, None
+        batch, shared = rows.prepared
         buffers = [self._buffers[lane] for lane in rows.lanes]
         outputs = self.pipelines.to_env(
             rl_module=self.module,

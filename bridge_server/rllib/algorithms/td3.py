@@ -172,7 +172,7 @@ class DeterministicConfig(BridgeConfig):
         self.policy_delay = 2
         self.exploration_noise: Any = 0.1
         self.replay_buffer_config = {"type": "EpisodeReplayBuffer", "capacity": 100_000}
-        self.store_buffer_in_checkpoints = False
+        self.store_buffer_in_checkpoints = True
         self.num_steps_sampled_before_learning_starts = 1000
         self.training_intensity = None
         self.train_batch_size_per_learner = 128

@@ -4,7 +4,8 @@ A row holds an observation. When the next one of its lane arrives, `link` adds w
 between, and the row can be sampled. Rows are overwritten oldest first, so a link never dangles.
 """
 
-from collections.abc import Mapping
+import secrets
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import psutil
@@ -13,6 +14,9 @@ from bridge_server.errors import SettingError
 
 _NO_ROW = -1
 _LEAST_PRIORITY = 1e-6
+# A full buffer is saved in so many segments, of which few change from one save to the next.
+_SEGMENTS = 64
+Segment = dict[str, np.ndarray]
 
 
 class ReplayBuffer:
@@ -28,6 +32,8 @@ class ReplayBuffer:
         self._priorities = np.zeros(capacity)
         self._top_priority = 1.0
         self._random = np.random.default_rng(seed)
+        # It tells this buffer's segments from those of any other, or of itself before a load.
+        self._mark = secrets.token_hex(6)
 
     def append(self, columns: Mapping[str, np.ndarray]) -> np.ndarray:
         """Adds rows, and returns their serial numbers."""
@@ -86,31 +92,59 @@ class ReplayBuffer:
             self._priorities[rows] = (np.abs(errors) + _LEAST_PRIORITY) ** self.alpha
             self._top_priority = max(self._top_priority, self._priorities[rows].max())
 
-    def get_state(self) -> dict[str, np.ndarray]:
-        """The rows, oldest first, with `next` as an index into them."""
-        size = min(self.rows_added, self.capacity)
-        first = self.rows_added - size
-        order = np.arange(first, self.rows_added) % self.capacity
-        following = self._next[order]
+    def segments(self) -> dict[str, range]:
+        """The serial numbers of each segment, by a name that changes whenever its content does."""
+        size, oldest = -(-self.capacity // _SEGMENTS), max(self.rows_added - self.capacity, 0)
+        found = {}
+        for start in range(oldest - oldest % size, self.rows_added, size):
+            serials = range(max(start, oldest), min(start + size, self.rows_added))
+            links = np.count_nonzero(self._next[self._rows(serials)] != _NO_ROW)
+            found[f"{self._mark}_{serials.start}_{serials.stop}_{links}"] = serials
+        return found
+
+    def segment(self, serials: range) -> Segment:
+        """A copy of those rows. `ahead` is how many rows later each one's next comes, or 0."""
+        rows = self._rows(serials)
+        following = self._next[rows]
         return {
-            "next": np.where(following == _NO_ROW, _NO_ROW, (following - first) % self.capacity),
-            "priorities": self._priorities[order],
-            **{f"columns/{name}": column[order] for name, column in self.columns.items()},
+            "first": np.array(serials.start),
+            "ahead": np.where(following == _NO_ROW, 0, (following - rows) % self.capacity),
+            **{f"columns/{name}": column[rows] for name, column in self.columns.items()},
         }
 
-    def set_state(self, state: Mapping[str, np.ndarray]) -> None:
-        """A smaller buffer keeps the newest rows."""
-        skipped = max(len(state["next"]) - self.capacity, 0)
-        kept = {name: values[skipped:] for name, values in state.items()}
-        following, priorities = kept.pop("next"), kept.pop("priorities")
-        size = self.rows_added = len(following)
+    def priorities(self) -> Segment:
+        """They change all the time, so no segment holds them."""
+        serials = range(max(self.rows_added - self.capacity, 0), self.rows_added)
+        values = self._priorities[self._rows(serials)].astype(np.float32)
+        return {"first": np.array(serials.start), "values": values}
+
+    def load(self, segments: Sequence[Segment], priorities: Segment) -> None:
+        """Some segments may be missing. A smaller buffer keeps the newest rows."""
+        segments = sorted(segments, key=lambda own: int(own["first"]))
+        serials = np.concatenate([own["first"] + np.arange(len(own["ahead"])) for own in segments])
+        skipped = max(len(serials) - self.capacity, 0)
+        serials = serials[skipped:]
+        wanted = serials + np.concatenate([own["ahead"] for own in segments])[skipped:]
+        size = self.rows_added = len(serials)
+        following = serials.searchsorted(wanted).clip(max=size - 1)
+        linked = (wanted > serials) & (serials[following] == wanted)
         self._next[:], self._priorities[:] = _NO_ROW, 0.0
-        self._next[:size] = np.where(following == _NO_ROW, _NO_ROW, following - skipped)
-        self._priorities[:size] = priorities
-        self._top_priority = float(priorities.max(initial=1.0))
-        self.steps_added = int((following != _NO_ROW).sum())
+        self._next[:size] = np.where(linked, following, _NO_ROW)
+        saved = priorities["values"][serials - priorities["first"]] if priorities else 1.0
+        self._priorities[:size] = linked * saved
+        self._top_priority = float(self._priorities.max(initial=1.0))
+        self.steps_added, self._mark = int(linked.sum()), secrets.token_hex(6)
         self.columns.clear()
-        self._write(np.arange(size), {n.removeprefix("columns/"): v for n, v in kept.items()})
+        start = -skipped
+        for own in segments:
+            rows = np.arange(start, start + len(own["ahead"]))
+            kept = slice(max(-start, 0), None)
+            names = [name for name in own if name.startswith("columns/")]
+            self._write(rows[kept], {n.removeprefix("columns/"): own[n][kept] for n in names})
+            start += len(rows)
+
+    def _rows(self, serials: range) -> np.ndarray:
+        return np.arange(serials.start, serials.stop) % self.capacity
 
     def _write(self, rows: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         for name, values in columns.items():

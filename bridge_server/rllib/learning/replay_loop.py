@@ -20,7 +20,7 @@ from bridge_server.rllib.learning.columnar import as_tensors
 from bridge_server.rllib.learning.learners import Batches
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.recorded import read_recording, recorded_chunks
-from bridge_server.rllib.learning.replay import ReplayBuffer
+from bridge_server.rllib.learning.replay import ReplayBuffer, Segment
 from bridge_server.rllib.learning.transitions import Judge, Transitions
 from bridge_server.rllib.models.modules import DefaultModule
 from bridge_server.sampling.chunk import Chunk
@@ -60,8 +60,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     def buffers_to_save(self) -> dict[str, ReplayBuffer]:
         return self.buffers if self.config.store_buffer_in_checkpoints else {}
 
-    def load_buffer(self, name: str, state: dict[str, np.ndarray]) -> None:
-        self.buffer(name).set_state(state)
+    def load_buffer(self, name: str, segments: list[Segment], priorities: Segment) -> None:
+        self.buffer(name).load(segments, priorities)
         self._played.pop(name, None)
         self._updates_owed = 0.0
 

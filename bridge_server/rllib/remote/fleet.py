@@ -12,9 +12,10 @@ from typing import Any, Protocol
 import ray
 from ray import cloudpickle
 
-from bridge_client.transport.channel import FilePath
 from bridge_server.errors import ConfigError
 from bridge_server.hub.admission import Unready
+from bridge_server.recording.directory import File
+from bridge_server.recording.recorder import Recorder
 from bridge_server.rllib.remote.link import Closing, Link, Lost, RunnerFailed, RunnerState
 from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup
 from bridge_server.rllib.setup import cluster
@@ -57,7 +58,7 @@ class Fleet:
         listener: Listener,
         builder: ConfigBuilder,
         seed: list[int] | None,
-        record: FilePath | None,
+        recorder: Recorder | None,
     ) -> None:
         if not builder.spec.runners:
             raise ConfigError(
@@ -71,7 +72,8 @@ class Fleet:
             link: threading.Thread(None, self._keep, f"runner-{link.index}", [link], daemon=True)
             for link in map(Link, range(self.size))
         }
-        self._listener, self._hub, self._seed, self._record = listener, listener.hub, seed, record
+        self._listener, self._hub, self._seed = listener, listener.hub, seed
+        self._recorder = recorder
         self._all_up_at = math.inf
         self._node = ""
         self._actor_options: dict[str, Any] = {}
@@ -100,7 +102,9 @@ class Fleet:
             closing = {link: link.begin_closing(finished) for link in links}
             self._hub.wake()
         for link, thread in links.items():
-            link.finish_closing(closing[link], thread)
+            self._record(link.finish_closing(closing[link], thread))
+        if self._recorder is not None:
+            self._recorder.close()
 
     def set_builder(self, builder: ConfigBuilder) -> None:
         try:
@@ -178,7 +182,8 @@ class Fleet:
         """Starts a runner, and gives it orders until it is lost."""
         seed = self._seed and [*self._seed, link.index + 1, link.restarts]
         plan = self._listener.plan
-        setup = RunnerSetup(link.index, plan, self._node, self._pickled_builder, seed, self._record)
+        records = self._recorder is not None
+        setup = RunnerSetup(link.index, plan, self._node, self._pickled_builder, seed, records)
         location = link.open(self._actor_options, setup)
         with self._hub.lock:
             self._note_start(link, location)
@@ -187,10 +192,16 @@ class Fleet:
                 orders = link.pending = self._await_orders(link)
                 orders.serial, link.pending_since = serial, time.monotonic()
             report = link.exchange(orders)
+            self._record(report.recorded)
             with self._hub.lock:
                 link.pending = None
                 self._absorb(link, orders, report)
             yield report
+
+    def _record(self, files: list[File]) -> None:
+        for file in files:
+            assert self._recorder is not None
+            self._recorder.add(file)
 
     def _note_start(self, link: Link, location: Location) -> None:
         link.state.location = location

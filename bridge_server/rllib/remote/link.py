@@ -15,6 +15,7 @@ from ray.exceptions import ActorUnavailableError, GetTimeoutError, RayError, Ray
 
 from bridge_client.errors import BridgeError
 from bridge_server.errors import ListenError, SimulatorFailed
+from bridge_server.recording.directory import File
 from bridge_server.rllib.remote.orders import Location, Orders, Report, RunnerSetup, Share, Status
 from bridge_server.rllib.remote.runner import Runner
 from bridge_server.sampling.metrics import Outcome
@@ -141,10 +142,12 @@ class Link:
             return None
         return self._actor.close.remote(finished)
 
-    def finish_closing(self, closed: Any, thread: threading.Thread) -> None:
+    def finish_closing(self, closed: Any, thread: threading.Thread) -> list[File]:
+        """Returns the rest of its recording."""
+        recorded = []
         if closed is not None:
             try:
-                ray.get(closed, timeout=_CLOSE_S)
+                recorded = ray.get(closed, timeout=_CLOSE_S)
             except RayTaskError as error:
                 logger.error("Runner %d: %s", self.index, error.cause)
             except RayError:
@@ -153,6 +156,7 @@ class Link:
             thread.join(_CLOSE_S)
         if self._actor is not None and ray.is_initialized():
             ray.kill(self._actor)
+        return recorded
 
     def _check_open(self) -> None:
         if self.closing.is_set():

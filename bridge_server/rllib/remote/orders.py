@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
 from bridge_server.games.pool import PastSelf
 from bridge_server.hub.departures import Departure
+from bridge_server.recording.directory import File
 from bridge_server.rllib.remote.runner_metrics import Counts
 from bridge_server.rllib.remote.running_stats import RunningStats
 from bridge_server.sampling.metrics import Outcome
@@ -27,7 +27,7 @@ class RunnerSetup:
     server_node: str
     builder: bytes = field(repr=False)
     seed: list[int] | None
-    record: FilePath | None
+    records: bool
     # The server's, so that a runner finds the user's files and modules where the server did.
     directory: str = field(default_factory=os.getcwd)
     import_path: list[str] = field(default_factory=lambda: list(sys.path))
@@ -98,6 +98,9 @@ class Report:
     callback_metrics: dict[str, Any] | None = None
     # Those of its share, once that is over.
     outcomes: list[Outcome] | None = None
+    recorded: list[File] = field(default_factory=list)
+    # Why its policy could not act.
+    divergence: str | None = None
     # These two come a few times a second.
     status: Status | None = None
     agents: dict[str, str] = field(default_factory=dict)

@@ -8,11 +8,11 @@ from typing import Any
 
 from ray import cloudpickle
 
-from bridge_client.transport.channel import FilePath
 from bridge_client.wire.declaration import Declaration
-from bridge_server.errors import ConfigError
+from bridge_server.errors import ConfigError, TrainingDiverged
 from bridge_server.games.pool import PastSelf
 from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.recording.recorder import Recorder
 from bridge_server.rllib.env_runner import BridgeEnvRunner
 from bridge_server.rllib.remote import running_stats
 from bridge_server.rllib.remote.fleet import Fleet
@@ -41,10 +41,10 @@ class RemoteSampler(Sampler):
         map_policies: Callable[[Declaration], PolicyMap],
         builder: ConfigBuilder,
         seed: list[int] | None,
-        record: FilePath | None,
+        recorder: Recorder | None,
     ) -> None:
         super().__init__(listener.hub, metrics, map_policies)
-        self.fleet = Fleet(listener, builder, seed, record)
+        self.fleet = Fleet(listener, builder, seed, recorder)
         self._weights: bytes | None = None
         self._pool: Sequence[PastSelf] = ()
         self._goal: Callable[[], bool] | None = None
@@ -187,6 +187,8 @@ class RemoteSampler(Sampler):
             triples = zip(running_stats.read(policy_set), *report.stats, strict=True)
             merged = [own.plus(before, after) for own, before, after in triples]
             running_stats.write(policy_set, merged)
+        if report.divergence is not None and state.weights is self._weights:
+            self.fail(TrainingDiverged(report.divergence))
         if report.callback_metrics:
             self._callback_metrics.append(report.callback_metrics)
         self.policy_map.agents.update(report.agents)

@@ -16,9 +16,10 @@ from ray import cloudpickle
 from bridge_client.wire.declaration import Declaration
 from bridge_server import process
 from bridge_server.config import settings as schema
-from bridge_server.errors import ConfigError, ListenError
+from bridge_server.errors import ConfigError, ListenError, TrainingDiverged
 from bridge_server.games.pool import PastSelf
 from bridge_server.policy.observations import has_images
+from bridge_server.recording.directory import File
 from bridge_server.recording.recorder import Recorder
 from bridge_server.rllib.env_runner import BridgeEnvRunner, RunnerContext
 from bridge_server.rllib.remote import running_stats
@@ -54,6 +55,9 @@ class Runner:
         self._outcomes: concurrent.futures.Future[list[Outcome]] = concurrent.futures.Future()
         self._evaluator = concurrent.futures.ThreadPoolExecutor(1, "evaluation")
         self._recorder: Recorder | None = None
+        # Files stay until the next orders show that the report with them has arrived.
+        self._recorded: deque[File] = deque()
+        self._files_reported = 0
 
     def ping(self) -> None:
         """Answers once Ray has found the actor a place."""
@@ -89,14 +93,16 @@ class Runner:
             self._hub, self._metrics, lambda spaces: map_policies(self._builder, spaces)
         )
         listener.control.status = lambda: {"state": "a runner; the status is at --listen"}
-        if setup.record:
-            self._recorder = Recorder(setup.record, self._hub)
+        if setup.records:
+            self._recorder = Recorder(self._recorded.append, self._hub)
         self._attach(None)
         port = int(listener.address.rpartition(":")[2])
         return Location(plan.redirect_address(port, host), listener.address, node, os.getpid())
 
     def serve(self, pickled: bytes) -> bytes:
         orders: Orders = pickle.loads(pickled)
+        for _ in range(self._files_reported):
+            self._recorded.popleft()
         self._sampler.check_running()  # It raises if the launched simulators keep failing.
         if self._share is not None and orders.share != self._share:
             self._share.cancelled = True
@@ -105,10 +111,11 @@ class Runner:
             self._update(orders)
         outcomes = None if orders.share is None else self._evaluate(orders.share)
         with self._sampler.paused():
-            if orders.quota:
-                self._sample(orders)
+            divergence = self._sample(orders) if orders.quota else None
             report = self._report(orders)
-        report.outcomes = outcomes
+        report.outcomes, report.divergence = outcomes, divergence
+        report.recorded = list(self._recorded)
+        self._files_reported = len(report.recorded)
         return cloudpickle.dumps(report)
 
     def recall(self, serial: int) -> None:
@@ -116,11 +123,13 @@ class Runner:
             self._recalled = max(self._recalled, serial)
             self._hub.wake()
 
-    def close(self, finished: bool) -> None:
+    def close(self, finished: bool) -> list[File]:
+        """Returns the rest of its recording."""
         if self._listener is not None:
             self._listener.close(finished)
         if self._recorder is not None:
             self._recorder.close()
+        return list(self._recorded)
 
     def _attach(self, declaration: Declaration | None) -> None:
         options = schema.group(self._builder.values, "options")
@@ -174,15 +183,21 @@ class Runner:
         triples = zip(given, self._reported_stats, running_stats.read(policy_set), strict=True)
         running_stats.write(policy_set, [shared.plus(then, now) for shared, then, now in triples])
 
-    def _sample(self, orders: Orders) -> None:
+    def _sample(self, orders: Orders) -> str | None:
+        """Returns what has diverged, if anything. Its simulators then wait for other weights."""
         sampler = self._sampler
         sampler.collector.chunk_length = orders.chunk_length
         sampler.collector.cuts_silent = orders.cuts_silent
-        sampler.run(
-            lambda: sampler.rollout.env_steps >= orders.quota or self._recalled >= orders.serial,
-            _REPORT_S,
-            least_steps=orders.quota,
-        )
+
+        def enough() -> bool:
+            return sampler.rollout.env_steps >= orders.quota or self._recalled >= orders.serial
+
+        try:
+            sampler.run(enough, _REPORT_S, least_steps=orders.quota)
+        except TrainingDiverged as error:
+            sampler.recover()
+            return str(error.args[0])
+        return None
 
     def _evaluate(self, share: Share) -> list[Outcome] | None:
         """It runs on a thread of its own, so that reports go on however long an episode takes."""

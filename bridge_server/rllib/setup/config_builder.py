@@ -70,6 +70,7 @@ _SWITCHED = [
 ]
 _IN_REWARD_UNITS = {"model.value_scale", "v_min", "v_max"}
 _ABSENT = object()
+KEEP_BUFFER = "store_buffer_in_checkpoints"
 
 
 class ConfigBuilder:
@@ -233,6 +234,8 @@ class ConfigBuilder:
         elif spec is not None and spec.model_config is not None:
             # The spec's own would win.
             spec.model_config = introspection.model_config_dict(spec.model_config) | model
+        if hasattr(config, KEEP_BUFFER):  # Unlike in RLlib, since simulators' steps cost much.
+            setattr(config, KEEP_BUFFER, True)
         for name, value in self.values.items():
             group, _, key = name.partition(".")
             if group in ("replay_buffer_config", "learner_config_dict"):

@@ -3,7 +3,7 @@
 import copy
 import functools
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.compat import internals, introspection
 from bridge_server.rllib.setup.binding import bind, map_policies
-from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.config_builder import KEEP_BUFFER, ConfigBuilder
 from bridge_server.rllib.setup.live_settings import on_each_learner
-from bridge_server.rllib.state import connector_state
+from bridge_server.rllib.state import connector_state, replay_state
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,27 @@ _DESCRIPTIONS = {
 _ONLY_FOR_TRAINING = {"learner_connector", "learner", "overrides"}
 
 
-def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
+def take(
+    builder: ConfigBuilder, algorithm: Any, replay: bool, held: Container[str] = ()
+) -> Checkpoint:
+    """It leaves out the segments of replay buffers that an earlier checkpoint has `held`."""
+    checkpoint, policy_map = learned(algorithm), algorithm.env_runner.policy_set.policy_map
+    checkpoint.content = {
+        "algorithm": builder.spec.name,
+        "spaces": declaration_to_json(policy_map.declaration),
+        "agents": dict(policy_map.agents),
+        **checkpoint.content,
+        "settings": builder.resolved(),
+        "given_settings": builder.settings,
+        "own_config": builder.is_own_config,
+        "own_code": _own_code(builder),
+    }
+    replay_state.save(algorithm.buffers_to_save() if replay else {}, checkpoint, held)
+    return checkpoint
+
+
+def learned(algorithm: Any) -> Checkpoint:
+    """What updates change. It is enough for `restore`, in the same run."""
     policy_set: PolicySet = algorithm.env_runner.policy_set
     weights, optimizers, coefficients = on_each_learner(algorithm, _read_learner)[0]
     tensors = {"weights": weights, "optimizers": optimizers, "normalizers": {}, "connectors": {}}
@@ -55,20 +75,7 @@ def take(builder: ConfigBuilder, algorithm: Any, replay: bool) -> Checkpoint:
     tensors["connectors"] = copy.deepcopy(tensors["connectors"])  # They go on changing in place.
     tensors[STATISTICS] = algorithm.normalization.get_state()
     tensors["algorithm"] = algorithm.own_state()
-    tensors["replay"] = {}
-    for name, buffer in algorithm.buffers_to_save().items() if replay else ():
-        tensors["replay"] |= _prefixed(name, buffer.get_state())
-    content = {
-        "algorithm": builder.spec.name,
-        "spaces": declaration_to_json(policy_set.policy_map.declaration),
-        "agents": dict(policy_set.policy_map.agents),
-        "settings": builder.resolved(),
-        "given_settings": builder.settings,
-        "own_config": builder.is_own_config,
-        "own_code": _own_code(builder),
-        "coefficients": coefficients,
-        "connectors": connectors,
-    }
+    content = {"settings": {}, "coefficients": coefficients, "connectors": connectors}
     return Checkpoint(content, {part: own for part, own in tensors.items() if own})
 
 
@@ -83,9 +90,8 @@ def restore(saved: Checkpoint, algorithm: Any) -> None:
     algorithm.normalize_learners()
     algorithm.send_weights()
     _restore_inputs(saved, algorithm.env_runner.policy_set)
-    replay = saved.tensors.get("replay", {})
-    for name in {key.partition("/")[0] for key in replay}:
-        algorithm.load_buffer(name, _within(name, replay))
+    for name, (segments, priorities) in replay_state.read(saved).items():
+        algorithm.load_buffer(name, segments, priorities)
     if own := saved.tensors.get("algorithm"):
         algorithm.load_own_state(own)
 
@@ -112,11 +118,13 @@ def builder_of(saved: Checkpoint, config: Any, *, training: bool) -> ConfigBuild
     if builder.spec.name != name:
         raise CheckpointError(f"The checkpoint was trained with {name}, not {builder.spec.name}.")
     given = content.get("given_settings", {})
+    # It shapes no training, so a default that has changed since applies.
+    settings = {n: v for n, v in content["settings"].items() if n != KEEP_BUFFER or n in given}
     try:
         # A config of the user's own is still theirs to edit. Otherwise the saved values hold,
         # whatever a later preset or RLlib's default says.
         still_own = builder.is_own_config and content.get("own_config")
-        restored = builder.changed(given if still_own else content["settings"])
+        restored = builder.changed(given if still_own else settings)
     except SettingError as error:
         raise CheckpointError(f"The checkpoint's settings do not apply. {error}") from None
     restored.settings = dict(given)

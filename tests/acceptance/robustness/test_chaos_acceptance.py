@@ -9,7 +9,8 @@ from tests.support.chaos.chaos import Chaos
 from tests.support.processes import read_metrics
 
 FAULTS = Counter(
-    cut_link=42,
+    cut_link=30,
+    glitch=12,
     kill_client=24,
     freeze_client=16,
     freeze_runner=4,

@@ -4,7 +4,7 @@ import pytest
 
 from benchmarks.suite.rows import ROWS
 from bridge_server import Trainer
-from tests.support import glitches
+from tests.support.chaos import glitches
 
 pytestmark = pytest.mark.timeout(7200)
 

@@ -281,3 +281,17 @@ def test_the_command_applies_its_fallback_and_counts(server, capsys):
     summary = json.loads(capsys.readouterr().out)
     assert summary["deadline_misses"] == summary["steps"] == 13
     assert summary["return_mean"] == (0 + 28 + 6 + 13 * 2 / 8) / 3
+
+
+def test_a_long_backlog_goes_in_steps_within_the_limit_on_ticks(server):
+    with server.connect(**AMPLE, fallback_action=CHOICE.start) as client:
+        episode = client.start_episode()
+        episode.act(ZEROS)
+        stall(server, client)
+        episode.act(ZEROS)
+        hurry(client)
+        for _ in range(2500):
+            episode.act(ZEROS)
+        recover(server, client)
+        episode.act(ZEROS)
+    assert len(server.rows) == 2503

@@ -15,6 +15,7 @@ from pyarrow import parquet
 from bridge_client.wire.declaration import Declaration, Role
 from bridge_client.wire.layout import Layout
 from bridge_server import ConfigError, Trainer
+from bridge_server.checkpoints import disk
 from bridge_server.recording import recorder
 from bridge_server.recording.directory import RecordingError, recorded_spaces
 from bridge_server.recording.reader import read_stretches
@@ -185,21 +186,20 @@ def test_a_long_episode_is_written_in_parts_on_another_thread_however_slow_the_d
 def test_a_full_disk_loses_nothing_if_it_recovers_and_is_an_error_if_not(
     tmp_path, monkeypatch, failures
 ):
-    tries, write = [], parquet.write_table
+    tries = []
 
-    def failing(table, draft, **options):
-        write(table, draft, **options)
+    def failing(draft):
         tries.append(draft)
-        if len(tries) <= failures:
+        if 1 < len(tries) <= 1 + failures:  # The first is the description.
             raise OSError(errno.ENOSPC, "full")
 
     def record():
         with bench(record=tmp_path) as run:
             run.serve_until(run.start(log_pictures, 5, **PICTURES))
-            wait_until(lambda: len(tries) > 2, "three tries")
+            wait_until(lambda: len(tries) > 3, "three tries")
 
     monkeypatch.setattr(recorder, "FILE_SECONDS", 0.01)
-    monkeypatch.setattr(parquet, "write_table", failing)
+    monkeypatch.setattr(disk, "sync", failing)
     if failures == 2:
         record()
         assert list(pandas.read_parquet(tmp_path).step) == list(range(5))

@@ -19,7 +19,9 @@ class Wire:
 
     def __init__(self, hub, declaration=None, **promises):
         hello = (declaration or Declaration.single(SEEN, CHOICE)).to_hello()
-        hello.MergeFrom(messages.Hello(version=VERSION, client_id=uuid.uuid4().hex, **promises))
+        hello.MergeFrom(
+            messages.Hello(client_id=uuid.uuid4().hex, **{"version": VERSION} | promises)
+        )
         self.hub, self.replies, self.clock = hub, [], 0
         self.client, _ = hub.greet(hello, self)
 

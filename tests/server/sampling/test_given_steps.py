@@ -16,6 +16,7 @@ from bridge_server.hub.consumer import Consumer
 from bridge_server.hub.hub import Hub
 from bridge_server.policy.actions import NEVER, ActionMap
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM
+from bridge_server.rllib.export.live_export import LiveExport
 from bridge_server.sampling import sampler
 from sims.counter import Counter
 from tests.server.sampling.raw_steps import (
@@ -30,6 +31,7 @@ from tests.server.sampling.raw_steps import (
     Wire,
 )
 from tests.support.harness import bench, play_env, preset_config, spaces_of
+from tests.support.wire import PATIENCE_S
 
 CREW = Declaration({"crew": Role(SEEN, CHOICE)}, True, None)
 BOTH_ACTORS = pytest.mark.parametrize("callbacks", [{}, {"on_episode_step": lambda **_: None}])
@@ -319,3 +321,31 @@ def test_a_simulators_action_leads_back_to_itself():
     columns = actions.target.pack([space.sample() for _ in range(9)])
     for again, column in zip(actions.to_simulator(actions.to_model(columns)), columns, strict=True):
         np.testing.assert_allclose(again, column, rtol=1e-6)
+
+
+@pytest.mark.parametrize(("minor", "most"), [(2, "1,024"), (1, "65,536")])
+def test_a_step_of_too_many_ticks_is_refused(minor, most):
+    with bench("PPO") as run:
+        wire = Wire(run.trainer._hub, version=messages.Version(major=1, minor=minor))
+        refusal = wire.send(**OPENING, rows=wire.rows([LOGGED] * 100_000)).refusal
+        assert f"99,999 rows after its first tick, and the limit is {most}." in refusal
+        assert not wire.send(**OPENING, rows=wire.rows([LOGGED] * 1025)).refusal
+
+
+def test_others_are_served_while_the_first_policy_file_is_made(monkeypatch):
+    began, released, real = threading.Event(), threading.Event(), LiveExport.__call__
+
+    def slowly(*arguments):
+        began.set()
+        assert released.wait(PATIENCE_S)
+        return real(*arguments)
+
+    monkeypatch.setattr(LiveExport, "__call__", slowly)
+    with bench("PPO") as run:
+        run.start(play_env, Counter(0), **spaces_of(Counter))
+        run.trainer.train()
+        local = run.start(play_env, Counter(1), 3, **spaces_of(Counter), inference_mode="local")
+        run.train_until(lambda _: began.is_set())
+        run.trainer.train()
+        released.set()
+        run.train_until(lambda _: local.done())

@@ -332,31 +332,12 @@ def test_before_any_update_the_ratio_of_a_wide_gaussian_is_one():
     np.testing.assert_allclose(ratio.detach(), 1, atol=1e-4)
 
 
-@pytest.mark.parametrize("algo", ["PPO", "DQN"])
-@pytest.mark.parametrize("where", ["learner", "runner"])
-def test_no_action_of_nan_weights_leaves_the_server(algo, where):
-    log = []
-    with bench(algo) as run:
-        run.start(play_env, Counter(), None, log, **COUNTER)
-        run.trainer.train()
-        runner = run.trainer.algorithm.env_runner
-        module = runner.module if where == "runner" else run.learner.module["default_policy"]
-        module.encoder.mlp.layers[0].weight.data.fill_(np.nan)
-        steps = run.trainer.status()["env_steps"]
-        with pytest.raises(TrainingDiverged, match="default_policy"):
-            run.trainer.train()
-        if where == "runner":
-            assert len(log) == steps
-        else:
-            assert all(value.isfinite().all() for value in runner.module.parameters())
-
-
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_loss_that_overflows_ends_the_run():
     with bench("PPO", {"lr": 1e30, "vf_clip_param": np.inf}) as run:
         run.start(play_env, Counter(), **COUNTER)
         with pytest.raises(TrainingDiverged, match="Lower the learning rate"):
-            run.train_until(lambda line: line["iteration"] == 5)
+            run.train_until(lambda line: line["iteration"] == 20)
 
 
 def test_lstm_states_follow_each_lane_and_clear_at_each_episode():

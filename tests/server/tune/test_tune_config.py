@@ -65,11 +65,6 @@ def test_a_drawn_minibatch_is_cut_to_its_batch_at_the_start_and_in_mutations(pla
         assert trial["sgd_minibatch_size"] == trial["train_batch_size"]
 
 
-def test_pbt_keeps_the_replay_buffer_through_pauses(planned):
-    _, plan = planned(PBT + "    lr: [1e-3, 1e-4]\n", HEAD.replace("PPO", "DQN"))
-    assert [trial["store_buffer_in_checkpoints"] for trial in plan.trials] == [True, True]
-
-
 def test_the_examples_make_their_trials():
     section, plan = read(ROOT / "sims" / "two_step_mixers.yaml")
     assert [trial["mixer"] for trial in plan.trials] == [None, "vdn", "qmix"]

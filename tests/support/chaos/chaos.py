@@ -108,6 +108,9 @@ class Chaos(contextlib.ExitStack):
     def cut_link(self):
         self._chance.choice(self.clients).popen.send_signal(signal.SIGUSR1)
 
+    def glitch(self):
+        self._chance.choice(self.clients).popen.send_signal(signal.SIGUSR2)
+
     def freeze_client(self):
         """It stays frozen through the faults that follow, until another takes its turn."""
         self._thaw()

@@ -2,13 +2,15 @@
 
 python -m tests.support.chaos.player ADDRESS counter|cartpole NUMBER JOURNAL PAUSE_S
 
-SIGUSR1 cuts its TCP links, wherever they lead.
+SIGUSR1 cuts its TCP links, wherever they lead. SIGUSR2 makes its next reward or observation huge.
+It does not write down the steps into and out of that row, since no learner may get them.
 """
 
 import contextlib
 import itertools
 import json
 import os
+import random
 import signal
 import socket
 import sys
@@ -19,6 +21,9 @@ import psutil
 
 import bridge_client
 from sims.counter import Counter
+from tests.support.chaos.glitches import SIZES
+
+glitches_due = []
 
 
 def fingerprint(observation, action_index, reward, following, terminated):
@@ -36,22 +41,32 @@ def cut_links(*_):
 def play(address, kind, number, journal, pause_s):
     env = Counter(number) if kind == "counter" else gymnasium.make("CartPole-v1")
     declared = {"observation_space": env.observation_space, "action_space": env.action_space}
+    chance = random.Random(number)
     with bridge_client.connect(address, **declared, timeout_s=None) as client:
         for seed in itertools.count(number * 10**6):
             with client.start_episode() as episode:
                 observation, _ = env.reset(seed=seed)
-                reward, terminated, truncated = 0.0, False, False
+                reward, terminated, truncated, was_huge = 0.0, False, False, False
                 while not (terminated or truncated):
                     action, before = episode.act(observation, reward), observation
                     observation, reward, terminated, truncated, _ = env.step(action)
                     index = action - env.action_space.start
                     made = fingerprint(before, index, reward, observation, terminated)
-                    journal.write(json.dumps([time.monotonic(), made]).encode() + b"\n")
+                    if is_huge := bool(glitches_due and glitches_due.pop()):
+                        size = chance.choice(SIZES[1:])  # Counter's observations may be 1e6.
+                        if chance.random() < 0.5:
+                            reward = size
+                        else:
+                            observation = observation * 0 + size
+                    if not (is_huge or was_huge):
+                        journal.write(json.dumps([time.monotonic(), made]).encode() + b"\n")
+                    was_huge = is_huge
                     time.sleep(pause_s)
                 episode.end(observation, reward, terminated=terminated)
 
 
 if __name__ == "__main__":
     signal.signal(signal.SIGUSR1, cut_links)
+    signal.signal(signal.SIGUSR2, lambda *_: glitches_due.append(True))
     with open(sys.argv[4], "ab", buffering=0) as file:
         play(sys.argv[1], sys.argv[2], int(sys.argv[3]), file, float(sys.argv[5]))

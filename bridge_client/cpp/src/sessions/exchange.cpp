@@ -10,6 +10,8 @@ namespace {
 constexpr double linger_s = 0.1;
 // The outbox is full at this size, if not before. With a deadline it may grow to twice as much.
 constexpr std::size_t full_bytes = 16 << 20;
+// The server's limit on the rows, and on the states, after a Step's first tick.
+constexpr std::size_t most_later_rows = 1024;
 
 bool fits(const Layout& layout, const Cells& cells) {
   const auto same_size = [](const Leaf& leaf, const auto& cell) {
@@ -92,7 +94,12 @@ bool Session::is_due() const {
 
 void Session::send_step() {
   Step step;
-  if (!cold_) step.calls.assign(outbox_.begin(), outbox_.end());
+  std::size_t rows = 0;
+  for (const PendingRowsPtr& pending : outbox_) {
+    rows += std::max(pending->rows.size(), pending->states.size());
+    if (cold_ || (rows > most_later_rows && !step.calls.empty())) break;
+    step.calls.push_back(pending);
+  }
   if (policy_) step.policy_version = policy_->newest_version();
   step.applied = applied_;
   std::string message;

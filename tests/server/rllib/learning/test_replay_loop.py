@@ -79,7 +79,7 @@ def test_half_of_each_batch_is_from_the_recording(recording, prioritized):
         run.start(count, 0, [], **PLAIN)
         batches = run.spy()
         run.trainer.train()
-        priorities = run.trainer.algorithm.buffer(POLICY).get_state()["priorities"]
+        priorities = run.trainer.algorithm.buffer(POLICY).priorities()["values"]
     assert (len(set(priorities)) > 2) == prioritized
     assert len(batches) == 3
     for batch in (own[POLICY] for own in batches):

@@ -28,6 +28,7 @@ from bridge_server.checkpoints import read_checkpoint
 from bridge_server.rllib.remote import link, running_stats
 from bridge_server.rllib.setup import cluster
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.setup.live_settings import on_each_learner
 from bridge_server.transport.runner_plan import RunnerPlan
 from tests.support.harness import LOCAL, SIMULATORS, TINY, bench, preset_config, spaces_of
 from tests.support.processes import alive, free_address, wait_until
@@ -233,6 +234,19 @@ def test_a_frozen_runner_holds_up_nobody_and_is_replaced(trainer, sims, monkeypa
     sims.start(-7, address)
     train_until(trainer, lambda _: sims.steps[-7] > 20)
     assert sims.pay[-7] == 2.0
+    assert_acts_as_the_learner(trainer)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_policy_that_overflows_on_a_runner_goes_back(trainer, sims):
+    sims.start_on_each_runner(3, 4)
+    trainer.train()
+    (learner,) = on_each_learner(trainer.algorithm, lambda learner: learner)
+    module = learner.module["default_policy"]
+    module.encoder.mlp.layers[0].bias.data.fill_(1e30)
+    module.policy_head.output.weight.data.fill_(3e38)
+    trainer.algorithm.send_weights()
+    assert trainer.train()["rollbacks"] == 1
     assert_acts_as_the_learner(trainer)
 
 

@@ -13,6 +13,8 @@ from bridge_server.sampling import sampler
 from bridge_server.transport.control import change_settings, fetch_status
 from sims.counter import Counter
 from tests.support.harness import LOCAL, ONLINE, SIMULATORS, bench, play_env, spaces_of
+from tests.support.processes import wait_until
+from tests.support.wire import PATIENCE_S, in_thread
 
 # A value for each live setting that must change how training goes on.
 CHANGES = {
@@ -273,3 +275,33 @@ def test_a_setting_that_needs_another_one_says_so(caplog):
     assert not caplog.text
     ConfigBuilder("PPO", {"kl_coeff": 0.5})
     assert "kl_coeff has no effect until use_kl_loss is True" in caplog.text
+
+
+@pytest.mark.parametrize("algo", ["PPO", "APPO"])
+def test_a_mistyped_batch_size_can_be_taken_back_at_once(algo):
+    with bench(algo) as run:
+        run.adapter("gym", "CartPole-v1")
+        run.trainer.train()
+        run.trainer.reset_config({"train_batch_size": 3_200_000})
+        training = in_thread(run.trainer.train)
+        wait_until(lambda: run.trainer.status()["steps"]["queued"] > 100, "a growing batch")
+        run.trainer.reset_config({"train_batch_size": 32})
+        assert training.result(PATIENCE_S)["env_steps"] < 100_000
+
+
+def test_the_presets_minibatch_comes_back_with_the_batch():
+    builder = ConfigBuilder("PPO").changed({"train_batch_size": 20})
+    assert builder.changed({"train_batch_size": 2048}).value("minibatch_size") == 256
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"options.x": float("nan")},
+        {"options": {"x": {"y": [1, np.float32("nan")]}}},
+        {"curriculum": [{"at_return": 1, "options": {"x": float("nan")}}]},
+    ],
+)
+def test_an_option_that_is_nan_is_refused(settings):
+    with pytest.raises(ConfigError, match="got NaN"):
+        ConfigBuilder("PPO").changed(settings)

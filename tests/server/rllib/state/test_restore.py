@@ -13,6 +13,7 @@ from bridge_server import CheckpointError, load_policy
 from bridge_server.checkpoints import read_checkpoint
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
+from bridge_server.rllib.state import replay_state
 from tests.support.harness import ONLINE, SIMULATORS, bench, play_env, spaces_of
 from tests.support.processes import run as run_command
 
@@ -21,9 +22,13 @@ def assert_equal(one, other):
     tree.map_structure(np.testing.assert_array_equal, one, other)
 
 
+def without_segments(saved):
+    return {part: own for part, own in saved.tensors.items() if not part.startswith("replay_")}
+
+
 @pytest.mark.parametrize("algo", ONLINE)
 def test_a_restore_brings_back_everything_and_runners_have_the_learners_weights(algo, tmp_path):
-    wanted = {"normalize_observations": True, "store_buffer_in_checkpoints": True}
+    wanted = {"normalize_observations": True}
     wanted |= {"lr": [[0, 1e-2], [1000, 0]], "use_kl_loss": True}
     settings = {
         name: wanted[name] for name in wanted.keys() & ConfigBuilder(algo).resolved().keys()
@@ -50,8 +55,10 @@ def test_a_restore_brings_back_everything_and_runners_have_the_learners_weights(
         )
     first, second = (read_checkpoint(tmp_path / name) for name in ("first", "second"))
     assert {"weights", "optimizers", "normalizers"} <= first.tensors.keys()
-    assert ("replay" in first.tensors) == ("store_buffer_in_checkpoints" in settings)
-    assert_equal(first.tensors, second.tensors)
+    buffers = [replay_state.read(saved) for saved in (first, second)]
+    assert bool(buffers[0]) == ConfigBuilder(algo).spec.replays
+    assert_equal(*buffers)
+    assert_equal(*(without_segments(saved) for saved in (first, second)))
     before, after = (saved.content["counters"].pop("steps") for saved in (first, second))
     assert (after["received"], after["trained"]) == (before["received"], before["trained"])
     assert after["dropped"].get("restart", 0) == before["queued"]
@@ -181,7 +188,7 @@ def test_a_wrapped_replay_buffer_keeps_its_links_in_any_capacity(capacity):
     buffer, loaded = ReplayBuffer(7, 0.0, seed=0), ReplayBuffer(capacity, 0.0, seed=0)
     for first in (0, 10, 20):
         fill(buffer, [first, first + 1, first + 2, first + 3])
-    loaded.set_state(buffer.get_state())
+    loaded.load([buffer.segment(own) for own in buffer.segments().values()], buffer.priorities())
     path, real = loaded.follow(loaded.sample(200, beta=0)[0], 2)
     paths = {tuple(values) for values in loaded.columns["value"][path].tolist()}
     older = {(11, 12, 13), (12, 13, 13)} if capacity > 5 else set()

@@ -9,7 +9,7 @@ import pytest
 from gymnasium import spaces
 
 from sims.two_step import TwoStep
-from tests.support.glitches import SIZES, Glitching
+from tests.support.chaos.glitches import SIZES, Glitching
 from tests.support.harness import ONLINE, bench, play_env, spaces_of
 
 SEEN = spaces.Box(-np.inf, np.inf, (2,))
@@ -165,7 +165,7 @@ def exploding():
 
 @pytest.mark.parametrize("algo", sorted(set(ONLINE) - {"QMIX", "MADDPG"}))
 def test_no_algorithm_gets_a_glitch(algo):
-    name = "Pendulum-v1" if algo in ("SAC", "TD3", "DDPG") else "CartPole-v1"
+    name = "Pendulum-v1" if algo in ("SAC", "TD3", "DDPG", "CrossQ") else "CartPole-v1"
     env = Glitching(gymnasium.make(name, max_episode_steps=8), "reward", {5: 1e27})
     env = Glitching(env, "observation", {12: 1e9})
     with bench(algo) as run:
@@ -177,15 +177,10 @@ def test_no_algorithm_gets_a_glitch(algo):
 def assert_sound(run, line):
     assert 3 <= line["steps"]["dropped"]["implausible"] <= 12
     assert abs(line["episode_return_mean"]) < 200
-    run.trainer.reset_config({"store_buffer_in_checkpoints": True} if has_buffer(run) else {})
     for part, tensors in run.trainer.snapshot().tensors.items():
         for name, values in tensors.items():
             if not name.endswith("scale"):
                 assert np.abs(values[np.isfinite(values)]).max(initial=0) < 1e5, (part, name)
-
-
-def has_buffer(run):
-    return hasattr(run.trainer.algorithm, "buffers")
 
 
 class GlitchingTeam(TwoStep):
