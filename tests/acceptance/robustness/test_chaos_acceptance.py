@@ -1,4 +1,4 @@
-"""A hundred faults in one run, with every transition checked."""
+"""A hundred faults and some glitches in one run, with every transition checked."""
 
 import itertools
 import random
@@ -9,7 +9,7 @@ from tests.support.chaos.chaos import Chaos
 from tests.support.processes import read_metrics
 
 FAULTS = Counter(
-    cut_link=30,
+    cut_link=42,
     glitch=12,
     kill_client=24,
     freeze_client=16,
