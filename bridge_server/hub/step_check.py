@@ -132,7 +132,7 @@ class CheckedStep:
         if (shares_a_role or self.arrival.carried) and any(block.ticks for block in blocks):
             raise InvalidData("ticks: with them, a Step has one Rows for a role, and no Rewards.")
 
-    def _limit_ticks(self, what: str, ticks: list[Sequence[int]]) -> None:
+    def _limit_ticks(self, what: str, ticks: Sequence[Sequence[int]]) -> None:
         later = sum(len(own) - bisect.bisect(own, 0) for own in ticks)
         if later > (limit := self._client.most_later_rows):
             raise InvalidData(
