@@ -15,7 +15,7 @@ TEST_EPISODES = 100
 FIRST_TEST_SEED = 2**31  # beyond the seeds that a server hands out
 MOST_STEPS = 3_000_000
 TARGETS = {"mujoco": 0.95, "gazebo": 0.85}
-_COPIES = {"mujoco": 100, "gazebo": 4}
+_COPIES = {"mujoco": 100, "gazebo": 10}
 
 
 class Example(NamedTuple):

@@ -2,7 +2,7 @@
 control_rate: 50
 horizon: 400
 mujoco: {tick: 0.005}
-gazebo: {tick: 0.002}
+gazebo: {tick: 0.005}
 
 default_pose: {"*_hip_joint": 0, "*_thigh_joint": 0.85, "*_calf_joint": -1.45}
 
@@ -58,7 +58,7 @@ reward:
   - {name: trot, contact: [FL_foot, FR_foot], target: rear_feet, shape: abs, weight: -0.2}
   - {name: trot, joint_position: [FL_thigh_joint, FL_calf_joint, FR_thigh_joint, FR_calf_joint],
      target: rear_legs, shape: square, weight: -0.5}
-  - {name: stride, air_time: "*_foot", target: 0.15, while: [vx, vy, yaw_rate], weight: 2}
+  - {name: stride, air_time: "*_foot", target: 0.2, while: [vx, vy, yaw_rate], weight: 5}
   - {name: smooth, action_rate: square, weight: -0.01}
 reward_floor: 0
 reward_scale: 0.1
