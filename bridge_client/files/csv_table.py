@@ -14,10 +14,16 @@ from bridge_client.files.text import decode
 
 MAX_BYTES = 32 * 2**20
 _DELIMITERS = (";", "\t", ",")
+# Minus signs, odd spaces, invisible marks, and the wide forms of East Asian keyboards.
+_PLAIN = str.maketrans("\u2212\u00a0\u2009\u202f\u3000", "-    ", "\u200b\u2060\ufeff")
+_PLAIN |= {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)}
 _HEAD = 50  # lines, among which the names of the columns are looked for
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _UNIT = re.compile(r"\s*[(\[]([^()\[\]]*)[)\]]$")
+_TIME = re.compile(r"(date)?time(stamp)?(?![a-z])", re.IGNORECASE)
+# Unlike a spreadsheet's error, such as #N/A.
+_COMMENT = re.compile(r"#(?![A-Z/0]+[!?]?$)")
 _CLOCK = re.compile(r"(\d+):([0-5]\d)(?::([0-5]\d(?:[.,]\d+)?))?\s*([AP]M)?", re.IGNORECASE)
 _DATE = re.compile(r"(\d{1,4})([-/.])(\d{1,2})\2(\d{1,4})(?:[T ,]+(.*?))?\s*(Z|[+-]\d\d:?\d\d)?")
 # 1,234 may be a thousand or not. 0,234 and 1,23 are not.
@@ -44,42 +50,51 @@ class Table:
     def series(self, column: str, time: str | None = None) -> tuple[list[float], list[float]]:
         """Seconds and values, without the rows where the column is empty.
 
-        By default, the times are in the column called "time", or else in the first.
+        By default, the times are in the column that is called so or holds dates, or in the first.
         """
         delimiter, head, names = self._header(column)
         own = self._index(names, column, head)
-        if time is not None:
-            clock = self._index(names, time, head)
+        rows = self._body(delimiter, head, len(names))
+        if rows and not any(map(_has_number, rows[0][1])):  # a row of units
+            units = (unit.strip("()[]") for unit in rows.pop(0)[1])
+            labels = [
+                f"{n} ({u})" if u.strip("-") else n for n, u in zip(names, units, strict=False)
+            ]
         else:
-            clock = next(iter(_called(names, "time")), next(i for i, n in enumerate(names) if n))
+            labels = names
+        if not any(row[own] for _, row in rows):
+            raise self._error(head, f'the column "{column}" has no numbers.')
+        clock = _times_index(names, rows[0][1]) if time is None else self._index(names, time, head)
         if clock == own:
             raise self._error(head, f'expected a column of times beside "{column}".')
-        rows = [(line, row) for line, row in self._rows(delimiter) if line > head and any(row)]
-        for line, row in rows:
-            if any(row[len(names) :]):
-                cure = " A decimal comma needs quotes here." if delimiter == "," else ""
-                raise self._error(line, f"expected {len(names)} cells, got {len(row)}.{cure}")
-            row += [""] * (len(names) - len(row))
+        # Dates count from the table's first row, so that all its columns agree.
+        rows = [(line, row) for line, row in rows if row[own] or _has_number(row[clock])]
         point = _decimal_point(rows, (clock, own), delimiter)
-        if not (rows := [(line, row) for line, row in rows if row[own]]):
-            raise self._error(head, f'the column "{column}" has no numbers.')
-        values = [self._number(line, names[own], row[own], point) for line, row in rows]
         cells = [(line, row[clock]) for line, row in rows]
-        times = self._times(names[clock], cells, point)
+        times = self._times(labels[clock], cells, point)
         for (line, cell), before, now in zip(cells[1:], times, times[1:], strict=False):
             if now < before:
-                raise self._error(line, f'the time "{cell}" is earlier than the one above it.')
-        return times, values
+                message = f'{names[clock]}: the time "{cell}" is earlier than the one above it.'
+                raise self._error(line, message)
+        filled = [(at, *each) for at, each in zip(times, rows, strict=True) if each[1][own]]
+        values = [self._number(line, names[own], row[own], point) for _, line, row in filled]
+        return [at for at, *_ in filled], values
+
+    def _body(self, delimiter: str, head: int, width: int) -> list[tuple[int, list[str]]]:
+        rows = [(line, row) for line, row in self._rows(delimiter) if line > head and any(row)]
+        rows = [(line, row) for line, row in rows if not _COMMENT.match(row[0])]
+        for line, row in rows:
+            if any(row[width:]):
+                cure = " A decimal comma needs quotes here." if delimiter == "," else ""
+                raise self._error(line, f"expected {width} cells, got {len(row)}.{cure}")
+            row += [""] * (width - len(row))
+        return rows
 
     def _rows(self, delimiter: str, most: int | None = None) -> list[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(self._text), delimiter=delimiter, skipinitialspace=True)
         try:
-            rows = ((reader.line_num, row) for row in itertools.islice(reader, most))
-            return [
-                (line, [cell.strip() for cell in row])
-                for line, row in rows
-                if not "".join(row[:1]).startswith("#")
-            ]
+            rows = itertools.islice(reader, most)
+            return [(reader.line_num, [cell.strip() for cell in row]) for row in rows]
         except csv.Error as error:
             raise self._error(reader.line_num, f"not valid CSV: {error}.") from None
 
@@ -118,11 +133,11 @@ class Table:
         if cell.lower() in ("true", "false"):
             return float(cell.lower() == "true")
         text = cell.removesuffix("%").rstrip()
-        if point is None and "," in text and _EITHER.fullmatch(text):
+        if point is None and _EITHER.fullmatch(text):
             raise self._error(
                 line,
-                f'{name}: the comma in "{cell}" could be a decimal one, or mark thousands. '
-                "Save the numbers with no mark for thousands, or with a decimal point.",
+                f'{name}: the mark in "{cell}" could be a decimal one, or mark thousands. '
+                "Save the numbers with no mark for thousands, or with one more decimal.",
             )
         value = math.nan
         if _NUMBERS[point := point or "."].fullmatch(text):
@@ -137,9 +152,16 @@ class Table:
         if _DATE.fullmatch(cells[0][1]):
             return self._dates(name, cells)
         if _CLOCK.fullmatch(cells[0][1]):
-            if re.search(r"\bmm?:ss?\b", name, re.IGNORECASE) and "h" not in _unit(name):
-                cells = [(line, f"0:{cell:0>5}") for line, cell in cells]
-            return self._each(name, cells, _clock_seconds)
+            in_minutes = re.fullmatch(r"m[a-z]*:s[a-z]*", _unit(name))
+            return [
+                own / (60 if in_minutes else 1) for own in self._each(name, cells, _clock_seconds)
+            ]
+        if not any(pattern.fullmatch(cells[0][1]) for pattern in _NUMBERS.values()):
+            raise self._error(
+                cells[0][0],
+                f"{name}: expected a time such as 90, 6:30 or 2024-01-31 13:00; "
+                f'got "{cells[0][1]:.40}".',
+            )
         word = _unit(name) or re.split(r"[\s_/]", name.lower())[-1]
         factor = _SECONDS.get(word) or _SECONDS.get(word.removesuffix("s"))
         if factor is None and _unit(name):
@@ -193,14 +215,13 @@ def _read(path: Path) -> str:
         raise TaskError(f"{path} is a workbook. Save its sheet as CSV.")
     if (text := decode(data)) is None or "\0" in text:
         raise TaskError(f"{path} is not text in a known encoding. Save it as UTF-8.")
-    text = re.sub(r"\r*\n|\r", "\n", text).replace("\N{MINUS SIGN}", "-")
-    return re.sub("[\u200b\u2060\ufeff]", "", re.sub("[\u00a0\u2009\u202f]", " ", text))
+    return re.sub(r"\r*\n|\r", "\n", text).translate(_PLAIN)
 
 
 def _trimmed(row: list[str]) -> list[str]:
     while not row[-1]:
         row = row[:-1]
-    return row
+    return [row[0].removeprefix("#").lstrip(), *row[1:]]  # as NumPy writes the names
 
 
 def _unit(name: str) -> str:
@@ -217,6 +238,19 @@ def _called(names: Sequence[str], wanted: str) -> list[int]:
     ]
 
 
+def _has_number(cell: str) -> bool:
+    return bool(re.match(r"[+\-.,]*\d", cell))
+
+
+def _times_index(names: Sequence[str], first_row: Sequence[str]) -> int:
+    named = [index for index, name in enumerate(names) if _TIME.match(name)]
+    dated = [
+        i for i, cell in enumerate(first_row) if _DATE.fullmatch(cell) or _CLOCK.fullmatch(cell)
+    ]
+    first = next(index for index, name in enumerate(names) if name)
+    return (*_called(names, "time"), *named, *dated, first)[0]
+
+
 def _decimal_point(
     rows: Sequence[tuple[int, list[str]]], used: Sequence[int], delimiter: str
 ) -> str | None:
@@ -227,8 +261,9 @@ def _decimal_point(
         fitting = [point for point, pattern in _NUMBERS.items() if pattern.fullmatch(text)]
         if len(fitting) == 1:
             return fitting[0]
-    # Spreadsheets take the semicolon where the comma is in use.
-    return "," if delimiter == ";" and any("," in cell for cell in in_use) else None
+    # Spreadsheets separate cells with semicolons where the comma is the decimal mark.
+    usual, other = (",", ".") if delimiter == ";" else (".", ",")
+    return None if any(other in cell and _EITHER.fullmatch(cell) for cell in in_use) else usual
 
 
 def _clock_seconds(text: str) -> float:

@@ -255,6 +255,8 @@ class _Parser:
         hint = ""
         if "escape" in problem:
             hint = " Put text with backslashes in single quotes."
+        elif "alias" in problem or "alias" in context:
+            hint = " Is it a pattern that begins with *? Put it in quotes."
         elif "'`'" in problem:
             hint = " Remove the lines of ``` around it."
         elif "simple key" in context:
