@@ -11,6 +11,7 @@ from bridge_client.errors import suggest
 from bridge_client.tasks.agent import Agent, declaration
 from bridge_client.tasks.backend import Backend, Start, Stop
 from bridge_client.tasks.episodes import Episodes
+from bridge_client.tasks.nodes import Node
 from bridge_client.tasks.ranges import Options
 from bridge_client.tasks.spec import Spec
 from bridge_client.tasks.terms import randomization, resets
@@ -70,7 +71,9 @@ class TaskEnv:
         self._randomized: list[randomization.Randomize] = []
         self._pushes: list[randomization.Push] = []
         if backend.simulated and not deploy:
-            pd_joints = [joint for each in self._actuators for joint in each.pd_joints]
+            pd_joints = [
+                j for own in self._actuators if "pd" in own.node.attrib for j in own.joints
+            ]
             self._randomized = randomization.bind(episodes, pd_joints)
             self._pushes = [randomization.Push(node, episodes) for node in spec.entries("push")]
         self._check(deploy=deploy)
@@ -132,7 +135,7 @@ class TaskEnv:
 
     def step(self) -> Outcome:
         acting, starting, episodes = self._acting, self._starting, self.episodes
-        self._acting, self._starting = np.zeros((2, self.count), bool)
+        self._acting, self._starting = np.zeros(self.count, bool), np.zeros(self.count, bool)
         (acted,) = acting.nonzero()
         if len(acted):
             for point in self._set_points:
@@ -149,9 +152,10 @@ class TaskEnv:
                 point.move()
             outcome = Outcome(episodes.moved, self.observe(), self.rewards, self._state(), {})
             self._find_divergence(outcome, acting)
-        over = self.failed | self.succeeded | (episodes.steps >= self.horizon)
-        for copy in sorted({*(over & acting).nonzero()[0].tolist(), *self._stops}):
-            outcome.ends[copy] = self._end(copy, outcome)
+        over = (self.failed, self.succeeded, episodes.steps >= self.horizon)
+        for copy in sorted({*self._stops}.union(*map(_flagged, over))):
+            if acting[copy]:
+                outcome.ends[copy] = self._end(copy, outcome)
         if self.backend.may_break:
             self._last_good[episodes.moved] = {"outcome": outcome}
         return outcome
@@ -182,9 +186,8 @@ class TaskEnv:
         It finds `failed`, `succeeded` and `earned` as the task's entries have them, and `rewards`
         equal to `earned`. It may change all four.
         """
-        self.succeeded &= ~self.failed
-        ended = {*copies[(self.failed | self.succeeded)[copies]].tolist(), *self._stops}
-        for copy in sorted(ended):
+        for copy in sorted({*_flagged(self.failed), *_flagged(self.succeeded), *self._stops}):
+            self.succeeded[copy] &= not self.failed[copy]
             if self._stops.get(copy) is not Stop.BROKE:
                 for name, rewards in self.rewards.items():
                     paid = rewards[copy] + self.ending_reward(copy, name)
@@ -225,8 +228,12 @@ class TaskEnv:
         return stats
 
     def _check(self, *, deploy: bool) -> None:
+        if not deploy:
+            self.quantities.check_named()
         inputs = [(p.node, p.name, p.variable) for p in self._set_points if p.is_input]
-        acted = [(own.node, *pair) for own in self._actuators for pair in own.targets.items()]
+        acted: list[tuple[Node, str, object]]
+        acted = [(own.node, *pair) for own in self._actuators for pair in own.inputs.items()]
+        acted += [(own.node, name, name) for own in self._actuators for name in own.joints]
         drawn = [each for each in self._resets if isinstance(each, resets.VariableReset)]
         refuse_double_setting([*acted, *inputs])
         refuse_double_setting([*((each.node, each.name, each.variable) for each in drawn), *inputs])
@@ -237,14 +244,18 @@ class TaskEnv:
                 point.check_starts(self.backend.start_time_s, self.backend.start_time_s)
 
     def _measure(self, acting: np.ndarray) -> None:
-        earned = {name: agent.rewards() for name, agent in self.agents.items()}
-        self.earned = {name: np.where(acting, values, 0.0) for name, values in earned.items()}
-        self.rewards = {name: values.copy() for name, values in self.earned.items()}
+        self.earned = {name: agent.rewards() for name, agent in self.agents.items()}
         for mean in self.endings.means:
             mean.measure()
-        self.episodes.sums.add(acting)
-        self.failed = self.endings.failed() & acting
-        self.succeeded = self.endings.succeeded(self.episodes.steps >= self.horizon) & acting
+        if 0 in acting.tobytes():
+            idle = _flagged(~acting)
+            self.episodes.sums.latest[:, idle] = 0
+            for earned in self.earned.values():
+                earned[idle] = 0
+        self.episodes.sums.add()
+        self.rewards = {name: earned.copy() for name, earned in self.earned.items()}
+        self.failed = self.endings.failed(acting)
+        self.succeeded = self.endings.succeeded(acting, self.horizon)
 
     def _state(self) -> np.ndarray | None:
         if not self._state_size:
@@ -261,7 +272,10 @@ class TaskEnv:
                 ("the observation", outcome.observations[name], agent.observations.signals)
             )
         for what, values, signals in [*columns, ("the state", outcome.state, ())]:
-            if not isinstance(values, np.ndarray) or (fits := np.abs(values) <= FLOAT32_MAX).all():
+            if not isinstance(values, np.ndarray):
+                continue
+            fits = np.isfinite(values.astype(np.float32, copy=False))
+            if 0 not in fits.tobytes():  # For a small array, `all` takes ten times as long.
                 continue
             for copy in outcome.copies.tolist():
                 if not fits[copy].all() and self._stops.get(copy) is not Stop.BROKE:
@@ -291,3 +305,7 @@ class TaskEnv:
         # termination. Among costs the first is lower, whatever its gamma; else the second is.
         costs = any(rewards[copy] < 0 for rewards in outcome.rewards.values())
         return End(not costs, self.stats(copy))
+
+
+def _flagged(flags: np.ndarray) -> list[int]:
+    return flags.nonzero()[0].tolist()

@@ -67,9 +67,8 @@ class Sums:
         self.latest, self.totals, self._before = np.zeros((3, rows + 1, count))
         return rows
 
-    def add(self, acting: np.ndarray) -> None:
-        self._before = self.totals
-        self.totals = self.totals + np.where(acting, self.latest, 0.0)
+    def add(self) -> None:
+        self._before, self.totals = self.totals, self.totals + self.latest
 
     def take_back(self, copy: int) -> None:
         self.totals[:, copy] = self._before[:, copy]
@@ -84,17 +83,19 @@ class Past:
     def __init__(self, episodes: Episodes, length: int, size: int) -> None:
         self._steps, self._length = episodes.steps, length
         self._ring = np.zeros((episodes.count, length, size))
+        self._rows = self._ring.reshape(episodes.count * length, size)
 
     def put(self, copies: np.ndarray, values: np.ndarray) -> None:
         steps = self._steps[copies]
         self._ring[copies, steps % self._length] = values
-        if not steps.all():
+        if np.count_nonzero(steps) < len(steps):
             first = steps == 0
             self._ring[copies[first]] = values[first, None]
 
     def get(self, copies: np.ndarray, back: np.ndarray) -> np.ndarray:
         """The two arrays are broadcast."""
-        return self._ring[copies, (self._steps[copies] - back) % self._length]
+        slots = (self._steps[copies] - back) % self._length
+        return self._rows.take(copies * self._length + slots, axis=0)
 
 
 class Delay:

@@ -16,6 +16,8 @@ _Node = TypeVar("_Node", bound="Node")
 
 class Node(ElementTree.Element):
     where = ""
+    #: How many numbers each of its choices has, if the file shows that.
+    choice_size = 0
     # How messages speak of the file's syntax.
     noun = "attribute"
     listing = "separated by spaces"

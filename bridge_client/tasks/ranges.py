@@ -52,7 +52,7 @@ class Range:
 
     def draw(self, random: np.random.Generator, options: Options, size: int | None = None) -> Any:
         low, high = self.bounds(options)
-        return random.uniform(low, high, size)
+        return low + (high - low) * random.random(size)
 
     def _read(self, options: Options) -> tuple[float, float]:
         values = numbers(self._node, self._key, options)

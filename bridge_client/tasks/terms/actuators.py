@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bridge_client.tasks import names
-from bridge_client.tasks.backend import Drive, Joint, Writer
+from bridge_client.tasks.backend import Drive, Joint, Variable, Writer
 from bridge_client.tasks.nodes import Node
 from bridge_client.tasks.signals import elements, of_joint
 from bridge_client.tasks.terms import variables
@@ -29,11 +29,11 @@ class Actuator:
     table: np.ndarray | None = None
     #: If each of its numbers is a discrete action: the values of each.
     whole_values: Sequence[Sequence[int]] = ()
-    #: By name, what it sets and no other entry may.
-    targets: dict[str, object] = field(default_factory=dict)
+    # What it sets, and no other entry may.
+    joints: Sequence[str] = ()
+    inputs: dict[str, Variable] = field(default_factory=dict)
     #: What it asks of its joints beyond their limits.
     dead_ranges: Sequence[str] = ()
-    pd_joints: Sequence[str] = ()
     #: Called with a copy whose episode begins.
     begin: Callable[[int], None] | None = None
 
@@ -52,11 +52,9 @@ def _bounds(
         numbers = node.numbers("choices")
         if "min" in node.attrib or "max" in node.attrib:
             raise node.error("give choices, or min and max; not both.")
-        if len(numbers) % size or len(numbers) < 2 * size:
-            raise node.error(
-                f"choices: expected two or more, each of {size} numbers; "
-                f"got {len(numbers)} numbers in all."
-            )
+        if len(numbers) % size or len(numbers) < 2 * size or node.choice_size not in (0, size):
+            wanted = "1 number" if size == 1 else f"{size} numbers"
+            raise node.error(f"choices: expected two or more, each of {wanted}.")
         table = np.reshape(numbers, (-1, size))
         return table.min(axis=0), table.max(axis=0), table
     high = node.one_or_each("max", size, default_max)
@@ -103,7 +101,7 @@ def _motors(node: Node, kind: str, quantities: Quantities) -> Iterator[Actuator]
     drive = Drive(mode, tuple(named), low, high, safe, speed, effort=efforts)
     signals = [of_joint(name, joint, mode) for name, joint in zip(named, joints, strict=True)]
     write, dead = quantities.episodes.backend.drive(drive), list(_dead_ranges(drive, joints))
-    yield Actuator(node, signals, low, high, write, table, dead_ranges=dead)
+    yield Actuator(node, signals, low, high, write, table, joints=named, dead_ranges=dead)
 
 
 def _pd(node: Node, kind: str, quantities: Quantities) -> Iterator[Actuator]:
@@ -142,9 +140,8 @@ def _pd(node: Node, kind: str, quantities: Quantities) -> Iterator[Actuator]:
         high,
         lambda copies, values: write(copies, pose + scale * values),
         table,
-        targets={name: name for name in named},
+        joints=named,
         dead_ranges=list(_dead_ranges(drive, joints)),
-        pd_joints=named,
     )
 
 
@@ -162,7 +159,7 @@ def _diff_drive(node: Node, kind: str, quantities: Quantities) -> Iterator[Actua
     dead = list(_dead_ranges(Drive("velocity", drive.joints, -fastest, fastest, fastest), joints))
     wheels = f"diff_drive({', '.join(named)})"
     signals = [Signal(f"{wheels}.speed", "m/s"), Signal(f"{wheels}.turn", "rad/s")]
-    yield Actuator(node, signals, low, high, write, table, dead_ranges=dead)
+    yield Actuator(node, signals, low, high, write, table, joints=named, dead_ranges=dead)
 
 
 def _dead_ranges(drive: Drive, joints: Sequence[Joint]) -> Iterator[str]:
@@ -247,7 +244,7 @@ def _inputs(node: Node, kind: str, quantities: Quantities) -> Iterator[Actuator]
         variables.check_values(node, name, variable, values)
         signals = elements(name, variable.size, variable.unit)
         part = Actuator(node, signals, low[own], high[own], backend.inputs(name))
-        part.targets = {name: variable}
+        part.inputs = {name: variable}
         if variable.kind == "whole" and table is None:
             bounds = zip(part.low, part.high, strict=True)
             part.whole_values = [variables.choices(node, name, variable, *pair) for pair in bounds]
@@ -261,7 +258,7 @@ def _inputs(node: Node, kind: str, quantities: Quantities) -> Iterator[Actuator]
             part.write(copies, values[:, own])
 
     signals = [signal for part, _ in parts for signal in part.signals]
-    yield Actuator(node, signals, low, high, write, table, targets=dict(named))
+    yield Actuator(node, signals, low, high, write, table, inputs=dict(named))
 
 
 def _check_limits(node: Node, name: str, low: np.ndarray, high: np.ndarray) -> None:

@@ -1,5 +1,6 @@
 """When an episode succeeds or fails."""
 
+import functools
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -94,17 +95,17 @@ class Endings:
         self.success_reward += sum(each.reward for each in self.means)
         self._met: list[np.ndarray] = []
 
-    def failed(self) -> np.ndarray:
+    def failed(self, acting: np.ndarray) -> np.ndarray:
         self._met = [failure() for failure in self.failures]
-        failed = np.zeros(self._episodes.count, bool)
-        for met in self._met:
-            failed |= met
-        return failed
+        if not self._met:
+            return np.zeros(len(acting), bool)
+        return functools.reduce(np.logical_or, self._met) & acting
 
-    def succeeded(self, at_horizon: np.ndarray) -> np.ndarray:
-        succeeded = np.full(self._episodes.count, self.has_success)
-        for met in [goal() for goal in self._goals] or [at_horizon]:
-            succeeded &= met
+    def succeeded(self, acting: np.ndarray, horizon: float) -> np.ndarray:
+        if not self.has_success:
+            return np.zeros(len(acting), bool)
+        met = [goal() for goal in self._goals] or [self._episodes.steps >= horizon]
+        succeeded = functools.reduce(np.logical_and, met, acting)
         for copy in succeeded.nonzero()[0].tolist() if self.means else ():
             succeeded[copy] = all(mean.is_met(copy) for mean in self.means)
         return succeeded

@@ -117,6 +117,8 @@ class Observations:
                 if term.key in self._images or term.key == VECTOR:
                     raise term.node.error(f'the key "{term.key}" is taken. Give it another name.')
                 self._images[term.key] = term
+        if self.terms and all(term.for_critic for term in self.terms):
+            raise nodes[0].error("all entries are for the critic, so the policy would see nothing.")
         self._numbers = [term for term in self.terms if term.quantity.image is None]
         self._seen = [term for term in self._numbers if not term.for_critic]
         self.signals = [signal for term in self._seen for signal in term.signals]
@@ -168,9 +170,10 @@ class _Noise:
         self._episodes, self._columns, size = episodes, {}, 0
         for term in terms:
             self._columns[term] = slice(size, size := size + term.quantity.size)
-        self._copies = np.arange(episodes.count)
-        self._most = np.zeros((episodes.count, size))
+        self._most = np.zeros((episodes.count, size), np.float32)
         self._drawn = np.zeros((episodes.count, _NOISE_STEPS, size), np.float32)
+        self._rows = self._drawn.reshape(-1, size)
+        self._first_rows = np.arange(episodes.count) * _NOISE_STEPS
         self._due = np.zeros(episodes.count, np.int64)
 
     def begin(self, copy: int) -> None:
@@ -183,5 +186,6 @@ class _Noise:
         for copy in ((episodes.steps >= self._due) & episodes.has_moved).nonzero()[0].tolist():
             episodes.noise[copy].random(dtype=np.float32, out=self._drawn[copy])
             self._due[copy] += _NOISE_STEPS
-        noise = (self._drawn[self._copies, episodes.steps % _NOISE_STEPS] * 2 - 1) * self._most
+        drawn = self._rows.take(self._first_rows + episodes.steps % _NOISE_STEPS, axis=0)
+        noise = ((drawn * 2 - 1) * self._most).astype(float)
         return {term: noise[:, columns] for term, columns in self._columns.items()}

@@ -56,9 +56,16 @@ class Quantity:
         return len(self.signals)
 
 
+def row_sums(values: np.ndarray) -> np.ndarray:
+    # Over short rows, `sum` takes several times as long.
+    if (size := values.shape[1]) == 1:
+        return values[:, 0]
+    return values[:, 0] + values[:, 1] if size == 2 else np.einsum("nk->n", values)
+
+
 def lengths(values: np.ndarray) -> np.ndarray:
     """Of each row."""
-    return np.sqrt(np.einsum("nk,nk->n", values, values))
+    return np.sqrt(row_sums(values * values))
 
 
 def chosen_axes(node: Node, known: Sequence[str]) -> list[int]:
@@ -113,6 +120,12 @@ class Quantities:
         readers = [part.read for part in parts]
         signals = [signal for part in parts for signal in part.signals]
         return Quantity(lambda: np.concatenate([read() for read in readers], axis=1), signals)
+
+    def check_named(self) -> None:
+        """Finds the faults of the named quantities that no entry reads."""
+        for name in self._nodes:
+            if name not in self.used:
+                self._named_quantity(name)
 
     def joints(self, node: Node, key: str) -> list[str]:
         return names.matching(node, key, self._backend.joint_names)

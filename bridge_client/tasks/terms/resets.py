@@ -113,12 +113,16 @@ class JointReset:
         node.allow("joint", "position", "offset", "velocity")
         if "position" in node.attrib and "offset" in node.attrib:
             raise node.error("give a position or an offset; not both.")
-        self._ranges = _ranges(node, ("position", "offset", "velocity"), quantities)
         joint = quantities.episodes.backend.joint
         self._joints = [
             (name, joint(name), quantities.default_of(name))
             for name in quantities.joints(node, "joint")
         ]
+        self._ranges = {}
+        if "position" in node.attrib:
+            defaults = quantities.episodes.spec.options
+            self._ranges["position"] = Range(node, "position", defaults, self._check_limits)
+        self._ranges |= _ranges(node, ("offset", "velocity"), quantities)
 
     def __call__(self, start: Start, random: np.random.Generator, options: Options) -> None:
         ranges = [(key, *each.bounds(options)) for key, each in self._ranges.items()]
@@ -127,11 +131,14 @@ class JointReset:
                 values = [low + (high - low) * random.random() for _ in range(joint.axes)]
                 if key == "offset":
                     values[0] = min(max(default + values[0], joint.low), joint.high)
-                if key == "velocity":
-                    start.joint_velocities[name] = values
-                else:
-                    joint.check_position(name, values[0])
-                    start.joint_positions[name] = values
+                (start.joint_velocities if key == "velocity" else start.joint_positions)[name] = (
+                    values
+                )
+
+    def _check_limits(self, low: float, high: float) -> None:
+        for name, joint, _ in self._joints:
+            joint.check_position(name, low)
+            joint.check_position(name, high)
 
 
 class VariableReset:

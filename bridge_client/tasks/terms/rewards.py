@@ -8,13 +8,13 @@ import numpy as np
 from bridge_client.tasks.backend import Reader
 from bridge_client.tasks.nodes import Node
 from bridge_client.tasks.terms.actions import Actions
-from bridge_client.tasks.terms.quantities import KINDS, Quantities, lengths
+from bridge_client.tasks.terms.quantities import KINDS, Quantities, Quantity, lengths, row_sums
 
 #: Each sums its shape over a row.
 _SHAPES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "linear": lambda values: np.einsum("nk->n", values),
-    "abs": lambda values: np.einsum("nk->n", np.abs(values)),
-    "square": lambda values: np.einsum("nk,nk->n", values, values),
+    "linear": row_sums,
+    "abs": lambda values: row_sums(np.abs(values)),
+    "square": lambda values: row_sums(values * values),
 }
 _OWN_KINDS = ("progress", "action", "action_rate", "air_time", "constant")
 _KEYS = ("name", "while")
@@ -36,7 +36,7 @@ class Reward:
         self.node, self._episodes, self._actions = node, quantities.episodes, actions
         self.kind = kind = node.kind((*KINDS, *_OWN_KINDS))
         #: The set point that it tracks, if that is one, and the distances from it.
-        self.tracked: tuple[str, Reader] | None = None
+        self.tracked: tuple[str, Quantity] | None = None
         with node.blamed():
             if kind == "constant":
                 node.allow(kind, *_KEYS)
@@ -70,9 +70,10 @@ class Reward:
         node = self.node
         shape = node.choice("shape", (*_SHAPES, "exp"), "linear")
         keys = ("weight", "shape", *(("width",) if shape == "exp" else ()), *_KEYS)
-        errors = quantities.numbers(node, keys, self._actions.quantity).read
+        quantity = quantities.numbers(node, keys, self._actions.quantity)
+        errors = quantity.read
         if (target := node.get("target")) in quantities.set_points:
-            self.tracked = str(target), errors
+            self.tracked = str(target), quantity
         if shape != "exp":
             total = _SHAPES[shape]
             return lambda: total(errors())
@@ -115,7 +116,7 @@ class Reward:
 
         def air_time() -> np.ndarray:
             down = touches()
-            paid = np.einsum("nk,nk->n", flown - target, down * (flown > 0))
+            paid = row_sums((flown - target) * down * (flown > 0))
             np.copyto(flown, (flown + step_s) * (1 - down), where=episodes.has_moved[:, None])
             flown[episodes.starting] = 0
             return paid
@@ -141,13 +142,12 @@ class Rewards:
         latest, first = self._sums.latest, self._lasting + 1
         for row, term in zip(self._rows, self.terms, strict=True):
             np.multiply(term(), term.weight, out=latest[row])
-        total = latest[first : first + len(self.terms)].sum(axis=0)
+        total = np.add.reduce(latest[first : first + len(self.terms)])
         latest[self._lasting] = earned = self._finished(total)
         if self._progress:
             latest[self._lasting] = self._finished(total - latest[self._progress].sum(axis=0))
         for row, errors in self._errors.values():
-            values = errors()
-            np.divide(_SHAPES["abs"](values), values.shape[1], out=latest[row])
+            latest[row] = row_sums(np.abs(errors.read()))
         return earned
 
     def mean(self, copy: int) -> float:
@@ -162,7 +162,11 @@ class Rewards:
 
     def stats(self, copy: int) -> dict[str, float]:
         totals, steps = self._sums.totals[:, copy].tolist(), int(self._episodes.steps[copy])
-        stats = {f"{n}_error": totals[row] / steps for n, (row, _) in self._errors.items() if steps}
+        stats = {
+            f"{name}_error": totals[row] / errors.size / steps
+            for name, (row, errors) in self._errors.items()
+            if steps
+        }
         for row, term in self._by_row():
             if term.name is not None:
                 key = f"reward_{term.name}"
@@ -173,4 +177,5 @@ class Rewards:
         return list(zip(self._rows, self.terms, strict=True))
 
     def _finished(self, total: np.ndarray) -> np.ndarray:
-        return (total if self._floor is None else np.maximum(total, self._floor)) * self._scale
+        total = total if self._floor is None else np.maximum(total, self._floor)
+        return total if self._scale == 1 else total * self._scale

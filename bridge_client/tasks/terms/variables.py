@@ -69,7 +69,7 @@ class Draw:
             return self._text
         variable, (low, high) = self._variable, self.range.bounds(options)
         if variable.kind == "real":
-            return random.uniform(low, high, variable.size).tolist()
+            return [low + (high - low) * random.random() for _ in range(variable.size)]
         if not variable.items:
             return random.integers(int(low), int(high), variable.size, endpoint=True).tolist()
         values = variable.whole_values(low, high)
