@@ -20,8 +20,8 @@ class PIController:
         self,
         observation_space: spaces.Space,
         action_space: spaces.Space,
-        gain: float = 3.0,
-        integral_time_s: float = 100.0,
+        gain: float = 5.0,
+        integral_time_s: float = 150.0,
     ) -> None:
         self._gain, self._integral_time_s = gain, integral_time_s
         self.reset()

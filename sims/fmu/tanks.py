@@ -21,11 +21,18 @@ class Tanks(Fmi2Slave):
 
     def __init__(self, **arguments: Any) -> None:
         super().__init__(**arguments)
-        self.pump = 0.0
+        self.pump = self.demand = 0.0
         self.valve = 1.0
         self.upper = self.lower = 0.0
         self.register_variable(
             Real("pump", causality=Fmi2Causality.input, description="its speed, from 0 to 1")
+        )
+        self.register_variable(
+            Real(
+                "demand",
+                causality=Fmi2Causality.input,
+                description="what is drawn from the lower tank, in litres a second",
+            )
         )
         self.register_variable(
             Real(
@@ -49,6 +56,7 @@ class Tanks(Fmi2Slave):
         count = math.ceil(step_size / SOLVER_STEP)
         for _ in range(count):
             between, out = _outflow(self.upper), self.valve * _outflow(self.lower)
+            out += self.demand / 1000
             self.upper = _level(self.upper, self.pump * FULL_FLOW - between, step_size / count)
             self.lower = _level(self.lower, between - out, step_size / count)
         return True

@@ -6,19 +6,20 @@ act:
   - {variable: pump, min: 0, max: 1}
 
 observe:
+  - {action: last}
   - {variable: [upper, lower, wanted], from: 0.4, scale: 4}
   - {variable: lower, from: wanted, scale: 10}
 
-option:
-  levels: [0.15, 0.65]
-
 set_point:
-  wanted: {value: $levels, every: 60}
+  wanted: {file: shift.csv}
+  demand: {file: shift.csv, between: linear}
 
 reset:
+  time: [0, 13800]
   upper: [0.1, 0.7]
   lower: [0.1, 0.7]
   valve: [0.9, 1]
 
 reward:
-  - {variable: lower, target: wanted, shape: abs, weight: -2}
+  - {name: level, variable: lower, target: wanted, shape: abs, weight: -2}
+  - {name: smooth, action_rate: square, weight: -0.2}

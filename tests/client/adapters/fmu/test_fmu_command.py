@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -13,16 +14,17 @@ import pytest
 
 from bridge_client import cli
 from bridge_server import BridgeEnv
-from tests.client.adapters.fmu import units
+from tests.client.adapters.fmu import released, units
 from tests.client.checking.sound import check_command
 from tests.support.processes import ROOT
 
 MANUAL = (ROOT / "docs" / "fmu.md").read_text()
 
 
-def test_a_trainer_steps_the_unit_with_its_own_seed_and_options(tanks, open_env):
-    direct = open_env(tanks, units.TANKS_TASK)
-    command = ["bridge-client", "fmu", str(tanks), "--task", str(units.TANKS_TASK)]
+def test_a_trainer_steps_the_unit_with_its_own_seed_and_options(tanks, open_env, tmp_path):
+    (task := tmp_path / "task.yaml").write_text(released.TANKS)
+    direct = open_env(tanks, task)
+    command = ["bridge-client", "fmu", str(tanks), "--task", str(task), "--num-envs", "2"]
     with BridgeEnv({"listen": "127.0.0.1:0", "sim": command}) as bridged:
         played = []
         for env in (direct, bridged):
@@ -34,11 +36,9 @@ def test_a_trainer_steps_the_unit_with_its_own_seed_and_options(tanks, open_env)
 
 
 def test_the_manuals_example_is_built_and_passes_the_check(tmp_path, monkeypatch):
-    (tmp_path / "sims" / "fmu").mkdir(parents=True)
-    (tmp_path / "sims/fmu/tanks.py").write_text((units.EXAMPLE / "tanks.py").read_text())
+    shutil.copytree(units.EXAMPLE, tmp_path / "sims/fmu", ignore=shutil.ignore_patterns("*.fmu"))
     task = re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1]
     assert task == units.TANKS_TASK.read_text()
-    (tmp_path / "sims/fmu/tanks_task.yaml").write_text(task)
     monkeypatch.chdir(tmp_path)
     subprocess.run(shlex.split(re.search(r"^pythonfmu .*", MANUAL, re.MULTILINE)[0]), check=True)
     words = re.search(r"^bridge-client (fmu .*) --check", MANUAL, re.MULTILINE)[1].split()
@@ -51,12 +51,13 @@ def test_the_manuals_example_is_built_and_passes_the_check(tmp_path, monkeypatch
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_inside_a_step_ends_the_command_and_leaves_nothing_unpacked(tmp_path, number):
     model = (units.EXAMPLE / "tanks.py").read_text().replace("import math", "import math, signal")
+    (task := tmp_path / "task.yaml").write_text(released.TANKS)
     # The probe's episodes end before that time.
     step = f"print('hello') or current_time < 300 or signal.raise_signal({number:d}) or True"
     (tmp_path / "tanks.py").write_text(model.replace("return True", f"return {step}"))
     unit = units.build_python(tmp_path / "tanks.py", tmp_path)
     (scratch := tmp_path / "scratch").mkdir()
-    command = ["bridge-client", "fmu", unit, "--task", units.TANKS_TASK, "--check"]
+    command = ["bridge-client", "fmu", unit, "--task", task, "--check"]
     done = subprocess.run(command, env={**os.environ, "TMPDIR": str(scratch)}, capture_output=True)
     assert (done.returncode, list(scratch.iterdir())) == (130, [])
     assert set(done.stderr.split()) == {b"hello"}

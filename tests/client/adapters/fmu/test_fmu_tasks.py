@@ -2,6 +2,7 @@
 
 import json
 import math
+import shutil
 
 import fmpy
 import numpy as np
@@ -105,6 +106,17 @@ def test_a_set_point_that_names_an_input_reaches_the_unit(plant_env):
     first, second, third = env.reset(seed=0)[0], env.step([0, 0])[0], env.step([0, 0])[0]
     assert first[0] != second[0]
     assert third[1] == pytest.approx(0.5 * (first[0] + second[0]))
+
+
+def test_an_input_follows_a_series_within_the_units_limits(plant_env, tmp_path):
+    (tmp_path / "day.csv").write_text("time;push;gear\n10;1;1\n10,5;3;4\n11;-8;1\n")
+    env = plant_env(set_point="{push: {file: day.csv}}", reset="{time: 10}")
+    env.reset()
+    assert [env.step([0, 0])[0][0] for _ in range(3)] == [0.5, 2, -2]
+    with pytest.raises(BridgeError, match="but an episode can start at 0 s"):
+        plant_env(set_point="{push: {file: day.csv}}")
+    with pytest.raises(BridgeError, match='the unit allows "gear" from 1 to 3; got 4'):
+        plant_env(set_point="{gear: {file: day.csv}}", reset="{time: 10}")
 
 
 def test_starts_follow_the_seed_and_the_options(plant_env, caplog):
@@ -228,6 +240,7 @@ def test_a_wrong_task_is_refused_by_line_and_name(plant_env, changes, words):
 )
 def test_a_task_means_the_same_however_it_was_saved(tanks, open_env, tmp_path, save):
     (tmp_path / "saved.yaml").write_bytes(save(units.TANKS_TASK.read_text()))
+    shutil.copy(units.EXAMPLE / "shift.csv", tmp_path)
     results = []
     for task in (units.TANKS_TASK, tmp_path / "saved.yaml"):
         env = open_env(tanks, task)
