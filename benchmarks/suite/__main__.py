@@ -28,11 +28,18 @@ def result_file(folder: Path, row: Row, seed: int) -> Path:
     return folder / f"{row.name}-{seed}-{digest.hexdigest()[:8]}.json"
 
 
+def read(file: Path) -> report.Run:
+    return report.Run(**json.loads(file.read_text()))
+
+
 def train(row: Row, seed: int, file: Path, stop: threading.Event) -> None:
     log = file.with_suffix(".log")
-    # A taught run learns from the recording of another seed.
-    teacher = result_file(file.parent, row.baseline(), (seed + 1) % row.seeds)
-    recording = (teacher if row.taught else file).with_suffix(".episodes")
+    recorded = file
+    if row.taught:
+        teacher = row.needs()[-1]
+        files = (result_file(file.parent, teacher, number) for number in range(teacher.seeds))
+        recorded = max(files, key=lambda own: read(own).peak)
+    recording = recorded.with_suffix(".episodes")
     command = processes.module("suite.run", row.name, seed, file, recording)
     with processes.launched(*command, log=log) as run:
         while run.poll() is None and not stop.wait(0.2):
@@ -52,7 +59,7 @@ def main() -> int:
     if unknown := [own for own in starts if not any(row.name.startswith(own) for row in ROWS)]:
         parser.error(f"no row starts with {unknown[0]}. Rows: {' '.join(r.name for r in ROWS)}")
     asked = [row for row in ROWS if row.name.startswith(starts or "")]
-    rows = [row for row in ROWS if row in asked or row in map(Row.baseline, asked)]
+    rows = [row for row in ROWS if row in asked or any(row in own.needs() for own in asked)]
     folder.mkdir(parents=True, exist_ok=True)
     files = {row.name: [result_file(folder, row, n) for n in range(row.seeds)] for row in rows}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -72,10 +79,7 @@ def main() -> int:
         finally:
             stop.set()
             pool.shutdown(cancel_futures=True)
-    results = {
-        name: [report.Run(**json.loads(file.read_text())) for file in own]
-        for name, own in files.items()
-    }
+    results = {name: [read(file) for file in own] for name, own in files.items()}
     print(report.table(rows, results))
     if not all(row.stops or row.peer for row in rows):
         report.plot(rows, results, folder / "learning.png")

@@ -26,8 +26,9 @@ class Row:
     factor: float = 1.0
     # Whether the peer trains it, with its defaults, in its own process.
     peer: bool = False
-    # Whether its best policy is recorded, for a second row that learns from those episodes too.
+    # Whether its best policy is recorded.
     teaches: bool = False
+    # Whether it also learns from the recording of the best seed of the row that teaches its task.
     taught: bool = False
 
     @property
@@ -42,20 +43,25 @@ class Row:
         name = replace(self, factor=1.0, taught=False).name
         return next(row for row in ROWS if row.name == name)
 
+    def needs(self) -> list["Row"]:
+        """Its baseline, and then its teacher if it has one."""
+        teachers = [row for row in ROWS if self.taught and row.teaches and row.task == self.task]
+        return [self.baseline(), *teachers]
+
 
 _MAIN = [
     Row("PPO", "CartPole-v1", 450, 100_000),
     Row("PPO", "Acrobot-v1", -100, 100_000),
     Row("PPO", "Pendulum-v1", -250, 100_000),
     Row("PPO", "LunarLander-v3", 200, 400_000),
-    Row("PPO", "Hopper-v5", 2000, 400_000),
+    Row("PPO", "Hopper-v5", 2000, 400_000, teaches=True),
     Row("PPO", "HalfCheetah-v5", 1500, 600_000),
     Row("APPO", "LunarLander-v3", 200, 1_500_000, envs=64),
     Row("DQN", "CartPole-v1", 450, 80_000, envs=4),
     Row("DQN", "Acrobot-v1", -100, 80_000, envs=4),
     Row("SAC", "CartPole-v1", 450, 80_000, envs=4),
     Row("SAC", "Hopper-v5", 1000, 100_000, envs=4),
-    Row("CrossQ", "Hopper-v5", 1800, 50_000, envs=1, teaches=True),
+    Row("CrossQ", "Hopper-v5", 1800, 50_000, envs=1),
 ]
 _OTHERS = [
     Row("SAC", "Pendulum-v1", -250, 20_000, envs=1, window=5),
@@ -94,6 +100,6 @@ ROWS = [
         for factor in (1000.0, 0.001)
         if row.name in _IN_OTHER_UNITS
     ),
-    *(replace(row, teaches=False, taught=True, stops=True) for row in _MAIN if row.teaches),
+    Row("CrossQ", "Hopper-v5", 1800, 50_000, envs=1, stops=True, taught=True),
     *(replace(row, peer=peer) for row in _HELD_OUT for peer in (False, True)),
 ]
