@@ -1,17 +1,16 @@
 """An arm on a motor, in wall time, with the topics that ros2_control would give it."""
 
-import contextlib
 import math
 import time
 from pathlib import Path
 
-import rclpy
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile
 from sensor_msgs.msg import JointState
 from std_msgs.msg import Float64MultiArray, String
 from std_srvs.srv import Trigger
+
+from sims.ros.spinning import spin
 
 # As in arm.urdf.
 INERTIA, WEIGHT_TORQUE, DAMPING, END_STOP = 0.05, 0.5 * 9.81 * 0.3, 0.2, 2.0
@@ -57,6 +56,4 @@ class Arm(Node):
 
 
 if __name__ == "__main__":
-    rclpy.init()
-    with contextlib.suppress(KeyboardInterrupt, ExternalShutdownException):
-        rclpy.spin(Arm())
+    spin(Arm)

@@ -3,21 +3,20 @@
 Its joints come in one shuffled order, and take their targets in another. It starts crouched.
 """
 
-import contextlib
 import random
 import time
 from pathlib import Path
 
 import mujoco
 import numpy as np
-import rclpy
 from nav_msgs.msg import Odometry
-from rclpy.executors import ExternalShutdownException
 from rclpy.node import Node
 from rclpy.qos import DurabilityPolicy, QoSProfile, qos_profile_sensor_data
 from sensor_msgs.msg import Imu, JointState
 from std_msgs.msg import Float64MultiArray, String
 from std_srvs.srv import Empty
+
+from sims.ros.spinning import spin
 
 URDF = Path(__file__).parents[1] / "robots" / "quadruped" / "robot.urdf"
 CROUCH, CROUCHED_HEIGHT = {"hip": 0.0, "thigh": 1.25, "calf": -2.4}, 0.18
@@ -113,6 +112,4 @@ def fill(message: object, fields: str, values: np.ndarray) -> None:
 
 
 if __name__ == "__main__":
-    rclpy.init()
-    with contextlib.suppress(KeyboardInterrupt, ExternalShutdownException):
-        rclpy.spin(Quadruped())
+    spin(Quadruped)

@@ -83,6 +83,7 @@ class RosBackend(Backend):
     def step(self, acting: np.ndarray, starting: np.ndarray) -> Mapping[int, Stop]:
         if len(acting):
             self.advance()
+        self.node.take_messages()
         for each in self.sources:
             each.sample()
         return {}

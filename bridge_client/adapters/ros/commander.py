@@ -16,7 +16,6 @@ from bridge_client.errors import BridgeError
 logger = logging.getLogger("bridge_client")
 
 STOP_KIND = "std_msgs/msg/Bool"
-_WATCH_S = 0.02
 # A best-effort subscriber may lose one.
 _SAFE_REPEATS, _REPEAT_S = 2, 0.01
 
@@ -52,11 +51,10 @@ class Commander:
         self._safe: dict[str, float] | None = None
         with section.node.blamed():
             topic = node.resolve(section.stop_topic)
-        node.on_error = self.stop
+        node.on_error, node.on_tick = self.stop, self._watch
         node.subscribe_to_state(
             STOP_KIND, section.stop_topic, lambda got: self._hear_stop(topic, got.data)
         )
-        node.every(_WATCH_S, self._watch)
 
     def send(self, commands: Mapping[str, float]) -> None:
         """Publishes within each channel's limits, or raises why it must not."""

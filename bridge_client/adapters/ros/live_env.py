@@ -101,6 +101,7 @@ class LiveEnv(TaskEnv):
         else:
             resets.call(ros.node, ros.section.reset_service, ros.wait_s, check)
         time.sleep(_IN_FLIGHT_S)
+        ros.node.take_messages()
         for each in ros.sources:
             each.forget()
         self._wait_until_ready()

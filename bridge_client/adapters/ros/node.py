@@ -10,6 +10,7 @@ from typing import Any
 
 import rclpy
 from rclpy import qos
+from rclpy.callback_groups import CallbackGroup
 from rclpy.clock import Clock, ClockType
 from rclpy.duration import Duration
 from rclpy.exceptions import NameValidationException
@@ -24,6 +25,9 @@ _RELIABLE, _BEST_EFFORT = qos.ReliabilityPolicy.RELIABLE, qos.ReliabilityPolicy.
 _LATCHED = qos.DurabilityPolicy.TRANSIENT_LOCAL
 _PLUMBING = ("/parameter_events", "/rosout")
 _DISCOVERY_S, _ANSWER_S = 1.0, 5.0
+_TICK_S = 0.02
+# A tick's messages must fit, or a fast publisher would crowd out a slow one on its topic.
+_DEPTH = 100
 
 
 def interface(name: str) -> Any:
@@ -50,6 +54,13 @@ def running(ros_arguments: Sequence[str]) -> Iterator["RosNode"]:
         rclpy.shutdown()
 
 
+class _Polled(CallbackGroup):
+    """Hides subscriptions from the executor, which takes half a millisecond for each message."""
+
+    def can_execute(self, entity: Any) -> bool:
+        return False
+
+
 class RosNode:
     def __init__(self) -> None:
         self._node = rclpy.create_node(NAME)
@@ -58,6 +69,11 @@ class RosNode:
         self._clients: dict[str, Any] = {}
         #: Hears what a callback has raised.
         self.on_error: Callable[[str], None] = lambda reason: None
+        #: Called at each tick, which is in wall time.
+        self.on_tick: Callable[[], None] = lambda: None
+        self._streams: list[tuple[Any, Callable[[list[Any]], None]]] = []
+        self._polled, self._taking = _Polled(), threading.Lock()
+        self._node.create_timer(_TICK_S, self._tick, clock=Clock(clock_type=ClockType.STEADY_TIME))
         self._executor = SingleThreadedExecutor()
         self._executor.add_node(self._node)
         self._closing = False
@@ -66,9 +82,7 @@ class RosNode:
 
     def close(self) -> None:
         self._closing = True
-        # `spin_once` returns only when it has run a callback.
-        self._node.create_guard_condition(lambda: None).trigger()
-        self._thread.join()
+        self._thread.join()  # at the next tick
         self._executor.shutdown()
         self._node.destroy_node()
 
@@ -82,9 +96,6 @@ class RosNode:
     def stamp(self) -> Any:
         return self._clock.now().to_msg()
 
-    def every(self, wall_s: float, callback: Callable[[], None]) -> None:
-        self._node.create_timer(wall_s, callback, clock=Clock(clock_type=ClockType.STEADY_TIME))
-
     def resolve(self, name: str, *, service: bool = False) -> str:
         """With the node's namespace and remappings."""
         resolve = self._node.resolve_service_name if service else self._node.resolve_topic_name
@@ -95,15 +106,32 @@ class RosNode:
                 f'"{name}" is not a name in ROS. Use letters, digits, _ and /, as in arm/state.'
             ) from None
 
-    def subscribe(self, kind: str, topic: str, callback: Callable[[Any], None]) -> None:
-        """For a stream. Best effort hears every publisher, and never waits for an old message."""
-        self._node.create_subscription(
+    def subscribe(self, kind: str, topic: str, callback: Callable[[list[Any]], None]) -> None:
+        """For a stream, whose messages the callback gets from `take_messages`, oldest first.
+
+        Best effort hears every publisher, and never waits for an old message.
+        """
+        subscription = self._node.create_subscription(
             interface(kind),
             topic,
-            callback,
-            qos.QoSProfile(depth=10, reliability=_BEST_EFFORT),
+            lambda message: None,
+            qos.QoSProfile(depth=_DEPTH, reliability=_BEST_EFFORT),
+            callback_group=self._polled,
             qos_overriding_options=QoSOverridingOptions.with_default_policies(),
         )
+        self._streams.append((subscription, callback))
+
+    def take_messages(self) -> None:
+        """The node's thread does this at each tick. Call it to have the very latest."""
+        with self._taking:
+            for subscription, callback in self._streams:
+                messages: list[Any] = []
+                with subscription.handle:
+                    take = subscription.handle.take_message
+                    while len(messages) < _DEPTH and (taken := take(subscription.msg_type, False)):
+                        messages.append(taken[0])
+                if messages:
+                    callback(messages)
 
     def subscribe_to_state(self, kind: str, topic: str, callback: Callable[[Any], None]) -> None:
         """For a message that may be sent only once, perhaps before this node began.
@@ -176,6 +204,10 @@ class RosNode:
     def _of_others(self, endpoints: list[Any]) -> list[Any]:
         own = self._node.get_name(), self._node.get_namespace()
         return [each for each in endpoints if (each.node_name, each.node_namespace) != own]
+
+    def _tick(self) -> None:
+        self.take_messages()
+        self.on_tick()
 
     def _spin(self) -> None:
         while not self._closing:

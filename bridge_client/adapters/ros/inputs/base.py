@@ -1,6 +1,7 @@
 """The latest readings of a topic, and whether they can be acted on."""
 
 import abc
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +32,8 @@ class Input(abc.ABC):
     required = True
     #: False for what an operator gives, at any rate.
     is_measurement = True
+    #: True if a message need not replace the one before.
+    comes_in_pieces = False
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = entries
@@ -94,12 +97,18 @@ class Input(abc.ABC):
 
     def _subscribe(self, entry: Entry, topic: str) -> None:
         self.counts[topic] = 0
-        once = entry.timeout_s == float("inf")
-        subscribe = self._node.subscribe_to_state if once else self._node.subscribe
-        subscribe(self.kind, entry.topic, lambda got: self._receive(got, topic, entry.timeout_s))
+
+        def hear(messages: list[Any]) -> None:
+            self.counts[topic] += len(messages)
+            for message in messages if self.comes_in_pieces else messages[-1:]:
+                self._receive(message, topic, entry.timeout_s)
+
+        if entry.timeout_s == math.inf:
+            self._node.subscribe_to_state(self.kind, entry.topic, lambda message: hear([message]))
+        else:
+            self._node.subscribe(self.kind, entry.topic, hear)
 
     def _receive(self, message: Any, topic: str, timeout_s: float) -> None:
-        self.counts[topic] += 1
         lag_s = self._lag(message)
         measured_at = self._node.now() - max(lag_s, 0)
         try:

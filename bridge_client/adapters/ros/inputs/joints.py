@@ -19,6 +19,7 @@ def part_of(field: str, joint: str) -> str:
 
 class JointStates(Input):
     kind = "sensor_msgs/msg/JointState"
+    comes_in_pieces = True
 
     def __init__(self, entries: Sequence[Entry]) -> None:
         super().__init__(entries)

@@ -62,7 +62,6 @@ class Puppet:
 
     def end(self):
         self.spins = False
-        self.executor.wake()
         self.thread.join()
         self.executor.shutdown()
         self.node.destroy_node()

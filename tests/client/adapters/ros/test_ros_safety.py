@@ -122,6 +122,19 @@ def test_the_safe_command_is_sent_while_the_policy_hangs(rig):
     assert_stopped_safely(rig.ends(130))
 
 
+def test_an_action_of_nan_is_never_sent(rig):
+    rig.joints(knee=0)
+    rig.watch(EFFORTS)
+    rig.start(MOTOR, *rig.policy([np.nan], [2]))
+    assert rig.ends(1, 'The command for "knee" is nan.') == []
+
+
+def test_it_stops_when_the_clock_goes_back(rig):
+    moving(rig)
+    rig.plant.advance(-50)
+    assert_stopped_safely(rig.ends(1, "The clock went back."))
+
+
 def test_it_stops_when_the_controller_is_gone(rig):
     """A controller that came back would jump to a command that nothing had eased into."""
     moving(rig)
