@@ -129,7 +129,7 @@ def _training_ranges(graph: Graph) -> list[tuple[float, float]] | None:
 
 def tables(summary: dict[str, Any]) -> str:
     def span(pair: Sequence[float] | None) -> str:
-        return "" if pair is None else f"{pair[0]:.3g} to {pair[1]:.3g}"
+        return "" if pair is None else " to ".join(f"{round(end, 4) + 0:.3g}" for end in pair)
 
     def amount(value: float | None, unit: str) -> str:
         return "" if value is None else f"{value:.3g} {unit}"
