@@ -19,6 +19,7 @@ COMMANDS = {
     "train": ("train", "train on the simulators that connect (the default)"),
     "serve": ("serve", "answer with a checkpoint's greedy actions, with no training"),
     "evaluate": ("evaluate", "compare policies and controllers on the same seeds"),
+    "compare": ("compare", "find the signals in which two simulators part first"),
     "export": ("export", "write a checkpoint's policy as one ONNX file"),
     "status": ("status", "show what a running server is doing"),
     "set": ("set_settings", "change settings of a running server"),

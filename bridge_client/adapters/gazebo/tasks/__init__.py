@@ -1,1 +1,0 @@
-"""The task language of <bridge:task>, and the class for tasks in Python."""
