@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from bridge_client.errors import TaskError
 from bridge_client.steps.records import Record
 from bridge_client.steps.rows import PendingRows, Request
 from bridge_client.tasks.env import Outcome, TaskEnv
+from bridge_client.tasks.ranges import Options
+from bridge_client.tasks.spec import Spec
 
 logger = logging.getLogger("bridge_client")
 
@@ -30,12 +32,26 @@ def play_task(env: TaskEnv, play: Play, render: Callable[[], Any] = lambda: None
     return client.summary()
 
 
+class Playable(Protocol):
+    """A TaskEnv, or what joins several of them."""
+
+    spec: Spec
+    count: int
+    shared_clock: bool
+
+    def reset(self, copy: int, seed: int | None, options: Options | None) -> None: ...
+
+    def act(self, copies: Sequence[int], actions: Any) -> None: ...
+
+    def step(self) -> Outcome: ...
+
+
 class TaskCopies(Copies):
     """`reset` and `act` only give orders. The simulator steps in `observe`, once for all copies."""
 
-    def __init__(self, env: TaskEnv) -> None:
+    def __init__(self, env: Playable) -> None:
         self._env, self._roles = env, env.spec.roles
-        self.count, self.lockstep = env.count, env.backend.shared_clock
+        self.count, self.lockstep = env.count, env.shared_clock
         # By copy, the episodes that the next step moves on.
         self._moving: dict[int, Record] = {}
 

@@ -54,6 +54,7 @@ class TaskEnv:
 
     def __init__(self, spec: Spec, backend: Backend, *, deploy: bool = False) -> None:
         self.spec, self.backend, self.count = spec, backend, backend.count
+        self.shared_clock = backend.shared_clock
         self.horizon: float = spec.horizon
         self.episodes = episodes = Episodes(spec, backend)
         #: Each copy's generator of starts and set points.

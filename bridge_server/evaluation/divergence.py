@@ -41,7 +41,7 @@ class Replay:
     def __init__(
         self, policy: str, episodes: int, seed: int, options: Mapping[str, Any], config: Any
     ) -> None:
-        (self._candidate,) = load_candidates(policy, False, config)
+        (self._candidate,) = load_candidates(policy, None, False, config)
         self._options = shared_options([self._candidate], options)
         chosen = seeds.episode_seeds(seed, episodes)
         self.first = [Job(self._candidate, own, _TRACED_ROWS) for own in chosen]
@@ -49,7 +49,7 @@ class Replay:
         self.declaration: Declaration
 
     def record(self, listener: Listener, show: Callable[[str], None]) -> None:
-        dispatcher = Dispatcher(listener.hub, [self._candidate], self._options)
+        dispatcher = Dispatcher(listener.hub, [self._candidate], self._options, None)
         dispatcher.play(self.first, lambda: show(f"Played {dispatcher.steps:,} steps."))
         assert listener.hub.declaration is not None
         self.declaration = listener.hub.declaration
@@ -60,7 +60,7 @@ class Replay:
             Job(_Recording(job.trace, self.declaration), job.seed, _TRACED_ROWS)
             for job in self.first
         ]
-        dispatcher = Dispatcher(hub, [self._candidate], self._options)
+        dispatcher = Dispatcher(hub, [self._candidate], self._options, None)
         dispatcher.play(self.second, lambda: show(f"Repeated {dispatcher.steps:,} steps."))
 
     def partings(self) -> tuple[list[Parting], int]:

@@ -1,6 +1,6 @@
-"""Gazebo worlds as tasks. `bridge-client gazebo WORLD.sdf` runs one; see docs/gazebo.md."""
+"""Tasks in Gazebo. `bridge-client gazebo WORLD` runs one; see docs/gazebo.md."""
 
-from bridge_client.adapters.gazebo.simulation.world import World
-from bridge_client.adapters.gazebo.tasks.task import Task
+from bridge_client.adapters.gazebo.task_class.task import Task
+from bridge_client.adapters.gazebo.task_class.world import World
 
 __all__ = ["Task", "World"]

@@ -2,38 +2,39 @@
 
 import argparse
 import contextlib
-import dataclasses
 import json
 import math
 import os
+import pickle
 import signal
 import subprocess
 import tempfile
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.arguments import number, whole_number
 from bridge_client.adapters.gazebo import installation, process, workers
 from bridge_client.adapters.gazebo.prepared_world import Launch
-from bridge_client.adapters.gazebo.tasks.rules import Rules
 from bridge_client.adapters.gazebo.world_file.scene import Scene
 from bridge_client.adapters.play import Play
 from bridge_client.adapters.video import add_video_arguments
 from bridge_client.errors import TaskError
+from bridge_client.tasks.spec import Spec
 
 _SCREEN = ("DISPLAY", "WAYLAND_DISPLAY")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("world", metavar="WORLD.sdf", help="a world with a <bridge:task>")
+    add("world", metavar="ROBOT|WORLD", help="a file in URDF, xacro or SDF")
+    add("--task", metavar="FILE", help="a task in YAML (default: the world's <bridge:task>)")
     add(
         "--copies",
         type=whole_number(1),
         metavar="N",
-        help="copies of the task in one Gazebo (default: the task's <copies>, or 1)",
+        help="copies of the task in one Gazebo (default: the task's, or 1)",
     )
     add("--gui", action="store_true", help="show the world in Gazebo's window")
     add(
@@ -53,11 +54,19 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
         folder = Path(scratch)
         python = installation.find_python()
         variables = installation.environment(python, world, folder)
-        # This converts xacro and URDF for Gazebo's process too, and shows many faults at once.
-        Rules(Scene(world, folder, variables).task())
-        launch = {f.name: getattr(arguments, f.name) for f in dataclasses.fields(Launch)}
-        shared = {f.name: getattr(play, f.name) for f in dataclasses.fields(play) if f.init}
-        (folder / "launch.json").write_text(json.dumps({"launch": launch, "play": shared}))
+        launch = Launch(
+            arguments.world,
+            read_spec(world, arguments.task, folder, variables),
+            arguments.copies,
+            arguments.real_time_factor,
+            arguments.gui,
+            arguments.video,
+            arguments.camera,
+            # The check expects a seed to give one episode, whichever copy plays it.
+            None if play.check else play.seed or 0,
+            play.options,
+        )
+        (folder / "launch.pickle").write_bytes(pickle.dumps((launch, play)))
         with _viewer(variables) if arguments.gui else contextlib.nullcontext():
             result = _supervise(python, folder, variables)
     if "interrupted" in result:
@@ -69,6 +78,21 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     if "error" in result:
         raise TaskError(result["error"])
     return result["summary"]
+
+
+def read_spec(world: Path, task: str | None, folder: Path, variables: Mapping[str, str]) -> Spec:
+    """It also converts xacro and URDF into `folder`, for Gazebo's Python, which may lack xacro."""
+    if task is None:
+        return Spec(Scene(world, folder, variables).task())
+    try:
+        from bridge_client.tasks import task_file
+    except ImportError as error:
+        raise TaskError(
+            f'--task needs the extra gazebo ({error}): pip install "rllib-bridge[gazebo]"'
+        ) from None
+    spec = task_file.read(Path(task))
+    Scene(world, folder, variables, spec.section("gazebo"))
+    return spec
 
 
 def _check(arguments: argparse.Namespace) -> None:

@@ -20,11 +20,13 @@ from bridge_client.adapters.gazebo.prepared_world import (
 )
 from bridge_client.adapters.gazebo.simulation import bindings
 from bridge_client.adapters.gazebo.survey import Survey, survey
-from bridge_client.adapters.gazebo.tasks.rules import Rules
+from bridge_client.adapters.gazebo.task_class.task import named_in
 from bridge_client.adapters.gazebo.workers import Crash, Worker
+from bridge_client.adapters.gazebo.world_file.needs import Needs
 from bridge_client.errors import TaskError, listed
 
-_MOST_LOADS = 7  # three surveys, a reference, the copies, and two kinds of reset
+_TICKS_TO_LET_GO = 3
+_MOST_LOADS = 8  # four surveys, a reference, the copies, and two kinds of reset
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,9 @@ def choose(launch: Launch, folder: Path) -> Plan:
 
 
 def _choose(launch: Launch, rehearse: Callable[..., Any]) -> Plan:
-    found, ways = rehearse(Plan(), "survey")
+    if isinstance(first := rehearse(Plan(), "survey"), Needs):
+        first = rehearse(Plan(needs=first), "survey")
+    found, ways = first
     for note in found.notes:
         print(note, file=sys.stderr)
     plan = _take_joints(found, ways.unknown, rehearse)
@@ -99,7 +103,7 @@ def _choose(launch: Launch, rehearse: Callable[..., Any]) -> Plan:
 
 def _take_joints(found: Survey, suspects: list[str], rehearse: Callable[..., Any]) -> Plan:
     """Has Gazebo's controllers step aside, and then whatever else still holds a task's joint."""
-    plan = Plan(driven=found.driven, claimed=found.claimed, extent=found.extent)
+    plan = Plan(driven=found.driven, claimed=found.claimed, extent=found.extent, needs=found.needs)
     held = found.held
     if held & found.claimed:
         held = rehearse(plan, "survey")[0].held
@@ -117,23 +121,23 @@ def _take_joints(found: Survey, suspects: list[str], rehearse: Callable[..., Any
 
 class _Rehearsal:
     def __init__(self, launch: Launch, folder: Path, plan: Plan, log: Path) -> None:
-        self._prepare = functools.partial(prepare, launch, folder, plan, use=Use.PROBE)
+        self._prepare = functools.partial(prepare, launch, folder, plan, named_in(launch.spec))
         self._log = log
 
-    def survey(self) -> tuple[Survey, _Ways]:
-        prepared = self._prepare(use=Use.SURVEY)
-        task = prepared.make_task()
+    def survey(self) -> tuple[Survey, _Ways] | Needs:
+        prepared = self._prepare(Use.SURVEY)
+        tasks = prepared.new_tasks()
         self._be_quiet()
-        found = survey(prepared, task)
-        return found, _ways(prepared, found)
+        found = survey(prepared, tasks)
+        return found if isinstance(found, Needs) else (found, _ways(prepared, found))
 
     def record(self, script: probe.Script) -> probe.Trace:
         self._be_quiet()
-        return probe.record(self._prepare(), script)
+        return probe.record(self._prepare(Use.PROBE), script)
 
     def compare(self, script: probe.Script, reference: probe.Trace | None) -> str:
         self._be_quiet()
-        return probe.compare(self._prepare(), script, reference)
+        return probe.compare(self._prepare(Use.PROBE), script, reference)
 
     def _be_quiet(self) -> None:
         sys.stdout.flush()
@@ -143,8 +147,10 @@ class _Rehearsal:
 
 
 def _ways(prepared: PreparedWorld, found: Survey) -> _Ways:
-    outline, choice = prepared.outline, Rules(prepared.task).reset_world
+    outline, choice = prepared.outline, prepared.spec.setting("reset_world")
     wanted = None if choice is None else choice.word(None)
+    if choice is not None and wanted not in ("true", "false"):
+        raise choice.error(f'expected true or false, got "{wanted}".')
     resets = {Reset.WORLD: "", Reset.IN_PLACE: ""}
     if outline.unknown and wanted != "false":
         resets[Reset.IN_PLACE] = f"{listed(outline.unknown, 3)} may keep state between episodes"
@@ -152,10 +158,15 @@ def _ways(prepared: PreparedWorld, found: Survey) -> _Ways:
         resets[Reset.IN_PLACE] = f'"{found.in_pieces[0]}" has links that no joint connects'
     if not outline.survives_world_reset:
         resets[Reset.WORLD] = "Gazebo's reset of the world ends buoyancy and contact sensors"
+    if found.needs.has_messages:
+        resets[Reset.WORLD] = "Gazebo's reset of the world ends contacts and attachments"
     if wanted is not None:
         resets[Reset.IN_PLACE if wanted == "true" else Reset.WORLD] = f"<reset_world> is {wanted}"
     if not bindings.load().resets_in_place:
         resets[Reset.WORLD] = "Gazebo Harmonic cannot reset a world"
         if found.has_free_bodies:
             resets[Reset.IN_PLACE] = "Gazebo Harmonic cannot put a free body at rest"
-    return _Ways(prepared.count, resets, outline.against_copies, outline.unknown)
+    against_copies = outline.against_copies
+    if found.needs.holders and prepared.ticks < _TICKS_TO_LET_GO:
+        against_copies = f"letting go of a model and resetting it takes {_TICKS_TO_LET_GO} ticks"
+    return _Ways(prepared.count, resets, against_copies, outline.unknown)

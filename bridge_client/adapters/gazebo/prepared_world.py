@@ -1,20 +1,30 @@
 """Turns the user's world into the files that Gazebo loads. This needs no Gazebo."""
 
 import enum
-import sys
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
-from bridge_client.adapters.gazebo.tasks.rules import Rules, at
-from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.adapters.gazebo.world_file import copies, edits, mimics, plugins, sensors
+import numpy as np
+
+from bridge_client.adapters.gazebo.world_file import (
+    copies,
+    edits,
+    materials,
+    mimics,
+    needs,
+    plugins,
+    robot_world,
+    sensors,
+)
 from bridge_client.adapters.gazebo.world_file.grid import Extent, Grid, Site
+from bridge_client.adapters.gazebo.world_file.needs import Needs
 from bridge_client.adapters.gazebo.world_file.outline import Outline
 from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, name_of, resolve
-from bridge_client.adapters.robot_files.xml_tree import Node
-from bridge_client.errors import InvalidData, TaskError
-from bridge_client.loading import load_callable
+from bridge_client.errors import TaskError
+from bridge_client.tasks.spec import Spec
+from bridge_client.tasks.terms import randomization
 
 
 @dataclass(frozen=True)
@@ -22,11 +32,15 @@ class Launch:
     """The command line's choices."""
 
     world: str
+    spec: Spec
     copies: int | None = None
     real_time_factor: float | None = None
     gui: bool = False
     video: str | None = None
     camera: str | None = None
+    #: For the masses and frictions. With None, all copies get the same.
+    seed: int | None = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Reset(enum.Enum):
@@ -37,7 +51,7 @@ class Reset(enum.Enum):
 
 class Use(enum.Enum):
     SURVEY = enum.auto()  # with no sensors, unless Python acts
-    PROBE = enum.auto()  # at full speed, with no window and no video
+    PROBE = enum.auto()  # at full speed, with no window, no video and no drawn masses or frictions
     PLAY = enum.auto()
 
 
@@ -52,6 +66,7 @@ class Plan:
     contested: Collection[str] = ()  # those that other plugins must leave too
     held: Collection[str] = ()  # the joints on which a plugin's force remains
     extent: Extent = field(default_factory=Extent)
+    needs: Needs = field(default_factory=Needs)
 
 
 @dataclass(frozen=True)
@@ -61,66 +76,82 @@ class PreparedWorld:
     outline: Outline
     tick_s: float
     ticks: int  # in a control step
-    task: Node
-    make_task: Callable[[], Task]
+    spec: Spec
+    task_class: Any  # the user's subclass of Task, or None
     count: int  # of copies, wherever they are
     shared: set[str]
     grid: Grid
     sites: list[Site]  # of the copies in this Gazebo
     sensors: dict[str, sensors.SensorSpec]  # those that the task reads
     camera: str | None  # the one that the video shows
-    has_sensors: bool  # when it plays
+    has_readings: bool  # whether those sensors are on
+    has_sensors: bool  # when it plays, of any kind
+    has_fence: bool
     notes: list[str]  # for the user
 
+    def new_tasks(self) -> list[Any]:
+        """An instance of the task's class for each copy in this Gazebo, if it has a class."""
+        return [] if self.task_class is None else [self.task_class() for _ in self.sites]
 
-def prepare(launch: Launch, folder: Path, plan: Plan, use: Use = Use.PLAY) -> PreparedWorld:
-    scene = Scene(Path(launch.world), folder)
-    rules = Rules(scene.task())
-    task_class = _task_class(rules, scene.path)
+
+def prepare(
+    launch: Launch,
+    folder: Path,
+    plan: Plan,
+    task_class: Any = None,
+    use: Use = Use.PLAY,
+    first_copy: int = 0,
+) -> PreparedWorld:
+    spec, settings = launch.spec, launch.spec.section("gazebo")
+    scene = Scene(Path(launch.world), folder, settings=settings, part=f"copy{first_copy}")
+    robot_world.check_settings(settings, scene.is_robot)
     gui = launch.gui and use is Use.PLAY
     factor = float(gui) if launch.real_time_factor is None else launch.real_time_factor
-    tick_s, ticks = edits.set_pace(scene, rules.control_rate, factor if use is Use.PLAY else 0)
+    tick_s, ticks = edits.set_pace(scene, spec, factor if use is Use.PLAY else 0)
     notes = plugins.drop_ros_plugins(scene)
     notes += plugins.step_aside(scene, plan.claimed, plan.contested)
 
-    read = [at(n, sensors.find, scene, n.word("sensor")) for n in rules.sensor_nodes()]
-    names = [task_class.sensors] if isinstance(task_class.sensors, str) else task_class.sensors
-    read += [at(rules.node, sensors.find, scene, name) for name in names]
-    has_sensors = bool(read or launch.video)
+    read = _read_sensors(scene, spec, task_class)
+    has_sensors = bool(read or launch.video or plan.needs.has_messages)
     if has_sensors:
         _refuse_initial_states(scene)
     filming = [_find_camera(scene, launch.camera)] if launch.video and use is Use.PLAY else []
     specs = sensors.set_up(scene, read + filming, tick_s * ticks)
-    if use is Use.SURVEY and task_class.act is Task.act:
-        read, specs = [], {name: spec for name, spec in specs.items() if not spec.rendered}
-    edits.set_systems(scene, specs.values(), gui)
+    needs.add_sensors(scene, plan.needs, sensors.update_rate(tick_s * ticks))
+    is_on = use is not Use.SURVEY or (task_class is not None and task_class.overrides("act"))
+    kinds = {own.kind for own in specs.values() if is_on or not own.rendered}
+    kinds |= plan.needs.sensor_kinds
+    edits.set_systems(scene, kinds, gui)
     plugins.run_before_the_task(scene)
 
-    count = launch.copies or rules.copies
-    models = [name_of(model) for model in scene.models()]
-    shared = {at(rules.node, resolve, name, models, "model") for name in rules.shared}
-    shared = (shared if count > 1 else set()) | ({edits.OVERVIEW} & set(models))
+    count, (spacing, shared) = launch.copies or spec.copies, _read_copies(scene, spec)
+    shared = shared if count > 1 else set()
+    shared |= {edits.OVERVIEW} & {name_of(model) for model in scene.models()}
     outline = Outline.of(scene, shared, mimics.take(scene))
     if use is Use.SURVEY:
         plugins.drop_batteries(scene)
-    if any(spec.kind == "contact" for spec in specs.values()):
+    if has_fence := "contact" in kinds or bool(plan.needs.holders):
         edits.add_fence(scene)
     used = {part.name: specs[part.name] for part in read}
     sight = _sight(scene, used.values(), plan.extent)
-    grid = Grid.of(plan.extent, sight, count if plan.together else 1, rules.spacing)
-    if 0 < rules.spacing < grid.spacing and plan.together:
+    grid = Grid.of(plan.extent, sight, count if plan.together else 1, spacing)
+    if 0 < spacing < grid.spacing and plan.together:
         notes.append(
-            f"{rules.node.where}: copies stand {grid.spacing:g} m apart, not {rules.spacing:g}, "
+            f"{spec.node.where}: copies stand {grid.spacing:g} m apart, not {spacing:g}, "
             "so that they cannot meet or see each other."
         )
+    links = [*(part.name for part in scene.parts("link")), *outline.merged_links]
     sites = copies.repeat(scene, grid.origins, shared)
+    needs.add_attachments(scene, plan.needs.holders, sites)
+    for site in sites if use is Use.PLAY else ():
+        notes += _draw_materials(scene, launch, links, site, first_copy + site.number)
     return PreparedWorld(
         scene.write(),
         plan,
         outline,
         tick_s,
         ticks,
-        rules.node,
+        spec,
         task_class,
         count,
         shared,
@@ -128,9 +159,54 @@ def prepare(launch: Launch, folder: Path, plan: Plan, use: Use = Use.PLAY) -> Pr
         sites,
         used,
         filming[0].name if filming else None,
+        is_on and bool(used),
         has_sensors,
+        has_fence,
         notes,
     )
+
+
+def _read_sensors(scene: Scene, spec: Spec, task_class: Any) -> list[Part]:
+    nodes: list[Any] = [node for node in spec.node.iter() if "sensor" in node.attrib]
+    named = [(node, node.word("sensor")) for node in nodes]
+    own = () if task_class is None else task_class.sensors
+    named += [(spec.node, name) for name in ([own] if isinstance(own, str) else own)]
+    found = []
+    for node, name in named:
+        with node.blamed():
+            found.append(sensors.find(scene, name))
+    return found
+
+
+def _read_copies(scene: Scene, spec: Spec) -> tuple[float, set[str]]:
+    """The spacing that the task asks for, or 0; and the models that its copies share."""
+    if (node := spec.setting("copies")) is None:
+        return 0.0, set()
+    models = [name_of(model) for model in scene.models()]
+    with node.blamed():
+        names = node.words("shared") if "shared" in node.attrib else []
+        shared = {resolve(name, models, "model") for name in names}
+    return node.positive("spacing") if "spacing" in node.attrib else 0.0, shared
+
+
+def _draw_materials(
+    scene: Scene, launch: Launch, links: list[str], site: Site, number: int
+) -> list[str]:
+    """Returns what to tell the user."""
+    random = np.random.default_rng([0] if launch.seed is None else [launch.seed, number])
+    drawn = randomization.draw(launch.spec, links, random, launch.options)
+    if not drawn.masses and not drawn.frictions:
+        return []
+    node = launch.spec.entries("randomize")[0]
+    with node.blamed():
+        masses = {resolve(name, links, "link"): own for name, own in drawn.masses.items()}
+        materials.set_masses(scene, site, masses)
+        frictions = {resolve(name, links, "link"): own for name, own in drawn.frictions.items()}
+        materials.set_frictions(scene, site, frictions)
+    return [
+        f"{node.where}: Gazebo takes masses and frictions only as it loads, so each copy keeps "
+        "one draw for all its episodes. More copies give more draws."
+    ]
 
 
 def _sight(scene: Scene, used: Iterable[sensors.SensorSpec], extent: Extent) -> float:
@@ -158,23 +234,3 @@ def _find_camera(scene: Scene, name: str | None) -> Part:
     if camera.node.get("type") != "camera":
         raise TaskError(f'--camera: "{name}" is a {camera.node.get("type")}, not a camera.')
     return camera
-
-
-def _task_class(rules: Rules, world_file: Path) -> type[Task]:
-    found: object = Task
-    if rules.python is not None:
-        sys.path.insert(0, str(world_file.resolve().parent))
-        try:
-            found = load_callable(rules.python.word(None))
-        except InvalidData as error:
-            raise rules.python.error(f"{error} It may also lie beside the world.") from None
-    if not (isinstance(found, type) and issubclass(found, Task)):
-        raise rules.node.error(
-            f"<python>: expected a subclass of bridge_client.adapters.gazebo.Task, got {found!r}."
-        )
-    for agent in rules.agents.values():
-        if not agent.observes and found.observe is Task.observe:
-            raise agent.node.error("needs an <observe>, or a Python Task with observe().")
-        if not agent.acts and (found.act is Task.act or found.action_space is None):
-            raise agent.node.error("needs an <act>, or a Python Task with action_space and act().")
-    return found

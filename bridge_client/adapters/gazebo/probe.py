@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bridge_client.adapters.gazebo.backend import Backend
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
-from bridge_client.adapters.gazebo.simulation.motors import Command, JointState
-from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.adapters.gazebo.world_copy import Memory, WorldCopy
+from bridge_client.adapters.gazebo.running_world import RunningWorld
+from bridge_client.adapters.gazebo.simulation.forces import Wrench
+from bridge_client.adapters.gazebo.simulation.motors import Command
+from bridge_client.adapters.gazebo.world_copy import WorldCopy, noise_generator
+from bridge_client.tasks.backend import Start
 
 _SHORT_STEPS = 10
 # An unknown plugin may act at any time, so it gets a whole episode, within these bounds.
@@ -23,9 +24,9 @@ _EDGE_SHARE = 0.02  # of a picture's pixels or a lidar's rays, which may fall on
 class Script:
     """A start and some commands, as the task gave them once. Replaying it calls no user's code."""
 
-    poses: dict[str, dict[str, float]]  # the arguments of World.place
-    joint_states: dict[str, JointState]
-    commands: list[dict[str, Command]]  # for each step, and then from the first again
+    start: Start
+    #: For each step, and then from the first again.
+    commands: list[tuple[dict[str, Command], dict[int, Wrench]]]
 
 
 #: For each step, each thing's kind and numbers, by what a message would call it.
@@ -34,7 +35,7 @@ Trace = list[dict[str, tuple[str, np.ndarray]]]
 
 def record(prepared: PreparedWorld, script: Script) -> Trace:
     """The script in a world that has just been loaded."""
-    return play(_load(prepared, script), prepared, script)[0]
+    return play(_load(prepared, script), script)[0]
 
 
 def compare(prepared: PreparedWorld, script: Script, reference: Trace | None) -> str:
@@ -42,55 +43,48 @@ def compare(prepared: PreparedWorld, script: Script, reference: Trace | None) ->
 
     With one copy, its first episode serves as the reference.
     """
-    backend = _load(prepared, script)
+    running = _load(prepared, script)
     # Copies that all do the same could hide that one follows another.
-    first = play(backend, prepared, script, others_lag=True)[-1]
+    first = play(running, script, others_lag=True)[-1]
     if reference is not None and (found := _difference(reference, first)):
         return f"in a copy, {found}"
-    for copy in backend.copies:
-        _begin(copy, script)
-    backend.simulate(backend.copies)
-    for trace in play(backend, prepared, script):
+    _begin(running, script)
+    running.simulate(running.copies)
+    for trace in play(running, script):
         if found := _difference(reference or first, trace):
             return f"after a reset, {found}"
     return ""
 
 
-def _load(prepared: PreparedWorld, script: Script) -> Backend:
-    memories = [Memory(Task()) for _ in prepared.sites]
-    for memory in memories:
-        memory.seed(0)
-    return Backend(prepared, memories, lambda copy: _begin(copy, script))
+def _load(prepared: PreparedWorld, script: Script) -> RunningWorld:
+    return RunningWorld(prepared, lambda running: _begin(running, script))
 
 
-def _begin(copy: WorldCopy, script: Script) -> None:
-    copy.memory.seed(0)
-    copy.motors.release()
-    copy.world.refresh(resetting=True)
-    for name, pose in script.poses.items():
-        copy.world.place(name, **pose)
-    copy.motors.joint_states.update(script.joint_states)
-    copy.resetting = True
+def _begin(running: RunningWorld, script: Script) -> None:
+    for copy in running.copies:
+        copy.noise = noise_generator(0)
+        copy.begin(script.start)
 
 
-def play(
-    backend: Backend, prepared: PreparedWorld, script: Script, *, others_lag: bool = False
-) -> list[Trace]:
+def play(running: RunningWorld, script: Script, *, others_lag: bool = False) -> list[Trace]:
     """Plays the script's commands from the present state on. Returns each copy's trace."""
-    copies = backend.copies
+    copies = running.copies
     traces: list[Trace] = [[_snapshot(copy)] for copy in copies]
-    for step in range(_length(prepared, copies[0].rules.horizon)):
+    for step in range(_length(running.prepared)):
         for copy in copies:
             lag = others_lag and copy is not copies[-1]
             copy.resetting = False
-            copy.motors.commands.update(script.commands[(step - lag) % len(script.commands)])
-        backend.simulate(copies)
+            commands, wrenches = script.commands[(step - lag) % len(script.commands)]
+            copy.motors.commands.update(commands)
+            copy.forces.wrenches.update(wrenches)
+        running.simulate(copies)
         for trace, copy in zip(traces, copies, strict=True):
             trace.append(_snapshot(copy))
     return traces
 
 
-def _length(prepared: PreparedWorld, horizon: int) -> int:
+def _length(prepared: PreparedWorld) -> int:
+    horizon = prepared.spec.horizon
     if not prepared.outline.unknown:
         return min(horizon, _SHORT_STEPS)
     renders = any(spec.rendered for spec in prepared.sensors.values())

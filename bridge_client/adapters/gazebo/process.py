@@ -4,6 +4,7 @@ import contextlib
 import json
 import logging
 import os
+import pickle
 import signal
 import sys
 import tempfile
@@ -14,23 +15,23 @@ from typing import Any
 
 from bridge_client.adapters.driver import drive
 from bridge_client.adapters.filming import filmed
-from bridge_client.adapters.gazebo import planning, prepared_world, workers
-from bridge_client.adapters.gazebo.backend import Backend
-from bridge_client.adapters.gazebo.lockstep import GazeboCopies
-from bridge_client.adapters.gazebo.prepared_world import Reset
+from bridge_client.adapters.gazebo import planning, workers
+from bridge_client.adapters.gazebo.loading import Loaded
+from bridge_client.adapters.gazebo.prepared_world import Launch, Reset, prepare
 from bridge_client.adapters.gazebo.separate_copies import SeparateCopies
+from bridge_client.adapters.gazebo.task_class.task import named_in
 from bridge_client.adapters.play import Play
+from bridge_client.adapters.task_copies import Playable, TaskCopies
 
 GRACE_S = 5.0  # from a request to stop, until the process is ended by force
 _MANY_TICKS = 50
 
 
 def main(folder: Path, parent_pipe: int) -> None:
-    """Reads `folder`/launch.json, plays it, and writes `folder`/result.json."""
+    """Reads `folder`/launch.pickle, plays it, and writes `folder`/result.json."""
     logging.basicConfig(format="%(message)s")
     result: dict[str, Any] = {}
-    options = json.loads((folder / "launch.json").read_text())
-    launch, play = prepared_world.Launch(**options["launch"]), Play(**options["play"])
+    launch, play = pickle.loads((folder / "launch.pickle").read_bytes())
     try:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, _interrupt)
@@ -50,23 +51,30 @@ def main(folder: Path, parent_pipe: int) -> None:
     os._exit(0)
 
 
-def _run(launch: prepared_world.Launch, play: Play, folder: Path) -> None:
+def _run(launch: Launch, play: Play, folder: Path) -> None:
     tempfile.tempdir = str(folder)  # The parent removes it, and this process runs no exit hooks.
-    prepared = prepared_world.prepare(launch, folder, planning.choose(launch, folder))
+    plan = planning.choose(launch, folder)
+    prepared = prepare(launch, folder, plan, task_class := named_in(launch.spec))
     for note in dict.fromkeys(prepared.notes):
         print(note, file=sys.stderr)
     if play.check and prepared.ticks >= _MANY_TICKS and prepared.tick_s < 0.004:
         print(
             f"{launch.world}: a step takes {prepared.ticks} ticks of {prepared.tick_s:g} s. "
-            "If the robot behaves the same with a longer <max_step_size>, it trains far faster.",
+            "If the robot behaves the same with a longer tick, it trains far faster.",
             file=sys.stderr,
         )
-    separate = prepared.count > len(prepared.sites) or prepared.plan.reset is Reset.NEW_PROCESS
-    backend = SeparateCopies(prepared) if separate else Backend.load(prepared)
-    period_s = prepared.tick_s * prepared.ticks
+    env: Playable
+    if prepared.count > len(prepared.sites) or plan.reset is Reset.NEW_PROCESS:
+        others = range(1, prepared.count)
+        worlds = [prepare(launch, folder, plan, task_class, first_copy=own) for own in others]
+        env = SeparateCopies([prepared, *worlds])
+        declaration, frame = env.trial_step(), env.frame
+    else:
+        loaded = Loaded(prepared, prepared.new_tasks())
+        env, declaration, frame = loaded.env, loaded.trial_step(), loaded.backend.running.frame
     with (
-        play.connect(**backend.trial_step(), period_s=period_s) as client,
-        filmed(GazeboCopies(backend), play, backend.frame, 1 / period_s) as copies,
+        play.connect(**declaration) as client,
+        filmed(TaskCopies(env), play, frame, 1 / launch.spec.step_s) as copies,
     ):
         drive(client, copies, play)
 

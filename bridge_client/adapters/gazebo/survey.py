@@ -7,15 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge_client.adapters.gazebo import probe
-from bridge_client.adapters.gazebo.backend import Backend
+from bridge_client.adapters.gazebo.loading import Loaded
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
 from bridge_client.adapters.gazebo.simulation.joints import Joint
 from bridge_client.adapters.gazebo.simulation.simulator import Simulator
-from bridge_client.adapters.gazebo.tasks.rules import at
-from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.adapters.gazebo.world_copy import Memory, WorldCopy
+from bridge_client.adapters.gazebo.task_class.task import Task
+from bridge_client.adapters.gazebo.world_copy import WorldCopy
 from bridge_client.adapters.gazebo.world_file.grid import Extent
-from bridge_client.adapters.gazebo.world_file.scene import resolve
+from bridge_client.adapters.gazebo.world_file.needs import Needs
 
 _ACTIONS = 16
 _TEST_SPEED = 0.0123
@@ -24,6 +23,7 @@ _ANY_EFFORT = 1e9
 
 @dataclass(frozen=True)
 class Survey:
+    needs: Needs
     script: probe.Script
     driven: dict[str, str]  # the mode of each joint that the task commands
     claimed: set[str]  # those, the mimic joints, and the ones that the Task says it may command
@@ -34,55 +34,47 @@ class Survey:
     notes: list[str]
 
 
-def survey(prepared: PreparedWorld, task: Task) -> Survey:
-    memory = Memory(task)
-    memory.seed(0)
-
-    def begin(copy: WorldCopy) -> None:
-        for name in prepared.shared:
-            copy.entities.models[name].shared = True
-        copy.reset({})
-
-    backend = Backend(prepared, [memory], begin)
-    (copy,) = backend.copies
-    copy.world.refresh()
-    copy.rules.check(copy.world, copy.entities)
+def survey(prepared: PreparedWorld, tasks: list[Task]) -> Survey | Needs:
+    """Gives only the task's needs, if the survey must step a world that lacks them."""
+    loaded = Loaded(prepared, tasks)
+    (copy,), needs = loaded.backend.copies, loaded.backend.needs
+    is_python = bool(tasks) and tasks[0].overrides("act")
+    if needs != prepared.plan.needs and (is_python or prepared.outline.has_plugins):
+        return needs
     extent = _extent(copy, prepared)
-    script = _record_script(backend, copy, type(task).act is not Task.act)
+    script = _record_script(loaded, is_python)
     driven = {name: mode for name, (mode, _, _) in copy.motors.commands.items()}
-    names = [task.joints] if isinstance(task.joints, str) else task.joints
-    joints = copy.entities.joints
-    declared = {at(prepared.task, resolve, name, joints, "moving joint") for name in names}
+    names = tasks[0].joints if tasks else ()
+    with prepared.spec.node.blamed():
+        declared = {
+            copy.entities.find(name, "moving joint")
+            for name in ([names] if isinstance(names, str) else names)
+        }
     held = set()
     if prepared.outline.has_plugins:
         simulator = copy.entities.simulator
-        probe.play(backend, prepared, script)  # A plugin may wait for a time, or for motion.
-        for name, joint in joints.items():
+        probe.play(loaded.backend.running, script)  # A plugin may wait for a time, or for motion.
+        for name, joint in copy.entities.joints.items():
             if joint.axes == 1 and driven.get(name) != "force" and not _obeys(joint, simulator):
                 held.add(name)
     models = copy.entities.models
     free = any(model.free for model in models.values())
     in_pieces = [name for name, m in models.items() if not m.static and len(m.roots) > m.free]
-    notes = [note for agent in copy.rules.agents.values() for note in agent.dead_ranges(copy.world)]
     claimed = {*driven, *copy.motors.followers, *declared}
-    return Survey(script, driven, claimed, held, extent, free, in_pieces, notes)
+    notes = loaded.env.dead_ranges()
+    return Survey(needs, script, driven, claimed, held, extent, free, in_pieces, notes)
 
 
-def _record_script(backend: Backend, copy: WorldCopy, is_python: bool) -> probe.Script:
-    poses = {
-        name: {axis: getattr(pose, axis)() for axis in ("x", "y", "z", "roll", "pitch", "yaw")}
-        for name, pose in copy.motors.poses.items()
-    }
-    script = probe.Script(poses, dict(copy.motors.joint_states), [])
+def _record_script(loaded: Loaded, is_python: bool) -> probe.Script:
+    env, (copy,) = loaded.env, loaded.backend.copies
+    script = probe.Script(copy.start, [])
     if is_python:  # Its act() may build on what its other methods have seen.
-        copy.measure()
-    for action in itertools.islice(copy.random_actions(), _ACTIONS):
-        copy.act(action)
-        script.commands.append(dict(copy.motors.commands))
-        if is_python:
-            backend.step([copy])
-            if copy.done:
-                break
+        env.step()
+    for action in itertools.islice(loaded.random_actions(), _ACTIONS):
+        env.act([0], [action])
+        script.commands.append((dict(copy.motors.commands), dict(copy.forces.wrenches)))
+        if is_python and env.step().ends:
+            break
     return script
 
 

@@ -1,204 +1,177 @@
-"""One copy of the world with its task: what an episode is played on."""
+"""One copy of the world in a running Gazebo: its parts, and what is done to them."""
 
 import math
-from collections.abc import Iterator, Mapping
-from copy import deepcopy
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from bridge_client.adapters.gazebo.prepared_world import PreparedWorld
+from bridge_client.adapters.gazebo.simulation import bodies
+from bridge_client.adapters.gazebo.simulation.attachments import Attachments
 from bridge_client.adapters.gazebo.simulation.entities import Entities
+from bridge_client.adapters.gazebo.simulation.forces import Forces
 from bridge_client.adapters.gazebo.simulation.motors import Motors
-from bridge_client.adapters.gazebo.simulation.sensors import Feed
-from bridge_client.adapters.gazebo.simulation.world import World
-from bridge_client.adapters.gazebo.tasks import signals
-from bridge_client.adapters.gazebo.tasks.rules import Rules
-from bridge_client.adapters.gazebo.tasks.task import Task
-from bridge_client.adapters.gazebo.tasks.terms import VECTOR
+from bridge_client.adapters.gazebo.simulation.sensors import Feed, Feeds, LastContacts
+from bridge_client.adapters.gazebo.world_file.needs import CONTACT_SENSOR, WRENCH_SENSOR
+from bridge_client.adapters.gazebo.world_file.sensors import SensorSpec
 from bridge_client.errors import TaskError
-from bridge_client.tasks.terms import warn_of_unused
+from bridge_client.tasks.backend import Start
 
 
-class Outcome(NamedTuple):
-    """What a step has led to."""
-
-    observation: Any
-    reward: Any
-    terminated: bool
-    stats: dict[str, float] | None  # only at the episode's end
+def noise_generator(seed: int | None) -> np.random.Generator:
+    """For the sensors' noise and Gazebo's own, apart from the task's draws."""
+    return np.random.default_rng(None if seed is None else [seed, 1])
 
 
-class Memory:
-    """What a copy takes from one episode to the next, even into a new process."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.warned: set[str] = set()
-        self.forget_seed()
-
-    def seed(self, seed: int | None) -> None:
-        """With None, the generators go on."""
-        if seed is not None:
-            self.random, self.noise = np.random.default_rng(seed), np.random.default_rng([seed, 1])
-
-    def forget_seed(self) -> None:
-        self.random, self.noise = np.random.default_rng(), np.random.default_rng()
-
-    def gazebo_seed(self) -> int:
-        return int(self.noise.integers(2**31))
+def gazebo_seed(noise: np.random.Generator) -> int:
+    return int(noise.integers(2**31))
 
 
 class WorldCopy:
-    """`reset` or `act` comes before a step of physics, and `measure` after it."""
+    """Its methods take scoped names, except where they say otherwise."""
 
     def __init__(
-        self, prepared: PreparedWorld, entities: Entities, feeds: dict[str, Feed], memory: Memory
+        self,
+        prepared: PreparedWorld,
+        entities: Entities,
+        feeds: Feeds | None,
+        noise: np.random.Generator,
     ) -> None:
-        self.rules = Rules(prepared.task)
-        self.motors = Motors(entities, prepared.plan.driven, prepared.plan.held)
-        self.world = World(entities, self.motors, feeds, self.rules.points)
-        self.task = memory.task
-        self.task.bind_rules(self.rules)
-        self.entities, self.feeds, self.memory = entities, feeds, memory
-        self._noisy = [feed for feed in feeds.values() if feed.spec.noise]
+        plan = prepared.plan
+        self.entities, self.noise = entities, noise
+        self.motors = Motors(entities, plan.driven, plan.held)
+        self.forces = Forces(entities)
+        self.start = Start()
+        self.resetting = False  # from `begin` until the step that carries it out is over
+        self.feeds: dict[str, Feed] = {}
+        self.attachments: Attachments | None = None
+        self._contacts: dict[str, LastContacts] = {}
+        self._wrenches: dict[str, Feed] = {}
         self._step_s = prepared.tick_s * prepared.ticks
-        self.resetting = False
-        self.observation: Any = None
-        self.reward: Any = 0.0
-        self.terminated = self.done = False
+        if feeds is not None:
+            self._connect(prepared, feeds)
+        self._noisy = [feed for feed in self.feeds.values() if feed.spec.noise]
 
-    def reset(self, options: Mapping[str, Any]) -> None:
-        world = self.world
-        world.random = self.memory.random
-        if type(self.task) is Task:
-            warn_of_unused(
-                options, self.rules.options, self.memory.warned, '<option name="{name}">'
-            )
-        world.options = deepcopy({**self.rules.options, **options})
-        world.steps = 0
-        world.succeeded = world.failed = False
-        world.refresh(resetting=True)
+    def begin(self, start: Start) -> None:
+        """Stages an episode's start, whose names are as the task wrote them."""
+        self.release()
+        entities, motors, gz_math = self.entities, self.motors, self.entities.simulator.gz.math
+        for name, values in start.poses.items():
+            _require_finite(name, values)
+            pose = gz_math.Pose3d(*values)
+            place = pose.pos() + gz_math.Vector3d(*entities.origin)
+            motors.poses[self.movable(name)] = gz_math.Pose3d(place, pose.rot())
+        for name in {**start.joint_positions, **start.joint_velocities}:
+            scoped = entities.find(name, "moving joint")
+            positions, velocities = motors.start_of(scoped)
+            positions = start.joint_positions.get(name, positions)
+            velocities = start.joint_velocities.get(name, velocities)
+            self.check_joint_start(name, positions, velocities)
+            motors.joint_states[scoped] = list(positions), list(velocities)
+        self.start, self.resetting = start, True
+
+    def release(self) -> None:
+        """Forgets the last episode's commands."""
         self.motors.release()
-        self.task.reset(world)
-        self.resetting = True
+        self.forces.release()
+        if self.attachments is not None:
+            self.attachments.release()
 
-    def act(self, action: Any) -> None:
-        # For <reward action>, in case the Task's own act() does not call ours.
-        for name, agent in self.rules.agents.items():
-            own = action[name] if self.rules.has_agents else action
-            if not isinstance(own, Mapping | tuple):
-                agent.action = np.ravel(own).tolist()
-        self.task.act(self.world, action)
-
-    def measure(self) -> None:
-        world, task = self.world, self.task
-        world.refresh()
+    def finish_step(self) -> None:
         for feed in self._noisy:
             if self.resetting:
-                feed.restart_noise(self.memory.noise, self._step_s)
+                feed.restart_noise(self.noise, self._step_s)
             feed.add_noise(self.entities.simulator.gz.math)
-        if self.resetting:
-            self.resetting = self.terminated = self.done = False
-            self.rules.begin(world)
-            self.reward = 0.0
-        else:
-            world.steps += 1
-            self.rules.measure(world)
-            world.failed = bool(_returned(task.failure(world), task, "failure"))
-            world.succeeded = bool(_returned(task.success(world), task, "success"))
-            world.succeeded &= not world.failed
-            self.reward = _returned(task.reward(world), task, "reward")
-            self.terminated = world.failed or world.succeeded
-            self.done = self.terminated or world.steps >= self.rules.horizon
-        self.observation = _returned(task.observe(world), task, "observe")
+        self.resetting = False
 
-    def outcome(self) -> Outcome:
-        """To be called once after `measure`."""
-        if not self.done:
-            return Outcome(self.observation, self.reward, False, None)
-        stats = self.stats()
-        self.motors.release()
-        return Outcome(self.observation, self.reward, self.terminated, stats)
+    def movable(self, written: str) -> str:
+        """The scoped name of a model that a reset may place."""
+        name = self.entities.find(written, "model")
+        if self.entities.models[name].anchored:
+            raise TaskError(f'a joint holds "{name}" to the world. Reset its joints instead.')
+        if name in self.entities.outline.floors:
+            raise TaskError(f'"{name}" has a plane, and Gazebo cannot move such a model.')
+        if self.entities.models[name].shared:
+            raise TaskError(f'"{name}" is shared by the copies, so one of them cannot move it.')
+        return name
 
-    def random_actions(self) -> Iterator[Any]:
-        """The same ones at each call."""
-        by_agent = deepcopy(self.action_spaces())
-        for space in by_agent.values():
-            space.seed(0)
-        while True:
-            sampled = {name: space.sample() for name, space in by_agent.items()}
-            yield sampled if self.rules.has_agents else sampled[""]
+    def check_joint_start(
+        self, written: str, positions: Sequence[float], velocities: Sequence[float]
+    ) -> None:
+        joint = self.entities.joints[self.entities.find(written, "moving joint")]
+        _require_finite(written, [*positions, *velocities])
+        if not joint.low <= positions[0] <= joint.high:
+            raise TaskError(
+                f'"{written}" moves from {joint.low:g} to {joint.high:g}, not to {positions[0]:g}.'
+            )
 
-    def stats(self) -> dict[str, float]:
-        stats = {}
-        if self.rules.successes or type(self.task).success is not Task.success:
-            stats["success"] = float(self.world.succeeded)
-        if self.rules.failures or type(self.task).failure is not Task.failure:
-            stats["failure"] = float(self.world.failed)
-        return {**stats, **_returned(self.task.stats(self.world), self.task, "stats")}
+    def reading(self, sensor: str, touching: set[int] | None) -> np.ndarray:
+        """`touching` has the collisions that a contact sensor is to feel."""
+        feed = self.feeds[sensor]
+        if touching is None:
+            return feed.read(self.entities.simulator.gz.math)
+        return np.array([float(any(other in touching for _, other in feed.touches))])
 
-    def action_spaces(self) -> dict[str, spaces.Space[Any]]:
-        """By agent; the only agent is called ""."""
-        declared = {
-            name: agent.action_space(self.world) for name, agent in self.rules.agents.items()
-        }
-        own = self.task.action_space
-        return {name: space if own is None else own for name, space in declared.items()}
+    def touches(self, link: str, touching: set[int] | None) -> bool:
+        return bool(self._contacts_of(link, touching))
 
-    def observation_spaces(self) -> dict[str, spaces.Space[Any]]:
-        seen = self.observation if self.rules.has_agents else {"": self.observation}
-        names = list(self.rules.agents)
-        if not isinstance(seen, Mapping) or set(seen) != set(names):
-            raise TaskError(f"observe() must return a dict with the keys {names}.")
-        if self.task.observation_space is not None:
-            return dict.fromkeys(seen, self.task.observation_space)
-        # What a Task makes of a depth image is its own affair; the SDF's are bounded.
-        declared = type(self.task).observe is Task.observe
-        return {
-            name: _space_of(seen[name], agent.depth_limits(self.world) if declared else {})
-            for name, agent in self.rules.agents.items()
-        }
+    def contact_force(self, link: str, touching: set[int] | None) -> float:
+        """The size of the sum."""
+        total, contacts = np.zeros(3), self._contacts_of(link, touching)
+        for contact in contacts:
+            forces = [wrench.body_1_wrench.force for wrench in contact.wrench]
+            force = np.sum([[each.x, each.y, each.z] for each in forces] or [[0.0] * 3], axis=0)
+            if len(contacts) > 1 and forces and self._is_on_the_other(contact):
+                force = -force
+            total += force
+        return math.hypot(*total)
 
-    def signals_of(self, role: str) -> tuple[Any, Any]:
-        """Those of its observation and its action. The only agent's role is ""."""
-        task, world = self.task, self.world
-        agents = [agent for agent in self.rules.agents.values() if agent.role == role]
-        observed, commanded = task.observation_signals, task.action_signals
-        if (
-            observed is None
-            and task.observation_space is None
-            and type(task).observe is Task.observe
-        ):
-            observed = signals.shared([signals.observed(own.observes, world) for own in agents])
-            if isinstance(agents[0].observe(world), Mapping):
-                observed = {VECTOR: observed} if observed else None
-        if commanded is None and task.action_space is None:
-            commanded = signals.shared([signals.commanded(own.acts, world) for own in agents])
-        return observed, commanded
+    def effort(self, name: str) -> float:
+        if (known := self.motors.known_effort(name)) is not None:
+            return known
+        joint, simulator = self.entities.joints[name], self.entities.simulator
+        force, torque = self._wrenches[name].exact(simulator.gz.math)
+        # The joint passes on its motor's effort, less what its own damping takes.
+        passed = (force if joint.slides else torque) @ joint.direction
+        effort = passed + joint.damping * joint.handle.velocity(simulator.ecm)[0]
+        return float(np.clip(effort, -joint.effort, joint.effort))
+
+    def _connect(self, prepared: PreparedWorld, feeds: Feeds) -> None:
+        entities, needs = self.entities, prepared.plan.needs
+        if prepared.has_readings:
+            for name, spec in prepared.sensors.items():
+                self.feeds[name] = feeds.subscribe(name, spec, entities.topic(entities.paths[name]))
+        for link in {entities.holder(name) for name in needs.contact_links}:
+            topic = entities.topic(f"{entities.paths[link]}/sensor/{CONTACT_SENSOR}")
+            self._contacts[link] = feeds.subscribe_to_contacts(topic)
+        for name in needs.measured_joints:
+            topic = entities.topic(f"{entities.joints[name].path}/sensor/{WRENCH_SENSOR}")
+            self._wrenches[name] = feeds.subscribe(name, SensorSpec("wrench"), topic)
+        if needs.holders:
+            self.attachments = Attachments(feeds, entities.site, needs.holders)
+
+    def _contacts_of(self, link: str, touching: set[int] | None) -> list[Any]:
+        owners = self.entities.collisions
+        return [
+            contact
+            for contact in self._contacts[self.entities.holder(link)].read()
+            if owners[contact.collision1.id][-1] == link
+            and (touching is None or contact.collision2.id in touching)
+        ]
+
+    def _is_on_the_other(self, contact: Any) -> bool:
+        """Gazebo gives both collisions the force and the normal of one, and does not say which.
+
+        A collision's own normals point into it.
+        """
+        simulator = self.entities.simulator
+        centre = simulator.gz.sim.Link(contact.collision1.id).world_pose(simulator.ecm)
+        point, normal = contact.position[0], contact.normal[0]
+        inward = np.subtract(bodies.xyz(centre), [point.x, point.y, point.z])
+        return bool(inward @ [normal.x, normal.y, normal.z] < 0)
 
 
-def _returned(value: Any, task: Task, method: str) -> Any:
-    if value is None:
-        raise TaskError(f"{type(task).__name__}.{method} returned None. Is a return missing?")
-    return value
-
-
-def _space_of(
-    value: Any, depth_limits: Mapping[str, float], high: float = math.inf
-) -> spaces.Space:
-    if isinstance(value, Mapping):
-        limit = depth_limits.get
-        return spaces.Dict({k: _space_of(v, {}, limit(k, math.inf)) for k, v in value.items()})
-    try:
-        array = np.asarray(value)
-        array.astype(np.float32)
-    except (TypeError, ValueError):
-        raise TaskError(
-            f"observe(): expected numbers, an array or a dict of those, got {value!r:.200}. "
-            "Join arrays with numpy.concatenate, or give the Task an observation_space."
-        ) from None
-    if array.dtype == np.uint8:
-        return spaces.Box(0, 255, array.shape, np.uint8)
-    return spaces.Box(0 if high < math.inf else -math.inf, high, array.shape, np.float32)
+def _require_finite(name: str, values: Sequence[float]) -> None:
+    if not all(map(math.isfinite, values)):
+        raise TaskError(f'"{name}": expected finite numbers for its start, got {list(values)}.')

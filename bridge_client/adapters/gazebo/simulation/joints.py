@@ -12,16 +12,18 @@ _BRAKING_SHARE = 0.5
 class Joint:
     """A joint that moves. Its limits are those of its first axis."""
 
-    def __init__(self, handle: Any, ecm: Any) -> None:
-        self.handle = handle
+    def __init__(self, handle: Any, ecm: Any, path: str) -> None:
+        self.handle, self.path = handle, path  # The path is the one in topics.
         self.axes = _AXES.get(handle.type(ecm).name, 1)
-        self._slides = handle.type(ecm).name == "PRISMATIC"
-        self.unit = "m" if self._slides else "rad"
-        self.effort_unit = "N" if self._slides else "N m"
+        self.slides = handle.type(ecm).name == "PRISMATIC"
+        self.unit = "m" if self.slides else "rad"
         self.low, self.high = -math.inf, math.inf
         self.effort = self.top_speed = math.inf
+        self.damping, self.direction = 0.0, [0.0, 0.0, 1.0]  # along the joint's own axes
         self.braking = math.inf  # the deceleration that its effort can be trusted to give
         for axis in (handle.axis(ecm) or [])[:1]:
+            way = axis.xyz()
+            self.damping, self.direction = axis.damping(), [way.x(), way.y(), way.z()]
             # Old SDF writes "no limit" as 1e16, or as a negative effort or velocity.
             self.low = axis.lower() if axis.lower() > -1e15 else -math.inf
             self.high = axis.upper() if axis.upper() < 1e15 else math.inf
@@ -45,5 +47,5 @@ class Joint:
             body = inertial.mass_matrix()
             lever = inertial.pose().pos().distance(pivot)
             own = body.diagonal_moments().max()
-            inertia += body.mass() if self._slides else own + body.mass() * lever**2
+            inertia += body.mass() if self.slides else own + body.mass() * lever**2
         self.braking = _BRAKING_SHARE * self.effort / inertia

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge_client.adapters.gazebo.simulation.entities import Entities, Model
 from bridge_client.adapters.gazebo.simulation.joints import Joint
@@ -13,7 +13,18 @@ _NUDGE = 0.0123  # metres or radians
 # On a limit, the last bit of a position decides whether DART lets a motor move in that tick.
 _OFF_LIMIT = 1e-6
 
-Command = tuple[str, float, float]  # force, velocity or position; its value; the greatest speed
+_ANY_EFFORT = 1e15
+_ANY_SPEED = 1e6
+
+
+class Gains(NamedTuple):
+    kp: float
+    kd: float
+    effort: float
+
+
+#: force, velocity, position or pd; its value; and a position's greatest speed, or pd's Gains.
+Command = tuple[str, float, Any]
 JointState = tuple[Sequence[float], Sequence[float]]  # a position and a velocity for each axis
 
 
@@ -28,7 +39,8 @@ class Motors:
         A plugin's force acts on the joints in `held`.
         """
         self._simulator, self._entities, self._held = entities.simulator, entities, held
-        self._joints = entities.joints
+        self._joints, self._span = entities.joints, entities.simulator.gz.math.Vector2d
+        self._efforts: dict[str, float] = {}  # of the joints whose latest tick was under pd
         self.commands: dict[str, Command] = {
             name: (mode, 0.0, math.inf) for name, mode in driven.items()
         }
@@ -44,33 +56,56 @@ class Motors:
         self._posed_once: list[Model] = []
         self.release()
 
-    def command(self, name: str, mode: str, value: float, speed: float = math.inf) -> None:
+    def command(self, name: str, mode: str, value: float, detail: Any = math.inf) -> None:
         if not math.isfinite(value):
             raise TaskError(f'joint "{name}": expected a finite {mode}, got {value}.')
-        if name not in self.commands:
-            self._take(name, mode)
-        elif (self.commands[name][0] == "force") != (mode == "force"):
-            # Once a joint has had a force, Gazebo ignores its velocity commands.
-            raise TaskError(f'joint "{name}": drive it by force or by motion, not by both.')
-        self.commands[name] = mode, value, speed
+        if name not in self.commands or self.commands[name][0] != mode:
+            self.take(name, mode)
+        self.commands[name] = mode, value, detail
+
+    def take(self, name: str, mode: str) -> None:
+        """Makes a joint the task's, at rest. Refuses one that cannot be driven in this mode."""
+        by_force = mode == "force"
+        if name in self.commands:
+            if (self.commands[name][0] == "force") != by_force:
+                # Once a joint has had a force, Gazebo ignores its velocity commands.
+                raise TaskError(f'joint "{name}": drive it by force or by motion, not by both.')
+            return
+        if self._joints[name].axes > 1:
+            raise TaskError(f'joint "{name}" has several axes. Only one axis can be driven.')
+        if not by_force and name in self._held:
+            raise TaskError(
+                f'a plugin drives the joint "{name}", and can only step aside at the start. '
+                f'Add to the Task: joints = ("{name}",)'
+            )
+        self.followers.pop(name, None)
+        self.commands[name] = "force" if by_force else "velocity", 0.0, math.inf
 
     def release(self) -> None:
         """Forgets the last episode: its commands and its start."""
-        for name, (mode, _, speed) in self.commands.items():
-            self.commands[name] = "force" if mode == "force" else "velocity", 0.0, speed
+        for name, (mode, _, _) in self.commands.items():
+            self.commands[name] = "force" if mode == "force" else "velocity", 0.0, math.inf
         self.poses.clear()
         self.joint_states.clear()
 
     def drive(self) -> None:
         ecm, tick_s = self._simulator.ecm, self._simulator.tick_s
-        for name, (mode, value, speed) in self.commands.items():
+        for name, (mode, value, detail) in self.commands.items():
             joint = self._joints[name]
+            handle = joint.handle
+            if mode == "pd":
+                self._follow(name, value, detail)
+                continue
+            if name in self._efforts:
+                del self._efforts[name]
+                most = min(joint.effort, _ANY_EFFORT)
+                handle.set_effort_limits(ecm, [self._span(-most, most)])
             if mode == "force":
-                joint.handle.set_force(ecm, [value])
+                handle.set_force(ecm, [value])
             elif mode == "velocity":
-                joint.handle.set_velocity(ecm, [value])
+                handle.set_velocity(ecm, [value])
             else:
-                joint.handle.set_velocity(ecm, [_approach(joint, value, speed, tick_s, ecm)])
+                handle.set_velocity(ecm, [_approach(joint, value, detail, tick_s, ecm)])
         for name, mimic in self.followers.items():
             joint, leader = self._joints[name], self._joints[mimic.leader].handle
             if position := leader.position(ecm):  # none before the first tick
@@ -82,6 +117,13 @@ class Motors:
             # Physics carries out a lone pose command in two ticks running. The second is void.
             model = self._posed_once.pop()
             model.handle.set_world_pose_cmd(ecm, model.locator.world_pose(ecm))
+
+    def known_effort(self, name: str) -> float | None:
+        """What its motor applied in the latest tick, or None if only the physics engine knows."""
+        mode, value, _ = self.commands.get(name, ("force", 0.0, None))
+        if mode == "force":
+            return _clip(value, self._joints[name].effort)
+        return self._efforts[name] if mode == "pd" else None
 
     def start_of(self, name: str) -> JointState:
         """How a joint will start the coming episode."""
@@ -141,15 +183,19 @@ class Motors:
             if not fresh or any(velocities):
                 joint.handle.reset_velocity(ecm, velocities)
 
-    def _take(self, name: str, mode: str) -> None:
-        if self._joints[name].axes > 1:
-            raise TaskError(f'joint "{name}" has several axes. Only one axis can be driven.')
-        if mode != "force" and name in self._held:
-            raise TaskError(
-                f'a plugin drives the joint "{name}", and can only step aside at the start. '
-                f'Add to the Task: joints = ("{name}",)'
-            )
-        self.followers.pop(name, None)
+    def _follow(self, name: str, target: float, gains: Gains) -> None:
+        """Applies PD's effort for a tick, but no further than the velocity at which that is 0.
+
+        A plain force would overshoot that velocity on a light link, and blow up. More damping in
+        the joint is no cure: DART leaves it out of contacts, so a leg would press too weakly.
+        """
+        handle, ecm = self._joints[name].handle, self._simulator.ecm
+        kp, kd, most = gains
+        pull = kp * (target - handle.position(ecm)[0])
+        effort = self._efforts[name] = _clip(pull - kd * handle.velocity(ecm)[0], most)
+        handle.set_velocity(ecm, [pull / kd if kd else math.copysign(_ANY_SPEED, pull)])
+        span = self._span(0, effort) if effort > 0 else self._span(effort, 0)
+        handle.set_effort_limits(ecm, [span])
 
     def _to_place(self) -> dict[str, Model]:
         models = self._entities.models.items()
@@ -159,9 +205,13 @@ class Motors:
         ecm, gz = self._simulator.ecm, self._simulator.gz
         model.handle.set_world_pose_cmd(ecm, pose)
         if model.free and gz.resets_in_place:
-            for link in model.roots:
+            for link in map(self._entities.links.__getitem__, model.roots):
                 link.set_linear_velocity(ecm, gz.math.Vector3d(0, 0, 0))
                 link.set_angular_velocity(ecm, gz.math.Vector3d(0, 0, 0))
+
+
+def _clip(effort: float, most: float) -> float:
+    return most if effort > most else -most if effort < -most else effort
 
 
 def _within(joint: Joint, position: float) -> float:

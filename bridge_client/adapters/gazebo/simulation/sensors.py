@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,7 @@ _OUTPUTS = {
     "depth": ("depth_image", "Image"),
     "imu": ("imu", "IMU"),
     "lidar": ("scan", "LaserScan"),
+    "wrench": ("forcetorque", "Wrench"),
 }
 
 
@@ -73,6 +74,9 @@ class Feed:
         message = self.message
         if self.spec.kind == "contact":
             return np.array([float(bool(self.touches))])
+        if self.spec.kind == "wrench":
+            force, torque = message.force, message.torque
+            return np.array([[force.x, force.y, force.z], [torque.x, torque.y, torque.z]])
         if self.spec.kind == "imu":
             q = message.orientation
             turn, push = message.angular_velocity, message.linear_acceleration
@@ -95,6 +99,23 @@ class Feed:
         return np.frombuffer(message.data, np.uint8).reshape(shape).copy()
 
 
+class LastContacts:
+    """A link's contacts in the latest tick. Each tick sends a message, and few are ever parsed."""
+
+    def __init__(self, simulator: Simulator) -> None:
+        self._simulator, self._message_class = simulator, message_class("Contacts")
+        self._data = b""
+
+    def receive(self, data: bytes, info: Any) -> None:
+        self._data = data
+
+    def read(self) -> Sequence[Any]:
+        message = self._message_class.FromString(self._data)
+        # The sensor is silent while nothing touches.
+        is_new = abs(_stamp(message) - self._simulator.time_s) < self._simulator.tick_s / 2
+        return message.contact if is_new else ()
+
+
 def _stamp(message: Any) -> float:
     return message.header.stamp.sec + message.header.stamp.nsec * 1e-9
 
@@ -102,24 +123,35 @@ def _stamp(message: Any) -> float:
 class Feeds:
     """Every sensor that is read, in every copy. Messages come on a thread of Gazebo's."""
 
-    def __init__(self, simulator: Simulator) -> None:
+    def __init__(self, simulator: Simulator, has_fence: bool) -> None:
         self._simulator = simulator
         self._node = sensor_module("gz.transport").Node()
         self._arrived = threading.Condition()
         self._feeds: list[Feed] = []
-        self._fence: Any = None
+        self._fence = self.advertise(FENCE_IN) if has_fence else None
         self._fence_passed = threading.Event()
+        if has_fence:
+            self._listen(FENCE_OUT, "Empty", lambda message: self._fence_passed.set())
 
     def subscribe(self, name: str, spec: SensorSpec, topic: str) -> Feed:
         feed = Feed(name, spec)
         self._feeds.append(feed)
         ending, message = _OUTPUTS[spec.kind]
         self._listen(f"{topic}/{ending}", message, feed.receive)
-        if spec.kind == "contact" and self._fence is None:
-            self._empty = message_class("Empty")
-            self._fence = self._node.advertise(FENCE_IN, self._empty)
-            self._listen(FENCE_OUT, "Empty", lambda message: self._fence_passed.set())
         return feed
+
+    def subscribe_to_contacts(self, topic: str) -> LastContacts:
+        contacts, topic = LastContacts(self._simulator), f"{topic}/contact"
+        options = sensor_module("gz.transport").SubscribeOptions()
+        if not self._node.subscribe_raw(topic, contacts.receive, "gz.msgs.Contacts", options):
+            raise _refusal(topic)
+        return contacts
+
+    def advertise(self, topic: str) -> Callable[[], None]:
+        """Gives a function that sends an empty message."""
+        empty = message_class("Empty")
+        publisher = self._node.advertise(topic, empty)
+        return lambda: publisher.publish(empty())
 
     def await_rendering(self) -> None:
         """Returns when the renderer, which the first tick starts on another thread, has a scene."""
@@ -142,17 +174,17 @@ class Feeds:
         def late() -> list[str]:
             return [feed.name for feed in self._feeds if not feed.is_at(time_s, tick_s)]
 
-        self._flush_contacts()
+        # A contact sensor is silent while nothing touches, so there is no message to wait for.
+        self.flush()
         with self._arrived:
             self._arrived.wait_for(lambda: not late(), patience_s)
             return late()
 
-    def _flush_contacts(self) -> None:
-        # A contact sensor is silent while nothing touches, so there is no message to wait for.
-        # Gazebo delivers in order: once it has echoed a message of ours, all contacts are in.
+    def flush(self) -> None:
+        """Gazebo delivers in order: once it has echoed a message of ours, all before it are in."""
         if self._fence is not None:
             self._fence_passed.clear()
-            self._fence.publish(self._empty())
+            self._fence()
             if not self._fence_passed.wait(PATIENCE_S):
                 raise TaskError("Gazebo's TriggeredPublisher system does not answer.")
 
@@ -168,4 +200,8 @@ class Feeds:
                 self._arrived.notify()
 
         if not self._node.subscribe(message_class(kind), topic, deliver):
-            raise TaskError(f'Gazebo refuses the topic "{topic}". Use plain names in the world.')
+            raise _refusal(topic)
+
+
+def _refusal(topic: str) -> TaskError:
+    return TaskError(f'Gazebo refuses the topic "{topic}". Use plain names in the world.')

@@ -11,6 +11,7 @@ from bridge_client.adapters.gazebo.world_file.scene import Part, Scene, name_of
 from bridge_client.adapters.robot_files import xml_tree
 
 _COPIED = ("model", "include", "light", "frame", "joint")
+
 _FRAME_ATTRIBUTES = ("relative_to", "attached_to", "expressed_in")
 
 
@@ -41,6 +42,26 @@ def shape_reaches(scene: Scene) -> dict[str, float]:
     return reaches
 
 
+def half_sizes(scene: Scene) -> dict[tuple[str, str], list[float] | None]:
+    """A box around each collision, by its link and its name. None where only Gazebo can tell."""
+    found: dict[tuple[str, str], list[float] | None] = {}
+    for part in scene.parts("collision"):
+        for shape in part.node.findall("geometry/*")[:1]:
+            (radius,) = _numbers(shape.find("radius")) or [0.5 if shape.tag == "capsule" else 1.0]
+            (length,) = _numbers(shape.find("length")) or [1.0]
+            sizes = {
+                "box": [size / 2 for size in _numbers(shape.find("size")) or [1.0] * 3],
+                "capsule": [radius, radius, radius + length / 2],
+                "cone": [radius, radius, length / 2],
+                "cylinder": [radius, radius, length / 2],
+                "ellipsoid": _numbers(shape.find("radii")) or [1.0] * 3,
+                "sphere": [radius] * 3,
+            }
+            if shape.tag not in ("plane", "empty"):
+                found[part.scope, name_of(part.node)] = sizes.get(shape.tag)
+    return found
+
+
 def light_reach(scene: Scene, centre: Point) -> float:
     """How far from `centre` a lamp shines, at most."""
     lamps = [*(scene.body(node) for node in scene.world), *(p.node for p in scene.parts("light"))]
@@ -56,7 +77,7 @@ def light_reach(scene: Scene, centre: Point) -> float:
 
 def repeat(scene: Scene, origins: Sequence[Point], shared: Collection[str]) -> list[Site]:
     """Adds the copies to the scene. The first site is the world as it was written."""
-    sites = [Site((0.0, 0.0, 0.0), {})]
+    sites = [Site(0, (0.0, 0.0, 0.0), {})]
     if len(origins) == 1:
         return sites
     things = [node for node in scene.world if node.tag in _COPIED]
@@ -82,7 +103,7 @@ def repeat(scene: Scene, origins: Sequence[Point], shared: Collection[str]) -> l
         for plugin, entry in settings:
             if _rename_settings(clone := scene.clone(entry), names):
                 plugin.append(clone)
-        sites.append(Site(origin, names))
+        sites.append(Site(index, origin, names))
     return sites
 
 

@@ -14,8 +14,13 @@ _FLOOR = 1000.0  # DART's "endless" plane ends a little beyond this
 class Site:
     """Where one copy stands, and what its models are called in Gazebo."""
 
+    number: int
     origin: Point
     names: dict[str, str]  # the name in the user's file -> the name of this copy's model
+
+    def rename(self, scoped: str) -> str:
+        head, separator, rest = scoped.partition("::")
+        return self.names.get(head, head) + separator + rest
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 from xml.etree.ElementTree import Element, ElementTree
 
-from bridge_client.adapters.gazebo.world_file import model_files, urdf
+from bridge_client.adapters.gazebo.world_file import model_files, robot_world, urdf
 from bridge_client.adapters.robot_files import packages, xml_tree
 from bridge_client.errors import TaskError, listed, suggest
+from bridge_client.tasks.nodes import Node
 
 TASK_TAG = "bridge:task"
 _NAMES_SHOWN = 60
@@ -35,7 +36,10 @@ def resource_paths(world_file: Path) -> list[Path]:
     folder = world_file.resolve().parent
     settings = (os.environ.get(name, "") for name in ("GZ_SIM_RESOURCE_PATH", "SDF_PATH"))
     given = [Path(entry).resolve() for value in settings for entry in value.split(":") if entry]
-    return list(dict.fromkeys([*given, folder, folder / "models", folder.parent / "models"]))
+    near = [folder, folder / "models", folder.parent / "models"]
+    if (folder / "model.config").exists():  # A model alone, which names its own folder.
+        near.append(folder.parent)
+    return list(dict.fromkeys([*given, *near]))
 
 
 def name_of(element: Element) -> str:
@@ -62,33 +66,43 @@ def resolve(
 
 
 class Scene:
-    def __init__(self, path: Path, folder: Path, variables: Mapping[str, str] = os.environ) -> None:
-        """Reads the world at `path`. The edited files will go to `folder`.
+    def __init__(
+        self,
+        path: Path,
+        folder: Path,
+        variables: Mapping[str, str] = os.environ,
+        settings: Node | None = None,
+        part: str = "",
+    ) -> None:
+        """Reads the world at `path`, or makes one for a robot. Edited files go to `folder`/`part`.
 
-        `variables` is the environment in which Gazebo's tools run.
+        `variables` is the environment in which Gazebo's tools run, and `settings` is the task's
+        section `gazebo`.
         """
-        self.path = path
-        self._folder = folder
+        self.path = path = model_files.model_file(path)
+        self._folder = folder / part
         self._files = model_files.ModelFiles(folder / "converted", variables)
-        self._root = self._files.read(path)
-        if self._root.find("model") is not None:
-            raise TaskError(
-                f"{path} is a model. Name a world that has a <{TASK_TAG}>, and the line "
-                f"<include><uri>{path}</uri></include>."
-            )
+        self.is_robot = robot_world.is_robot(xml_tree.read(path))
+        if not self.is_robot:
+            self._root = self._files.read(path)
+        elif settings is None:
+            raise TaskError(f"{path} is a robot, and has no task. Give it one with --task FILE.")
+        else:
+            self._root = robot_world.around(path, settings)
         worlds: list[Any] = self._root.findall("world")
         if self._root.tag != "sdf" or len(worlds) != 1:
             raise TaskError(f"{path}: expected <sdf> with one <world>, found {len(worlds)}.")
         self.world: xml_tree.Node = worlds[0]
         self._included: dict[Element, tuple[Path, xml_tree.Node]] = {}
-        self._open_includes(self._root, [path.resolve()])
+        own = path.resolve()
+        self._open_includes(self._root, [own.parent / "its world" if self.is_robot else own])
 
     def task(self) -> xml_tree.Node:
         tasks: list[Any] = [node for node in self.world if node.tag == TASK_TAG]
         if len(tasks) != 1:
             raise self.world.error(
                 f"expected one <{TASK_TAG}> directly inside it, found {len(tasks)}. "
-                "docs/gazebo-tutorial.md shows how to write one."
+                "Write one as docs/gazebo-tutorial.md shows, or give --task FILE."
             )
         return tasks[0]
 

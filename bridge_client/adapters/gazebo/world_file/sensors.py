@@ -48,14 +48,15 @@ class NoiseSpec:
 
 @dataclass(frozen=True)
 class SensorSpec:
-    kind: str  # camera, contact, depth, imu or lidar
+    kind: str  # camera, contact, depth, imu, lidar or wrench
+    shape: tuple[int, ...] = ()  # of a reading
     far: float = math.inf  # how far a camera or a lidar sees
     #: By the index in an IMU's reading. The other kinds have one for all their numbers.
     noise: dict[int, NoiseSpec] = field(default_factory=dict)
 
     @property
     def rendered(self) -> bool:
-        return self.kind not in ("contact", "imu")
+        return self.kind in ("camera", "depth", "lidar")
 
 
 def aliases(scene: Scene) -> dict[str, str]:
@@ -87,7 +88,7 @@ def set_up(scene: Scene, used: Iterable[Part], step_s: float) -> dict[str, Senso
         # Gazebo's default topic holds the model's name, so copies cannot collide.
         for holder in [node, *node.findall("contact"), *node.findall("camera")]:
             holder[:] = [child for child in holder if child.tag not in _TOPIC_TAGS]
-        xml_tree.set_text(node, "update_rate", 0 if kind == "contact" else _update_rate(step_s))
+        xml_tree.set_text(node, "update_rate", 0 if kind == "contact" else update_rate(step_s))
         if kind == "imu":
             _refer_to_world(node)
         elif kind == "contact":
@@ -96,7 +97,7 @@ def set_up(scene: Scene, used: Iterable[Part], step_s: float) -> dict[str, Senso
             node.set("type", "gpu_lidar")
         far: Any = node.find("*/range/max" if kind == "lidar" else "camera/clip/far")
         reach = 100.0 if far is None else far.positive(None)
-        specs[name] = SensorSpec(kind, reach, _take_noise(node, kind))
+        specs[name] = SensorSpec(kind, _shape(node, kind), reach, _take_noise(node, kind))
     for part in scene.parts("sensor"):
         rendered = any(word in part.node.get("type", "") for word in ("camera", "depth", "gpu_"))
         if rendered and part.name not in specs and part.node.get("type") != "logical_camera":
@@ -104,13 +105,31 @@ def set_up(scene: Scene, used: Iterable[Part], step_s: float) -> dict[str, Senso
     return specs
 
 
-def _update_rate(step_s: float) -> float:
+def update_rate(step_s: float) -> float:
     # Gazebo rounds a sensor's period down to milliseconds. If that changes it, the sensor would
     # drift against the steps, so it reports at every tick instead (rate 0).
     milliseconds = round(step_s * 1000)
     if not math.isclose(milliseconds, step_s * 1000, rel_tol=1e-9):
         return 0.0
     return 1000 / (milliseconds + 1e-7)
+
+
+def _shape(sensor: Element, kind: str) -> tuple[int, ...]:
+    def number(path: str, default: float) -> float:
+        node: Any = sensor.find(path)
+        return default if node is None else node.number(None)
+
+    def rays(way: str, default: int) -> int:
+        samples = number(f"*/scan/{way}/samples", default)
+        return max(1, int(samples * number(f"*/scan/{way}/resolution", 1)))
+
+    if kind == "lidar":
+        return (rays("horizontal", 640) * rays("vertical", 1),)
+    if kind in ("contact", "imu"):
+        return (9 if kind == "imu" else 1,)
+    is_grey = sensor.findtext("camera/image/format", "").strip() in ("L8", "L_INT8")
+    height, width = number("camera/image/height", 240), number("camera/image/width", 320)
+    return int(height), int(width), 1 if is_grey or kind == "depth" else 3
 
 
 def _refer_to_world(sensor: Element) -> None:

@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
-from xml.etree.ElementTree import SubElement, tostring
+from xml.etree.ElementTree import Element, SubElement, tostring
 
 from bridge_client.adapters.robot_files import meshes, xml_tree
 from bridge_client.errors import TaskError, listed
@@ -13,6 +13,8 @@ from bridge_client.errors import TaskError, listed
 #: Gazebo merges a link on a fixed joint into its parent. On a collision or a sensor, this
 #: attribute names the link that it had in the URDF. On a frame, it says that it was a link.
 OWN_LINK = "bridge:link"
+#: On a link or such a frame, the URDF's own mass, the pose of its centre, and its six moments.
+OWN_INERTIAL = "bridge:inertial"
 _MERGED = "_fixed_joint_lump__"
 _NUMBERED = re.compile(r"_collision(_\d+)?$")
 
@@ -93,6 +95,9 @@ def _note_own_links(robot: xml_tree.Node, root: xml_tree.Node) -> None:
     for frame in root.findall("model/frame"):
         if frame.get("name") in links:
             frame.set(OWN_LINK, "true")
+    for node in [*root.findall("model/link"), *root.findall("model/frame")]:
+        if node.get("name") in links:
+            node.set(OWN_INERTIAL, _inertial(links[node.attrib["name"]]))
     mounts = {
         sensor.get("name"): extension.attrib["reference"]
         for extension in robot.findall("gazebo[@reference]")
@@ -101,3 +106,13 @@ def _note_own_links(robot: xml_tree.Node, root: xml_tree.Node) -> None:
     for sensor in root.findall("model/link/sensor"):
         if sensor.get("name") in mounts:
             sensor.set(OWN_LINK, mounts[sensor.get("name")])
+
+
+def _inertial(link: Element) -> str:
+    def value(tag: str, attribute: str, default: str = "0") -> str:
+        node = link.find(f"inertial/{tag}")
+        return default if node is None else node.get(attribute, "").strip() or default
+
+    pose = [value("origin", attribute, "0 0 0") for attribute in ("xyz", "rpy")]
+    moments = [value("inertia", name) for name in ("ixx", "ixy", "ixz", "iyy", "iyz", "izz")]
+    return " ".join([value("mass", "value"), *pose, *moments])

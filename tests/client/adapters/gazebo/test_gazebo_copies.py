@@ -157,3 +157,25 @@ def test_a_body_that_strays_into_another_copy_is_refused(gazebo, tmp_path):
     task = '<act joint_force="rail" max="1"/><copies spacing="12">2</copies>'
     output = play_steadily(write_world(tmp_path, task, content), "pass", {}, copies=2).output
     assert '"kite" has gone so far that it can meet or see another copy, 12 m away' in output
+
+
+def test_each_copy_has_its_own_gripper_gains_and_contacts(gazebo, tmp_path):
+    task = """<default_pose name="rail">0.5</default_pose>
+      <act pd="rail" kp="400" kd="60"/><act attach="load" to="cube" within="9"/>
+      <observe contact_force="load::load"/><observe joint_effort="rail"/>"""
+    floor = """<model name="floor"><static>true</static><pose>0 0 2.75 0 0 0</pose>
+      <link name="ground"><collision name="plane"><geometry><plane/></geometry></collision></link>
+    </model>"""
+    content = floor + slider("sled", 0).replace(" 1 0 0 0<", " 4 0 0 0<") + crate("load", 2)
+    # Every other episode takes hold of the load, whatever its neighbour does.
+    act = """self.grips = int(world.random.bit_generator.state["state"]["state"] % 2)
+        super().act(world, {"continuous": [1], "discrete": self.grips})"""
+    readings = {"grips": "self.grips", "load": 'world.position("load")[0]'}
+    readings |= {"rail": 'world.joint_position("rail")', "force": "super().observe(world)[0]"}
+    played = play_steadily(write_world(tmp_path, task, content), act, readings, 3, "grips = 0")
+    assert "process" not in played.output
+    assert {episode["grips"][-1] for episode in played.episodes} == {0, 1}, played.output
+    for episode in played.episodes:
+        assert episode["rail"][[0, -1]] == approx([0.5, 1.5], abs=0.03)
+        assert episode["load"][[0, -1]] == approx([0, episode["grips"][-1]], abs=0.03)
+        assert episode["grips"][-1] or episode["force"][-1] == approx(9.8, abs=0.01)

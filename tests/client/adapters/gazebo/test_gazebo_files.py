@@ -5,19 +5,35 @@ import re
 import pytest
 
 from bridge_client.adapters.gazebo import prepared_world
+from bridge_client.adapters.gazebo.command import read_spec
 from bridge_client.adapters.gazebo.prepared_world import Plan
-from bridge_client.adapters.gazebo.tasks.rules import Rules
+from bridge_client.adapters.gazebo.task_class.task import named_in
 from bridge_client.adapters.gazebo.world_file import model_files
 from bridge_client.adapters.gazebo.world_file.grid import Extent
 from bridge_client.adapters.robot_files import xml_tree
 from bridge_client.errors import TaskError
 from tests.client.adapters.gazebo.support import PACE, RAIL, SIMS, edited, lab, system
-from tests.support.processes import ROOT
+
+TASK = "step: 0.025\nhorizon: 9\nobserve: [{position: robot}]\nact: [{force: body, max: 1}]\n"
 
 
-def draw(world, plan=None, **choices):
-    launch = prepared_world.Launch(str(world), **choices)
-    return prepared_world.prepare(launch, world.parent / "staged", plan or Plan())
+def draw(world, plan=None, task=None, **choices):
+    folder = world.parent / "staged"
+    if task is not None:
+        world.with_name("task.yaml").write_text(task)
+    spec = read_spec(world, task and world.with_name("task.yaml"), folder, {})
+    launch = prepared_world.Launch(str(world), spec, **choices)
+    return prepared_world.prepare(launch, folder, plan or Plan(), named_in(spec))
+
+
+@pytest.fixture
+def robot(tmp_path):
+    (tmp_path / "robot.sdf").write_text(
+        '<sdf version="1.9"><model name="any"><link name="body">'
+        "<inertial><mass>2</mass><inertia><ixx>0.5</ixx></inertia></inertial>"
+        '<collision name="shell"/></link></model></sdf>'
+    )
+    return tmp_path / "robot.sdf"
 
 
 def systems(plan):
@@ -30,33 +46,9 @@ def systems(plan):
     ("element", "message"),
     [
         ("<obsreve/>", 'Did you mean "observe"?'),
-        ('<observe postion="ball"/>', 'Did you mean "position"?'),
-        ('<observe position="ball" fram="sled"/>', 'unexpected attribute "fram". Did you mean'),
-        ('<observe position="ball" orientation="ball"/>', "expected exactly one of"),
-        ('<observe position="ball" axes="xy"/>', 'expected some of "x y z", got "xy"'),
-        ('<observe position="ball" scale="0,5"/>', "expected finite numbers such as -0.5"),
-        ('<observe position="ball" scale="nan"/>', "expected finite numbers"),
-        ('<observe position="ball" scale="1_0"/>', "expected finite numbers"),
-        ('<observe position="ball">sled</observe>', 'unexpected text "sled"'),
-        ('<observe position="ball"><frame>sled</frame></observe>', "not allowed in <observe>"),
-        ('<observe distance="ball"/>', "expected 2 values"),
         ('<observe sensor="lidra"/>', 'Did you mean "lidar"? The world has: sled::body::imu,'),
         ('<observe sensor="altimeter"/>', 'is of type "altimeter". A task can read: camera'),
-        ('<act joint_force="shoulder"/>', 'needs the attribute "max"'),
-        ('<act joint_force="shoulder" max="1 2"/>', "expected 1 number"),
-        ('<act joint_force="shoulder" min="2" max="1"/>', "expected min below max"),
-        ('<act diff_drive="a b" max="1"/>', 'needs the attribute "radius"'),
-        ('<reset model="ball" x="2 1"/>', "a low and a high one"),
-        ('<reset model="ball" x="$reach"/>', 'no option "reach"'),
-        ('<reset model="ball" around="sled" x="1"/>', 'unexpected attribute "x"'),
-        ('<success distance="ball sled"/>', "exactly one of below, above, within, outside"),
-        ('<failure joint_position="rail" outside="1 -1"/>', "the low number first"),
-        ('<reward action="squared"/>', "expected one of linear, abs, square"),
-        ('<point name="p" at="p"/>', "must come before"),
-        ("<horizon>5</horizon>", "only once"),
-        ("<copies>2.5</copies>", "expected a whole number"),
         ('<copies shared="wal">2</copies>', 'Did you mean "wall"?'),
-        ('<agent name="a"/>', "belongs inside an <agent>"),
         ("<python>no_such_module:Task</python>", 'no module "no_such_module"'),
         ("<python>os:getcwd</python>", "expected a subclass of"),
     ],
@@ -111,7 +103,7 @@ def test_files_are_read_as_leniently_as_gazebo_reads_them(tmp_path, respell):
     world = tmp_path / "cartpole.sdf"
     world.write_bytes(respell((SIMS / "cartpole.sdf").read_text()))
     plan = draw(world)
-    assert (plan.tick_s, plan.ticks, Rules(plan.task).horizon) == (0.004, 5, 500)
+    assert (plan.tick_s, plan.ticks, plan.spec.horizon) == (0.004, 5, 500)
 
 
 @pytest.mark.parametrize("encoding", ["UTF-8", "UTF-16", "ISO-8859-1", "windows-1252"])
@@ -205,12 +197,47 @@ def test_copies_stand_beyond_each_others_size_and_sight(tmp_path, written, spaci
     assert len(plan.notes) == (written != spacing)
 
 
-@pytest.mark.parametrize("page", ["gazebo.md", "gazebo-tutorial.md"])
-def test_the_tasks_in_the_docs_parse(page):
-    blocks = re.findall(r"```xml\n(.*?)```", (ROOT / "docs" / page).read_text(), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        if "<bridge:task>" not in block:
-            block = f"<bridge:task>{PACE}{block}</bridge:task>"
-        (task,) = xml_tree.parse(f"<page>{block}</page>".encode(), page).iter("bridge:task")
-        assert Rules(task).horizon > 0
+@pytest.mark.parametrize(("settings", "models"), [("{}", 2), ("{floor: false}", 1)])
+def test_a_robot_alone_gets_a_floor_and_a_tick_that_divides_the_step(robot, settings, models):
+    plan = draw(robot, Plan(together=True), f"{TASK}gazebo: {settings}", copies=2)
+    assert list(plan.sites[1].names) == ["floor", "robot"][-models:]
+    assert (plan.tick_s, plan.ticks) == (pytest.approx(0.025 / 13), 13)
+
+
+@pytest.mark.parametrize(
+    ("more", "message"),
+    [
+        (None, "is a robot, and has no task. Give it one with --task"),
+        ("gazebo: {tick: 0.01}", "task.yaml:1: step: .* ticks of 0.01 s, not 2.5. Use 0.02,"),
+        ("gazebo: {tik: 0.005}", 'task.yaml:5: .*Did you mean "tick"'),
+        ("gazebo: {base: bolted}", "task.yaml:5: .*expected one of fixed, free"),
+        ("gazebo: {args: {size: 2}}", "task.yaml:5: .* has no macros"),
+        ("randomize: [{mass: body, add: -3}]", '"robot::body" cannot go from 2 to -1 kg'),
+    ],
+)
+def test_a_wrong_setting_for_a_robot_is_refused(robot, more, message):
+    with pytest.raises(TaskError, match=message):
+        draw(robot, task=more and TASK + more)
+
+
+def test_a_world_takes_a_task_file_but_no_setting_for_a_robot_alone(tmp_path):
+    assert draw(lab(tmp_path, RAIL), task=TASK + "gazebo: {tick: 0.005}").ticks == 5
+    with pytest.raises(TaskError, match="base is for a robot alone"):
+        draw(lab(tmp_path, RAIL), task=TASK + "gazebo: {base: fixed}")
+
+
+def test_each_copy_draws_its_own_mass_and_friction(robot):
+    task = TASK + "randomize: [{mass: '*dy', scale: [1, 2]}, {friction: body, value: [3, 4]}]"
+
+    def drawn(seed):
+        plan = draw(robot, Plan(together=True), task, copies=3, seed=seed)
+        files = sorted(plan.world_file.parent.rglob("robot.sdf"))
+        tags = ("mass", "ixx", "iyy", "mu", "mu2")
+        return [tuple(float(xml_tree.read(f).findtext(f".//{t}")) for t in tags) for f in files]
+
+    assert len(set(drawn(0) + drawn(0) + drawn(1))) == 6
+    assert len(set(drawn(None))) == 1
+    for mass, ixx, iyy, mu, mu2 in drawn(0):
+        assert (mass, 2 * ixx) == pytest.approx((2 * iyy, iyy))
+        assert 2 < mass < 4
+        assert 3 < mu == mu2 < 4
