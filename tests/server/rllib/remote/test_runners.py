@@ -193,7 +193,9 @@ def test_an_evaluation_does_not_make_the_next_batch_grow(trainer, sims):
     assert_balanced(after["steps"])
 
 
-@pytest.mark.parametrize("mode", [{"inference_mode": "local"}, {"action_deadline_s": 1.0}])
+@pytest.mark.parametrize(
+    "mode", [{"inference_mode": "local"}, {"action_deadline_s": 1.0, "fallback_action": 0}]
+)
 def test_one_client_that_never_waits_trains_beside_an_idle_runner(trainer, sims, mode):
     before = trainer.status()["steps"]["trained"]
     sims.start(5, **mode)
