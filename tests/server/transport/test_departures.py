@@ -91,10 +91,9 @@ def test_a_cut_link_is_told_from_a_death_and_a_clean_end_is_not_listed():
         relay.cut()
         departure(server, "rover", "lost")
         episode.act(ZEROS)
-    client.close()
-    assert [(each["name"], each["event"]) for each in server.hub.departures.describe()] == [
-        ("rover", "reconnected")
-    ]
+        client.close()
+        listed = [(each["name"], each["event"]) for each in server.hub.departures.describe()]
+    assert listed == [("rover", "reconnected")]
 
 
 def test_only_the_latest_are_kept():
