@@ -1,7 +1,7 @@
 """Reads a recording back as stretches of consecutive steps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,8 @@ SELECTIONS: dict[str, Callable[[dict[str, np.ndarray]], np.ndarray]] = {
 _PLAIN = {"episode": object, "step": np.int64, "reward": float, "source": object}
 _PLAIN |= dict.fromkeys(("terminated", "truncated", "evaluation"), bool)
 _OF_AGENTS = {"agent": object, "role": object, "life": np.int64}
-_OPTIONAL = ("last_observation", "mask")
+_OPTIONAL = ("last_observation", "state", "last_state", "mask")
+_NO_STATE = "To train without the state, set model.privileged_critic=false."
 
 
 @dataclass
@@ -47,14 +48,23 @@ class Stretch:
     terminated: bool
     # Whether the recording has the observation after the last step.
     has_last: bool
+    # As many rows as the observations, if they were asked for.
+    states: Columns | None = None
 
 
-def read_stretches(recording: FilePath, expected: Declaration, selection: str) -> list[Stretch]:
+def read_stretches(
+    recording: FilePath, expected: Declaration, selection: str, *, with_states: bool = False
+) -> list[Stretch]:
     """Raises a RecordingError that names the file if any is damaged, or has other spaces."""
+    if not with_states:
+        expected = replace(expected, state_space=None)
     parts: dict[str, list[dict[str, np.ndarray]]] = {role: [] for role in expected.roles}
     for file in files_of(recording):
-        if found := expected.difference(spaces_of_file(file)):
+        recorded = spaces_of_file(file)
+        if found := expected.difference(replace(recorded, state_space=expected.state_space)):
             raise RecordingError(f"{file} has other spaces than this run. {found}.")
+        if with_states and (found := expected.difference(recorded)):
+            raise RecordingError(f"{file} has another state than this run. {found}. {_NO_STATE}")
         for role, columns in _read_file(file, expected, selection):
             parts[role].append(columns)
     stretches: list[Stretch] = []
@@ -107,7 +117,8 @@ def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[
 
     def given(kind: str, leaf: Leaf, width: int) -> tuple[np.ndarray, np.ndarray]:
         """Returns which rows have a value, and those values."""
-        name, optional = tensor_name(prefix, kind, leaf.path), kind in _OPTIONAL
+        name = tensor_name("" if kind.endswith("state") else prefix, kind, leaf.path)
+        optional = kind in _OPTIONAL
         is_left_out = optional and name not in table.column_names
         column = pa.chunked_array([pa.nulls(len(table))]) if is_left_out else _column(table, name)
         rows = column.is_valid().to_numpy() if optional else np.ones(len(column), bool)
@@ -121,13 +132,23 @@ def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[
     def checked(leaf: Leaf, flat: np.ndarray) -> np.ndarray:
         return leaf.pack(flat.reshape(-1, *leaf.shape))  # type: ignore[arg-type]
 
+    def last_values(kind: str, leaf: Leaf) -> np.ndarray:
+        rows, flat = given(kind, leaf, leaf.size)
+        last = np.full(len(rows), None, object)
+        for row, value in zip(np.flatnonzero(rows), checked(leaf, flat), strict=True):
+            last[row] = value
+        return last
+
     columns = {}
     for number, leaf in enumerate(Layout(spaces.observation_space, "observation").leaves):
         columns[f"observation{number}"] = checked(leaf, given("observation", leaf, leaf.size)[1])
-        rows, flat = given("last_observation", leaf, leaf.size)
-        last = columns[f"last{number}"] = np.full(len(rows), None, object)
-        for row, value in zip(np.flatnonzero(rows), checked(leaf, flat), strict=True):
-            last[row] = value
+        columns[f"last_observation{number}"] = last_values("last_observation", leaf)
+    for number, leaf in enumerate(_state_leaves(declaration)):
+        rows, flat = given("state", leaf, leaf.size)
+        if not rows.all():
+            raise InvalidData(f"state: some steps have none. {_NO_STATE}")
+        columns[f"state{number}"] = checked(leaf, flat)
+        columns[f"last_state{number}"] = last_values("last_state", leaf)
     for number, leaf in enumerate(Layout(spaces.action_space, "action").leaves):
         action = checked(leaf, given("action", leaf, leaf.size)[1])
         leaf.check_bounds(action)
@@ -141,9 +162,22 @@ def _leaf_columns(table: pa.Table, declaration: Declaration, role: str) -> dict[
     return columns
 
 
+def _state_leaves(declaration: Declaration) -> list[Leaf]:
+    space = declaration.state_space
+    return [] if space is None else Layout(space, "state").leaves
+
+
+def _with_last(columns: dict[str, np.ndarray], name: str, rows: np.ndarray) -> np.ndarray:
+    values, last = columns[name][np.append(rows, rows[-1])], columns[f"last_{name}"][rows[-1]]
+    if last is not None:
+        values[-1] = last
+    return values
+
+
 def _cut(columns: dict[str, np.ndarray], declaration: Declaration, role: str) -> Iterator[Stretch]:
     spaces = declaration.roles[role]
     seen, done = (range(len(Layout(space, "").leaves)) for space in spaces)
+    stated = range(len(_state_leaves(declaration)))
     episodes = np.unique(columns["episode"], return_inverse=True)[1]
     lanes = columns.get("life", np.zeros_like(episodes))
     order = np.lexsort([columns["step"], lanes, episodes])
@@ -151,20 +185,16 @@ def _cut(columns: dict[str, np.ndarray], declaration: Declaration, role: str) ->
     follows &= np.diff(columns["step"][order]) == 1
     follows &= ~(columns["terminated"] | columns["truncated"])[order[:-1]]
     for rows in np.split(order, np.flatnonzero(~follows) + 1):
-        end, observations = rows[-1], []
-        for number in seen:
-            column, last = columns[f"observation{number}"], columns[f"last{number}"][end]
-            observations.append(column[np.append(rows, end)])
-            if last is not None:
-                observations[-1][-1] = last
+        end = rows[-1]
         yield Stretch(
             role,
             columns["agent"][end] if declaration.multi_agent else None,
-            observations,
+            [_with_last(columns, f"observation{number}", rows) for number in seen],
             [columns[f"mask{n}"][rows] if f"mask{n}" in columns else None for n in done],
             [columns[f"action{number}"][rows] for number in done],
             columns["reward"][rows],
             columns["source"][rows] != FALLBACK,
             bool(columns["terminated"][end]),
-            all(columns[f"last{number}"][end] is not None for number in seen),
+            all(columns[f"last_observation{number}"][end] is not None for number in seen),
+            [_with_last(columns, f"state{number}", rows) for number in stated] or None,
         )

@@ -25,7 +25,8 @@ def read_recording(path: str, policy_map: PolicyMap, selection: str) -> dict[str
     from bridge_server.recording.reader import read_stretches  # pyarrow takes a while to import.
 
     by_policy: dict[str, list[Stretch]] = {}
-    for stretch in read_stretches(path, policy_map.declaration, selection):
+    with_states = policy_map.critic_state_space is not None
+    for stretch in read_stretches(path, policy_map.declaration, selection, with_states=with_states):
         by_policy.setdefault(policy_map.policy_for(stretch.role, stretch.agent), []).append(stretch)
     if not by_policy and selection == "all":
         raise SettingError("input", f"{path} holds no steps.")
@@ -49,6 +50,7 @@ def model_observations(stretches: Sequence["Stretch"], policy: Policy) -> Column
     """The rows of all the stretches, one after another."""
     convert = policy.observations
     by_leaf = zip(*(stretch.observations for stretch in stretches), strict=True)
+    states = zip(*(stretch.states or () for stretch in stretches), strict=True)
     lanes = [object() for _ in stretches]
     sizes = (len(stretch.rewards) + 1 for stretch in stretches)
     # Restored weights are fitted to the normaliser that came with them.
@@ -57,6 +59,7 @@ def model_observations(stretches: Sequence["Stretch"], policy: Policy) -> Column
         [*itertools.chain(*map(itertools.repeat, lanes, sizes))],
         [np.concatenate(parts) for parts in by_leaf],
         learn=is_new,
+        states=[np.concatenate(parts) for parts in states] or None,
     )
     for lane in lanes:
         convert.forget(lane)

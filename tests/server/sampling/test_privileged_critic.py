@@ -14,6 +14,7 @@ from bridge_server import load_policy
 from bridge_server.checkpoints import read_checkpoint, write_checkpoint
 from bridge_server.errors import SettingError
 from bridge_server.policy.observations import ObservationAndState
+from bridge_server.recording.reader import read_stretches
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.export.exporter import export_checkpoint
 from bridge_server.rllib.setup.binding import map_policies
@@ -198,6 +199,29 @@ def test_a_run_that_began_without_a_state_leaves_out_a_later_one(tmp_path):
         bridge_client.connect(run.trainer.address, **SPACES | {"state_space": None}).close()
         run.start(lottery, **SPACES)
         assert run.trainer.train()["env_steps"] >= 32
+
+
+def test_a_recording_brings_its_states_into_the_replay_buffer(tmp_path):
+    def play(client, number, episodes):
+        for _ in range(episodes):
+            with client.start_episode() as episode:
+                for step in range(3):
+                    episode.act([number, step], state=[number, step, 7])
+                episode.end([number, 3], terminated=False, state=[number, 3, 7])
+
+    with bench("SAC", record=tmp_path) as run:
+        run.serve_until(run.start(play, 1, 2, **SPACES))
+    with bench("SAC", {"input": str(tmp_path)}) as run:
+        run.start(play, 2, 10**6, **SPACES)
+        batches = run.spy()
+        run.trainer.train()
+    for seen, states in (batches[0]["default_policy"][key] for key in ("obs", "new_obs")):
+        assert set(seen[:, 0]) == {1, 2}
+        np.testing.assert_array_equal(states, np.c_[seen, np.full(len(seen), 7)])
+    other = declare(**SPACES | {"state_space": SEEN})
+    assert read_stretches(tmp_path, other, "all")[0].states is None
+    with pytest.raises(BridgeError, match="has another state than this run"):
+        read_stretches(tmp_path, other, "all", with_states=True)
 
 
 SCREEN = {"roles": ROLES, "state_space": spaces.Box(0, 255, (560, 880, 3), np.uint8)}
