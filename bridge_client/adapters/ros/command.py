@@ -1,9 +1,7 @@
 """`bridge-client ros`."""
 
 import argparse
-import dataclasses
 import importlib.util
-import logging
 import math
 import os
 import sys
@@ -11,14 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from bridge_client.adapters.arguments import number
-from bridge_client.adapters.driver import drive
 from bridge_client.adapters.play import Play
 from bridge_client.adapters.ros.section import Section
-from bridge_client.adapters.task_copies import TaskCopies
 from bridge_client.errors import BridgeError
-from bridge_client.tasks.spec import Spec
-
-logger = logging.getLogger("bridge_client")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,6 +45,7 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     _require_packages()
     from bridge_client.adapters.ros import interrupts, listening
     from bridge_client.adapters.ros.backend import RosBackend
+    from bridge_client.adapters.ros.live_env import play_live
     from bridge_client.adapters.ros.node import running
     from bridge_client.tasks import task_file
 
@@ -65,30 +59,11 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
             )
         ros = RosBackend(node, section, arguments.wait, deploy=play.policy is not None)
         if not play.check:
-            return _play(spec, ros, play, remote=arguments.inference_mode == "remote")
+            return play_live(spec, ros, play, remote=arguments.inference_mode == "remote")
         summary = listening.Listener(spec, ros, play.policy).listen(arguments.listen)
     if not arguments.json:
         print(listening.tables(summary))
     return summary
-
-
-def _play(spec: Spec, ros: Any, play: Play, *, remote: bool) -> dict[str, Any]:
-    from bridge_client.adapters.ros.interrupts import ending_safely
-    from bridge_client.adapters.ros.live_env import LiveEnv
-
-    env = LiveEnv(spec, ros, play.episodes, deploy=play.policy is not None)
-    for message in env.dead_ranges():
-        logger.warning("%s", message)
-    live = play
-    if play.policy is None and not remote:
-        # With a deadline, the client never waits for the server.
-        deadline_s = play.action_deadline_s or spec.step_s
-        live = dataclasses.replace(play, inference_mode="local", action_deadline_s=deadline_s)
-    # The safe command comes before the goodbye to the server, which takes time.
-    with live.connect(**env.declaration()) as client, ending_safely(env.commander):
-        play.clients[:] = [client]
-        drive(client, TaskCopies(env), play)
-    return {**client.summary(), "late_steps": env.motion.late_steps}
 
 
 def _require_packages() -> None:

@@ -59,6 +59,10 @@ class Commander:
     def send(self, commands: Mapping[str, float]) -> None:
         """Publishes within each channel's limits, or raises why it must not."""
         with self._lock:
+            # The watchdog does not see how long an episode's first command has taken.
+            sampled_at = min((each.sampled_at for each in self._inputs), default=math.inf)
+            if (late_s := self._node.now() - sampled_at) > self._patience_s:
+                self.stop(f"The policy gave no command for {late_s:.2f} s.")
             if fault := self.fault():
                 self.stop(fault)
             for name, value in commands.items():

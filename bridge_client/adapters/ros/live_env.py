@@ -1,16 +1,22 @@
 """A task's episodes on a live system: what happens before each, and after it."""
 
+import dataclasses
 import logging
 import math
 import time
 from collections.abc import Callable
+from typing import Any
 
+from bridge_client.adapters.driver import drive
+from bridge_client.adapters.play import Play
 from bridge_client.adapters.ros import resets
 from bridge_client.adapters.ros.backend import RosBackend
 from bridge_client.adapters.ros.commander import Commander
 from bridge_client.adapters.ros.description import unscoped
+from bridge_client.adapters.ros.interrupts import ending_safely
 from bridge_client.adapters.ros.motion import Motion
 from bridge_client.adapters.ros.outputs import POSITION
+from bridge_client.adapters.task_copies import TaskCopies
 from bridge_client.tasks.env import Outcome, TaskEnv
 from bridge_client.tasks.ranges import Options
 from bridge_client.tasks.spec import Spec
@@ -23,6 +29,23 @@ _DISCOVERY_S = 1.0
 # What was sent before a reset may still be on its way.
 _IN_FLIGHT_S = 0.05
 _POLL_S, _NOTICE_S = 0.01, 3.0
+
+
+def play_live(spec: Spec, ros: RosBackend, play: Play, *, remote: bool) -> dict[str, Any]:
+    """Plays to the end, and returns the summary."""
+    env = LiveEnv(spec, ros, play.episodes, deploy=play.policy is not None)
+    for message in env.dead_ranges():
+        logger.warning("%s", message)
+    live = play
+    if play.policy is None and not remote:
+        # With a deadline, the client never waits for the server.
+        deadline_s = play.action_deadline_s or spec.step_s
+        live = dataclasses.replace(play, inference_mode="local", action_deadline_s=deadline_s)
+    # The safe command comes before the goodbye to the server, which takes time.
+    with live.connect(**env.declaration()) as client, ending_safely(env.commander):
+        play.clients[:] = [client]
+        drive(client, TaskCopies(env), play)
+    return {**client.summary(), "late_steps": env.motion.late_steps}
 
 
 class LiveEnv(TaskEnv):
@@ -140,9 +163,11 @@ def wait_for(missing: Callable[[], str], wait_s: float, check: Callable[[], None
 
 
 def refuse_random_set_points(env: TaskEnv, ros: RosBackend) -> None:
-    for name in ros.set_points.unmapped:
-        if name in env.quantities.used:
-            raise env.spec.named("set_point")[name].error(
+    for name, varies in ros.set_points.unmapped.items():
+        node = env.spec.named("set_point")[name]
+        # A policy's options may have made a range of one value.
+        if name in env.quantities.used and (varies or "$" in node.get("value", "")):
+            raise node.error(
                 f'a robot would follow values of "{name}" that nobody chose. Give their source '
                 f"in the ros section, as in set_point: {{{name}: {{topic: {name}}}}}."
             )

@@ -40,6 +40,7 @@ class Input(abc.ABC):
         self.needed: dict[str, None] = {}
         #: The values as of the latest `sample`.
         self.values: dict[str, Any] = {}
+        self.sampled_at = -math.inf
         #: By resolved topic, how many messages have come.
         self.counts: dict[str, int] = {}
         self._readings: dict[str, Reading] = {}
@@ -61,6 +62,7 @@ class Input(abc.ABC):
 
     def sample(self) -> None:
         """Fixes `values`, so that all the terms of a step see the same messages."""
+        self.sampled_at = self._node.now()
         self.values = {part: reading.value for part, reading in self._readings.copy().items()}
 
     def forget(self) -> None:

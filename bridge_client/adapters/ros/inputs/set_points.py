@@ -33,6 +33,7 @@ class Twist(Input):
         yield "twist", values
 
     def sample(self) -> None:
+        super().sample()
         self.values = dict(zip(_FIELDS, self.latest("twist") or [0.0] * 6, strict=True))
 
 
@@ -54,8 +55,8 @@ class SetPoints:
         self._section, self._node = section, section.set_points
         self.twist = Twist(section.first("twist"))
         self.inputs: list[Input] = [self.twist]
-        #: Those that the section leaves out, and that the task would draw at random.
-        self.unmapped: list[str] = []
+        #: For those that the section leaves out, whether they have more than one value.
+        self.unmapped: dict[str, bool] = {}
 
     def reader(self, name: str, low: float, high: float) -> Reader | None:
         """A value beyond the task's range is clipped, since the policy has never seen one."""
@@ -69,8 +70,8 @@ class SetPoints:
             # Clipping a silence would make it a command to move.
             self.twist.required |= not low <= 0 <= high
             return lambda: np.clip([[self.twist.values[source]]], low, high)
-        if source is None and low < high:
-            self.unmapped.append(name)
+        if source is None:
+            self.unmapped[name] = low < high
         if source in (None, "task"):
             return None
         try:

@@ -94,14 +94,25 @@ def test_a_signal_stops_it_however_often_it_comes(rig, number):
     assert_stopped_safely(rig.ends(130))
 
 
-def with_own_term(rig, statement):
-    source = (
-        f"import time\ndef term(knee):\n    if knee[0, 0]:\n        {statement}\n    return knee"
-    )
-    (rig.folder / "own.py").write_text(source)
+def own_term(rig, statement):
+    """A task whose observation runs the statement whenever the knee is bent."""
+    lines = ["import time", "def term(knee):", f"    if knee[0, 0]: {statement}", "    return knee"]
+    (rig.folder / "own.py").write_text("\n".join(lines))
     task = MOTOR.replace("[{joint_position: knee}]", '[{python: "own:term"}]')
-    moving(rig, task + "quantity: {knee: {joint_position: knee}}")
+    return task + "quantity: {knee: {joint_position: knee}}"
+
+
+def with_own_term(rig, statement):
+    moving(rig, own_term(rig, statement))
     rig.joints(knee=0.5)
+
+
+def test_a_first_command_that_is_for_old_readings_is_not_sent(rig):
+    rig.joints(knee=0.5)
+    rig.watch(EFFORTS)
+    task = own_term(rig, "time.sleep(0.7)").replace("timeout: 1", "timeout: 0.5, stamps: ignored")
+    rig.start(task, *rig.policy(PUSH, [2]), ros_args=["-p", "use_sim_time:=false"])
+    assert rig.ends(1, "The policy gave no command for") == []
 
 
 def test_an_exception_stops_it(rig):
