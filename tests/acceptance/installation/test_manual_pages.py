@@ -24,7 +24,7 @@ SETUP = sorted(
 
 @pytest.mark.parametrize("page", TUTORIALS, ids=lambda page: page.name)
 def test_the_examples_of_a_tutorial_run(page, tmp_path, report):
-    if "gazebo" in page.name:
+    if "bridge-client gazebo" in page.read_text():
         require_gazebo()
     examples = [example for example in examples_in(page.read_text()) if example.kind != "setup"]
     with Reader(tmp_path) as reader:
