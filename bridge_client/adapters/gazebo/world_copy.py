@@ -130,6 +130,8 @@ class WorldCopy:
     def effort(self, name: str) -> float:
         if (known := self.motors.known_effort(name)) is not None:
             return known
+        if name not in self._wrenches:  # A pd joint, before the episode's first action.
+            return 0.0
         joint, simulator = self.entities.joints[name], self.entities.simulator
         force, torque = self._wrenches[name].exact(simulator.gz.math)
         # The joint passes on its motor's effort, less what its own damping takes.

@@ -171,7 +171,7 @@ def test_each_copy_has_its_own_gripper_gains_and_contacts(gazebo, tmp_path):
     act = """self.grips = int(world.random.bit_generator.state["state"]["state"] % 2)
         super().act(world, {"continuous": [1], "discrete": self.grips})"""
     readings = {"grips": "self.grips", "load": 'world.position("load")[0]'}
-    readings |= {"rail": 'world.joint_position("rail")', "force": "super().observe(world)[0]"}
+    readings |= {"rail": 'world.joint_position("rail")', "force": "super().observe(world)[:1]"}
     played = play_steadily(write_world(tmp_path, task, content), act, readings, 3, "grips = 0")
     assert "process" not in played.output
     assert {episode["grips"][-1] for episode in played.episodes} == {0, 1}, played.output
