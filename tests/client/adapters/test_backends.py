@@ -176,7 +176,9 @@ def test_a_body_falls_from_where_it_was_placed_and_a_push_changes_its_velocity(b
 def test_the_drawn_friction_holds_and_then_brakes_the_drawn_mass(brick):
     held, sliding = brick(12)[5], brick(24)
     assert (held[6], *held[9:]) == approx((0, 1, math.hypot(12, 3 * G)), rel=0.01, abs=0.01)
-    assert sliding[5, 6] == approx(0.5 * (24 / 3 - 0.5 * G), rel=0.03)
+    # Friction takes half of the floor's impulse. MuJoCo's floor also makes a sliding body hop.
+    forward, _, upward = sliding[5, 6:9]
+    assert forward == approx(24 / 3 * 0.5 - 0.5 * (G * 0.5 + upward), rel=0.02)
 
 
 def test_an_attached_model_is_carried_and_weighs_until_it_is_let_go(crane):
