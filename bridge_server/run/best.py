@@ -43,11 +43,8 @@ class Contest:
             self._metric = self._default_metric(settings, counters)
         if before is not None and _options(before) != _options(after):
             self._since = counters["episodes"] + open_episodes
-        elif self._metric == _ELO:
-            if (
-                before is not None
-                and result.get("rated_games", 0) >= after.content["return_window"]
-            ):
+        elif self._metric == _ELO and _ELO in result:
+            if before is not None and result["rated_games"] >= after.content["return_window"]:
                 self._offer(before, _ELO, [result])
         elif settings.get("evaluation_interval") and not self._metric.startswith("policies."):
             # The running means of clients' own evaluation episodes come with `env_steps`.
