@@ -9,6 +9,7 @@ from bridge_server.checkpoints import Checkpoint
 from bridge_server.games.pool import Pool
 from bridge_server.games.ratings import RatedGame, Ratings
 from bridge_server.games.teams import LOSS, WIN
+from bridge_server.web.curves import Curves
 
 
 def play(ratings, elo, games, first_step=0):
@@ -45,3 +46,12 @@ def test_the_pool_is_bounded_and_spans_the_run():
     gaps = [later - earlier for earlier, later in itertools.pairwise(kept)]
     assert (len(kept), kept[0], kept[-1]) == (8, 0, 499)
     assert gaps[-1] < 20 < gaps[0] < 250
+
+
+def test_the_curves_show_the_rating_in_place_of_the_return():
+    curves, ratings = Curves(), Ratings(least_games=1, span=1)
+    curves.add({"env_steps": 1, "episode_return_mean": 0.0})
+    ratings.add(RatedGame(1200, 1.0, WIN), 2)
+    curves.add({"env_steps": 2, "episode_return_mean": 0.0, **ratings.report()})
+    assert (curves.measure, curves.returns()) == ("Elo", {"training": [(2, 1390.8)]})
+    assert curves.stats() == {"draw_rate": [(2, 0)], "loss_rate": [(2, 0)], "win_rate": [(2, 1)]}
