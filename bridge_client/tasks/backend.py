@@ -167,6 +167,8 @@ class Backend(abc.ABC):
     simulated = True
     #: True if `step` can return Stop.BROKE. Episodes then have the statistic `solver_failure`.
     may_break = False
+    #: True if its command runs the class that a task names under `python`.
+    runs_task_class = False
     #: The default of `Start.time_s`.
     start_time_s = 0.0
     #: What a task calls the episode's time.

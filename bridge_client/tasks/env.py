@@ -166,10 +166,8 @@ class TaskEnv:
     def warn_of_unused(self, options: Options) -> None:
         for name in options.keys() - self.spec.options.keys() - self.warned:
             self.warned.add(name)
-            lacking, hint = (
-                self.spec.node.an_option.format(name=name),
-                suggest(name, self.spec.options),
-            )
+            lacking = self.spec.node.an_option.format(name=name)
+            hint = suggest(name, self.spec.options)
             logger.warning("options.%s changes nothing: the task has no %s.%s", name, lacking, hint)
 
     def draw_start(self, copy: int, start: Start) -> None:
@@ -229,6 +227,11 @@ class TaskEnv:
         return stats
 
     def _check(self, *, deploy: bool) -> None:
+        if (node := self.spec.setting("python")) is not None and not self.backend.runs_task_class:
+            raise node.error(
+                f"{self.backend.name} runs no Task class. Write each part as a term, such as "
+                "reward: {python: MODULE:FUNCTION}."
+            )
         if not deploy:
             self.quantities.check_named()
         inputs = [(p.node, p.name, p.variable) for p in self._set_points if p.is_input]

@@ -21,6 +21,7 @@ class GazeboBackend(Backend):
 
     name = "Gazebo"
     shared_clock = True
+    runs_task_class = True
 
     def __init__(self, running: RunningWorld) -> None:
         self.running, self.copies, self.count = running, running.copies, len(running.copies)

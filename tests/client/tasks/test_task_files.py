@@ -69,6 +69,7 @@ def test_sdf_has_the_same_words(one):
         ("<horizon>5</horizon>", "only once"),
         ("<step>0.1</step>", "control_rate says the same"),
         ("<copies>2.5</copies>", "expected a whole number"),
+        ("<python>my_task:Push</python>", "The puppet runs no Task class"),
     ],
 )
 def test_a_wrong_element_is_refused_with_its_line(element, message):
