@@ -39,8 +39,6 @@ class Episode:
     stats: dict[str, float] = field(default_factory=dict)
     acted: bool = False
     began: float = field(default_factory=time.monotonic)
-    # Whether an implausible value of its has been reported.
-    warned: bool = False
     # True if it broke off, so that its last rows are no end.
     abandoned: bool = False
     # Its latest state, by leaf, where the sampler's critics take one.

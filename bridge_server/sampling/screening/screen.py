@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class Screen:
         self._states = None if state is None else LeafScales(Layout(state, "state"))
         self._stats: dict[str, Scale] = {}
         self._steps = self._episodes = self._warnings = 0
+        self._reported: WeakKeyDictionary[Episode, dict[Scale, int]] = WeakKeyDictionary()
         # What was found before there was enough to compare it with.
         self._unconfirmed: list[_Finding] = []
 
@@ -167,8 +169,11 @@ class Screen:
                 continue
             found.append(row)
             episode.whole &= not discounts
-            if not episode.warned:
-                episode.warned = True
+            # A simulator that stays blown up gets one warning for each field, not each step.
+            reported = self._reported.setdefault(episode, {})
+            part = episode.steps // STEPS_AS_EPISODE
+            if reported.get(scale) != part:
+                reported[scale] = part
                 self._report(_Finding(scale, episode, place, element % scale.width, value))
         if lasting is not None:
             logger.info("%s keeps reaching sizes like %g, so such values now count.", *lasting)
@@ -188,7 +193,7 @@ class Screen:
         if self._warnings <= _MOST_WARNINGS or str(self._warnings).rstrip("0") == "1":
             logger.warning(
                 'The client "%s" sent an implausible value: %s. It is left out of training and of '
-                "the metrics. Episodes with such a value so far: %d.",
+                "the metrics. Such cases so far: %d.",
                 *(client.name, text, self._warnings),
             )
 
