@@ -23,7 +23,7 @@ from bridge_server.rllib.models.fast_paths import FastPath, fast_paths
 from bridge_server.sampling.actor import Rows
 from bridge_server.sampling.chunk import Chunk
 
-_MOST_IDLE_BYTES = 2**28
+_MOST_IDLE_BYTES = 2**26
 
 
 @dataclass(slots=True)
@@ -230,7 +230,7 @@ class RolloutStorage:
         if self._freed_bytes > _MOST_IDLE_BYTES:
             # Otherwise a batch of large images would be held once more, in slots that are free.
             used = self._used()
-            if 4 * len(used) * self._row_bytes < self._freed_bytes:
+            if 2 * len(used) * self._row_bytes < self._freed_bytes:
                 self._reallocate(used)
 
     def put(self, slots: np.ndarray | slice, columns: Mapping[Any, Any]) -> None:
