@@ -84,7 +84,7 @@ class Listener:
         for topic, each in {topic: e for e in self._ros.sources for topic in e.counts}.items():
             rate = counts[topic] / seconds if seconds > 0 and self._rows else None
             if rate is not None and each.is_measurement and rate < _SLOW * wanted:
-                message = f"{topic} comes at {rate:.3g} Hz, and the task steps at {wanted:.3g} Hz."
+                message = f"{topic} comes at {rate:.4g} Hz, and the task steps at {wanted:.4g} Hz."
                 cure = "Publish it faster, or train with a `delay` on its observations."
                 self._find("warning", "slow", topic, message, cure)
             yield {"topic": topic, "rate_hz": rate, "oldest_s": self._ages.get(topic)}
@@ -132,7 +132,7 @@ def tables(summary: dict[str, Any]) -> str:
         return "" if pair is None else " to ".join(f"{round(end, 4) + 0:.3g}" for end in pair)
 
     def amount(value: float | None, unit: str) -> str:
-        return "" if value is None else f"{value:.3g} {unit}"
+        return "" if value is None else f"{value:.4g} {unit}"
 
     topics = [("topic", "rate", "oldest reading")] + [
         (own["topic"], amount(own["rate_hz"], "Hz"), amount(own["oldest_s"], "s"))

@@ -157,11 +157,11 @@ class Rig:
         weights = np.zeros((1, len(bias))) if weights is None else weights
         return "--policy", linear_policy(self.folder / "p.onnx", weights, bias, high, metadata)
 
-    def start(self, task, *flags, ros_args=(), wait_s=200, keyboard=os.devnull):
-        (path := self.folder / "task.yaml").write_text(f"step: {STEP_S}\n{task}")
+    def start(self, task, *flags, ros_args=(), step_s=STEP_S, keyboard=os.devnull):
+        (path := self.folder / "task.yaml").write_text(f"step: {step_s}\n{task}")
         ros = ["-r", f"__ns:={self.namespace}", "-r", f"/clock:={self.namespace}/clock"]
         ros += ["-p", "use_sim_time:=true", *ros_args]
-        words = ["ros", "--task", path, "--wait", wait_s, *flags, "--ros-args", *ros]
+        words = ["ros", "--task", path, "--wait", 200, *flags, "--ros-args", *ros]
         node = Forked(self._forker, words, self.folder / "log", keyboard)
         self.node = self._stack.enter_context(node)
         return node

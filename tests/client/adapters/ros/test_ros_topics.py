@@ -102,6 +102,14 @@ def test_a_check_holds_ranges_rates_and_ages_against_training(rig):
     assert summary["topics"][0]["oldest_s"] == pytest.approx(0.125)
 
 
+def test_a_check_warns_of_a_sensor_that_is_slower_than_the_task(rig):
+    rig.joints(knee=0)
+    task = "observe: [{joint_position: knee}]\nros: {timeout: 100, stamps: ignored}"
+    summary = checked(rig, task, step_s=0.001, ros_args=["-p", "use_sim_time:=false"])
+    (finding,) = summary["findings"]
+    assert finding["message"].endswith("Hz, and the task steps at 1000 Hz.")
+
+
 def test_a_silent_topic_is_named_beside_those_that_exist(rig):
     rig.plant.stream("arm/joint_states", STATE, [{"name": ["knee"], "position": [0.0]}])
     rig.watch(EFFORTS)
