@@ -159,6 +159,11 @@ def flatten(settings: Mapping[str, Any] | None) -> dict[str, tuple[str, Any]]:
     return flat
 
 
+def learns_offline(settings: Mapping[str, Any]) -> bool:
+    """Whether a run learns from its recording alone. Others that have one also have a buffer."""
+    return bool(settings.get("input")) and "replay_buffer_config.capacity" not in settings
+
+
 def is_open(name: str) -> bool:
     return "." in name and name.partition(".")[0] in OPEN_GROUPS
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from bridge_server.checkpoints import Checkpoint, Score
-from bridge_server.config.settings import group
+from bridge_server.config.settings import group, learns_offline
 from bridge_server.errors import suggest
 from bridge_server.games.teams import is_zero_sum
 from bridge_server.sampling.metrics import Outcome, summarize
@@ -54,8 +54,8 @@ class Contest:
                 self._offer(after, f"evaluation.{self._metric}", [figures])
         elif min(len(window), counters["episodes"] - self._since) >= after.content["return_window"]:
             ended = counters["episodes"] - (before.content["counters"]["episodes"] if before else 0)
-            # Simulators play before an update, but after it where that learns from a recording.
-            player = after if settings.get("input") else before
+            # Simulators play before an update, but after it where they only evaluate.
+            player = after if learns_offline(settings) else before
             if player is not None and ended:
                 own = summarize(Outcome(**each) for each in window[-ended:])
                 # The window holds episodes of earlier weights, which must not cover for these.

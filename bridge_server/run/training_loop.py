@@ -11,6 +11,7 @@ from typing import Any
 
 from bridge_client.errors import BridgeError
 from bridge_server.checkpoints import CheckpointStore, read_checkpoint, write_checkpoint
+from bridge_server.config.settings import learns_offline
 from bridge_server.errors import CheckpointError, Interrupted, SimulatorFailed, TrainingDiverged
 from bridge_server.recording.directory import RecordingError
 from bridge_server.run import run_directory, status_text
@@ -79,10 +80,10 @@ class TrainingLoop:
                 self._stop.request(reason)
         elif self._options["resume"]:
             logger.info("No checkpoint yet, so the run starts afresh. Lost: %s steps.", f"{lost:,}")
-        if recording := self._trainer.resolved_settings.get("input"):
+        if learns_offline(settings := self._trainer.resolved_settings):
             logger.info(
                 "%s learns from %s. Simulators that connect evaluate it.",
-                *(self._trainer.algo_name, recording),
+                *(self._trainer.algo_name, settings["input"]),
             )
         elif not status["clients"] and not self._stop.reason:
             example = f", such as:\n  bridge-client gym CartPole-v1 --address {address}"

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 import tree
+from ray.rllib.connectors import learner as connectors
 from ray.rllib.core import DEFAULT_MODULE_ID
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.learner.torch.torch_learner import TorchLearner
@@ -33,6 +34,17 @@ from bridge_server.sampling.chunk import Chunk
 # For each policy, its columns.
 Batches = dict[str, dict[str, Any]]
 
+_DEFAULT_CONNECTORS = {
+    connectors.AddOneTsToEpisodesAndTruncate,
+    connectors.AddObservationsFromEpisodesToBatch,
+    connectors.AddColumnsFromEpisodesToTrainBatch,
+    connectors.AddTimeDimToBatchAndZeroPad,
+    connectors.AddStatesFromEpisodesToBatch,
+    connectors.AgentToModuleMapping,
+    connectors.BatchIndividualItems,
+    connectors.NumpyToTensor,
+    connectors.GeneralAdvantageEstimation,
+}
 _SOURCES = {"training_data", "episodes", "batch"}
 _OPTIONS = {"timesteps", "num_epochs", "minibatch_size", "shuffle_batch_per_epoch"}
 # For each unit of KL beyond `max_kl`: several times what standardised advantages can gain by it.
@@ -53,6 +65,7 @@ class FastLearner(TorchLearner):
             config.num_learners > 1
             or config.torch_compile_learner
             or config.never_skip_update
+            or callable(config.policies_to_train)  # It is shown RLlib's batch.
             or internals.own_parts(config)["learner_connector"]
             or not config.add_default_connectors_to_learner_pipeline
             or internals.has_scalers_or_schedulers(self)
@@ -60,8 +73,9 @@ class FastLearner(TorchLearner):
 
     @property
     def takes_chunks(self) -> bool:
-        """Sequences for an LSTM are made by RLlib's connectors, from episodes."""
-        return self.fast and not self.module.is_stateful()
+        """Otherwise it needs episodes: for an LSTM's sequences, or for code of the user's own."""
+        kinds = {type(connector) for connector in internals.learner_connectors(self)}
+        return self.fast and kinds <= _DEFAULT_CONNECTORS and not self.module.is_stateful()
 
     @property
     def muted(self) -> bool:
@@ -85,8 +99,8 @@ class FastLearner(TorchLearner):
             lr_or_lr_schedule=config.lr,
         )
 
-    def update(self, *args: Any, **arguments: Any) -> Any:
-        """For what RLlib's connectors make of episodes."""
+    def update(self, *args: Any, report: bool = True, **arguments: Any) -> Any:
+        """For RLlib's episodes and batches."""
         if args or not self.fast or arguments.keys() - _SOURCES - _OPTIONS:
             return super().update(*args, **arguments)
         sources = {name: arguments.pop(name) for name in _SOURCES & arguments.keys()}
@@ -96,7 +110,7 @@ class FastLearner(TorchLearner):
         batch = self._make_batch_if_necessary(data)
         steps = {policy: len(own) for policy, own in batch.policy_batches.items()}
         columns = {policy: dict(own) for policy, own in batch.policy_batches.items()}
-        return self.fit(columns, batch.env_steps(), steps, **arguments)
+        return self.fit(columns, batch.env_steps(), steps, report=report, **arguments)
 
     def fit_chunks(self, chunks: Sequence[Chunk], **options: Any) -> Any:
         grouped = defaultdict(list)
@@ -131,7 +145,7 @@ class FastLearner(TorchLearner):
         Without `report` it only counts the steps, and returns no metrics.
         """
         steps = steps or {policy: _rows(own) for policy, own in batches.items()}
-        trained = [p for p in batches if steps[p] and self.should_module_be_updated(p, batches)]
+        trained = [p for p in batches if steps[p] and self.should_module_be_updated(p, None)]
         if not trained:
             return self.metrics.reduce() if report else {}
         if not minibatch_size and num_epochs > 1:

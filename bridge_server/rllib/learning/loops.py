@@ -114,6 +114,8 @@ class BridgeAlgorithm(Algorithm):
         if learner is not None and learner.fast:
             tensors = as_tensors(batches, learner.device)
             return [learner.fit(tensors, env_steps, report=report, **options)]
+        if learner is None:
+            options["report"] = report
         by_policy = {policy: SampleBatch(as_tensors(own)) for policy, own in batches.items()}
         return self.learner_group.update(batch=MultiAgentBatch(by_policy, env_steps), **options)
 

@@ -5,7 +5,6 @@ import uuid
 from typing import Any
 
 import numpy as np
-import torch
 import tree
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.core.columns import Columns
@@ -14,14 +13,12 @@ from ray.rllib.utils import metrics as names
 from ray.rllib.utils.numpy import convert_to_numpy
 
 from bridge_server.errors import SettingError
-from bridge_server.policy.actions import MASK
 from bridge_server.rllib.compat import internals, introspection
-from bridge_server.rllib.learning.columnar import as_tensors
 from bridge_server.rllib.learning.learners import Batches
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.recorded import read_recording, recorded_chunks
 from bridge_server.rllib.learning.replay import ReplayBuffer, Segment
-from bridge_server.rllib.learning.transitions import Judge, Transitions
+from bridge_server.rllib.learning.transitions import Judge, Transitions, would_take
 from bridge_server.rllib.models.modules import DefaultModule
 from bridge_server.sampling.chunk import Chunk
 
@@ -67,14 +64,16 @@ class ReplayLoop(DQN, BridgeAlgorithm):
 
     def overlaps(self) -> bool:
         """Other modules draw on torch's one generator as they learn, and the actors do too."""
-        learner = self.local_learner
+        learner = self.local_learner  # A remote one has a process of its own.
         return learner is None or (
             learner.fast and all(isinstance(own, DefaultModule) for own in learner.module.values())
         )
 
     def training_step(self) -> None:
         config = self.config
-        self._recorded  # noqa: B018 (a fault in it should not wait for the first update)
+        # Restored weights are fitted to the statistics that came with them.
+        if self._recording and self.normalization.is_new:
+            self.normalization.add_chunks(self._recording, config.gamma)
         updates = self._take_owed()
         rollout = self.collect_rollout(
             lambda own: own.env_steps >= config.get_rollout_fragment_length(),
@@ -131,39 +130,36 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         return rows, weights
 
     @functools.cached_property
-    def _recorded(self) -> dict[str, Transitions]:
-        """Read at the first step, so that a restored trainer can act without its recording."""
+    def _recording(self) -> list[Chunk]:
+        """Read at the first step, so that a restored trainer can act without it."""
         if not (path := getattr(self.config, "input", None)):
-            return {}
+            return []
         if internals.own_parts(self.config)["env_to_module_connector"]:
             raise SettingError("input", "your env-to-module connectors cannot run on a recording.")
-        sampler, recorded = self.env_runner.sampler, dict[str, Transitions]()
-        # Restored weights are fitted to the statistics that came with them.
-        counts = self.normalization.is_new
+        sampler, chunks = self.env_runner.sampler, []
         for name, stretches in read_recording(path, sampler.policy_map, "all").items():
             with sampler.paused():  # Simulators with a deadline use the normaliser too.
-                chunks = recorded_chunks(name, stretches, sampler.policies[name])
-            buffer = ReplayBuffer(sum(len(chunk) + 1 for chunk in chunks), 0.0, self.config.seed)
-            for chunk in chunks:
-                recorded.setdefault(name, Transitions(buffer, chunk)).add(chunk)
-            if counts:
-                self.normalization.add_chunks(chunks, self.config.gamma)
+                chunks += recorded_chunks(name, stretches, sampler.policies[name])
+        return chunks
+
+    @functools.cached_property
+    def _recorded(self) -> dict[str, Transitions]:
+        recorded: dict[str, Transitions] = {}
+        for chunk in self._recording:
+            if chunk.policy not in recorded:
+                rows = sum(len(own) + 1 for own in self._recording if own.policy == chunk.policy)
+                buffer = ReplayBuffer(rows, 0.0, self.config.seed)
+                recorded[chunk.policy] = Transitions(buffer, chunk)
+            recorded[chunk.policy].add(chunk)
         return recorded
 
     def _judge(self, policy: str) -> Judge | None:
+        """None where a user's own parts hide what the policy would do."""
         module = self.env_runner.policy_set.module[policy]
-        if not introspection.is_epsilon_greedy(module) or self._has_learner_connector:
-            return None
-
-        @torch.no_grad()
-        def would_take(steps: dict[str, Any]) -> np.ndarray:
-            seen = as_tensors({Columns.OBS: steps[Columns.OBS]})
-            values = module.compute_q_values(seen)["qf_preds"].numpy()
-            if MASK in steps:
-                values = np.where(steps[MASK], values, -np.inf)
-            return values.argmax(axis=1) == steps[Columns.ACTIONS]
-
-        return would_take
+        known = isinstance(module, DefaultModule) or introspection.is_epsilon_greedy(module)
+        if known and not self._has_learner_connector:
+            return functools.partial(would_take, module)
+        return None
 
     def _has_started(self) -> bool:
         # Counted in the buffer, so that it fills again after a resume without one.

@@ -4,14 +4,19 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 import tree
 from ray.rllib.core.columns import Columns
 
 from bridge_server.policy.actions import MASK, NEXT_MASK
+from bridge_server.rllib.compat import introspection
+from bridge_server.rllib.learning.columnar import as_tensors
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.sampling.chunk import Chunk
 
 _MOST_OPEN_TAILS = 100_000
+# Half of a continuous action's range.
+_NEAR = 1.0
 # Takes observations, actions and masks, and says which of the actions the policy would take now.
 Judge = Callable[[dict[str, Any]], np.ndarray]
 
@@ -76,6 +81,20 @@ class Transitions:
         leaves = [self.buffer.columns[key][rows] for key in self._columns[name]]
         nesting = self._nesting[name]
         return leaves[0] if nesting is None else tree.unflatten_as(nesting, leaves)
+
+
+@torch.no_grad()
+def would_take(module: Any, steps: dict[str, Any]) -> np.ndarray:
+    """Which of the steps' actions are the module's greedy ones, or near them if continuous."""
+    seen, taken = as_tensors({Columns.OBS: steps[Columns.OBS]}), steps[Columns.ACTIONS]
+    if introspection.is_epsilon_greedy(module):
+        scores = module.compute_q_values(seen)["qf_preds"]
+    else:
+        scores = module.forward_inference(seen)[Columns.ACTION_DIST_INPUTS]
+    if taken.dtype.kind == "f":
+        distribution = module.get_inference_action_dist_cls().from_logits(scores)
+        return np.abs(distribution.to_deterministic().sample().numpy() - taken).max(1) < _NEAR
+    return np.where(steps.get(MASK, True), scores.numpy(), -np.inf).argmax(1) == taken
 
 
 def _named(name: str, nested: Any) -> dict[str, np.ndarray]:

@@ -11,6 +11,7 @@ from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.algorithms.dqn import REPLAY_SETTINGS
 from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
@@ -59,6 +60,9 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     loop = spec.loop
     if loop is ReplayLoop and not _is_rllibs(config.replay_buffer_config["type"]):
         loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
+        for name in REPLAY_SETTINGS.keys() & builder.settings.keys():
+            if builder.settings[name]:
+                raise SettingError(name, "it has no effect with a replay buffer class of your own.")
     config.algo_class = _with_base(config.algo_class, loop)
     config.learners(learner_class=_with_base(config.learner_class, spec.learner))
     return config

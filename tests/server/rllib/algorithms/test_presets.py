@@ -14,7 +14,7 @@ from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from tests.server.rllib.algorithms import tasks
-from tests.support.harness import LOCAL, bench, play_env, spaces_of
+from tests.support.harness import LOCAL, UNSCALED, bench, play_env, spaces_of
 
 POLICY = "default_policy"
 LSTM = {"model.use_lstm": True, "model.max_seq_len": 4, "model.lstm_cell_size": 8}
@@ -129,6 +129,27 @@ def test_gradients_are_bounded(algo):
     assert ConfigBuilder(algo).config.grad_clip <= 10
 
 
-def test_no_preset_looks_further_than_a_step_where_that_is_not_corrected():
-    steps = {name: ConfigBuilder(name).resolved().get("n_step", 1) for name in SPECS}
-    assert [name for name, own in steps.items() if own > 1] == ["DQN"]
+@pytest.mark.parametrize(
+    "algo", [name for name in SPECS if "input" in SPECS[name].settings and SPECS[name].replays]
+)
+def test_a_return_of_several_steps_ends_before_an_action_that_the_policy_would_not_take(algo):
+    def play(client):
+        with client.start_episode() as episode:
+            for step, action in enumerate([usual, other, usual, usual, usual]):
+                episode.log_action([step], action, float(step > 0))
+            episode.end([5], 1.0, terminated=True)
+
+    discrete = algo == "DQN"
+    space = spaces.Discrete(2) if discrete else spaces.Box(-1, 1, (2,))
+    usual, other = (0, 1) if discrete else ([0.9, 0.2], [0.9, -0.9])
+    with bench(algo, {"n_step": 3, "gamma": 1, "train_batch_size": 200, **UNSCALED}) as run:
+        playing = run.start(play, observation_space=spaces.Box(0, 5, (1,)), action_space=space)
+        algorithm = run.trainer.algorithm
+        module = algorithm.env_runner.policy_set.module[POLICY]
+        output = (module.q_head.advantage if discrete else module.policy_head).output
+        output.weight.data[:], output.bias.data[:2] = 0, torch.tensor([1.0, 0.5])
+        run.serve_until(playing)
+        algorithm.store(algorithm.env_runner.gather(lambda rollout: rollout.chunks).chunks)
+        batch = algorithm.draw()[POLICY]
+    returns = dict(zip(batch["obs"][:, 0].tolist(), batch["rewards"].tolist(), strict=True))
+    assert returns == {0: 1, 1: 3, 2: 3, 3: 2, 4: 1}

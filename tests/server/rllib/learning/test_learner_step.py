@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 import torch
 import tree
+from ray.rllib.algorithms.ppo import PPOConfig
 from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.learner.learner import Learner
@@ -17,7 +18,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
 from bridge_server.rllib.learning.adam import FusedAdam
-from tests.support.harness import SIMULATORS, bench, preset_config
+from tests.support.harness import SIMULATORS, TINY, bench, preset_config
 from tests.support.own_parts import Named, gearbox
 from tests.support.processes import ROOT
 
@@ -243,6 +244,21 @@ def test_code_of_the_users_own_runs_in_rllibs_update(make, monkeypatch):
         run.trainer.train()
     assert calls
     assert batches[0]["default_policy"]["rewards"].max() == (2 if make is with_connector else 1)
+
+
+class OwnPipeline(PPOConfig):
+    def build_learner_connector(self, *args, **kwargs):
+        pipeline = super().build_learner_connector(*args, **kwargs)
+        pipeline.prepend(Doubling())
+        return pipeline
+
+
+def test_a_connector_that_a_config_class_adds_is_called():
+    with bench(OwnPipeline(), TINY["PPO"] | {"minibatch_size": 32}) as run:
+        run.adapter(*CARTPOLE)
+        batches = run.spy()
+        run.trainer.train()
+    assert batches[0]["default_policy"]["rewards"].max() == 2
 
 
 def first_batch(run, chunks):

@@ -51,7 +51,7 @@ CHANGES = {
     "tau": 0.5,
     "target_network_update_freq": 10_000,
     "td_error_loss_fn": "huber",
-    "store_buffer_in_checkpoints": True,
+    "store_buffer_in_checkpoints": False,
     "min_sample_timesteps_per_iteration": 200,
     "exploration_noise": 0.01,
     "policy_delay": 7,
