@@ -26,8 +26,6 @@ class Settings:
 
 
 def read(spec: Spec) -> Settings:
-    if (python := spec.setting("python")) is not None:
-        raise python.error("a Task class is for Gazebo. Write a term as {python: MODULE:FUNCTION}.")
     section, step_s = spec.section("mujoco"), spec.step_s
     section.allow("tick", "base", "floor", "scene")
     arguments: dict[str, str] = {}
