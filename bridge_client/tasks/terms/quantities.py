@@ -50,6 +50,8 @@ class Quantity:
     read: Reader
     signals: Sequence[Signal]  # none for an image
     image: Sensor | None = None
+    #: The columns that are a roll, a pitch or a yaw, and so the same after a full turn.
+    angles: Sequence[int] = ()
 
     @property
     def size(self) -> int:
@@ -118,8 +120,14 @@ class Quantities:
         if len(parts) == 1:
             return parts[0]
         readers = [part.read for part in parts]
-        signals = [signal for part in parts for signal in part.signals]
-        return Quantity(lambda: np.concatenate([read() for read in readers], axis=1), signals)
+        signals: list[Signal] = []
+        angles: list[int] = []
+        for part in parts:
+            angles += [len(signals) + column for column in part.angles]
+            signals += part.signals
+        return Quantity(
+            lambda: np.concatenate([read() for read in readers], axis=1), signals, angles=angles
+        )
 
     def check_named(self) -> None:
         """Finds the faults of the named quantities that no entry reads."""
@@ -176,7 +184,7 @@ class Quantities:
         return by_kind[kind](node, kind)
 
     def _less(self, node: Node, key: str, quantity: Quantity) -> Quantity:
-        read, size = quantity.read, quantity.size
+        size = quantity.size
         if node.words(key) == ["default"] and "joint_position" in node.attrib:
             joints = self.joints(node, "joint_position")
             if len(joints) != size:
@@ -192,9 +200,9 @@ class Quantities:
                 )
             origins = [signal.name for signal in other.signals] * (size // other.size)
             signals = list(map(minus, quantity.signals, origins))
-            return Quantity(lambda: read() - other.read(), signals)
+            return _difference(quantity, other.read, signals)
         signals = list(map(minus, quantity.signals, offsets.tolist()))
-        return Quantity(lambda: read() - offsets, signals)
+        return _difference(quantity, lambda: offsets, signals)
 
     def _by_name(self, node: Node, name: str) -> Quantity:
         backend, episodes = self._backend, self.episodes
@@ -243,7 +251,8 @@ class Quantities:
         known, unit = (XYZ, _VECTORS[kind]) if kind in _VECTORS else (_ANGLES, "rad")
         axes, ending = chosen_axes(node, known), _refinements(node, how)
         signals = [Signal(f"{name}.{kind}.{known[axis]}{ending}", unit) for axis in axes]
-        return Quantity(_columns(read, axes), signals)
+        angles = () if kind in _VECTORS else range(len(axes))
+        return Quantity(_columns(read, axes), signals, angles=angles)
 
     def _of_gravity(self, node: Node, kind: str) -> Quantity:
         (name,) = node.names(kind, 1)
@@ -323,7 +332,8 @@ class Quantities:
         if sensor.kind == "imu":
             axes = chosen_axes(node, _IMU)
             signals = [Signal(f"{name}.{_IMU[axis]}", _IMU_UNITS[axis]) for axis in axes]
-            return Quantity(_columns(read, axes), signals)
+            angles = [column for column, axis in enumerate(axes) if _IMU[axis] in _ANGLES]
+            return Quantity(_columns(read, axes), signals, angles=angles)
         label = name + _refinements(node, ["touching", "rays"])
         size = math.prod(sensor.shape)
         whole = Quantity(read, elements(label, size, "m" if sensor.kind == "lidar" else ""))
@@ -334,6 +344,19 @@ def _numbers(node: Node, quantity: Quantity) -> Quantity:
     if quantity.image is not None:
         raise node.error("an image can only be observed. Use a Python Task to compute with it.")
     return quantity
+
+
+def _difference(quantity: Quantity, origin: Reader, signals: Sequence[Signal]) -> Quantity:
+    """An angle's is taken the short way round."""
+    read, angles = quantity.read, list(quantity.angles)
+
+    def difference() -> np.ndarray:
+        values = read() - origin()
+        if angles:
+            values[:, angles] -= math.tau * np.round(values[:, angles] / math.tau)
+        return values
+
+    return Quantity(difference, signals, angles=angles)
 
 
 def _sectors(node: Node, scan: Quantity) -> Quantity:

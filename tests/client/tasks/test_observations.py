@@ -28,6 +28,7 @@ ROLLED = [math.cos(0.15), math.sin(0.15), 0, 0]  # by 0.3
         (ROLLED, "gravity: trunk", [0, -math.sin(0.3), -math.cos(0.3)]),
         (ROLLED, "tilt: trunk", [0.3]),
         (ROLLED, "orientation: trunk, axes: roll, target: 0.1", [0.2]),
+        (TURNED_LEFT, "orientation: trunk, target: -3", [3, 3, 3 - 1.5 * math.pi]),
     ],
 )
 def test_a_body_is_measured_in_any_frame(one, rotation, entry, expected):
@@ -124,3 +125,14 @@ def test_an_image_has_a_key_of_its_own_and_outlasts_the_simulators_buffer(one):
     puppet.set("sensor", "eye", 7)
     second = env.step([0])[0]
     assert (first["eye"].max(), second["eye"].min(), second["vector"]) == (0, 7, approx([0.1]))
+
+
+def test_only_a_bodys_angles_are_compared_the_short_way_round(one):
+    env, puppet = one(
+        set_point="{heading: -3}",
+        quantity="{knee: {joint_position: FL_calf}, yaw: {orientation: trunk, axes: yaw}}",
+        observe="{variable: [knee, yaw], target: heading}",
+    )
+    puppet.set("joint_position", "FL_calf", 3)
+    puppet.set("rotation", "trunk", [math.cos(1.5), 0, 0, math.sin(1.5)])
+    assert env.reset()[0] == approx([6, 6 - math.tau])
