@@ -31,24 +31,33 @@ class Function:
         found = {each.name: find(each.name) for each in parameters if each.default is each.empty}
         self._readers = {name: read for name, (read, _) in found.items()}
         self.size = 0
-        with np.errstate(all="ignore"):
-            trial = self._call({name: np.zeros((count, size)) for name, (_, size) in found.items()})
-        self.size = trial.shape[1]
+        # Two counts show a result whose width follows the copies, however many the run has.
+        for rows in (2, 3):
+            zeros = {name: np.zeros((rows, size)) for name, (_, size) in found.items()}
+            with np.errstate(all="ignore"):
+                self.size = self._call(zeros, rows).shape[1]
 
     def __call__(self) -> np.ndarray:
         # Copies, because other terms read the same arrays.
-        return self._call({name: read().copy() for name, read in self._readers.items()})
+        arguments = {name: read().copy() for name, read in self._readers.items()}
+        return self._call(arguments, self._count)
 
-    def _call(self, arguments: dict[str, np.ndarray]) -> np.ndarray:
+    def _call(self, arguments: dict[str, np.ndarray], rows: int) -> np.ndarray:
         returned = self._function(**arguments)
         result = np.asarray(returned)
         numeric = result.dtype.kind in "biuf"
-        if numeric and result.ndim in (1, 2) and len(result) == self._count and result.size:
-            result = result.reshape(self._count, -1)
+        if numeric and result.ndim in (1, 2) and len(result) == rows and result.size:
+            result = result.reshape(rows, -1)
             if self.size in (0, result.shape[1]):
                 return result.astype(float)
+            if result.shape == (rows, rows):
+                raise self._node.error(
+                    f"{self.reference}: its result has a column for each copy, so it mixes them. "
+                    "Arrays of the shapes (N,) and (N, 1) combine into (N, N): take column 0 "
+                    "of each argument that has one number, as in vx[:, 0]."
+                )
         got = f"the shape {result.shape}" if numeric else f"{returned!r:.60}"
         raise self._node.error(
-            f"{self.reference}: expected numbers of the shape ({self._count},) or "
-            f"({self._count}, {self.size or 'k'}), with a row for each copy; got {got}."
+            f"{self.reference}: expected numbers of the shape ({rows},) or "
+            f"({rows}, {self.size or 'k'}), with a row for each copy; got {got}."
         )

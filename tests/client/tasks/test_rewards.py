@@ -82,6 +82,8 @@ def test_a_function_gets_what_its_parameters_name(one, tmp_path, monkeypatch):
         "    return feet.sum(axis=1) + action[:, 0] ** power\n"
         "def total(feet):\n"
         "    return feet.sum()\n"
+        "def mixed(feet, vx):\n"
+        "    return feet.sum(axis=1) * vx\n"
     )
     task = {"quantity": "{feet: {contact: '*_foot'}}", "set_point": "{vx: 10}", "observe": "feet"}
     env, puppet = one(reward="{python: 'my_terms:hop', weight: -1}", **task)
@@ -93,3 +95,5 @@ def test_a_function_gets_what_its_parameters_name(one, tmp_path, monkeypatch):
         BridgeError, match=r"yaml:\d: reward: my_terms:total: .* a row for each copy"
     ):
         one(reward="{python: 'my_terms:total'}", **task)
+    with pytest.raises(BridgeError, match="my_terms:mixed: its result has a column for each copy"):
+        one(reward="{python: 'my_terms:mixed'}", **task)
