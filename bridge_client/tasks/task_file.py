@@ -127,7 +127,7 @@ def _rows(node: YamlNode, entry: Entry) -> Iterator[Entry]:
     rows = list(map(_items, _items(entry)))
     if len(set(map(len, rows))) > 1:
         raise node.error("choices: expected the same count of numbers in each.")
-    node.choice_size = len(rows[0]) if rows and entry.items and entry.items[0].items else 0
+    node.choice_size = len(rows[0]) if rows and entry.items else 0
     for row in rows:
         yield from row
 

@@ -11,6 +11,8 @@ from bridge_client.tasks.terms.quantities import Quantities, lengths
 from bridge_client.tasks.terms.rewards import statistic_name
 
 _TESTS = ("below", "above", "within", "outside")
+# A limit for a tilt that is above this is no rounded pi.
+_MOST_TILT = 4
 _RESERVED = ("success", "failure", "solver_failure")
 
 
@@ -20,6 +22,8 @@ def is_for_training(node: Node) -> bool:
 
 def _test(node: Node) -> Callable[[np.ndarray], np.ndarray]:
     test = node.kind(_TESTS)
+    if "tilt" in node.attrib and (most := max(node.numbers(test))) > _MOST_TILT:
+        raise node.error(f"{test}: a tilt is in radians, and at most 3.14; got {most:g}.")
     if test in ("below", "above"):
         limit = node.number(test)
         return (lambda values: values < limit) if test == "below" else (lambda own: own > limit)

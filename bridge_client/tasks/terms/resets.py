@@ -31,6 +31,14 @@ def bind(nodes: Sequence[Node], quantities: Quantities) -> list[Reset]:
         if (kind := node.kind(kinds)) != "model" or quantities.episodes.backend.simulated:
             with node.blamed():
                 resets.append(kinds[kind](node, quantities))
+    placed = [(own, name) for own in resets if isinstance(own, ModelReset) for name in own.models]
+    for index, (own, name) in enumerate(placed):
+        for later, other in placed[index + 1 :]:
+            if other != name and own.avoids(other) and later.may_move_onto(name):
+                raise own.node.error(
+                    f'"{name}" avoids "{other}", which is placed only after it, at '
+                    f'{later.node.where}. Place "{other}" first, or let it avoid "{name}" too.'
+                )
     return resets
 
 
@@ -47,9 +55,9 @@ class ModelReset:
         keys = _POSE if self._around is None else ("distance", "bearing", *_POSE[2:])
         node.allow("model", *keys, "around", "avoid", "clearance")
         self._ranges = _ranges(node, keys, quantities)
-        self._models = names.matching(node, "model", backend.model_names)
+        self.models = names.matching(node, "model", backend.model_names)
         self._homes: dict[str, list[float]] = {}
-        for name in self._models:
+        for name in self.models:
             backend.will_set("pose", name)
         avoided = []
         if "avoid" in node.attrib or "clearance" in node.attrib:
@@ -59,13 +67,13 @@ class ModelReset:
         if self._around is not None:
             node.words("distance")
         # A backend is asked about names only before it is opened.
-        for name in (*self._models, *avoided, *filter(None, [self._around])):
+        for name in (*self.models, *avoided, *filter(None, [self._around])):
             self._bodies.start_pose(name, lambda model: self._pose(model, Start()))
 
     def __call__(self, start: Start, random: np.random.Generator, options: Options) -> None:
-        for index, name in enumerate(self._models):
+        for index, name in enumerate(self.models):
             # Those that come later in this entry will keep clear of this one.
-            others = [other for other in self._footprints if other not in self._models[index:]]
+            others = [other for other in self._footprints if other not in self.models[index:]]
             clearance = self._clearance.draw(random, options) if others else 0.0
             for _ in range(_MOST_TRIES):
                 pose = self._draw(name, start, random, options)
@@ -77,6 +85,13 @@ class ModelReset:
                     f"{', '.join(others)}. Widen its ranges, or lower the clearance."
                 )
             start.poses[name] = pose
+
+    def avoids(self, model: str) -> bool:
+        return model in self._footprints
+
+    def may_move_onto(self, model: str) -> bool:
+        moves = bool(self._ranges.keys() & {"x", "y", "yaw", "distance"})
+        return moves and not self.avoids(model) and self._around != model
 
     def _draw(
         self, name: str, start: Start, random: np.random.Generator, options: Options

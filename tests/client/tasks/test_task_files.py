@@ -101,6 +101,13 @@ def test_a_wrong_element_is_refused_with_its_line(element, message):
         ("default_pose", "{FL_hip: 3}", '"FL_hip" moves from -2 to 2, not to 3'),
         ("reset", "{joint: FL_hip, position: [0, 3]}", '"FL_hip" moves from -2 to 2, not to 3'),
         ("reset", "{model: box, avoid: wall}", 'needs the key "clearance"'),
+        (
+            "reset",
+            "[{model: box, x: [0, 4], avoid: wall, clearance: 1}, {model: wall, x: [0, 4]}]",
+            '"box" avoids "wall", which is placed only after it',
+        ),
+        ("failure", "{tilt: box, above: 60}", "in radians, and at most 3.14; got 60"),
+        ("act", "{joint_force: 'F?_hip', choices: [-2, -1, 1, 2]}", "each of 2 numbers"),
         ("randomize", "{gains: FL_hip, scale: 2}", "no pd action drives it"),
         ("randomize", "{mass: trunk, scale: [0, 1]}", "scale: expected numbers above 0"),
         ("push", "{body: trunk, x: 1}", 'needs the key "every"'),
