@@ -11,7 +11,8 @@ from bridge_client.errors import InvalidData, suggest
 from bridge_client.wire import messages
 from bridge_client.wire.spaces import Path, label
 
-MAX_LENGTH = 256
+# A task's name for a discrete action lists all its joints, their gains and its choices.
+MAX_LENGTH = 16384
 _MOST_SHOWN = 4
 
 
@@ -130,7 +131,7 @@ def _signal(entry: Any, where: str) -> Signal:
         isinstance(text, str) and len(text) <= MAX_LENGTH and text.isprintable() for text in pair
     ):
         raise InvalidData(
-            f"{where}: expected a name, or (name, unit), of up to {MAX_LENGTH} printable "
+            f"{where}: expected a name, or (name, unit), of up to {MAX_LENGTH:,} printable "
             f"characters; got {reprlib.repr(entry)}."
         )
     return Signal(*map(str, pair))

@@ -70,3 +70,10 @@ def test_a_gripper_takes_the_nearest_model_in_reach_and_keeps_it(one):
     env.reset()
     assert held(1, 0.1, 0.9) == [1, 0]
     assert held(0, 0.1, 0.9) == [0, 0]
+
+
+def test_the_name_of_a_choice_among_poses_keeps_every_joints_gains(one):
+    env, _ = one(act=f"{{pd: '*', kp: 25, kd: 0.5, choices: {[[0] * 12, [-0.5] * 12]}}}")
+    ((name, _),) = env.declared["action_signals"]
+    assert name.count(".pd(default=0, scale=1, kp=25, kd=0.5)") == 12
+    assert name.endswith("0 |" + " -0.5" * 12)

@@ -27,7 +27,7 @@ def test_a_name_spells_out_its_number(plant_env):
 
 
 def test_any_name_of_a_model_can_be_declared_and_stays_distinct():
-    long = "plant." * 100
+    long = "plant." * MAX_LENGTH
     one, other, odd = declarable([Signal(f"{long}a"), Signal(f"{long}b"), Signal("a\tb", "°C")])
     assert one != other
     assert len(one.name) == MAX_LENGTH
