@@ -1,6 +1,7 @@
 """The things that a task can measure. Observations, rewards and endings all draw on these."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -22,6 +23,7 @@ _ANGLES = ("roll", "pitch", "yaw")
 _IMU = (*_ANGLES, "wx", "wy", "wz", "ax", "ay", "az")
 _IMU_UNITS = ["rad"] * 3 + ["rad/s"] * 3 + ["m/s^2"] * 3
 _VECTORS = {"position": "m", "linear_velocity": "m/s", "angular_velocity": "rad/s"}
+_NUMBER = re.compile(r"[+-]?\.?\d[\d.eE+-]*")
 
 #: For each quantity, the keys that refine it.
 KINDS = {
@@ -185,6 +187,11 @@ class Quantities:
 
     def _less(self, node: Node, key: str, quantity: Quantity) -> Quantity:
         size = quantity.size
+        if len({bool(_NUMBER.fullmatch(word)) for word in node.names(key)}) > 1:
+            raise node.error(
+                f'{key}: expected only numbers, or only names; got "{node.get(key)}". '
+                "A number can be named as a set point."
+            )
         if node.words(key) == ["default"] and "joint_position" in node.attrib:
             joints = self.joints(node, "joint_position")
             if len(joints) != size:

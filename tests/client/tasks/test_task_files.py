@@ -117,6 +117,7 @@ def test_a_wrong_element_is_refused_with_its_line(element, message):
         ("quantity", "{a: {tlit: box}}", 'Did you mean "tilt"?'),
         ("point", "{a: {at: box, ofset: 1}}", 'Did you mean "offset"?'),
         ("reward", "{tilt: box, shape: exp}", 'needs the key "width"'),
+        ("reward", "{position: box, target: [time, 0, 0]}", "only numbers, or only names"),
         ("reward", "{name: a/b, constant: 1}", "name: expected up to 64 letters"),
         ("reward", "{python: 'os:nothing'}", 'os has no "nothing"'),
         ("success", "{tilt: box, over: episode, after: 4, below: 1}", "steps from 0 to 3, got 4"),
