@@ -69,7 +69,7 @@ def test_rock_paper_scissors(tmp_path, report):
 def test_runners_play_the_pool_too(tmp_path):
     sim = f"bridge-client pettingzoo {HERE}:Highest --num-envs 16"
     settings = "train_batch_size=512", "lr=0.005", "pool_interval=1000", "pool_size=3"
-    line = train(tmp_path, sim, 6000, "--runners", 2, "--set", *settings)
+    line = train(tmp_path, sim, 10_000, "--runners", 2, "--set", *settings)
     pool, steps = read_checkpoint(tmp_path).content["pool"], line["steps"]
     assert len(pool) == 3
     assert min(line["elo"], pool[-1]["elo"]) > 1400
