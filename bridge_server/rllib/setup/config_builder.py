@@ -70,7 +70,6 @@ _SWITCHED = [
 ]
 _IN_REWARD_UNITS = {"model.value_scale", "v_min", "v_max"}
 _ABSENT = object()
-KEEP_BUFFER = "store_buffer_in_checkpoints"
 
 
 class ConfigBuilder:
@@ -234,8 +233,8 @@ class ConfigBuilder:
         elif spec is not None and spec.model_config is not None:
             # The spec's own would win.
             spec.model_config = introspection.model_config_dict(spec.model_config) | model
-        if hasattr(config, KEEP_BUFFER):  # Unlike in RLlib, since simulators' steps cost much.
-            setattr(config, KEEP_BUFFER, True)
+        if hasattr(config, "store_buffer_in_checkpoints"):
+            config.store_buffer_in_checkpoints = True  # Unlike RLlib: these steps cost much.
         for name, value in self.values.items():
             group, _, key = name.partition(".")
             if group in ("replay_buffer_config", "learner_config_dict"):

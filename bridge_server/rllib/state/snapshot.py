@@ -17,7 +17,7 @@ from bridge_server.rllib.acting.policy_set import PolicySet
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.compat import internals, introspection
 from bridge_server.rllib.setup.binding import bind, map_policies
-from bridge_server.rllib.setup.config_builder import KEEP_BUFFER, ConfigBuilder
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.live_settings import on_each_learner
 from bridge_server.rllib.state import connector_state, replay_state
 
@@ -118,13 +118,11 @@ def builder_of(saved: Checkpoint, config: Any, *, training: bool) -> ConfigBuild
     if builder.spec.name != name:
         raise CheckpointError(f"The checkpoint was trained with {name}, not {builder.spec.name}.")
     given = content.get("given_settings", {})
-    # It shapes no training, so a default that has changed since applies.
-    settings = {n: v for n, v in content["settings"].items() if n != KEEP_BUFFER or n in given}
     try:
         # A config of the user's own is still theirs to edit. Otherwise the saved values hold,
         # whatever a later preset or RLlib's default says.
         still_own = builder.is_own_config and content.get("own_config")
-        restored = builder.changed(given if still_own else settings)
+        restored = builder.changed(given if still_own else content["settings"])
     except SettingError as error:
         raise CheckpointError(f"The checkpoint's settings do not apply. {error}") from None
     restored.settings = dict(given)

@@ -8,6 +8,7 @@ import pytest
 
 from bridge_server import Trainer
 from bridge_server.checkpoints import read_checkpoint
+from bridge_server.rllib.state import replay_state
 from tests.support.processes import ROOT
 from tests.support.recorded_actions import assert_same_actions, greedy_actions, train_on
 
@@ -30,6 +31,12 @@ def test_a_restore_loses_nothing(kind, tmp_path):
     with Trainer.restore(FIXTURES / kind, listen="127.0.0.1:0") as trainer:
         trainer.save(tmp_path)
     before, after = read_checkpoint(FIXTURES / kind), read_checkpoint(tmp_path)
+    for policy, ((whole,), _) in replay_state.read(before).items():
+        segments = sorted(replay_state.read(after)[policy][0], key=lambda own: own["first"])
+        for name in whole.keys() - {"first"}:
+            joined = np.concatenate([segment[name] for segment in segments])
+            np.testing.assert_array_equal(joined, whole[name], err_msg=name)
+    before.tensors.pop("replay", None)
     for part, arrays in before.tensors.items():
         for name, array in arrays.items():
             np.testing.assert_array_equal(after.tensors[part][name], array, err_msg=name)

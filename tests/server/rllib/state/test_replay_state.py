@@ -7,7 +7,6 @@ import pytest
 from safetensors.numpy import load_file
 
 from bridge_server.checkpoints import CheckpointStore
-from bridge_server.rllib.state.snapshot import builder_of
 from sims.counter import Counter
 from tests.support.harness import bench, play_env, spaces_of
 from tests.support.processes import ROOT
@@ -78,13 +77,3 @@ def test_the_buffer_of_the_first_release_opens_whole():
     assert (buffer.follow(rows, 1)[0][:, 1] == np.where(following < 0, rows, following)).all()
     for name, column in buffer.columns.items():
         np.testing.assert_array_equal(column[rows], whole[f"{POLICY}/columns/{name}"])
-
-
-def test_a_run_of_the_first_release_keeps_its_buffer_from_now_on():
-    with bench("DQN", {"store_buffer_in_checkpoints": False}) as run:
-        run.start(play_env, Counter(), **spaces_of(Counter))
-        run.trainer.train()
-        checkpoint = run.trainer.snapshot()
-    assert not builder_of(checkpoint, None, training=True).config.store_buffer_in_checkpoints
-    del checkpoint.content["given_settings"]["store_buffer_in_checkpoints"]
-    assert builder_of(checkpoint, None, training=True).config.store_buffer_in_checkpoints
