@@ -76,6 +76,8 @@ class TaskClassEnv(TaskEnv):
             self.failed[copy] = bool(self._call(copy, "failure"))
             self.succeeded[copy] = bool(self._call(copy, "success")) and not self.failed[copy]
             reward = self._call(copy, "reward")
+            if self.spec.roles and isinstance(reward, Mapping):
+                reward = {**dict.fromkeys(self.agents, 0.0), **reward}
             for name, own in self._by_agent(reward, "reward").items():
                 try:
                     self.rewards[name][copy] = own

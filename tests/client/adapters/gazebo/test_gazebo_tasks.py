@@ -8,7 +8,7 @@ from gymnasium import spaces
 from pytest import approx  # noqa: PT013
 
 from bridge_server import BridgeParallelEnv
-from tests.client.adapters.gazebo.support import RAIL, edited, lab, step
+from tests.client.adapters.gazebo.support import PACE, RAIL, edited, lab, step
 
 
 def test_poses_and_velocities_in_any_frame(play, tmp_path):
@@ -58,6 +58,49 @@ def test_differential_drive_moves_at_the_commanded_rates(play, tmp_path):
     for _ in range(5):
         observation = step(env, -0.3, 1)[0]
     assert observation[-2:] / [2, 0.5] == approx([-0.3, 1], rel=0.01)
+
+
+def test_rewards_and_endings(play, tmp_path):
+    task = """
+      <reward progress="sled wall" weight="10"/>
+      <reward joint_position="rail" target="1" shape="square" weight="-2"/>
+      <reward action="abs" weight="-0.1"/>
+      <reward constant="7"/>
+      <success joint_position="rail" above="0.9" reward="100"/>
+      <success joint_velocity="rail" within="-2 2"/>
+      <failure joint_position="shoulder rail" below="-0.4" reward="-50"/>"""
+    env = play(lab(tmp_path, RAIL + task, pace=PACE.replace("50", "3")))
+    env.reset()
+    assert step(env, 5)[1:4] == (approx(5 - 0.5 - 0.5 + 7), False, False)
+    assert step(env, 5)[1:4] == (approx(5 - 0 - 0.5 + 7), False, False)  # there, but too fast
+    assert step(env, 0)[1:4] == (approx(107), True, False)
+    env.reset()
+    assert step(env, -5)[1:4] == (approx(-5 - 4.5 - 0.5 + 7 - 50), True, False)
+    env.reset()
+    assert [step(env, 0)[2:4] for _ in range(3)] == [(False, False)] * 2 + [(False, True)]
+
+
+def test_a_failure_pays_for_the_steps_that_it_cuts_off(play, tmp_path):
+    task = """
+      <agent name="costs">
+        <act joint_velocity="rail" max="5"/>
+        <reward constant="-1"/><reward action="abs" weight="-0.1"/>
+        <reward joint_position="shoulder" shape="square" weight="-2"/>
+      </agent>
+      <agent name="mixed">
+        <act joint_velocity="shoulder" max="5"/>
+        <reward constant="-1"/><reward progress="sled wall" weight="10"/>
+      </agent>
+      <observe joint_position="rail"/>
+      <failure joint_position="rail" below="-0.4" reward="-3"/>"""
+    world = lab(tmp_path, task, pace=PACE.replace("50", "4"))
+    env = play(world, BridgeParallelEnv)
+    for _ in range(2):
+        env.reset()
+        env.step({"costs": np.float32([0]), "mixed": np.float32([0])})
+        _, rewards, *_ = env.step({"costs": np.float32([-5]), "mixed": np.float32([0])})
+        expected = {"costs": -1.5 - 2 * (1 + 0.5 + 2) * 102, "mixed": -6 - 2 * 1 * 102}
+        assert rewards == approx(expected, abs=1e-3)
 
 
 def test_a_task_overrides_everything(play, tmp_path):
