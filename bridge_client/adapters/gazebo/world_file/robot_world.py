@@ -1,6 +1,7 @@
 """What a task says to Gazebo alone, and the world that a robot gets if it comes without one."""
 
 from pathlib import Path
+from typing import Any
 
 from bridge_client.adapters.robot_files import xml_tree
 from bridge_client.tasks.nodes import Node
@@ -43,7 +44,7 @@ def around(robot: Path, settings: Node) -> xml_tree.Node:
     """The root of a world that includes it."""
     root = xml_tree.parse(_WORLD, str(robot), lines=False)
     world = root[0]
-    include = world[-1]
+    include: Any = world[-1]
     xml_tree.set_text(include, "uri", robot.resolve())
 
     def choose(tag: str, text: str, **attributes: str) -> None:
