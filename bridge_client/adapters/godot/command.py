@@ -14,6 +14,7 @@ from bridge_client.adapters.environments.notices import notify
 from bridge_client.adapters.godot.copies import GameCopies
 from bridge_client.adapters.godot.game import Game
 from bridge_client.adapters.godot.process import connected, game_command
+from bridge_client.adapters.godot.time_limit import ACTION_REPEAT, TimeLimit
 from bridge_client.adapters.play import Play
 from bridge_client.checking.client import CheckingClient
 from bridge_client.errors import TaskError
@@ -73,6 +74,7 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
     notify.cache_clear()
     if arguments.game is None and (arguments.godot or arguments.game_arg or arguments.gui):
         raise TaskError("--godot, --game-arg and --gui are for a game that we start. Name it.")
+    limit = TimeLimit(arguments.max_steps, _action_repeat(arguments.game_arg))
     # By default the plug-in has one seed, so several games would all play the same episodes.
     seed = secrets.randbelow(2**31) if play.seed is None else play.seed
     with contextlib.ExitStack() as stack:
@@ -86,13 +88,21 @@ def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:
             else:
                 notify("There is no display, so the game's cameras are blind. Use xvfb-run.")
         copies = GameCopies(
-            game, arguments.agents_per_episode, arguments.max_steps, arguments.resets_at_once, seed
+            game, arguments.agents_per_episode, limit, arguments.resets_at_once, seed
         )
         with play.connect(**copies.declaration()) as client:
             if isinstance(client, CheckingClient):
                 client.ignore_seeds()
             drive(client, copies, play)
     return client.summary()
+
+
+def _action_repeat(game_args: list[str]) -> int:
+    given = dict(own.lstrip("-").partition("=")[::2] for own in game_args)
+    text = given.get("action_repeat", str(ACTION_REPEAT))
+    if not (text.isdecimal() and int(text)):
+        raise TaskError(f"--game-arg action_repeat: expected a whole number from 1, got {text!r}.")
+    return int(text)
 
 
 def _open(

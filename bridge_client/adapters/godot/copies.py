@@ -15,6 +15,7 @@ import numpy as np
 from bridge_client.adapters.driver import Copies
 from bridge_client.adapters.environments.notices import notify
 from bridge_client.adapters.godot.game import Controller, Game, Report
+from bridge_client.adapters.godot.time_limit import TimeLimit
 from bridge_client.batch import Batch
 from bridge_client.errors import TaskError
 from bridge_client.steps.infos import find_stats, json_part
@@ -64,7 +65,7 @@ class GameCopies(Copies):
     lockstep = True
 
     def __init__(
-        self, game: Game, group_size: int, max_steps: int | None, resets_at_once: bool, seed: int
+        self, game: Game, group_size: int, limit: TimeLimit, resets_at_once: bool, seed: int
     ) -> None:
         self.count, odd = divmod(len(game.controllers), group_size)
         if odd:
@@ -72,7 +73,7 @@ class GameCopies(Copies):
                 f"--agents-per-episode {group_size} does not divide the game's "
                 f"{len(game.controllers):,} agents."
             )
-        self._game, self._max_steps = game, max_steps
+        self._game, self._limit = game, limit
         self._after_done = _Phase.AT_START if resets_at_once else _Phase.RESETTING
         self._has_roles = group_size > 1 or len(game.policies) > 1
         self._groups: list[list[_Agent]] = [[] for _ in range(self.count)]
@@ -154,11 +155,9 @@ class GameCopies(Copies):
             agent.steps += 1
             if agent.phase is not _Phase.PLAYING:
                 self._follow(agent, report)
-            elif report.done or agent.steps == self._max_steps:
+            elif report.done or not self._play_on(agent, report):
                 self._end_lane(batch, agent, report)
                 ended.add(agent.copy)
-            else:
-                agent.note(report)
         for copy in sorted(ended) if self._has_roles else ():
             self._end_group(batch, copy, reports)
 
@@ -197,9 +196,19 @@ class GameCopies(Copies):
         if agent.phase is _Phase.AT_START:
             agent.note(report)
 
+    def _play_on(self, agent: _Agent, report: Report) -> bool:
+        """Takes a report with no `done`, and tells whether the episode goes on."""
+        limit, before = self._limit, agent.observation
+        agent.note(report)
+        # An episode can be past a limit that has only just been found.
+        if agent.steps > limit.max_steps or (
+            limit.is_watching and limit.sees_reset(agent, agent.steps, before, agent.observation)
+        ):
+            agent.observation = before  # The new one is of the next episode.
+            return False
+        return agent.steps < limit.max_steps
+
     def _end_lane(self, batch: Batch, agent: _Agent, report: Report) -> None:
-        if not report.done:
-            agent.note(report)
         episode = batch.episode(self._records[agent.copy])
         done, info = bool(report.done), _info(report)
         # Nothing is estimated from a terminal observation, so the one before it can stand in.

@@ -81,6 +81,22 @@ def test_max_steps_ends_an_episode_before_the_games_own_limit(counter, resets):
         assert (len(rows), rows[-1].kind) == (11, messages.TRUNCATED)
 
 
+def test_a_silent_reset_at_the_plugins_default_limit_is_found(counter, caplog):
+    server = play(counter, resets="silently", ticks=1001, action_repeat=8, arenas=6)
+    for rows in server.lanes.values():
+        assert len({episode for _, episode, _, _ in counts(rows)}) == 1
+        assert rows[-1].kind == messages.TRUNCATED
+    assert len(rows) == 122
+    assert "Episodes now end after 121 steps" in caplog.text
+
+
+@pytest.mark.parametrize("ticks", [1001, 1100])
+def test_a_game_that_reports_its_limit_is_not_cut_short(counter, ticks):
+    server = play(counter, ticks=ticks, action_repeat=16, arenas=8)
+    assert min(episode.steps for episode in server.ended) >= ticks // 16 - 3
+    assert {rows[-1].kind for rows in server.lanes.values()} == {messages.TERMINATED}
+
+
 @pytest.mark.parametrize("together", [1, 2])
 def test_policies_become_roles_with_images_and_mixed_actions(counter, together):
     server = play(counter, f"--agents-per-episode={together}", seers=1, action_repeat=1)

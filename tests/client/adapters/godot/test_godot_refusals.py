@@ -89,6 +89,7 @@ def test_what_is_no_game_is_named(tmp_path, capsys):
         ([tmp_path], "has no project.godot"),
         ([tmp_path / "game.x86_64"], "chmod +x"),
         ([tmp_path / "game.pck", "--godot", tmp_path / "absent"], "was not found"),
+        ([tmp_path, "--game-arg=action_repeat=0"], "action_repeat: expected a whole number"),
         (["--gui"], "for a game that we start"),
     ]:
         assert main(["godot", *map(str, words)]) == 1
