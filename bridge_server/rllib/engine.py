@@ -69,15 +69,21 @@ class Engine:
             self._self_play.save(checkpoint)
         return checkpoint
 
-    def renew_pool(self, builder: ConfigBuilder) -> None:
+    def begin_iteration(self, builder: ConfigBuilder) -> None:
         if self._self_play is not None:
-            self._self_play.renew(lambda: snapshot.take(builder, self.algorithm, replay=False))
+            self._self_play.nominate(lambda: snapshot.take(builder, self.algorithm, replay=False))
+
+    def end_iteration(self) -> None:
+        if self._self_play is not None:
+            self._self_play.admit()
 
     def learned_state(self) -> Checkpoint:
         return snapshot.learned(self.algorithm)
 
     def go_back(self, learned: Checkpoint) -> None:
         snapshot.restore(learned, self.algorithm)
+        if self._self_play is not None:
+            self._self_play.withdraw()
 
     def restore(self, saved: Checkpoint) -> None:
         counters = saved.content["counters"]

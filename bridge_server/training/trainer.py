@@ -165,7 +165,7 @@ class Trainer:
         engine, progress, metrics = self._built(), self._progress, self._metrics
         with self._working():
             steps, seconds = metrics.env_steps, metrics.elapsed_s()
-            engine.renew_pool(self._builder)
+            engine.begin_iteration(self._builder)
             guarding = functools.partial(self._rollback.guarding, engine, self._sampler)
             with self._sampler.paused():
                 self._rollback.begin_iteration(engine, progress.iteration)
@@ -174,6 +174,7 @@ class Trainer:
                 with guarding():
                     results = engine.algorithm.train()
             self._rollback.end_iteration()
+            engine.end_iteration()
             progress.iteration += 1
             if progress.iteration == 1:
                 with self._sampler.paused():

@@ -29,23 +29,40 @@ class SelfPlay:
         self._sampler, self._pool = sampler, Pool(builder.value("pool_size"))
         self._interval = builder.value("pool_interval")
         self._ratings = sampler.metrics.ratings = Ratings(sampler.metrics.window, self._interval)
+        self._on_trial: tuple[int, float, Checkpoint] | None = None
 
-    def renew(self, snapshot: Callable[[], Checkpoint]) -> None:
-        """Adds the learner to the pool, if it has moved on and has a rating of its own."""
+    def nominate(self, snapshot: Callable[[], Checkpoint]) -> None:
+        """Sets the learner aside for the pool, if it has moved on and has a rating of its own.
+
+        Its weights may yet turn out to have diverged, and no rollback could take them out of the
+        games under way. So only the first ones join before an iteration has been played on them.
+        """
         with self._sampler.paused():
             steps, ratings = self._sampler.metrics.env_steps, self._ratings
             if self._pool.members:
                 newest = self._pool.members[-1].env_steps
                 if steps < newest + self._interval or not ratings.has_enough_since(newest):
                     return
-            self._pool.add(steps, ratings.elo(), _acting_parts(snapshot()))
-            self._sampler.set_pool(self._pool.members)
+            self._on_trial = steps, ratings.elo(), _acting_parts(snapshot())
+            if not self._pool.members:
+                self.admit()
+
+    def admit(self) -> None:
+        if self._on_trial is not None:
+            with self._sampler.paused():
+                self._pool.add(*self._on_trial)
+                self._sampler.set_pool(self._pool.members)
+            self._on_trial = None
+
+    def withdraw(self) -> None:
+        self._on_trial = None
 
     def save(self, checkpoint: Checkpoint) -> None:
         self._pool.save(checkpoint)
         checkpoint.tensors[_GAMES] = self._ratings.get_state()
 
     def load(self, saved: Checkpoint) -> None:
+        self.withdraw()
         self._pool.load(saved)
         self._ratings.set_state(saved.tensors.get(_GAMES, {}))
         self._sampler.set_pool(self._pool.members)

@@ -83,6 +83,23 @@ def test_the_pool_is_bounded_and_survives_a_resume(algo, settings, tmp_path):
     assert load_policy(tmp_path).act({"first": 4})["first"] in (0, 1)
 
 
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_weights_that_a_rollback_undoes_never_join_the_pool():
+    once = {"num_epochs": 1, "minibatch_size": None, "vf_clip_param": np.inf}
+    with bench("PPO", OFTEN | once | {"train_batch_size": 64}, return_window=2) as run:
+        run.adapter("pettingzoo", f"{HERE}:Nim", 4)
+        run.trainer.train()
+        run.trainer.reset_config({"lr": 1e30})
+        run.trainer.train()
+        run.trainer.reset_config({"lr": 0})
+        for _ in range(2):
+            assert run.trainer.train()["rollbacks"] == 1
+        saved = run.trainer.snapshot()
+    assert len(pool_of(saved)) == 3
+    weights = [own for name, own in saved.tensors["pool"].items() if "/weights/" in name]
+    assert max(np.abs(own).max() for own in weights) < 1e20
+
+
 def run_on(game, run_dir, *settings):
     words = ["--sim", f"bridge-client pettingzoo {HERE}:{game} --num-envs 32", "--seed", "0"]
     words += [
