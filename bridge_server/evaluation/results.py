@@ -14,7 +14,7 @@ from bridge_server.evaluation import intervals
 from bridge_server.evaluation.intervals import Estimate
 from bridge_server.evaluation.match import COLUMNS, Match
 from bridge_server.evaluation.traces import Trace
-from bridge_server.sampling.metrics import Outcome, summarize
+from bridge_server.sampling.metrics import MOST_STATS, Outcome, summarize
 
 RETURN, LENGTH = "return", "length"
 _COLUMNS = ("policy", "seed", RETURN, LENGTH)
@@ -63,9 +63,9 @@ class Results:
     @cached_property
     def stat_columns(self) -> dict[str, str]:
         """Each statistic's heading, which is its name unless that is taken."""
-        names = summarize(outcome for own in self.outcomes for outcome in own)["stats"]
+        names = {name for own in self.outcomes for outcome in own for name in outcome.stats}
         ours = {*_COLUMNS, *self._match_columns, *(COLUMNS if self.match else ())}
-        taken = [name for name in names if name in ours or name.startswith("stats.")]
+        taken = {name for name in names if name in ours or name.startswith("stats.")}
         return {name: f"stats.{name}" if name in taken else name for name in sorted(names)}
 
     @cached_property
@@ -76,7 +76,7 @@ class Results:
             **self._match_columns,
             LENGTH: [[outcome.steps for outcome in own] for own in self.outcomes],
         }
-        for name, heading in self.stat_columns.items():
+        for name, heading in self._measured_stats.items():
             columns[heading] = [[o.stats.get(name, math.nan) for o in own] for own in self.outcomes]
         return {heading: self._measure(heading, values) for heading, values in columns.items()}
 
@@ -183,6 +183,11 @@ class Results:
             )
         if self.breaks:
             notes.append(f"Episodes that broke off and were played again: {self.breaks:,}.")
+        if len(self.stat_columns) > MOST_STATS:
+            notes.append(
+                f"Of {len(self.stat_columns):,} statistics, the {MOST_STATS} that the most "
+                "episodes gave have figures here. episodes.csv has them all."
+            )
         returns = zip(self.names, self.measures[RETURN].values, strict=True)
         if count > 1 and (steady := [name for name, own in returns if own.min() == own.max()]):
             notes.append(
@@ -197,6 +202,11 @@ class Results:
                     "again, and the intervals say nothing. --sample has trained policies draw."
                 )
         return notes
+
+    @cached_property
+    def _measured_stats(self) -> dict[str, str]:
+        kept = summarize(outcome for own in self.outcomes for outcome in own)["stats"]
+        return {name: self.stat_columns[name] for name in kept}
 
     @cached_property
     def _returns(self) -> list[list[float]]:
@@ -225,7 +235,7 @@ class Results:
         return Measure(values, means, differences)
 
     def _stat_fields(self, by_heading: Mapping[str, Estimate | None]) -> dict[str, Any]:
-        found = {name: by_heading[heading] for name, heading in self.stat_columns.items()}
+        found = {name: by_heading[heading] for name, heading in self._measured_stats.items()}
         fields = {name: _fields(own, "") for name, own in found.items() if own}
         return {
             "stats": {name: own["mean"] for name, own in fields.items()},

@@ -54,6 +54,22 @@ def test_the_csv_has_a_row_for_each_episode_and_no_formula(output):
     assert rows[2][5] == ""
 
 
+def test_the_csv_has_every_statistic_however_many_the_episodes_give_together(tmp_path):
+    def many(address):
+        with bridge_client.connect(address, **SPACES) as client:
+            seen = SPACES["observation_space"].sample()
+            while True:
+                episode = client.start_episode()
+                episode.act(seen)
+                stats = {f"{episode.seed}-{number}": 1 for number in range(60)}
+                episode.end(seen, 0.0, terminated=True, stats=stats)
+
+    evaluate_on(many, {"random": "random"}, episodes=5, output=tmp_path)
+    with (tmp_path / "episodes.csv").open(newline="") as file:
+        assert len(next(csv.reader(file))) == 4 + 5 * 60
+    assert "Of 300 statistics, the 256" in (tmp_path / "report.html").read_text()
+
+
 def test_the_report_shows_text_as_text_and_fits_a_phone(output, browser):
     def texts(selector):
         script = (
