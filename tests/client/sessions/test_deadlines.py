@@ -245,7 +245,7 @@ def test_connect_waits_until_the_server_can_act(server):
 
 @pytest.mark.parametrize(("finished", "error"), [(True, ServerStopped), (False, ServerUnavailable)])
 def test_the_end_of_the_server_reaches_the_simulator(server, finished, error):
-    client = connect_counter(server, action_deadline_s=0.01, timeout_s=0)
+    client = connect_counter(server, action_deadline_s=0.01, fallback_action=3, timeout_s=0)
     playing = in_thread(play_counter, client, 10**9)
     server.wait_for_messages(3)
     server.listener.close(finished=finished)
