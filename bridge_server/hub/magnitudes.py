@@ -7,8 +7,8 @@ from bridge_client.wire.values import FLOAT32_MAX
 
 # No value up to these sizes is ever in doubt.
 ORDINARY_REWARD, ORDINARY_READING = 1e4, 1e5
-# A wider bound than this often stands for none.
-_WIDEST_MEANT = 1e6
+# A wider bound than this often stands for none, and sooner so if it is the same both ways.
+_WIDEST_MEANT, _WIDEST_SYMMETRIC = 1e8, 1e6
 
 
 def can_be_large(leaf: Leaf) -> bool:
@@ -18,9 +18,10 @@ def can_be_large(leaf: Leaf) -> bool:
 def ordinary_range(leaf: Leaf) -> tuple[np.ndarray, np.ndarray]:
     """For each element of a Box. Declared bounds widen it, where they were meant."""
     low, high = (np.asarray(bound, float) for bound in (leaf.low, leaf.high))
+    widest = np.where(low == -high, _WIDEST_SYMMETRIC, _WIDEST_MEANT)
     return (
-        np.minimum(np.where(low >= -_WIDEST_MEANT, low, 0), -ORDINARY_READING),
-        np.maximum(np.where(high <= _WIDEST_MEANT, high, 0), ORDINARY_READING),
+        np.minimum(np.where(low >= -widest, low, 0), -ORDINARY_READING),
+        np.maximum(np.where(high <= widest, high, 0), ORDINARY_READING),
     )
 
 

@@ -25,7 +25,9 @@ def read_recording(path: str, policy_map: PolicyMap, selection: str) -> dict[str
     from bridge_server.recording.reader import read_stretches  # pyarrow takes a while to import.
 
     by_policy: dict[str, list[Stretch]] = {}
-    with_states = policy_map.critic_state_space is not None
+    state_space = policy_map.critic_state_space
+    states = None if state_space is None else Layout(state_space, "state")
+    with_states = states is not None
     for stretch in read_stretches(path, policy_map.declaration, selection, with_states=with_states):
         by_policy.setdefault(policy_map.policy_for(stretch.role, stretch.agent), []).append(stretch)
     if not by_policy and selection == "all":
@@ -38,7 +40,7 @@ def read_recording(path: str, policy_map: PolicyMap, selection: str) -> dict[str
         )
     for name, own in by_policy.items():
         layout = Layout(policy_map.roles[name].observation_space, "observation")
-        by_policy[name] = plausible_episodes(own, layout, path)
+        by_policy[name] = plausible_episodes(own, layout, states, path)
         if not by_policy[name]:
             raise SettingError("input", f'each episode of "{name}" in {path} is implausible.')
     steps = sum(len(stretch.rewards) for own in by_policy.values() for stretch in own)

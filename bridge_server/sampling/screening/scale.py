@@ -1,7 +1,7 @@
 """How large the values of one field usually are, and so how large one can plausibly be."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -32,6 +32,13 @@ _MOST_ELEMENTS = 256
 # Values within this factor of each other are real once this many episodes have had them, if
 # those are at least one in so many. All up to the last factor times their size then pass.
 _ALIKE, _EPISODES, _ONE_IN, _HEADROOM = 5.0, 5, 5, 30.0
+# Values that grow by this factor within an episode are an explosion, which proves nothing,
+# unless nearly every episode has such growth, as a culture of cells does.
+_RUNAWAY, _NEARLY_EVERY = 1e5, 1.25
+# An ending that keeps paying the same, up to this size, was designed so, however rare it is.
+_LARGEST_DESIGNED, _SAME = 1e9, 1.01
+# How many episodes, and how many sizes of endings, are remembered for those two rules.
+_REMEMBERED = 1024
 # In an episode that goes on, this many steps count as one.
 STEPS_AS_EPISODE = 500
 
@@ -45,6 +52,12 @@ class Occasion(NamedTuple):
     now: float
     # How many episodes the run has played.
     played: int
+    # Whether it is the reward with which a lane terminated.
+    is_ending: bool = False
+
+    @property
+    def part(self) -> int:
+        return self.step // STEPS_AS_EPISODE
 
 
 @dataclass
@@ -60,15 +73,22 @@ class _Recurrence:
 
     def add(self, occasion: Occasion) -> bool:
         """Returns whether they have proved lasting."""
-        parts, part = self.parts[occasion.episode], occasion.step // STEPS_AS_EPISODE
+        parts, part = self.parts[occasion.episode], occasion.part
         self.count += part not in parts
         parts.add(part)
         if occasion.began > self.first.now:
             self.later_episodes.add(occasion.episode)
         return max(len(self.later_episodes) + 1, len(parts)) >= _EPISODES
 
-    def is_frequent(self, played: int) -> bool:
-        return played - self.first.played <= _ONE_IN * self.count
+    def withdraw(self, occasion: Occasion) -> None:
+        if occasion.part in (parts := self.parts.get(occasion.episode, set())):
+            parts.remove(occasion.part)
+            self.count -= 1
+            if not parts:
+                self.later_episodes.discard(occasion.episode)
+
+    def is_frequent(self, played: int, one_in: float = _ONE_IN) -> bool:
+        return played - self.first.played <= one_in * self.count
 
 
 class Scale:
@@ -84,6 +104,10 @@ class Scale:
         self._usual: np.ndarray | None = None
         self._proved = np.zeros(width)
         self._recurrences: list[_Recurrence] = []
+        self._endings: deque[_Recurrence] = deque(maxlen=_REMEMBERED)
+        self._runaways: list[_Recurrence] = []
+        # By episode and part, the size of the first implausible value; 0 once it has run away.
+        self._onsets: dict[tuple[Hashable, int], float] = {}
 
     @property
     def is_opening(self) -> bool:
@@ -116,14 +140,28 @@ class Scale:
         if self.is_opening:
             self._doubted.append(row.copy())
         sizes = np.where(beyond, np.abs(row), 0.0)
-        size = float(sizes.max())
-        self._recurrences = [own for own in self._recurrences if own.is_frequent(occasion.played)]
-        alike = [own for own in self._recurrences if 1 / _ALIKE <= size / own.size <= _ALIKE]
-        if not alike:
-            self._recurrences.append(_Recurrence(size, occasion))
-        if lasting := (alike or self._recurrences[-1:])[0].add(occasion):
+        size, played = float(sizes.max()), occasion.played
+        if self._runs_away(size, occasion):
+            for own in (*self._recurrences, *self._endings):
+                own.withdraw(occasion)
+            self._runaways = [r for r in self._runaways if r.is_frequent(played, _NEARLY_EVERY)]
+            lasting = _recurs(self._runaways, 1.0, _SAME, occasion)  # Whatever their sizes.
+        else:
+            self._recurrences = [r for r in self._recurrences if r.count and r.is_frequent(played)]
+            lasting = _recurs(self._recurrences, size, _ALIKE, occasion)
+            if occasion.is_ending and size <= _LARGEST_DESIGNED:
+                lasting |= _recurs(self._endings, size, _SAME, occasion)
+        if lasting:
             self._proved = np.maximum(self._proved, _HEADROOM * sizes)
         return lasting
+
+    def _runs_away(self, size: float, occasion: Occasion) -> bool:
+        key = occasion.episode, occasion.part
+        if has_run_away := size > _RUNAWAY * self._onsets.setdefault(key, size):
+            self._onsets[key] = 0.0
+        if len(self._onsets) > _REMEMBERED:
+            del self._onsets[next(iter(self._onsets))]
+        return has_run_away
 
     def _kept(self) -> np.ndarray:
         values = [np.ravel(row) for row in self._rows]
@@ -180,6 +218,16 @@ class LeafScales:
 def sample(rows: Any, most: int = _SAMPLED_ROWS) -> Any:
     """From the end, since a block's first rows are those that end their lanes."""
     return rows[:: -(len(rows) // most + 1)]
+
+
+def _recurs(
+    known: MutableSequence[_Recurrence], size: float, factor: float, occasion: Occasion
+) -> bool:
+    """Adds a value to those within `factor` of it. Returns whether they have proved lasting."""
+    alike = next((own for own in known if 1 / factor <= size / own.size <= factor), None)
+    if alike is None:
+        known.append(alike := _Recurrence(size, occasion))
+    return alike.add(occasion)
 
 
 def _median_size(rows: np.ndarray) -> np.ndarray:

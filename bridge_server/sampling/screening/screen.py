@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -107,7 +107,7 @@ class Screen:
         scale, leaves = self._roles[block.role]
         episodes = [lane.episode for lane in block.lanes]
         rewards, ends = _rewards_of(block)
-        rows = self._judge(scale, rewards, scale.exceeds(rewards, ends), episodes)
+        rows = self._judge(scale, rewards, scale.exceeds(rewards, ends), episodes, ends=ends)
         rewards[rows] = 0.0
         observations, more = self._clean_columns(leaves, block.observations, episodes)
         spoilt |= {block.lanes[row]: None for row in rows + more}
@@ -147,6 +147,7 @@ class Screen:
         beyond: np.ndarray,
         episodes: list[Episode],
         discounts: bool = True,
+        ends: np.ndarray | None = None,
     ) -> list[int]:
         """Returns the rows that must go: those with values `beyond`, unless these are lasting."""
         if not beyond.any():
@@ -163,7 +164,9 @@ class Screen:
                 named = scale.leaf.place(map(int, np.unravel_index(element, scale.leaf.shape)))
                 place += named.removeprefix(scale.leaf.label)
             own = slice(None) if scale.width > 1 else slice(element, element + 1)
-            occasion = Occasion(episode, episode.steps, episode.began, time.monotonic(), played)
+            now, is_ending = time.monotonic(), ends is not None and bool(ends[row])
+            # Not the episode itself, which the scale would keep alive together with its client.
+            occasion = Occasion(ref(episode), episode.steps, episode.began, now, played, is_ending)
             if scale.proves_lasting(column[row, own], beyond[row, own], occasion):
                 lasting = place, value
                 continue
@@ -171,9 +174,8 @@ class Screen:
             episode.whole &= not discounts
             # A simulator that stays blown up gets one warning for each field, not each step.
             reported = self._reported.setdefault(episode, {})
-            part = episode.steps // STEPS_AS_EPISODE
-            if reported.get(scale) != part:
-                reported[scale] = part
+            if reported.get(scale) != occasion.part:
+                reported[scale] = occasion.part
                 self._report(_Finding(scale, episode, place, element % scale.width, value))
         if lasting is not None:
             logger.info("%s keeps reaching sizes like %g, so such values now count.", *lasting)

@@ -103,7 +103,10 @@ def observed_rows(run):
     ("modes", "settings"),
     [
         ([{}], {}),
-        ([{}, {"inference_mode": "local"}, {"action_deadline_s": 0.01}], {}),
+        (
+            [{}, {"inference_mode": "local"}, {"action_deadline_s": 0.01, "fallback_action": 0}],
+            {},
+        ),
         ([{"inference_mode": "local"}], {"frame_stack": 2, "model.use_lstm": True}),
     ],
     ids=["alone", "mixed", "recurrent"],
@@ -201,16 +204,17 @@ def test_a_run_that_began_without_a_state_leaves_out_a_later_one(tmp_path):
         assert run.trainer.train()["env_steps"] >= 32
 
 
-def test_a_recording_brings_its_states_into_the_replay_buffer(tmp_path):
-    def play(client, number, episodes):
+def test_a_recording_brings_its_plausible_states_into_the_replay_buffer(tmp_path, caplog):
+    def play(client, number, episodes, third=7):
         for _ in range(episodes):
             with client.start_episode() as episode:
                 for step in range(3):
-                    episode.act([number, step], state=[number, step, 7])
+                    episode.act([number, step], state=[number, step, third if step == 1 else 7])
                 episode.end([number, 3], terminated=False, state=[number, 3, 7])
 
     with bench("SAC", record=tmp_path) as run:
         run.serve_until(run.start(play, 1, 2, **SPACES))
+        run.serve_until(run.start(play, 3, 1, 1e9, **SPACES))
     with bench("SAC", {"input": str(tmp_path)}) as run:
         run.start(play, 2, 10**6, **SPACES)
         batches = run.spy()
@@ -218,6 +222,7 @@ def test_a_recording_brings_its_states_into_the_replay_buffer(tmp_path):
     for seen, states in (batches[0]["default_policy"][key] for key in ("obs", "new_obs")):
         assert set(seen[:, 0]) == {1, 2}
         np.testing.assert_array_equal(states, np.c_[seen, np.full(len(seen), 7)])
+    assert "such as 1e+09 in state. Episodes left out for them: 1." in caplog.text
     other = declare(**SPACES | {"state_space": SEEN})
     assert read_stretches(tmp_path, other, "all")[0].states is None
     with pytest.raises(BridgeError, match="has another state than this run"):

@@ -38,12 +38,12 @@ def at(*when, value):
     return lambda *now: value if now == when else None
 
 
-def played(episodes, mode="remote", **scripts):
+def played(episodes, mode="remote", seen=SEEN, **scripts):
     """The status, and the rewards and normaliser that a learner would get."""
     with bench("PPO", NO_UPDATE) as run:
         play = run.start(
             lambda client: scripted(client, episodes, **scripts),
-            **SPACES,
+            **SPACES | {"observation_space": seen},
             name="rig",
             inference_mode=mode,
         )
@@ -141,6 +141,38 @@ def test_a_lasting_change_of_scale_is_learned_from(scripts, lost, caplog):
     assert status["steps"]["dropped"] == {"implausible": lost}
     assert max(np.abs(rewards).max(), -normalizer["0/mean"][1]) >= 1e7
     assert caplog.text.count("such values now count") == 1
+
+
+@pytest.mark.parametrize(("low", "dropped"), [(0, {}), (-3e7, {"implausible": 2})])
+def test_a_sensor_that_rests_at_zero_may_reach_a_bound_that_was_meant(low, dropped):
+    pascals = spaces.Box(low, 3e7, (2,))
+    status, _, _ = played(10, seen=pascals, reading=lambda *when: 2e7 * (when == (9, 2)))
+    assert status["steps"]["dropped"] == dropped
+
+
+def test_a_rare_ending_that_always_pays_the_same_is_learned_from():
+    def crash(number, step):
+        return -1e6 + number if number % 8 == 7 and step == LENGTH else None
+
+    status, rewards, _ = played(56, reward=crash)
+    assert status["steps"]["dropped"] == {"implausible": 4}
+    assert np.count_nonzero(rewards < -9e5) == 3
+
+
+def test_frequent_explosions_that_grow_step_by_step_are_no_change_of_scale():
+    def explosion(number, step):
+        return 100.0 ** (step + 2) if number >= 10 and number % 2 and step else None
+
+    status, _, normalizer = played(30, reading=explosion)
+    assert status["steps"]["dropped"] == {"implausible": 10 * LENGTH}
+    assert normalizer["0/variance"].max() < 1
+
+
+def test_steep_growth_in_every_episode_is_real():
+    def growth(number, step):
+        return 100.0 ** (step + 2) if number >= 10 and step else None
+
+    assert played(30, reading=growth)[0]["episodes"] == 30 - 5
 
 
 def test_a_lasting_change_counts_in_an_episode_that_never_ends():
