@@ -133,7 +133,7 @@ def _add_shared_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--timeout",
         type=number(float, lambda value: value >= 0, "seconds from 0, or inf;"),
-        default=DEFAULT_TIMEOUT_S,
+        default=parser.get_default("timeout") or DEFAULT_TIMEOUT_S,
         metavar="S",
         help="seconds to wait for a server (default: %(default)g)",
     )

@@ -26,7 +26,8 @@ def train(bench: Bench, server: str, run_dir: Path, seed: int) -> None:
         bench.spin(lambda: (run_dir / "address").exists() or trainer.poll() is not None)
         if trainer.poll() is None:
             address = (run_dir / "address").read_text().strip()
-            with bench.client("--task", TASK, "--address", address) as client:
+            flags = ["--address", address, "--timeout", MOST_TRAINING_S]
+            with bench.client("--task", TASK, *flags) as client:
                 if client.wait():
                     sys.exit("The client has stopped before the training was over.")
         if trainer.wait():

@@ -175,9 +175,10 @@ class RosBackend(Backend):
         else:
             high = np.array([j.effort if mode == outputs.EFFORT else j.top_speed for j in joints])
             low = -high
-        safe = np.clip(drive.safe, low, high).tolist()
-        pairs = zip(safe, reach.tolist(), strict=True)
-        channels = [Channel(mode, own, drive.speed, far) for own, far in pairs]
+        safe, channels = np.clip(drive.safe, low, high).tolist(), []
+        for joint, own, far in zip(joints, safe, reach.tolist(), strict=True):
+            speed = min(drive.speed, joint.top_speed) if drive.mode == "position" else np.inf
+            channels.append(Channel(mode, own, speed, far, joint.top_speed))
         return self._writer(list(map(unscoped, drive.joints)), channels, low, high)
 
     def diff_drive(self, drive: Drive, radius: float, separation: float) -> Writer:

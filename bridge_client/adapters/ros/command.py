@@ -13,6 +13,9 @@ from bridge_client.adapters.play import Play
 from bridge_client.adapters.ros.section import Section
 from bridge_client.errors import BridgeError
 
+# A robot that trains goes on exploring for as long as it waits for a lost server.
+_SERVER_TIMEOUT_S = 30.0
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -38,7 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help="all that follows is for ROS, as in -r __ns:=/robot -p use_sim_time:=true",
     )
-    parser.set_defaults(checks_policy=True)
+    parser.set_defaults(checks_policy=True, timeout=_SERVER_TIMEOUT_S)
 
 
 def run(arguments: argparse.Namespace, play: Play) -> dict[str, Any]:

@@ -41,6 +41,7 @@ class Commander:
         #: Why it has stopped.
         self.reason = ""
         self._node, self._outputs, self._joints = node, outputs, joints
+        self._stop_topic = section.stop_topic
         self._inputs = [each for each in inputs if each.required]
         self._step_s, self._patience_s = section.step_s, section.step_s + section.timeout_s
         self._lock = threading.RLock()
@@ -137,6 +138,9 @@ class Commander:
     def _watch(self) -> None:
         with self._lock:
             if self._moving and (fault := "Interrupted." if self.interrupted else self.fault()):
+                self.stop(fault)
+            # It cannot be read, and whoever sends it wants a stop.
+            if fault := self._node.wrong_type(self._stop_topic, STOP_KIND):
                 self.stop(fault)
 
     def _begin_safe(self) -> None:

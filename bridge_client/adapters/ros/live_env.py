@@ -141,8 +141,6 @@ class LiveEnv(TaskEnv):
 
         if fault := wait_for(missing, ros.wait_s, self.commander.check):
             self.commander.stop(fault)
-        if not self._has_begun and (fault := ros.stop_fault()):
-            self.commander.stop(fault)
         self.commander.check()
         if not self._has_begun:
             self._has_begun = True

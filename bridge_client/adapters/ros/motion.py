@@ -18,6 +18,8 @@ _FADE_S = 0.5
 _POLL_S, _LONGEST_SLEEP_S = 0.001, 0.05
 _PAUSE_NOTICE_S = 5.0
 _ROUNDING_S = 1e-6
+# The highest speed along `_between`, over the mean.
+_PEAK = 1.5
 
 
 class Motion:
@@ -25,7 +27,7 @@ class Motion:
         self, node: RosNode, section: Section, commander: Commander, *, fade: bool
     ) -> None:
         self._node, self._commander, self._step_s = node, commander, section.step_s
-        self._ease_steps = max(1, math.ceil(section.ease_s / section.step_s - _ROUNDING_S))
+        self._ease_s = section.ease_s
         # A learner must be told the action that was applied, so training has no fade.
         self._fade_steps = min(section.ease_s, _FADE_S) / section.step_s if fade else 0.0
         self._pose: dict[str, float] = {}
@@ -40,9 +42,13 @@ class Motion:
         commander, self._due, self._followed = self._commander, None, 0
         present, self._pose = commander.positions(), dict(pose)
         others = {n: own.safe for n, own in commander.channels.items() if own.mode != POSITION}
-        step = 0
-        while present and (step <= self._ease_steps or not commander.has_sent(self._pose)):
-            self._step({**others, **_between(present, self._pose, step / self._ease_steps)})
+        least_s = [
+            _PEAK * abs(pose[name] - at) / commander.channels[name].top_speed
+            for name, at in present.items()
+        ]
+        step, steps = 0, math.ceil(max([self._ease_s, *least_s]) / self._step_s - _ROUNDING_S) or 1
+        while present and (step <= steps or not commander.has_sent(self._pose)):
+            self._step({**others, **_between(present, self._pose, step / steps)})
             after_step()
             step += 1
 

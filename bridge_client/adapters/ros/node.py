@@ -24,6 +24,8 @@ NAME = "bridge_client"
 _RELIABLE, _BEST_EFFORT = qos.ReliabilityPolicy.RELIABLE, qos.ReliabilityPolicy.BEST_EFFORT
 _LATCHED = qos.DurabilityPolicy.TRANSIENT_LOCAL
 _PLUMBING = ("/parameter_events", "/rosout")
+# `ros2 topic echo` and `ros2 bag record` subscribe to commands, and carry none out.
+_TOOLS = ("_ros2cli", "rosbag2_recorder")
 _DISCOVERY_S, _ANSWER_S = 1.0, 5.0
 _TICK_S = 0.02
 # A tick's messages must fit, or a fast publisher would crowd out a slow one on its topic.
@@ -162,7 +164,12 @@ class RosNode:
         return self._of_others(self._node.get_publishers_info_by_topic(topic))
 
     def subscribers(self, topic: str) -> list[Any]:
-        return self._of_others(self._node.get_subscriptions_info_by_topic(topic))
+        found = self._of_others(self._node.get_subscriptions_info_by_topic(topic))
+        return [each for each in found if not each.node_name.startswith(_TOOLS)]
+
+    def publishes(self, topic: str) -> bool:
+        """Whether any node of this one's name does. ROS lets several have the same."""
+        return any(map(self._has_own_name, self._node.get_publishers_info_by_topic(topic)))
 
     def wrong_type(self, topic: str, kind: str) -> str:
         for other in (own.topic_type for own in self.publishers(topic) if own.topic_type != kind):
@@ -202,8 +209,10 @@ class RosNode:
         return next(iter(future.result().values), None) if answered.wait(_ANSWER_S) else None
 
     def _of_others(self, endpoints: list[Any]) -> list[Any]:
-        own = self._node.get_name(), self._node.get_namespace()
-        return [each for each in endpoints if (each.node_name, each.node_namespace) != own]
+        return [each for each in endpoints if not self._has_own_name(each)]
+
+    def _has_own_name(self, endpoint: Any) -> bool:
+        return full_name(endpoint) == self._node.get_fully_qualified_name()
 
     def _tick(self) -> None:
         self.take_messages()

@@ -7,7 +7,7 @@ from typing import Any
 
 from bridge_client.adapters.ros.node import RosNode, full_name, interface
 from bridge_client.adapters.ros.section import Entry, Section
-from bridge_client.errors import TaskError, suggest
+from bridge_client.errors import BridgeError, TaskError, suggest
 from bridge_client.tasks import names
 
 POSITION, VELOCITY, EFFORT, TWIST = "position", "velocity", "effort", "twist"
@@ -34,6 +34,8 @@ class Channel:
     #: For a position: how fast it may change, and how far it may lie from the joint's own.
     speed: float = math.inf
     reach: float = math.inf
+    #: How fast its joint may move on the way to the start pose.
+    top_speed: float = math.inf
 
 
 class Output:
@@ -80,11 +82,15 @@ class Output:
         if missing := self.find_controller():
             return missing
         if self._publisher is None:
+            if self._node.publishes(self.topic):
+                raise BridgeError(
+                    f"Another bridge-client sends commands on {self.resolved}. Stop it first."
+                )
             self._publisher = self._node.publisher(self.kind, self.topic)
         return self.fault()
 
     def fault(self) -> str:
-        matched = self._publisher.get_subscription_count()
+        matched = self._publisher.get_subscription_count() and self._node.subscribers(self.topic)
         return "" if matched else f"No subscriber is connected to {self.resolved}."
 
     def rivals(self) -> list[str]:

@@ -50,6 +50,8 @@ class Scan(Input):
             raise Unusable("has no ranges.")
         if not (increment and math.isfinite(increment + message.angle_min)):
             raise Unusable(f"has the angle_increment {increment}, from {message.angle_min}.")
+        if not message.range_min < message.range_max:  # Every ray would read as free.
+            raise Unusable(f"measures from {message.range_min:g} to {message.range_max:g} m.")
         # Lidars begin at any angle and turn either way, so rays are matched by direction.
         span, per_turn = len(ranges) - 1, 2 * math.pi / abs(increment)
         from_middle = (self._angles - message.angle_min) / increment - span / 2

@@ -28,6 +28,11 @@ def fork(words, log, keyboard):
         os._exit(status)
 
 
+def export(name, value):
+    """For the children to come. None takes it away."""
+    os.environ.update({name: value}) if value is not None else os.environ.pop(name)
+
+
 def status(pid):
     if pid not in statuses and (ended := os.waitpid(pid, os.WNOHANG))[0]:
         statuses[pid] = os.waitstatus_to_exitcode(ended[1])

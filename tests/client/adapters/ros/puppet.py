@@ -49,6 +49,7 @@ class Puppet:
         self.node = rclpy.create_node("controller", namespace=namespace)
         self.now_ns, self.clock = 100 * 10**9, self.node.create_publisher(Clock, "clock", 1)
         self.publishers, self.streams, self.heard, self.calls = {}, {}, {}, 0
+        self.recorders = []
         # Best effort may lose a message, and a new subscriber has missed them all.
         self.node.create_timer(0.05, self.repeat)
         self.executor, self.spins = SingleThreadedExecutor(), True
@@ -64,7 +65,8 @@ class Puppet:
         self.spins = False
         self.thread.join()
         self.executor.shutdown()
-        self.node.destroy_node()
+        for node in (self.node, *self.recorders):
+            node.destroy_node()
 
     def publisher(self, topic, kind, profile):
         if topic not in self.publishers:
@@ -111,6 +113,12 @@ class Puppet:
 
         self.heard[topic] = []
         self.subscription = self.node.create_subscription(interface(kind), topic, hear, 100)
+
+    def record(self, topic, kind):
+        """Subscribes as `ros2 bag record` does."""
+        node = rclpy.create_node("rosbag2_recorder", namespace=self.node.get_namespace())
+        node.create_subscription(interface(kind), topic, lambda message: None, 1)
+        self.recorders.append(node)
 
     def stop_listening(self):
         self.node.destroy_subscription(self.subscription)

@@ -25,6 +25,11 @@ POSITIONS, EFFORTS = "forward_position_controller/commands", "forward_effort_con
 URDF = """<robot name="rover">
   <link name="base"/> <link name="upper"/> <link name="lower"/> <link name="left"/>
   <link name="right"/> <link name="chip"/> <link name="footprint"/>
+  <link name="hand"/> <link name="finger"/>
+  <joint name="wrist" type="revolute"><parent link="lower"/><child link="hand"/>
+    <limit lower="-3" upper="3" effort="50" velocity="1.5"/></joint>
+  <joint name="grip" type="prismatic"><parent link="hand"/><child link="finger"/>
+    <limit lower="0" upper="1" effort="50" velocity="0.25"/></joint>
   <joint name="hip" type="revolute"><parent link="base"/><child link="upper"/>
     <limit lower="-1" upper="1" effort="5" velocity="9"/></joint>
   <joint name="knee" type="revolute"><parent link="upper"/><child link="lower"/>
@@ -148,6 +153,10 @@ class Rig:
         state = {"name": list(positions), "position": list(map(float, positions.values()))}
         self.plant.stream("joint_states", STATE, [state])
 
+    def export(self, name, value):
+        self._forker.export(name, value)
+        self._stack.callback(self._forker.export, name, None)
+
     def watch(self, topic, kind=ARRAY):
         self.topic = topic
         self.plant.listen(topic, kind)
@@ -161,7 +170,8 @@ class Rig:
         (path := self.folder / "task.yaml").write_text(f"step: {step_s}\n{task}")
         ros = ["-r", f"__ns:={self.namespace}", "-r", f"/clock:={self.namespace}/clock"]
         ros += ["-p", "use_sim_time:=true", *ros_args]
-        words = ["ros", "--task", path, "--wait", 200, *flags, "--ros-args", *ros]
+        words = ["ros", "--task", path, "--wait", 200, "--timeout", PATIENCE_S, *flags]
+        words += ["--ros-args", *ros]
         node = Forked(self._forker, words, self.folder / "log", keyboard)
         self.node = self._stack.enter_context(node)
         return node

@@ -5,7 +5,7 @@ import signal
 import numpy as np
 import pytest
 
-from tests.client.adapters.ros.support import BOOL, EFFORTS, POSITIONS, STATE, STEP_S
+from tests.client.adapters.ros.support import ARRAY, BOOL, EFFORTS, POSITIONS, STATE, STEP_S
 
 IMU = "sensor_msgs/msg/Imu"
 MOTOR = """
@@ -78,6 +78,26 @@ def test_the_stop_topic_stops_it_between_two_steps(rig):
     assert_stopped_safely(rig.ends(1, "/stop says to stop."))
 
 
+def test_a_stop_of_another_type_stops_it_too(rig):
+    moving(rig)
+    rig.plant.say("stop", "std_msgs/msg/Empty", {}, "reliable")
+    assert_stopped_safely(rig.ends(1, f"/stop carries std_msgs/msg/Empty; expected {BOOL}."))
+
+
+def test_a_second_node_does_not_join_the_first(rig):
+    moving(rig)
+    rig.start(MOTOR, *rig.policy([-2], [2]))
+    assert rig.ends(1, "Another bridge-client sends commands on") == [PUSH] * 3
+
+
+def test_it_refuses_a_launcher_that_would_undo_a_stop(rig):
+    rig.joints(knee=0)
+    rig.watch(EFFORTS)
+    rig.export("BRIDGE_SIM_INDEX", "0")
+    rig.start(MOTOR, *rig.policy(PUSH, [2]), ros_args=["-p", "use_sim_time:=false"])
+    assert rig.ends(1, "--sim starts its command again") == []
+
+
 def test_a_stop_that_was_latched_before_it_began_holds(rig):
     rig.plant.say("stop", BOOL, {"data": True}, "latched")
     rig.joints(knee=0)
@@ -142,12 +162,14 @@ def test_an_action_of_nan_is_never_sent(rig):
 
 def test_it_stops_when_the_clock_goes_back(rig):
     moving(rig)
+    rig.plant.stream("joint_states", STATE, [])  # Its stamps could arrive before the clock.
     rig.plant.advance(-50)
     assert_stopped_safely(rig.ends(1, "The clock went back."))
 
 
-def test_it_stops_when_the_controller_is_gone(rig):
+def test_it_stops_when_the_controller_is_gone_though_a_recorder_listens(rig):
     """A controller that came back would jump to a command that nothing had eased into."""
+    rig.plant.record(EFFORTS, ARRAY)
     moving(rig)
     rig.plant.stop_listening()
     rig.ends(1, f"No subscriber is connected to {rig.namespace}/{EFFORTS}.")
@@ -177,6 +199,22 @@ ros: {ease: 1, timeout: 1}
 
     rig.node.popen.terminate()
     assert rig.ends(130, "must hold knee with kp 10, kd 1.")[-1] == [-0.8, -0.5]
+
+
+def test_the_ease_and_a_position_keep_the_speed_that_the_urdf_allows(rig):
+    task = """
+horizon: 5
+act: [{pd: wrist, kp: 1, kd: 0}, {joint_position: grip, max: 1}]
+observe: [{joint_position: wrist}]
+ros: {ease: 0.1, timeout: 1, command: {joints: [wrist, grip]}}
+"""
+    rig.joints(wrist=0.6, grip=0)
+    rig.watch(POSITIONS)
+    rig.start(task, *rig.policy([0, 1], [1, 1]))
+    rig.step(8)
+    wrist, grip = np.transpose(rig.commands())
+    assert 1.4 < -np.diff(wrist).min() / STEP_S <= 1.5
+    assert grip[6:] == pytest.approx([0, 0.025, 0.05])
 
 
 def test_a_position_keeps_its_speed_on_the_way_to_a_safe_pose_too(rig):

@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from bridge_client import cli
+from bridge_client.adapters.ros import command
 from bridge_client.adapters.ros.section import Section
 from bridge_client.errors import TaskError
 from bridge_client.tasks import task_file
@@ -38,6 +39,12 @@ def test_a_wrong_section_is_refused(tmp_path, section, message):
     with pytest.raises(TaskError) as refusal:
         Section(task_file.read(path))
     assert message in str(refusal.value)
+
+
+def test_a_robot_explores_for_only_half_a_minute_without_its_server(monkeypatch, capsys):
+    monkeypatch.setattr(command, "run", lambda arguments, play: play.timeout_s)
+    assert cli.main(["ros", "--task", "task.yaml", "--json"]) == 0
+    assert capsys.readouterr().out == "30.0\n"
 
 
 def test_without_rclpy_it_says_how_to_get_it(monkeypatch, capsys):

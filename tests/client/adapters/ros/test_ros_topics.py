@@ -110,11 +110,27 @@ def test_a_check_warns_of_a_sensor_that_is_slower_than_the_task(rig):
     assert finding["message"].endswith("Hz, and the task steps at 1000 Hz.")
 
 
-def test_a_silent_topic_is_named_beside_those_that_exist(rig):
+def test_each_topic_that_is_silent_or_unusable_is_named_beside_those_that_exist(rig):
+    for topic, frame in (("foot", "odom"), ("goal", "map")):
+        rig.plant.stream(topic, "geometry_msgs/msg/PoseStamped", [{"header": {"frame_id": frame}}])
+    scan = {"angle_increment": 0.25, "ranges": [1.0] * 5}
+    rig.plant.stream("narrow", "sensor_msgs/msg/LaserScan", [{**scan, "range_max": 8.0}])
+    rig.plant.stream("blind", "sensor_msgs/msg/LaserScan", [scan])
+    task = """
+observe: [{joint_position: knee}, {position: goal, frame: lower}, {sensor: wide}, {sensor: front}]
+ros:
+  pose: [{body: lower, topic: foot}, {body: goal, topic: goal}]
+  scan:
+    - {sensor: wide, topic: narrow, rays: 2, angles: [0, 2], far: 5}
+    - {sensor: front, topic: blind, rays: 2, angles: [0, 1], far: 5}
+"""
     rig.plant.stream("arm/joint_states", STATE, [{"name": ["knee"], "position": [0.0]}])
     rig.watch(EFFORTS)
-    node = rig.start(MOTOR + "observe: [{joint_position: knee}]", *rig.policy([1], [2]))
-    node.wait_for_output(f"{rig.namespace}/joint_states ({STATE}) is silent. Other nodes publish:")
+    node = rig.start(MOTOR + task, *rig.policy([1], [2], np.zeros((8, 1))))
+    node.wait_for_output(f"{rig.namespace}/joint_states ({STATE}) is silent.")
+    assert "All poses must be in one frame." in node.output
+    assert "narrow runs from 0 to 1 rad, and the task has a ray at 2." in node.output
+    assert "blind measures from 0 to 0 m." in node.output
     assert f"{rig.namespace}/arm/joint_states (JointState)" in node.output
     node.popen.terminate()
     assert rig.ends(130) == []
