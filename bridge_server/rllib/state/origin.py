@@ -47,6 +47,9 @@ def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint
     }
     if not sources:
         return builder, None
+    for source in sources.values():
+        if source.saved.content["algorithm"] != builder.spec.name:
+            source.saved.tensors["weights"] = _for_other_algorithm(source, builder)
     builder = builder.changed(_agreed_settings(builder, sources))
     spaces = _agreed_spaces(list(sources.values()))
     policy_map = map_policies(builder, spaces)
@@ -55,8 +58,6 @@ def _apply_start_from(builder: ConfigBuilder) -> tuple[ConfigBuilder, Checkpoint
             known = list(policy_map.roles)
             hint = suggest(policy, known) or " policy_of gives agents a policy of their own."
             raise SettingError(source.setting, f"the run's policies are {known}.{hint}")
-        if source.saved.content["algorithm"] != builder.spec.name:
-            source.saved.tensors["weights"] = _for_other_algorithm(source, builder)
     counters = {"iteration": 0, "env_steps": 0, "episodes": 0}
     content = {"spaces": declaration_to_json(spaces), "settings": {}, "counters": counters}
     start = Checkpoint(content | {"agents": {}, NEW_POLICIES: []}, {})
