@@ -168,6 +168,7 @@ class MujocoBackend(Backend):
         if variable not in self._own_sensors:
             controls = self._controls(self._own_actuators[variable])
             return lambda: self.simulation.controls[:, controls]
+        self.simulation.refresh_sensors()
         first = self._model.sensor_adr[self._own_sensors[variable].id]
         columns = slice(first, first + self._outputs[variable].size)
         return lambda: self.simulation.readings[:, columns]

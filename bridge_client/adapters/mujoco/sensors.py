@@ -18,7 +18,8 @@ from bridge_client.tasks.terms.bodies import angles, matrices
 Native = mujoco.mjtSensor
 _LIDARS = ("gpu_lidar", "gpu_ray", "lidar", "ray")
 # A contact sensor's parameters: a bit for each field, how contacts are reduced, and to how many.
-_COUNT, _NET_FORCE = [1 << 0, 0, 1], [1 << 1, 3, 1]
+# With a force beside it, the count is that of the last tick, whether or not sensors are refreshed.
+_COUNT, _NET_FORCE = [0b11, 0, 1], [0b10, 3, 1]
 
 
 class Sensors:
@@ -28,8 +29,8 @@ class Sensors:
         self._updates: list[Callable[[np.ndarray], None]] = []
 
     def contacts(self, links: Sequence[str], touching: str | None) -> Reader:
-        counts = [self._contact(link, touching, _COUNT, 1) for link in links]
-        return lambda: np.minimum(np.concatenate([read() for read in counts], axis=1), 1)
+        counts = [self._contact(link, touching, _COUNT, 4) for link in links]
+        return lambda: np.minimum(np.hstack([read()[:, :1] for read in counts]), 1)
 
     def contact_forces(self, links: Sequence[str], touching: str | None) -> Reader:
         forces = [self._contact(link, touching, _NET_FORCE, 3) for link in links]

@@ -12,6 +12,7 @@ from bridge_client.adapters.mujoco.parts import Kind, Part, Parts
 from bridge_client.adapters.mujoco.world_file import WorldFile
 from bridge_client.errors import TaskError
 from bridge_client.tasks.backend import Reader
+from bridge_client.tasks.terms.bodies import matrices
 
 logger = logging.getLogger("bridge_client")
 
@@ -47,6 +48,7 @@ class Simulation:
         self.before_tick: list[Hook] = []
         self._sensors: dict[tuple[Any, ...], slice] = {}
         self._next_reading = self.parts.model.nsensordata
+        self._stage = mujoco.mjtStage.mjSTAGE_NONE
         self._reported: set[str] = set()
 
     def sensor(self, kind: mujoco.mjtSensor, part: Part, size: int, **more: Any) -> Reader:
@@ -59,10 +61,18 @@ class Simulation:
         return lambda: self.readings[:, columns]
 
     def frame(self, kind: mujoco.mjtSensor, part: Part) -> Reader:
-        """To a frame sensor, "body" means the centre of mass, and "xbody" the link's origin."""
+        """A position, rotation or velocity. Those of a free body are in the state already."""
         if part.kind == Kind.mjOBJ_BODY:
+            if (joint := self.parts.free_joint(part.id)) is not None:
+                return self._of_free_joint(kind, joint)
+            # To a frame sensor, "body" means the centre of mass, and "xbody" the link's origin.
             part = part._replace(kind=Kind.mjOBJ_XBODY)
+        self.refresh_sensors()
         return self.sensor(kind, part, 4 if kind == mujoco.mjtSensor.mjSENS_FRAMEQUAT else 3)
+
+    def refresh_sensors(self) -> None:
+        """Without this, which costs a third of a tick, sensors tell of the last tick's start."""
+        self._stage = mujoco.mjtStage.mjSTAGE_VEL
 
     def open(self, threads: int) -> None:
         option = self.spec.option
@@ -95,8 +105,7 @@ class Simulation:
             for hook in self.before_tick:
                 hook(copies)
             try:
-                # Without the stage, positions and velocities of bodies would be a tick old.
-                self.copies.step(copies, ticks, mujoco.mjtStage.mjSTAGE_VEL)
+                self.copies.step(copies, ticks, self._stage)
             except batch.SimulationError as error:
                 broken.update(error.ids.tolist())
                 self.report(self.copies.error(int(error.ids[0])))
@@ -117,3 +126,20 @@ class Simulation:
                 self.file.path,
                 reason.strip(),
             )
+
+    def _of_free_joint(self, kind: mujoco.mjtSensor, joint: int) -> Reader:
+        place, dof = self.parts.model.jnt_qposadr[joint], self.parts.model.jnt_dofadr[joint]
+
+        def rotation() -> np.ndarray:
+            return self.positions[:, place + 3 : place + 7]
+
+        def turning() -> np.ndarray:
+            own = self.velocities[:, dof + 3 : dof + 6]  # along the body's axes
+            return np.einsum("nij,nj->ni", matrices(rotation()), own)
+
+        return {
+            mujoco.mjtSensor.mjSENS_FRAMEPOS: lambda: self.positions[:, place : place + 3],
+            mujoco.mjtSensor.mjSENS_FRAMEQUAT: rotation,
+            mujoco.mjtSensor.mjSENS_FRAMELINVEL: lambda: self.velocities[:, dof : dof + 3],
+            mujoco.mjtSensor.mjSENS_FRAMEANGVEL: turning,
+        }[kind]
