@@ -167,9 +167,9 @@ class RosNode:
         found = self._of_others(self._node.get_subscriptions_info_by_topic(topic))
         return [each for each in found if not each.node_name.startswith(_TOOLS)]
 
-    def publishes(self, topic: str) -> bool:
-        """Whether any node of this one's name does. ROS lets several have the same."""
-        return any(map(self._has_own_name, self._node.get_publishers_info_by_topic(topic)))
+    def namesakes(self, topic: str) -> int:
+        """How many publishers there have this node's name. ROS lets several nodes have the same."""
+        return sum(map(self._has_own_name, self._node.get_publishers_info_by_topic(topic)))
 
     def wrong_type(self, topic: str, kind: str) -> str:
         for other in (own.topic_type for own in self.publishers(topic) if own.topic_type != kind):

@@ -82,14 +82,20 @@ class Output:
         if missing := self.find_controller():
             return missing
         if self._publisher is None:
-            if self._node.publishes(self.topic):
-                raise BridgeError(
-                    f"Another bridge-client sends commands on {self.resolved}. Stop it first."
-                )
+            if self._node.namesakes(self.topic):
+                raise BridgeError(self._taken())
             self._publisher = self._node.publisher(self.kind, self.topic)
+        elif self._node.namesakes(self.topic) > 1:
+            raise BridgeError(self._taken())
         return self.fault()
 
+    def _taken(self) -> str:
+        return f"Another bridge-client sends commands on {self.resolved}. Stop it first."
+
     def fault(self) -> str:
+        # Discovery has no end, so the other may show only after both have begun.
+        if self._node.namesakes(self.topic) > 1:
+            return self._taken()
         matched = self._publisher.get_subscription_count() and self._node.subscribers(self.topic)
         return "" if matched else f"No subscriber is connected to {self.resolved}."
 

@@ -101,9 +101,9 @@ class DeterministicLearner(MaskingLearner):
 
     def build(self) -> None:
         super().build()
-        for policy, module in self.module.items():
+        for module in self.module.values():
             module.unwrapped().make_target_networks()
-            set_noise(self, policy, self.config.exploration_noise, 0)
+        self.follow_noise(0)
 
     def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
         named = dict(self.module[module_id].named_parameters())
@@ -130,12 +130,14 @@ class DeterministicLearner(MaskingLearner):
     @torch.no_grad()
     def after_gradient_based_update(self, *, timesteps: Batch) -> None:
         super().after_gradient_based_update(timesteps=timesteps)
-        steps = timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0)
-        for policy, module in self.module.items():
-            config = self.config.get_config_for_module(policy)
-            set_noise(self, policy, config.exploration_noise, steps)
-            if self._actors_move:
-                module.unwrapped().move_targets(config.tau)
+        self.follow_noise(timesteps.get(NUM_ENV_STEPS_SAMPLED_LIFETIME, 0))
+        for policy, module in self.module.items() if self._actors_move else ():
+            module.unwrapped().move_targets(self.config.get_config_for_module(policy).tau)
+
+    def follow_noise(self, env_steps: int) -> None:
+        for policy in self.module.keys():  # noqa: SIM118 (a MultiRLModule is no mapping)
+            noise = self.config.get_config_for_module(policy).exploration_noise
+            set_noise(self, policy, noise, env_steps)
 
 
 class TD3Learner(DeterministicLearner):
@@ -217,6 +219,13 @@ class TD3(ReplayLoop):
     @classmethod
     def get_default_config(cls) -> TD3Config:
         return TD3Config()
+
+    def send_weights(self) -> None:
+        # The updates knew only of the steps before the rollout that they ran beside.
+        steps = self.env_runner.sampler.metrics.env_steps
+        for result in self.learner_group.foreach_learner(lambda own: own.follow_noise(steps)):
+            result.get()
+        super().send_weights()
 
 
 class DDPG(TD3):

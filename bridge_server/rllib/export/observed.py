@@ -1,5 +1,7 @@
 """What a policy saw in training, as far as its normalisation tells."""
 
+from typing import Any
+
 import numpy as np
 
 from bridge_client.inference.graph import tensor_name
@@ -14,14 +16,15 @@ def observed(policy_set: PolicySet) -> dict[str, dict[str, list[float]]]:
     for name, policy in policy_set.policies.items():
         prefix = f"{name}/" if policy_set.policy_map.declaration.multi_agent else ""
         parts = policy_set.actors[name].module.modules()
-        encoder = next((part for part in parts if isinstance(part, Encoder)), None)
+        leaves: Any = next((part.leaves for part in parts if isinstance(part, Encoder)), ())
+        # After a user's own connectors the model has other leaves, and scales none of them.
+        scaled = {index: own for index, own in enumerate(leaves) if own.normalizes}
         for index, leaf in enumerate(policy.observations.source.leaves):
             if is_image(leaf.space):
                 continue
             if (normalizer := policy.observations.normalizers.get(index)) is not None:
                 mean, deviation = normalizer.mean, np.sqrt(normalizer.variance)
-            elif encoder is not None and encoder.leaves[index].normalizes:
-                own = encoder.leaves[index]
+            elif (own := scaled.get(index)) is not None:
                 mean, deviation = own.offset.cpu().numpy(), 1 / own.scale.cpu().numpy()
             else:
                 continue

@@ -38,7 +38,7 @@ def test_tic_tac_toe(tmp_path, report):
 
 
 def test_connect_four(tmp_path, report):
-    sim, steps = CLASSIC.format("connect_four_v3"), 240_000
+    sim, steps = CLASSIC.format("connect_four_v3"), 600_000
     train(tmp_path, sim, steps // 4)
     quarter, best = tmp_path / "quarter.onnx", tmp_path / "checkpoints/best"
     run("bridge-server", "export", tmp_path, "-o", quarter)

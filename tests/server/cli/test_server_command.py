@@ -189,7 +189,8 @@ def test_no_checkpoint_follows_a_divergence(tmp_path):
     (tmp_path / "mine.py").write_text(DIVERGING)
     command = ["bridge-server", "--algo", "mine:build", "--run-dir", "run", *ANY_PORT, *SMALL]
     output = run(*command, "--sim", " ".join(CARTPOLE), cwd=tmp_path, status=1)
-    assert output.splitlines()[-1].startswith("bridge-server: The weights are not finite. Lower")
+    cause = "The weights are not finite. The run has gone back 3 times already. Lower"
+    assert output.splitlines()[-1].startswith(f"bridge-server: {cause}")
     latest = read_checkpoint(tmp_path / "run/checkpoints/latest")
     assert latest.content["counters"]["env_steps"] == read_metrics(tmp_path / "run")[0]["env_steps"]
 

@@ -40,8 +40,8 @@ def shares(run):
 
 
 def each_update(run, action):
-    compute_losses = run.learner.compute_losses
-    run.learner.compute_losses = lambda **arguments: (action(), compute_losses(**arguments))[1]
+    backward = run.learner.backward
+    run.learner.backward = lambda batch: (action(), backward(batch))[1]
 
 
 @pytest.mark.parametrize("algo", ["PPO", "DQN"])

@@ -87,7 +87,10 @@ def test_a_stop_of_another_type_stops_it_too(rig):
 def test_a_second_node_does_not_join_the_first(rig):
     moving(rig)
     rig.start(MOTOR, *rig.policy([-2], [2]))
-    assert rig.ends(1, "Another bridge-client sends commands on") == [PUSH] * 3
+    commands = rig.ends(1, "Another bridge-client sends commands on")
+    assert commands[:3] == [PUSH] * 3
+    # If it learned of the first only after its own first command, it has stopped the robot.
+    assert commands[3:] in ([], [*commands[3:-1], SAFE])
 
 
 def test_it_refuses_a_launcher_that_would_undo_a_stop(rig):
