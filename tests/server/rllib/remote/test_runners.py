@@ -241,7 +241,7 @@ def test_a_frozen_runner_holds_up_nobody_and_is_replaced(trainer, sims, monkeypa
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_a_policy_that_overflows_on_a_runner_goes_back(trainer, sims):
-    sims.start_on_each_runner(3, 4)
+    sims.start_on_each_runner(-9, 9)  # Far enough apart to tell once they are normalised.
     trainer.train()
     (learner,) = on_each_learner(trainer.algorithm, lambda learner: learner)
     module = learner.module["default_policy"]
