@@ -152,7 +152,7 @@ SPECS = [
             "initial_alpha": 0.01,
             "tau": 0.03,
             "twin_q": False,
-            # It finds far rewards, but later it throws a runner onto its back.
+            # It finds far rewards at first. Later it would only disturb fine control.
             "noise_correlation": [[0, 0.8], [4000, 0.8], [6000, 0.0]],
             "num_steps_sampled_before_learning_starts": 400,
             "learning_starts_episodes": 3,
