@@ -112,7 +112,7 @@ class CrossQLearner(SacLearner):
     one_pass = True
 
     def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
-        optimizer = torch.optim.Adam(params, betas=_BETAS, eps=optimizer.defaults["eps"])
+        optimizer = self.make_adam(params, betas=_BETAS, eps=optimizer.defaults["eps"])
         super().register_optimizer(optimizer=optimizer, params=params, **arguments)
 
     def before_gradient_based_update(self, *, timesteps: Batch) -> None:

@@ -174,10 +174,11 @@ class FastLearner(TorchLearner):
         return {key: value for key, value in gradients.items() if value is not None}
 
     def _make_batch_if_necessary(self, training_data: Any) -> Any:
-        for episode in training_data.episodes or () if self.reward_scales else ():
-            scale = self.reward_scales.get(episode.module_id or DEFAULT_MODULE_ID, 1.0)
-            rewards = np.multiply(episode.rewards.data, scale)
-            episode.rewards.data = rewards if episode.is_numpy else list(rewards)
+        if self.reward_scales:
+            for episode in training_data.episodes or ():
+                scale = self.reward_scales.get(episode.module_id or DEFAULT_MODULE_ID, 1.0)
+                rewards = np.multiply(episode.rewards.data, scale)
+                episode.rewards.data = rewards if episode.is_numpy else list(rewards)
         return super()._make_batch_if_necessary(training_data)
 
     def backward(self, batch: Batches) -> dict[str, Any]:
