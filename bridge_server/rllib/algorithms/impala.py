@@ -89,7 +89,9 @@ class VtraceLearner(IMPALALearner, MaskingLearner):
         # RLlib appends a step to each chunk to bootstrap from, and lets V-trace take it for one
         # that ends the episode. That would turn every cut and time limit into a termination.
         for own in batch.values():
-            real = own[Columns.LOSS_MASK].bool()
+            real = own[Columns.LOSS_MASK] = own[Columns.LOSS_MASK].bool().clone()
+            # A minibatch may end within a chunk, and its last row then serves as that step.
+            real.view(-1)[-1] = False
             own[Columns.ACTION_LOGP] = torch.where(real, own[Columns.ACTION_LOGP], NEVER)
         return super().compute_losses(fwd_out=fwd_out, batch=batch)
 

@@ -124,6 +124,24 @@ def test_vtrace_looks_beyond_a_time_limit_however_dense_the_actions_are(algo):
     assert 100 < batches[0][POLICY]["action_logp"].min() < NEVER
 
 
+@pytest.mark.parametrize("algo", ["IMPALA", "APPO"])
+def test_true_values_stay_where_a_minibatch_ends_within_a_chunk(algo):
+    def play(client):
+        while True:
+            with client.start_episode() as episode:
+                episode.act(0)
+                episode.end(1, 1.0, terminated=False)
+
+    settings = {"gamma": 0.5, "normalize_returns": False, "model.fcnet_hiddens": []}
+    settings |= {"minibatch_size": 5, "rollout_fragment_length": 5}
+    with bench(algo, settings) as run:
+        run.start(play, observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2))
+        values = run.learner.module[POLICY].value_head.output.weight.data[0]
+        values[0], values[1] = 1 + 0.5 * 4, 4
+        assert run.trainer.train()["learner"]
+    assert values.tolist() == [3, 4]
+
+
 @pytest.mark.parametrize("algo", [name for name in SPECS if name != "ES"])
 def test_gradients_are_bounded(algo):
     assert ConfigBuilder(algo).config.grad_clip <= 10
