@@ -67,8 +67,9 @@ FRACTION = Kind(_Fraction, "a number from 0 to 1")
 CORRELATION = Kind(
     _Fraction
     | Annotated[list[tuple[NonNegativeInt, _Fraction]], AfterValidator(_starts_at_zero)]
+    | Literal["auto"]
     | None,
-    "a number from 0 to 1, or a schedule [[0, value], [step, value], ...]",
+    "a number from 0 to 1, a schedule [[0, value], [step, value], ...], or auto",
 )
 NOT_NEGATIVE = Kind(_NotNegative, "a number from 0")
 POSITIVE = Kind(_Positive, "a number above 0")

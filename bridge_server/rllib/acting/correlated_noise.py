@@ -9,6 +9,11 @@ import torch
 
 from bridge_server.rllib.models.distributions import is_squashed, squashed_sample
 
+# It finds far rewards at first. Later it would only disturb fine control.
+_FADING = [[0, 0.8], [4000, 0.8], [6000, 0.0]]
+# A body with more joints falls over under torques that last, and then learns to move on its back.
+_MOST_NUMBERS = 2
+
 
 class CorrelatedNoise:
     """Each lane's noise is an AR(1) process. A single step's is still standard normal."""
@@ -17,6 +22,13 @@ class CorrelatedNoise:
         """Takes a number, or a schedule."""
         self._schedule = np.transpose(correlation if np.ndim(correlation) else [[0, correlation]])
         self._latest: dict[Hashable, torch.Tensor] = {}
+
+    @classmethod
+    def of(cls, setting: Any, numbers: int) -> "CorrelatedNoise | None":
+        """Takes `noise_correlation`, and how many numbers an action has."""
+        if setting == "auto":
+            setting = _FADING if numbers <= _MOST_NUMBERS else None
+        return cls(setting) if setting else None
 
     def shares(self, env_steps: int) -> tuple[float, float]:
         """Of the former noise and of new noise. Together they keep the variance at 1."""

@@ -48,9 +48,8 @@ class ModuleActor:
         # If set, evaluations explore too, as training did after this many steps.
         self.samples_at: int | None = None
         self._multi_policy = config.is_multi_agent
-        correlation = getattr(config, "noise_correlation", None)
-        continuous = not actions.takes_masks
-        self.noise = CorrelatedNoise(correlation) if correlation and continuous else None
+        correlation = None if actions.takes_masks else getattr(config, "noise_correlation", None)
+        self.noise = CorrelatedNoise.of(correlation, sum(own.size for own in actions.layout.leaves))
 
     def explores(self, rows: Rows) -> bool:
         return (rows.train or self.samples_at is not None) and self.explore

@@ -26,6 +26,8 @@ from bridge_server.rllib.models.modules import Batch, Critic, SoftActorCritic
 
 _MOMENTUM, _EPSILON = 0.01, 1e-3
 _BETAS = (0.5, 0.999)
+# Of the weights into one unit, as torch starts them.
+_WEIGHT_NORM = 3**-0.5
 
 
 class NormalizedHead(nn.Module):
@@ -50,6 +52,17 @@ class NormalizedHead(nn.Module):
             values = self._normalized(norm, functional.linear(values, layer.weight)).relu_()
         return self.output(values)
 
+    def sequence(self) -> list[nn.Module | str]:
+        first, *norms = self.norms
+        hidden = zip(self.layers, norms, strict=True)
+        return [first, *(own for pair in hidden for own in (*pair, "relu")), self.output]
+
+    @torch.no_grad()
+    def normalize_weights(self) -> None:
+        """Their size makes no difference to the output. As it grew, learning would slow down."""
+        for layer in self.layers:
+            layer.weight.mul_(_WEIGHT_NORM / layer.weight.norm(dim=1, keepdim=True))
+
     def _normalized(self, norm: Any, values: torch.Tensor) -> torch.Tensor:
         state = norm.running_mean, norm.running_var, norm.weight, norm.bias
         return functional.batch_norm(values, *state, self.by_batch, norm.momentum, norm.eps)
@@ -66,8 +79,8 @@ class CrossQModule(SoftActorCritic):
     fast_paths = FastPath.UPDATE | FastPath.EXPORT
     critic_class = NormalizedCritic
     targets: Any
-    # The learner says whether the present update moves the actor, and asks the target networks.
-    moves = uses_targets = True
+    optimism = 0.25
+    joins_pairs = True
 
     def setup(self) -> None:
         super().setup()
@@ -92,9 +105,9 @@ class CrossQModule(SoftActorCritic):
         return {
             "qf_preds": values[0][:count],
             "qf_twin_preds": values[-1][:count],
-            "q_target_next": torch.minimum(later[0], later[-1]).detach()[count:],
+            "q_target_next": self.combine(later).detach()[count:],
             "logp_next_resampled": next_log_p,
-            "q_curr": torch.minimum(judged[0], judged[-1]),
+            "q_curr": self.combine(judged),
             "logp_resampled": log_p,
         }
 
@@ -110,6 +123,7 @@ class CrossQModule(SoftActorCritic):
 class CrossQLearner(SacLearner):
     fast_paths = FastPath.UPDATE
     one_pass = True
+    entropy_per_number = -1 / 3
 
     def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
         optimizer = self.make_adam(params, betas=_BETAS, eps=optimizer.defaults["eps"])
@@ -123,11 +137,17 @@ class CrossQLearner(SacLearner):
             module.uses_targets = config.tau < 1
             module.updates += 1
 
+    def after_gradient_based_update(self, *, timesteps: Batch) -> None:
+        for module in self.module.values():
+            for critic in module.critics:
+                critic.head.normalize_weights()
+        super().after_gradient_based_update(timesteps=timesteps)
+
 
 class CrossQConfig(SACConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or CrossQ)
-        self.policy_delay = 3
+        self.policy_delay = 1
 
     def get_default_learner_class(self) -> type:
         return CrossQLearner
@@ -149,18 +169,18 @@ SPECS = [
         {
             **REPLAY,
             **dict.fromkeys(RATES, 1e-3),
+            "actor_lr": 7e-4,
             "initial_alpha": 0.01,
+            "gamma": 0.993,
             "tau": 0.03,
-            "twin_q": False,
-            # It finds far rewards at first. Later it would only disturb fine control.
-            "noise_correlation": [[0, 0.8], [4000, 0.8], [6000, 0.0]],
+            "noise_correlation": "auto",
+            "replay_recency": 1.0,
             "num_steps_sampled_before_learning_starts": 400,
             "learning_starts_episodes": 3,
             "n_step": 3,
             "rollout_fragment_length": 16,
             "training_intensity": 128.0,
             "min_sample_timesteps_per_iteration": 400,
-            "model.fcnet_hiddens": [256, 256],
             "model.fcnet_use_layernorm": True,
             "model.value_scale": 0.1,
         },

@@ -116,13 +116,14 @@ class PpoLearner(MaskingLearner):
         networks = {}
         for policy, own in self.module.items():
             plain = self.fast and isinstance(own, ActorCritic) and self.config.use_critic
-            critic = own.value_encoder if plain else None
-            if critic is None or not Backpropagation.suits(critic, own.settings):
+            if not plain or own.value_encoder is None:
                 return {}
             networks[policy] = (
-                Backpropagation(own.encoder, own.policy_head, own.settings),
-                Backpropagation(critic, own.value_head, own.settings),
+                Backpropagation(own.encoder, own.policy_head),
+                Backpropagation(own.value_encoder, own.value_head),
             )
+            if not all(network.suits for network in networks[policy]):
+                return {}
         return networks
 
     @torch.no_grad()

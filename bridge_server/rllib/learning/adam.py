@@ -26,9 +26,12 @@ class FusedAdam(torch.optim.Adam):
         gradients = [own.grad for own in self._moving()]
         return torch_internals.norm(gradients) if gradients else 0.0
 
+    def step(self, closure: None = None) -> None:  # type: ignore[override]
+        self.descend(1.0)
+
     @torch.no_grad()
-    def step(self, closure: None = None, divisor: float = 1.0) -> None:  # type: ignore[override]
-        """The gradients count as divided by `divisor`."""
+    def descend(self, divisor: float) -> None:
+        """The gradients count as divided by `divisor`. It spares the hooks around `step`."""
         if parameters := self._moving():
             states = [self.state[parameter] or self._start(parameter) for parameter in parameters]
             torch_internals.adam(parameters, states, self.param_groups[0], divisor)

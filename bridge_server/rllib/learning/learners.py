@@ -210,7 +210,7 @@ class FastLearner(TorchLearner):
                 self.metrics.log_value((policy, f"gradients_{name}_global_norm"), norm, window=1)
                 moves.append((optimizer, (norm + 1e-6) / (config.grad_clip or math.inf)))
         for optimizer, excess in moves:
-            optimizer.step(divisor=max(excess, 1.0))
+            optimizer.descend(max(excess, 1.0))
         return True
 
     @functools.cached_property

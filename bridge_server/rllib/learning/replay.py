@@ -57,16 +57,24 @@ class ReplayBuffer:
     def holds(self, serial: int) -> bool:
         return serial >= self.rows_added - self.capacity
 
-    def sample(self, count: int, beta: float) -> tuple[np.ndarray, np.ndarray]:
-        """Returns rows and their importance weights; none if no row is linked."""
+    def sample(self, count: int, beta: float, recency: float = 0) -> tuple[np.ndarray, np.ndarray]:
+        """Returns rows and their importance weights; none if no row is linked.
+
+        A row's chance grows with its place, counted from the oldest, to the power of `recency`.
+        """
         size = min(self.rows_added, self.capacity)
+        oldest = self.rows_added - size
         if not self.alpha:
             # Nearly every row is linked, so a second draw is rarely needed.
-            rows = self._random.integers(max(size, 1), size=4 * count)
+            places = size * self._random.random(4 * count) ** (1 / (1 + recency))
+            rows = (oldest + places.astype(int)) % self.capacity
             rows = rows[self._next[rows] != _NO_ROW][:count]
             if len(rows) == count:
                 return rows, np.ones(count, np.float32)
-        cumulative = self._priorities[:size].cumsum()
+        chances = self._priorities[:size]
+        if recency:
+            chances = chances * np.roll(np.arange(1, size + 1) / size, oldest) ** recency
+        cumulative = chances.cumsum()
         if not size or not cumulative[-1]:
             return np.empty(0, int), np.empty(0, np.float32)
         rows = cumulative.searchsorted(self._random.random(count) * cumulative[-1], side="right")

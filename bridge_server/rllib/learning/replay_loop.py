@@ -41,6 +41,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         self._updates_owed = 0.0
         self._has_learner_connector = bool(internals.own_parts(self.config)["learner_connector"])
         self._played: dict[str, Transitions] = {}
+        # Read at the first step, so that a restored trainer can act without it.
+        self._recorded: dict[str, Transitions] | None = None
         self._drawn: dict[str, np.ndarray] = {}
         self._random = np.random.default_rng(self.config.seed)
 
@@ -71,9 +73,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
 
     def training_step(self) -> None:
         config = self.config
-        # Restored weights are fitted to the statistics that came with them.
-        if self._recording and self.normalization.is_new:
-            self.normalization.add_chunks(self._recording, config.gamma)
+        if self._recorded is None:
+            self._recorded = self._read_recording()
         updates = self._take_owed()
         rollout = self.collect_rollout(
             lambda own: own.env_steps >= config.get_rollout_fragment_length(),
@@ -108,7 +109,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         if not isinstance(n_step := config.n_step, int):
             n_step = int(self._random.integers(n_step[0], n_step[1], endpoint=True))
         for policy, played in self._played.items():
-            recorded, judge = self._recorded.get(policy), self._judge(policy)
+            recorded, judge = (self._recorded or {}).get(policy), self._judge(policy)
             lent = 0 if recorded is None else config.total_train_batch_size // 2
             rows, weights = self.draw_rows(policy, config.total_train_batch_size - lent)
             if not len(rows):
@@ -125,32 +126,29 @@ class ReplayLoop(DQN, BridgeAlgorithm):
 
     def draw_rows(self, name: str, count: int) -> tuple[np.ndarray, np.ndarray]:
         beta = self.config.replay_buffer_config.get("beta") or 0.0
-        rows, weights = self.buffer(name).sample(count, beta)
+        recency = getattr(self.config, "replay_recency", None) or 0.0
+        rows, weights = self.buffer(name).sample(count, beta, recency)
         self._drawn[name] = rows
         return rows, weights
 
-    @functools.cached_property
-    def _recording(self) -> list[Chunk]:
-        """Read at the first step, so that a restored trainer can act without it."""
+    def _read_recording(self) -> dict[str, Transitions]:
         if not (path := getattr(self.config, "input", None)):
-            return []
+            return {}
         if internals.own_parts(self.config)["env_to_module_connector"]:
             raise SettingError("input", "your env-to-module connectors cannot run on a recording.")
-        sampler, chunks = self.env_runner.sampler, []
+        sampler, recorded = self.env_runner.sampler, {}
+        # Restored weights are fitted to the statistics that came with them.
+        is_new = self.normalization.is_new
         for name, stretches in read_recording(path, sampler.policy_map, "all").items():
             with sampler.paused():  # Simulators with a deadline use the normaliser too.
-                chunks += recorded_chunks(name, stretches, sampler.policies[name])
-        return chunks
-
-    @functools.cached_property
-    def _recorded(self) -> dict[str, Transitions]:
-        recorded: dict[str, Transitions] = {}
-        for chunk in self._recording:
-            if chunk.policy not in recorded:
-                rows = sum(len(own) + 1 for own in self._recording if own.policy == chunk.policy)
-                buffer = ReplayBuffer(rows, 0.0, self.config.seed)
-                recorded[chunk.policy] = Transitions(buffer, chunk)
-            recorded[chunk.policy].add(chunk)
+                chunks = recorded_chunks(name, stretches, sampler.policies[name])
+            if is_new:
+                self.normalization.add_chunks(chunks, self.config.gamma)
+            if chunks:
+                buffer = ReplayBuffer(sum(len(own) + 1 for own in chunks), 0.0, self.config.seed)
+                recorded[name] = Transitions(buffer, chunks[0])
+            for chunk in chunks:
+                recorded[name].add(chunk)
         return recorded
 
     def _judge(self, policy: str) -> Judge | None:

@@ -1,13 +1,14 @@
 """The gradients of a plain MLP, without autograd, whose graph costs more than a small network."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor, nn
 from torch.nn import functional
 
-from bridge_server.config.model_settings import ModelSettings
-from bridge_server.rllib.models.networks import Encoder, Head
+from bridge_server.rllib.models.networks import Encoder
 
 _ATEN = torch.ops.aten
 # Each activation in place, and the gradient before it from the gradient and the values after it.
@@ -17,35 +18,86 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
     "relu": (torch.relu_, lambda g, y: _ATEN.threshold_backward.default(g, y, 0)),
     "elu": (functional.elu_, lambda g, y: _ATEN.elu_backward.default(g, 1, 1, 1, True, y)),
 }
+# A layer's output, and the way back. That takes the output's gradient, and whether those of the
+# input, the weight and the bias are wanted. It returns these three.
+_Pass = tuple[Tensor, Callable[[Tensor, list[bool]], Sequence[Any]]]
+
+
+def _activation(name: str, inputs: Tensor, _: bool) -> _Pass:
+    activate, derive = _ACTIVATIONS[name]
+    return activate(inputs), lambda gradient, _: (derive(gradient, inputs), None, None)
+
+
+def _linear(layer: Any, inputs: Tensor, _: bool) -> _Pass:
+    weight, bias = layer.weight, layer.bias
+    return functional.linear(inputs, weight, bias), lambda gradient, wanted: (
+        gradient.mm(weight) if wanted[0] else None,
+        gradient.t().mm(inputs) if wanted[1] else None,
+        gradient.sum(0) if wanted[2] and bias is not None else None,
+    )
+
+
+def _layer_norm(norm: Any, inputs: Tensor, _: bool) -> _Pass:
+    shape, affine = norm.normalized_shape, (norm.weight, norm.bias)
+    outputs, *moments = torch.native_layer_norm(inputs, shape, *affine, norm.eps)
+    return outputs, lambda gradient, wanted: _ATEN.native_layer_norm_backward.default(
+        gradient, inputs, shape, *moments, *affine, wanted
+    )
+
+
+def _batch_norm(norm: Any, inputs: Tensor, learns: bool) -> _Pass:
+    weight, running = norm.weight, (norm.running_mean, norm.running_var)
+    outputs, *moments = torch.native_batch_norm(
+        inputs, weight, norm.bias, *running, learns, norm.momentum, norm.eps
+    )
+    return outputs, lambda gradient, wanted: _ATEN.native_batch_norm_backward.default(
+        gradient, inputs, weight, *running, *moments, learns, norm.eps, wanted
+    )
+
+
+_KINDS: dict[type, Callable[..., _Pass]] = {
+    str: _activation,
+    nn.Linear: _linear,
+    nn.LayerNorm: _layer_norm,
+    nn.BatchNorm1d: _batch_norm,
+}
 
 
 class Backpropagation:
-    """Runs an encoder's layers and a head's output layer. It needs `torch.no_grad`."""
+    """Runs an encoder's layers and a head's. It needs `torch.no_grad`."""
 
-    def __init__(self, encoder: Encoder, head: Head, settings: ModelSettings) -> None:
-        self._layers = [(own.weight, own.bias) for own in [*encoder.mlp.layers, head.output]]
-        self._activate, self._derive = _ACTIVATIONS[settings.fcnet_activation]
-        self._inputs: list[torch.Tensor] = []
-
-    @staticmethod
-    def suits(encoder: Encoder, settings: ModelSettings) -> bool:
-        return (
-            settings.fcnet_activation in _ACTIVATIONS
-            and not (settings.fcnet_use_layernorm or settings.head_fcnet_hiddens)
+    def __init__(self, encoder: Encoder, head: Any) -> None:
+        layers = [*encoder.mlp.sequence(), *head.sequence()]
+        # Whether it can. Otherwise autograd must.
+        self.suits = (
+            all(own in _ACTIVATIONS for own in layers if isinstance(own, str))
             and encoder.lstm is None
             and all(leaf.cnn is None for leaf in encoder.leaves)
         )
+        self._layers = [functools.partial(_KINDS[type(own)], own) for own in layers]
+        self._parameters: list[Any] = [
+            (None, None) if isinstance(own, str) else (own.weight, own.bias) for own in layers
+        ]
+        self._ways_back: list[Any] = []
+        self._learns = True
 
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        self._inputs = [features]
-        for layer in self._layers[:-1]:
-            self._inputs.append(self._activate(functional.linear(self._inputs[-1], *layer)))
-        return functional.linear(self._inputs[-1], *self._layers[-1])
+    def forward(self, values: Tensor, learns: bool = True) -> Tensor:
+        """Unless it `learns`, batch normalisation goes by its running statistics."""
+        self._ways_back, self._learns = [], learns
+        for layer in self._layers:
+            values, back = layer(values, learns)
+            self._ways_back.append(back)
+        return values
 
-    def backward(self, gradient: torch.Tensor) -> None:
-        """Takes the gradient of the latest output, and sets those of the parameters."""
-        for weight, bias in reversed(self._layers):
-            inputs = self._inputs.pop()
-            weight.grad, bias.grad = gradient.t().mm(inputs), gradient.sum(0)
-            if self._inputs:
-                gradient = self._derive(gradient.mm(weight), inputs)
+    def backward(self, gradient: Tensor) -> Tensor:
+        """Takes the latest output's gradient. Sets the parameters', or else returns the input's."""
+        learns = self._learns
+        for weight, bias in reversed(self._parameters):
+            back: Any = self._ways_back.pop()
+            wanted = [bool(self._ways_back) or not learns, learns, learns]
+            gradient, of_weight, of_bias = back(gradient, wanted)
+            if of_weight is not None:
+                weight.grad = of_weight
+            if of_bias is not None:
+                bias.grad = of_bias
+        return gradient

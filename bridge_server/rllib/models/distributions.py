@@ -200,5 +200,20 @@ def squashed_sample(logits: torch.Tensor, noise: torch.Tensor) -> tuple[torch.Te
     return raw.tanh(), (fixed.add(stretch, alpha=2) - log_std).sum(-1)
 
 
+def squashed_gradient(
+    logits: torch.Tensor,
+    noise: torch.Tensor,
+    actions: torch.Tensor,
+    of_actions: torch.Tensor,
+    of_log_p: float,
+) -> torch.Tensor:
+    """Of the logits, from the gradients of what `squashed_sample` returned."""
+    log_std = logits.chunk(2, -1)[1]
+    clamped = log_std.clamp(MIN_LOG_NN_OUTPUT, MAX_LOG_NN_OUTPUT)
+    of_raw = (of_actions * (1 - actions * actions)).add_(actions, alpha=2 * of_log_p)
+    of_log_std = (of_raw * clamped.exp() * noise).sub_(of_log_p) * (clamped == log_std)
+    return torch.cat([of_raw, of_log_std], -1)
+
+
 def _total(terms: list[torch.Tensor]) -> torch.Tensor:
     return sum(terms[1:], terms[0])

@@ -280,6 +280,12 @@ class SoftActorCritic(DefaultModule, QNetAPI):
     followed = ("critics",)
     critic_class = Critic
     critic_takes_state = True
+    # Where between the two critics' values the one that counts lies. At 0 it is the lesser.
+    optimism = 0.0
+    # Whether a critic takes the present and the next pairs in one pass.
+    joins_pairs = False
+    # Whether the present update moves the actor, and asks the target networks.
+    moves = uses_targets = True
 
     def setup(self) -> None:
         super().setup()
@@ -321,6 +327,12 @@ class SoftActorCritic(DefaultModule, QNetAPI):
             weight.requires_grad = True
         return values
 
+    def combine(self, values: list[torch.Tensor]) -> torch.Tensor:
+        least = torch.minimum(values[0], values[-1])
+        if not self.optimism:
+            return least
+        return least.lerp(torch.maximum(values[0], values[-1]), self.optimism)
+
     def sample(self, logits: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Continuous actions, with their log-probabilities."""
         return squashed_sample(logits, self.noise_like(logits[..., ::2]))
@@ -344,10 +356,9 @@ class SoftActorCritic(DefaultModule, QNetAPI):
                 "action_log_probs_next": next_log_p,
                 "q_target_next": self.forward_target({Columns.OBS: following}),
             }
-        (actions, log_p), (next_actions, next_log_p) = map(self.sample, (logits, next_logits))
-        judged = self.judge(features, actions)
+        (next_actions, next_log_p), (actions, log_p) = map(self.sample, (next_logits, logits))
         return outputs | {
-            "q_curr": torch.minimum(judged[0], judged[-1]),
+            "q_curr": self.combine(self.judge(features, actions)),
             "logp_resampled": log_p,
             "logp_next_resampled": next_log_p,
             "q_target_next": least_value(self.targets["critics"], following, next_actions),

@@ -4,6 +4,7 @@ Checkpoints store their parameters by these attribute names, so the names must n
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -56,14 +57,19 @@ class Mlp(nn.Module):
         self.layers: Any = nn.ModuleList(map(nn.Linear, widths, sizes))
         self.norms = nn.ModuleList(nn.LayerNorm(size, eps=1e-3) for size in sizes if norm)
         self.size = widths[-1]
-        self._activation = _ACTIVATIONS[activation]
-        self._norm = norm
+        self._activation, self._norm = activation, norm
 
     def forward(self, values: torch.Tensor) -> torch.Tensor:
         for index, layer in enumerate(self.layers):
             values = functional.linear(values, layer.weight, layer.bias)
-            values = self._activation(self.norms[index](values) if self._norm else values)
+            values = self.norms[index](values) if self._norm else values
+            values = _ACTIVATIONS[self._activation](values)
         return values
+
+    def sequence(self) -> list[nn.Module | str]:
+        """What `forward` applies, with the activation by its name."""
+        pairs = itertools.zip_longest(self.layers, self.norms)
+        return [own for pair in pairs for own in (*pair, self._activation) if own is not None]
 
 
 class Cnn(nn.Module):
@@ -272,6 +278,9 @@ class Head(nn.Module):
 
     def forward(self, encoded: torch.Tensor) -> torch.Tensor:
         return self.output(self.mlp(encoded))
+
+    def sequence(self) -> list[nn.Module | str]:
+        return [*self.mlp.sequence(), self.output]
 
 
 class ValueHead(Head):

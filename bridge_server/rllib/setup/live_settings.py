@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.utils.schedules.scheduler import Scheduler
@@ -41,12 +40,6 @@ def _kl_coeff(learner: Any, policy: str, value: float, _: int) -> None:
     learner.curr_kl_coeffs_per_module[policy].fill_(value)
 
 
-def _target_entropy(learner: Any, policy: str, value: Any, _: int) -> None:
-    if value == "auto":
-        value = -np.prod(learner.module[policy].unwrapped().action_space.shape)
-    learner.target_entropy[policy] = learner.curr_log_alpha[policy].new_tensor(value)
-
-
 def _advantages(learner: Any, *_: Any) -> None:
     for connector in internals.learner_connectors(learner):
         if isinstance(connector, GeneralAdvantageEstimation):
@@ -66,7 +59,6 @@ _SCHEDULED: dict[str, Setter] = {
 _SETTERS: dict[str, Setter] = {
     **_SCHEDULED,
     "kl_coeff": _kl_coeff,
-    "target_entropy": _target_entropy,
     "gamma": _advantages,
     "lambda_": _advantages,
 }
@@ -76,7 +68,8 @@ _READ_EACH_TIME = """
     vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold
     circular_buffer_num_batches circular_buffer_iterations_per_batch
     rollout_fragment_length training_intensity num_steps_sampled_before_learning_starts
-    n_step tau target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
+    n_step tau target_entropy
+    target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
     min_time_s_per_iteration min_sample_timesteps_per_iteration
 """.split()  # noqa: SIM905
 # The trainer reads these from its ConfigBuilder.

@@ -18,6 +18,8 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
 from bridge_server.rllib.learning.adam import FusedAdam
+from bridge_server.rllib.learning.columnar import as_tensors
+from bridge_server.rllib.learning.learners import FastLearner
 from tests.support.harness import SIMULATORS, TINY, bench, preset_config
 from tests.support.own_parts import Named, gearbox
 from tests.support.processes import ROOT
@@ -33,6 +35,7 @@ TWO_LAYERS = {
     "model.fcnet_activation": "relu",
     "model.value_scale": 3,
 }
+DEEPER = {"model.fcnet_use_layernorm": True, "model.head_fcnet_hiddens": [5]}
 MIXED = ("gym", f"{__name__}:mixed")
 
 
@@ -41,6 +44,11 @@ def mixed():
     box = gymnasium.spaces.Box(-1, 1, (2,))
     space = gymnasium.spaces.Tuple([box, gymnasium.spaces.MultiDiscrete([2, 4]), box])
     return gymnasium.wrappers.TransformAction(short_pendulum(), lambda own: own[0][:1], space)
+
+
+def two_torques():
+    space = gymnasium.spaces.Box(-1, 1, (2,))
+    return gymnasium.wrappers.TransformAction(short_pendulum(), lambda own: own[:1] + own[1], space)
 
 
 def sample(run, simulator):
@@ -87,7 +95,8 @@ def both_updates(run, **arguments):
         torch.manual_seed(0)
         for module in learner.module.values():
             module.generator.manual_seed(0)
-        vars(learner).pop("_networks", None)
+        for cached in ("_networks", "_by_hand"):
+            vars(learner).pop(cached, None)
         results = update(run, **arguments)
         found.append((run.weights(), figures(results)))
     return found
@@ -116,6 +125,7 @@ def assert_same_update(run, **arguments):
         ("PPO", CARTPOLE, {**LSTM, **EVERY_TERM}, EPOCHS),
         ("PPO", CROWD, {"grad_clip": 0.01, "grad_clip_by": "value"}, EPOCHS),
         ("PPO", CROWD, {"policies_to_train": ["drone"]}, {"minibatch_size": 200}),
+        ("PPO", CARTPOLE, DEEPER, EPOCHS),
         ("IMPALA", CARTPOLE, {}, {}),
         ("APPO", CROWD, {"use_kl_loss": True}, {"num_epochs": 3}),
     ],
@@ -138,6 +148,36 @@ def test_the_fast_update_of_a_replayed_batch_is_rllibs(algo):
     with bench(algo) as run:
         run.adapter(*SIMULATORS[algo], num_envs=2)
         assert_same_update(run, batches=drawn_batch(run))
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings"),
+    [
+        ("SAC", {**DEEPER, "initial_alpha": 0.5, "normalize_returns": False, "n_step": 3}),
+        ("SAC", {"twin_q": False, "model.free_log_std": True, "model.log_std_clip_param": 1e-3}),
+        ("SAC", {"replay_buffer_config.type": "PrioritizedEpisodeReplayBuffer"}),
+        ("CrossQ", {**DEEPER, "initial_alpha": 0.5, "policy_delay": 1, "target_entropy": 9}),
+        ("CrossQ", {"tau": 1, "twin_q": False, "policy_delay": 1}),
+        ("CrossQ", {"policy_delay": 1000}),
+    ],
+)
+def test_the_soft_gradients_in_closed_form_are_autograds(algo, settings):
+    """Adam's step hides a gradient's size, so this compares the gradients themselves."""
+    with bench(algo, settings) as run:
+        run.adapter("gym", f"{__name__}:two_torques", num_envs=2)
+        batch, learner, found = as_tensors(drawn_batch(run)), run.learner, []
+        learner.before_gradient_based_update(timesteps={})
+        module = learner.module["default_policy"]
+        state = copy.deepcopy(module.state_dict())
+        assert learner._by_hand
+        for backward in (type(learner).backward, FastLearner.backward):
+            module.load_state_dict(state)
+            module.generator.manual_seed(0)
+            backward(learner, batch)
+            named = [*module.named_parameters(), *learner.curr_log_alpha.items()]
+            found.append({name: own.grad.clone() for name, own in named if own.grad is not None})
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-6)
+    assert ("policy_head.output.weight" in found[0]) == (settings.get("policy_delay") != 1000)
 
 
 def test_an_update_with_no_report_learns_the_same_and_its_steps_are_counted():
@@ -173,7 +213,7 @@ def test_the_fast_adam_takes_torchs_steps():
             optimizer.zero_grad()
             layer(torch.randn(4, 3)).square().sum().backward()
             if make is FusedAdam:
-                optimizer.step(divisor=2.0**step)
+                optimizer.descend(2.0**step)
             else:
                 for parameter in layer.parameters():
                     parameter.grad /= 2**step

@@ -13,8 +13,10 @@ from torch.nn.utils import parameters_to_vector
 
 from bridge_client import Policy
 from bridge_server.recording.directory import RecordingError
+from bridge_server.rllib.acting.correlated_noise import CorrelatedNoise
 from bridge_server.rllib.export.exporter import Exporter
 from bridge_server.rllib.learning.columnar import as_tensors
+from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.rllib.models.distributions import squashed_sample
 from tests.support.harness import SIMULATORS, UNSCALED, bench
 
@@ -127,6 +129,24 @@ def test_noise_is_correlated_within_an_episode_and_keeps_its_spread(algo, correl
     np.testing.assert_allclose(np.corrcoef(noise).diagonal(1), expected, atol=0.15)
 
 
+def test_by_default_only_an_action_of_one_or_two_numbers_has_correlated_noise():
+    assert CorrelatedNoise.of("auto", 2).shares(0) == pytest.approx((0.8, 0.6))
+    assert CorrelatedNoise.of("auto", 2).shares(6000) == (0, 1)
+    assert CorrelatedNoise.of("auto", 3) is None
+    assert CorrelatedNoise.of(0.6, 3).shares(6000) == pytest.approx((0.6, 0.8))
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.6])
+@pytest.mark.parametrize("recency", [0, 1, 2])
+def test_newer_steps_are_drawn_more_often_in_a_buffer_that_has_wrapped(alpha, recency):
+    buffer = ReplayBuffer(1000, alpha, seed=0)
+    for start in range(0, 1700, 100):
+        buffer.link(buffer.append({"step": np.arange(start, start + 100)}), {})
+    steps = buffer.columns["step"][buffer.sample(20_000, 0.0, recency)[0]]
+    assert steps.min() >= 700
+    assert (steps < 1200).mean() == pytest.approx(0.5 ** (1 + recency), abs=0.015)
+
+
 def test_a_squashed_sample_has_rllibs_probability():
     torch.manual_seed(0)
     logits, noise = torch.randn(50, 6).double() / 4, torch.randn(50, 3).double()
@@ -137,7 +157,7 @@ def test_a_squashed_sample_has_rllibs_probability():
 
 @pytest.mark.parametrize("tau", [1.0, 0.0])
 def test_crossq_values_both_pairs_by_the_statistics_of_both(tau, tmp_path):
-    with bench("CrossQ", {"tau": tau, "learning_starts": 32, "twin_q": True}) as run:
+    with bench("CrossQ", {"tau": tau, "learning_starts": 32, "policy_delay": 3}) as run:
         run.adapter(*SIMULATORS["CrossQ"])
         run.trainer.train()
         module, batch = run.learner.module[POLICY], as_tensors(run.trainer.algorithm.draw()[POLICY])
@@ -157,9 +177,8 @@ def test_crossq_values_both_pairs_by_the_statistics_of_both(tau, tmp_path):
 
         judges = twin.critics if tau == 1 else twin.targets["critics"]
         torch.testing.assert_close(outputs["qf_preds"], values(twin.critics[0])[:32])
-        torch.testing.assert_close(
-            outputs["q_target_next"], torch.minimum(*map(values, judges))[32:]
-        )
+        lesser, greater = torch.stack([values(own)[32:] for own in judges]).sort(0).values
+        torch.testing.assert_close(outputs["q_target_next"], 0.75 * lesser + 0.25 * greater)
 
         moved = []
         for _ in range(6):
@@ -168,6 +187,8 @@ def test_crossq_values_both_pairs_by_the_statistics_of_both(tau, tmp_path):
             after = [parameters_to_vector(own.parameters()) for own in (module.critics, module.pi)]
             moved.append([not torch.equal(*pair) for pair in zip(before, after, strict=True)])
     assert np.sum(moved, 0).tolist() == [6, 2]
+    norms = module.critics[1].head.layers[0].weight.detach().norm(dim=1)
+    np.testing.assert_allclose(norms, 3**-0.5, rtol=1e-5)
     assert Policy.load(tmp_path / "policy.onnx").act([1, 0, 0]).shape == (1,)
 
 
