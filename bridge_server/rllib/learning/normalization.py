@@ -33,6 +33,11 @@ def _is_reading(rows: np.ndarray) -> np.ndarray:
     return np.abs(rows) < np.float32(LARGEST)
 
 
+def _doubles(rows: np.ndarray) -> np.ndarray:
+    """numpy sums a few long columns ten times as fast if each lies in one piece."""
+    return rows.astype(np.float64, order="F" if len(rows) > rows.shape[1] else "C")
+
+
 class Moments:
     """Of each element. A sensor's "no reading" counts for nothing."""
 
@@ -41,7 +46,7 @@ class Moments:
         self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
 
     def add(self, rows: np.ndarray) -> None:
-        rows = rows.astype(np.float64)
+        rows = _doubles(rows)
         read = _is_reading(rows)
         count = read.sum(0)
         mean = rows.sum(0, where=read) / np.maximum(count, 1)
@@ -55,7 +60,7 @@ class Moments:
 
     def without_strays(self, rows: np.ndarray) -> np.ndarray:
         """Marks them as no reading, since one blown-up value would flatten all others for good."""
-        rows = rows.astype(np.float64)
+        rows = _doubles(rows)
         centre, spread = self.mean, self.spread(self.mean)
         if not self.count.any():
             low, centre, high = np.quantile(rows, [0.005, 0.5, 0.995], 0, method="nearest")

@@ -48,6 +48,7 @@ CHANGES = {
     "training_intensity": 4.0,
     "num_steps_sampled_before_learning_starts": 10_000,
     "n_step": 2,
+    "replay_recency": 5.0,
     "tau": 0.5,
     "target_network_update_freq": 10_000,
     "td_error_loss_fn": "huber",
