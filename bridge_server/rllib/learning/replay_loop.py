@@ -117,7 +117,8 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             batch = played.take(rows, n_step, config.gamma, judge) | {"weights": weights}
             if recorded is not None and lent:
                 rows, weights = recorded.buffer.sample(lent, 0.0)
-                more = recorded.take(rows, n_step, config.gamma, judge) | {"weights": weights}
+                # Uncut, these returns show the worth of what the policy does not do yet.
+                more = recorded.take(rows, n_step, config.gamma, None) | {"weights": weights}
                 batch = tree.map_structure(lambda *halves: np.concatenate(halves), batch, more)
             if not self._has_learner_connector:  # The learner scales those of episodes itself.
                 batch[Columns.REWARDS] *= self.normalization.reward_scale(policy)

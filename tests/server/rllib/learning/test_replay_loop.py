@@ -96,6 +96,19 @@ def test_half_of_each_batch_is_from_the_recording(recording, prioritized):
         np.testing.assert_allclose(batch["actions"][recorded, 0], taken, atol=1e-6)
 
 
+def test_a_recorded_return_goes_on_through_actions_that_the_policy_would_not_take(recording):
+    with bench("CrossQ", {"input": recording[0], "n_step": 3, **UNSCALED}) as run:
+        run.start(count, 0, [], **PLAIN)
+        run.trainer.train()
+        run.learner.module[POLICY].policy_head.output.bias.data[0] = -10 * np.sign(recording[1][3])
+        run.trainer.algorithm.send_weights()
+        batches = [run.trainer.algorithm.draw()[POLICY] for _ in range(4)]
+    shown, steps = (np.concatenate([own[n] for own in batches], None) for n in ("obs", "n_step"))
+    recorded = shown >= 100
+    assert set(shown[recorded]) == set(range(100, 108))
+    np.testing.assert_array_equal(steps[recorded], np.minimum(108 - shown[recorded], 3))
+
+
 def test_a_recording_of_other_spaces_is_refused_before_the_first_step(recording):
     with bench("SAC", {"input": recording[0]}) as run:
         run.adapter(*SIMULATORS["SAC"])
