@@ -1,4 +1,4 @@
-"""CrossQ (Bhatt et al., 2024): SAC whose critics have batch normalisation, and a delayed actor.
+"""CrossQ (Bhatt et al., 2024): SAC whose critics have batch normalisation.
 
 A critic takes the present and the next pairs in one pass, so that both meet the same statistics.
 The paper's critics are 2,048 wide and need no target networks. Those that a CPU can afford learn
@@ -123,7 +123,10 @@ class CrossQModule(SoftActorCritic):
 class CrossQLearner(SacLearner):
     fast_paths = FastPath.UPDATE
     one_pass = True
-    entropy_per_number = -1 / 3
+
+    def _get_target_entropy(self, module_id: str) -> Any:
+        given = self.config.get_config_for_module(module_id).target_entropy
+        return super()._get_target_entropy(module_id) / (3 if given in (None, "auto") else 1)
 
     def register_optimizer(self, *, optimizer: Any, params: Any, **arguments: Any) -> None:
         optimizer = self.make_adam(params, betas=_BETAS, eps=optimizer.defaults["eps"])
@@ -138,8 +141,8 @@ class CrossQLearner(SacLearner):
             module.updates += 1
 
     def after_gradient_based_update(self, *, timesteps: Batch) -> None:
-        for module in self.module.values():
-            for critic in module.critics:
+        for policy, module in self.module.items():
+            for critic in module.critics if self.should_module_be_updated(policy, None) else ():
                 critic.head.normalize_weights()
         super().after_gradient_based_update(timesteps=timesteps)
 
@@ -147,7 +150,7 @@ class CrossQLearner(SacLearner):
 class CrossQConfig(SACConfig):
     def __init__(self, algo_class: type | None = None) -> None:
         super().__init__(algo_class=algo_class or CrossQ)
-        self.policy_delay = 1
+        self.policy_delay = 3
 
     def get_default_learner_class(self) -> type:
         return CrossQLearner
@@ -173,6 +176,7 @@ SPECS = [
             "initial_alpha": 0.01,
             "gamma": 0.993,
             "tau": 0.03,
+            "policy_delay": 1,
             "noise_correlation": "auto",
             "replay_recency": 1.0,
             "num_steps_sampled_before_learning_starts": 400,

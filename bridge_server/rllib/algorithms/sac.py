@@ -1,7 +1,6 @@
 """RLlib's SAC, with a target entropy that discrete actions can reach, and a faster update."""
 
 import functools
-import math
 from typing import Any
 
 import torch
@@ -32,9 +31,9 @@ RATES = ("actor_lr", "critic_lr", "alpha_lr")
 
 
 class SoftGradients:
-    """Those of RLlib's loss for continuous actions, in closed form."""
+    """Those of RLlib's loss for a SoftActorCritic with continuous actions, in closed form."""
 
-    def __init__(self, module: SoftActorCritic) -> None:
+    def __init__(self, module: Any) -> None:
         self._module = module
         self._actor = Backpropagation(module.encoder, module.policy_head)
         self._critics, self._targets = (
@@ -111,22 +110,15 @@ class SoftGradients:
 
 class SacLearner(SACTorchLearner, MaskingLearner):
     fast_paths = FastPath.UPDATE
-    # The target entropy `auto`, for each number of a continuous action.
-    entropy_per_number = -1.0
 
     def masked_losses(self, outputs: dict[str, Any], batch: dict[str, Any]) -> dict[str, Any]:
         for policy in outputs:
-            self.target_entropy[policy] = self._entropy(policy, batch[policy])
+            space = self.module[policy].unwrapped().action_space
+            given = self.config.get_config_for_module(policy).target_entropy
+            if is_discrete(space) and given in (None, "auto"):
+                legal = batch[policy].get(MASK, torch.ones(1, space.n)).sum(-1)
+                self.target_entropy[policy] = _ENTROPY_SHARE * legal.log().mean()
         return super().masked_losses(outputs, batch)
-
-    def _entropy(self, policy: str, batch: dict[str, Any]) -> Any:
-        space = self.module[policy].unwrapped().action_space
-        given = self.config.get_config_for_module(policy).target_entropy
-        if given not in (None, "auto"):
-            return given
-        if is_discrete(space):
-            return _ENTROPY_SHARE * batch.get(MASK, torch.ones(1, space.n)).sum(-1).log().mean()
-        return self.entropy_per_number * math.prod(space.shape)
 
     @functools.cached_property
     def one_pass(self) -> bool:
@@ -152,9 +144,9 @@ class SacLearner(SACTorchLearner, MaskingLearner):
             gamma, alpha = self.config.get_config_for_module(policy).gamma, log_alpha.exp().item()
             outputs[policy] = self._by_hand[policy].backward(own, gamma, alpha)
             entropy = -outputs[policy]["logp_resampled"].mean(0, keepdim=True)
-            log_alpha.grad = entropy - self._entropy(policy, own)
-        if self.muted:  # The loss would be NaN or infinite only if these are.
-            return finite({name: own["targets"] + own["q_curr"] for name, own in outputs.items()})
+            log_alpha.grad = entropy - self.target_entropy[policy]
+        if self.muted:  # These sums hold every term of the loss, and cost less.
+            return finite({name: sum(own.values()) for name, own in outputs.items()})
         losses = self.compute_losses(fwd_out=outputs, batch=batch)
         internals.forget_separate_losses(self)
         return losses

@@ -289,6 +289,8 @@ class ConfigBuilder:
         size, batch = config.minibatch_size, config.train_batch_size_per_learner
         if size and size > batch:
             raise SettingError("minibatch_size", f"{size} is more than train_batch_size, {batch}.")
+        if size and size < 3 and hasattr(config, "vtrace_clip_rho_threshold"):
+            raise SettingError("minibatch_size", "V-trace needs 3 or more, to bootstrap from.")
         sequence = config.model_config.get("max_seq_len", ModelSettings().max_seq_len)
         if size and config.model_config.get("use_lstm") and size < 2 * sequence:
             raise SettingError("minibatch_size", f"it must hold two sequences of {sequence} steps.")

@@ -40,6 +40,10 @@ def _kl_coeff(learner: Any, policy: str, value: float, _: int) -> None:
     learner.curr_kl_coeffs_per_module[policy].fill_(value)
 
 
+def _target_entropy(learner: Any, policy: str, *_: Any) -> None:
+    learner.target_entropy.pop(policy, None)  # The learner then takes it from its config again.
+
+
 def _advantages(learner: Any, *_: Any) -> None:
     for connector in internals.learner_connectors(learner):
         if isinstance(connector, GeneralAdvantageEstimation):
@@ -59,6 +63,7 @@ _SCHEDULED: dict[str, Setter] = {
 _SETTERS: dict[str, Setter] = {
     **_SCHEDULED,
     "kl_coeff": _kl_coeff,
+    "target_entropy": _target_entropy,
     "gamma": _advantages,
     "lambda_": _advantages,
 }
@@ -68,8 +73,7 @@ _READ_EACH_TIME = """
     vtrace_clip_rho_threshold vtrace_clip_pg_rho_threshold
     circular_buffer_num_batches circular_buffer_iterations_per_batch
     rollout_fragment_length training_intensity num_steps_sampled_before_learning_starts
-    n_step tau target_entropy
-    target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
+    n_step tau target_network_update_freq td_error_loss_fn store_buffer_in_checkpoints
     min_time_s_per_iteration min_sample_timesteps_per_iteration
 """.split()  # noqa: SIM905
 # The trainer reads these from its ConfigBuilder.

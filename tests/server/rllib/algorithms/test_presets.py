@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium import spaces
 
-from bridge_server import Trainer
+from bridge_server import ConfigError, Trainer
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms import SPECS
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
@@ -140,6 +140,17 @@ def test_true_values_stay_where_a_minibatch_ends_within_a_chunk(algo):
         values[0], values[1] = 1 + 0.5 * 4, 4
         assert run.trainer.train()["learner"]
     assert values.tolist() == [3, 4]
+    with pytest.raises(ConfigError, match="minibatch_size: V-trace needs 3 or more"):
+        ConfigBuilder(algo, {"minibatch_size": 2, "rollout_fragment_length": 2})
+
+
+def test_crossqs_target_entropy_is_a_third_of_sacs_unless_it_is_given():
+    with bench("CrossQ") as run:
+        run.adapter("gym", "Pendulum-v1")
+        for given, expected in [("auto", -1 / 3), (-2, -2), ("auto", -1 / 3)]:
+            run.trainer.reset_config({"target_entropy": given})
+            learned = run.trainer.train()["learner"][POLICY]
+            assert learned["target_entropy"] == pytest.approx(expected, abs=1e-4)
 
 
 @pytest.mark.parametrize("algo", [name for name in SPECS if name != "ES"])
