@@ -142,8 +142,11 @@ class CrossQLearner(SacLearner):
 
     def after_gradient_based_update(self, *, timesteps: Batch) -> None:
         for policy, module in self.module.items():
-            for critic in module.critics if self.should_module_be_updated(policy, None) else ():
-                critic.head.normalize_weights()
+            # Rounding would move weights that are meant to rest.
+            learns = self.get_optimizer(policy, "qf").param_groups[0]["lr"] > 0
+            if learns and self.should_module_be_updated(policy, None):
+                for critic in module.critics:
+                    critic.head.normalize_weights()
         super().after_gradient_based_update(timesteps=timesteps)
 
 

@@ -2,7 +2,7 @@
 
 from ray.rllib.algorithms.dqn import DQN
 
-from bridge_server.config.settings import NOT_NEGATIVE, WHOLE_OR_NULL
+from bridge_server.config.settings import LIMIT, WHOLE_OR_NULL
 from bridge_server.rllib.algorithms.spec import (
     DISCRETE,
     NORMALIZED,
@@ -29,7 +29,7 @@ REPLAY = {
 REPLAY_SETTINGS = {
     "input": RECORDING,
     "learning_starts_episodes": Setting(WHOLE_OR_NULL, live=False),
-    "replay_recency": Setting(NOT_NEGATIVE),
+    "replay_recency": Setting(LIMIT),
 }
 REPLAY_UNUSED = dict.fromkeys(
     ("num_epochs", "minibatch_size", "shuffle_batch_per_epoch"),

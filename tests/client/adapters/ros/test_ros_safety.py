@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.client.adapters.ros.support import ARRAY, BOOL, EFFORTS, POSITIONS, STATE, STEP_S
+from tests.support.processes import wait_until
 
 IMU = "sensor_msgs/msg/Imu"
 MOTOR = """
@@ -84,13 +85,16 @@ def test_a_stop_of_another_type_stops_it_too(rig):
     assert_stopped_safely(rig.ends(1, f"/stop carries std_msgs/msg/Empty; expected {BOOL}."))
 
 
-def test_a_second_node_does_not_join_the_first(rig):
+def test_two_nodes_do_not_both_go_on(rig):
     moving(rig)
-    rig.start(MOTOR, *rig.policy([-2], [2]))
+    first, second = rig.node, rig.start(MOTOR, *rig.policy([-2], [2]))
+    # Discovery decides which learns of the other in time. Mostly it is the second, at its start.
+    ended = wait_until(lambda: [n for n in (second, first) if n.popen.poll() is not None], "an end")
+    rig.node = ended[0]
     commands = rig.ends(1, "Another bridge-client sends commands on")
     assert commands[:3] == [PUSH] * 3
-    # If it learned of the first only after its own first command, it has stopped the robot.
-    assert commands[3:] in ([], [*commands[3:-1], SAFE])
+    # One that had sent commands has stopped the robot.
+    assert SAFE in commands or (rig.node is second and commands[3:] == [])
 
 
 def test_it_refuses_a_launcher_that_would_undo_a_stop(rig):
