@@ -103,17 +103,21 @@ def test_discrete_sac_aims_at_an_entropy_that_its_legal_actions_can_reach(mask, 
         assert run.trainer.train()["learner"][POLICY]["target_entropy"] == pytest.approx(0.1)
 
 
+def one_step(client, last):
+    """Each episode goes from 0 to `last`, earns 1, and meets its time limit."""
+    while True:
+        with client.start_episode() as episode:
+            episode.act(0)
+            episode.end(last, 1.0, terminated=False)
+
+
 @pytest.mark.parametrize("algo", ["APPO", "IMPALA"])
 def test_vtrace_looks_beyond_a_time_limit_however_dense_the_actions_are(algo):
-    def play(client):
-        while True:
-            with client.start_episode() as episode:
-                episode.act(0)
-                episode.end(0, 1.0, terminated=False)
-
     settings = {"gamma": 0.5, "normalize_returns": False, "lr": 0}
     with bench(algo, settings) as run:
-        run.start(play, observation_space=spaces.Discrete(1), action_space=spaces.Box(-1, 1, (64,)))
+        run.start(
+            one_step, 0, observation_space=spaces.Discrete(1), action_space=spaces.Box(-1, 1, (64,))
+        )
         module = run.learner.module[POLICY]
         module.value_head.output.bias.data[:] = 2  # The true value.
         for head in (module.policy_head, *filter(None, [dict(module.targets).get("policy_head")])):
@@ -126,16 +130,12 @@ def test_vtrace_looks_beyond_a_time_limit_however_dense_the_actions_are(algo):
 
 @pytest.mark.parametrize("algo", ["IMPALA", "APPO"])
 def test_true_values_stay_where_a_minibatch_ends_within_a_chunk(algo):
-    def play(client):
-        while True:
-            with client.start_episode() as episode:
-                episode.act(0)
-                episode.end(1, 1.0, terminated=False)
-
     settings = {"gamma": 0.5, "normalize_returns": False, "model.fcnet_hiddens": []}
     settings |= {"minibatch_size": 5, "rollout_fragment_length": 5}
     with bench(algo, settings) as run:
-        run.start(play, observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2))
+        run.start(
+            one_step, 1, observation_space=spaces.Discrete(2), action_space=spaces.Discrete(2)
+        )
         values = run.learner.module[POLICY].value_head.output.weight.data[0]
         values[0], values[1] = 1 + 0.5 * 4, 4
         assert run.trainer.train()["learner"]
