@@ -93,8 +93,11 @@ def test_two_nodes_do_not_both_go_on(rig):
     rig.node = ended[0]
     commands = rig.ends(1, "Another bridge-client sends commands on")
     assert commands[:3] == [PUSH] * 3
-    # One that had sent commands has stopped the robot.
-    assert SAFE in commands or (rig.node is second and commands[3:] == [])
+    if rig.node is second:
+        # If it learned of the first only after its own first command, it has stopped the robot.
+        assert commands[3:] in ([], [*commands[3:-1], SAFE])
+    else:
+        assert SAFE in commands
 
 
 def test_it_refuses_a_launcher_that_would_undo_a_stop(rig):
