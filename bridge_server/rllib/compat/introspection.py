@@ -55,3 +55,10 @@ def kl_coefficients(learner: Any) -> MutableMapping[str, Any] | None:
 
 def entropy_schedulers(learner: Any) -> MutableMapping[str, Any] | None:
     return getattr(learner, "entropy_coeff_schedulers_per_module", None)
+
+
+def is_own_buffer(kind: Any) -> bool:
+    """Takes the `type` of a `replay_buffer_config`: a class, or its name or path."""
+    if isinstance(kind, str):
+        return "." in kind and not kind.startswith("ray.")
+    return not comes_with_ray(kind)

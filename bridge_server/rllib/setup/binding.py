@@ -11,7 +11,6 @@ from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
-from bridge_server.rllib.algorithms.dqn import REPLAY_SETTINGS
 from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
@@ -58,11 +57,8 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     if spec.bind is not None:
         spec.bind(config, policy_map)
     loop = spec.loop
-    if loop is ReplayLoop and not _is_rllibs(config.replay_buffer_config["type"]):
+    if loop is ReplayLoop and introspection.is_own_buffer(config.replay_buffer_config["type"]):
         loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
-        for name in REPLAY_SETTINGS.keys() & builder.settings.keys():
-            if builder.settings[name]:
-                raise SettingError(name, "it has no effect with a replay buffer class of your own.")
     config.algo_class = _with_base(config.algo_class, loop)
     config.learners(learner_class=_with_base(config.learner_class, spec.learner))
     return config
@@ -72,12 +68,6 @@ def _only_chooses(policy_map: PolicyMap) -> bool:
     """The entropy of a Box has no bound, so a bonus of that size would drown every action."""
     layouts = (Layout(role.action_space, "action") for role in policy_map.roles.values())
     return not any(leaf.is_box for layout in layouts for leaf in layout.leaves)
-
-
-def _is_rllibs(buffer_type: Any) -> bool:
-    if isinstance(buffer_type, str):
-        return "." not in buffer_type or buffer_type.startswith("ray.")
-    return introspection.comes_with_ray(buffer_type)
 
 
 def _declared_role(spec: Any) -> Role | None:

@@ -16,7 +16,9 @@ from bridge_server.config import settings as schema
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
+from bridge_server.rllib.algorithms.dqn import REPLAY_SETTINGS
 from bridge_server.rllib.compat import internals, introspection
+from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.setup import learner_group
 
 logger = logging.getLogger(__name__)
@@ -272,6 +274,10 @@ class ConfigBuilder:
         if self.value("self_play") and self.spec.self_play is None:
             able = ", ".join(name for name, spec in SPECS.items() if spec.self_play is not None)
             raise SettingError("self_play", f"{self.name} cannot. Use one of {able}.")
+        for name in REPLAY_SETTINGS if self.spec.loop is ReplayLoop else ():
+            kind = config.replay_buffer_config["type"]
+            if self.values.get(name) and introspection.is_own_buffer(kind):
+                raise SettingError(name, "it has no effect with a replay buffer class of your own.")
         learner_group.check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
         if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:

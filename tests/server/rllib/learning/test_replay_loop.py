@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
+from ray.rllib.algorithms.dqn import DQNConfig
 from ray.rllib.core.distribution.torch.torch_distribution import TorchSquashedGaussian
+from ray.rllib.utils.replay_buffers import EpisodeReplayBuffer
 from torch.nn.utils import parameters_to_vector
 
 from bridge_client import Policy
+from bridge_server import Trainer
+from bridge_server.errors import SettingError
 from bridge_server.recording.directory import RecordingError
 from bridge_server.rllib.acting.correlated_noise import CorrelatedNoise
 from bridge_server.rllib.export.exporter import Exporter
@@ -211,3 +215,25 @@ def test_learning_waits_for_whole_episodes_but_not_for_ever(length, start):
     with bench("SAC", settings) as run:
         run.start(count, 0, [], None, length, **PLAIN)
         assert run.train_until(lambda line: line["learner"])["env_steps"] == start + 16
+
+
+class OwnBuffer(EpisodeReplayBuffer):
+    pass
+
+
+def test_a_buffer_of_ones_own_refuses_the_settings_that_it_would_ignore():
+    config = DQNConfig().training(
+        replay_buffer_config={"type": f"{__name__}.OwnBuffer"},
+        num_steps_sampled_before_learning_starts=32,
+    )
+    refusal = "replay_recency: it has no effect with a replay buffer class of your own"
+    with pytest.raises(SettingError, match=refusal):
+        Trainer(config, {"replay_recency": 1})
+    with bench(
+        config, {"min_time_s_per_iteration": None, "min_sample_timesteps_per_iteration": 40}
+    ) as run:
+        run.adapter(*SIMULATORS["DQN"])
+        run.train_until(lambda line: line["learner"])
+        assert isinstance(run.trainer.algorithm.local_replay_buffer, OwnBuffer)
+        with pytest.raises(SettingError, match=refusal):
+            run.trainer.reset_config({"replay_recency": 2})
