@@ -8,9 +8,7 @@ much sooner with them, as in the authors' later work; with a `tau` of 1 there ar
 from typing import Any
 
 import torch
-import tree
 from ray.rllib.algorithms.sac import SAC, SACConfig
-from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 from torch import nn
 from torch.nn import functional
@@ -86,30 +84,6 @@ class CrossQModule(SoftActorCritic):
         super().setup()
         self.updates: torch.Tensor
         self.register_buffer("updates", torch.tensor(0))
-
-    def _forward_train(self, batch: Batch, **_: Any) -> Batch:
-        observation, following = batch[Columns.OBS], batch[Columns.NEXT_OBS]
-        with torch.no_grad():
-            next_actions, next_log_p = self.sample(self.policy_head(self.encoder(following)))
-        both = tree.map_structure(lambda *halves: torch.cat(halves), observation, following)
-        actions, count = torch.cat([batch[Columns.ACTIONS], next_actions]), len(next_actions)
-        features = [critic.encoder.features(both) for critic in self.critics]
-        later = values = [c(seen, actions) for c, seen in zip(self.critics, features, strict=True)]
-        if self.uses_targets:
-            later = [c(c.encoder.features(both), actions) for c in self.targets["critics"]]
-        # While the actor rests, the temperature goes by the next actions.
-        judged, log_p = [own.detach()[:count] for own in values], next_log_p
-        if self.moves:
-            actions, log_p = self.sample(self.policy_head(self.encoder(observation)))
-            judged = self.judge([seen[:count] for seen in features], actions)
-        return {
-            "qf_preds": values[0][:count],
-            "qf_twin_preds": values[-1][:count],
-            "q_target_next": self.combine(later).detach()[count:],
-            "logp_next_resampled": next_log_p,
-            "q_curr": self.combine(judged),
-            "logp_resampled": log_p,
-        }
 
     def judge(self, features: list[torch.Tensor], actions: torch.Tensor) -> list[torch.Tensor]:
         for critic in self.critics:

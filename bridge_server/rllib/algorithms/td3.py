@@ -27,7 +27,7 @@ from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeConfig
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
-from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, least_value
+from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, values_of
 from bridge_server.rllib.models.networks import Encoder, Head
 
 _ACTOR = ("encoder", "policy_head")
@@ -151,7 +151,8 @@ class TD3Learner(DeterministicLearner):
             action = module.scores(following, target=True).tanh()
             noise = module.noise_like(action) * config.target_noise
             action += noise.clamp(-config.target_noise_clip, config.target_noise_clip)
-            later = least_value(module.targets["critics"], following, action.clamp(-1, 1))
+            values = values_of(module.targets["critics"], following, action.clamp(-1, 1))
+            later = torch.minimum(values[0], values[-1])
             discount = ~batch[Columns.TERMINATEDS].bool() * config.gamma ** batch["n_step"]
             target = batch[Columns.REWARDS] + discount * later
         errors = fwd_out["values"] - target

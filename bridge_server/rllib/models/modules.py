@@ -5,6 +5,7 @@ import functools
 from typing import Any
 
 import torch
+import tree
 from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import (
@@ -309,10 +310,11 @@ class SoftActorCritic(DefaultModule, QNetAPI):
     qf_twin = property(lambda self: self.critics[1].head)
 
     def compute_q_values(self, batch: Batch) -> torch.Tensor:
-        return least_value(self.critics, batch[Columns.OBS], batch.get(Columns.ACTIONS))
+        return self.combine(values_of(self.critics, batch[Columns.OBS], batch.get(Columns.ACTIONS)))
 
     def forward_target(self, batch: Batch) -> torch.Tensor:
-        return least_value(self.targets["critics"], batch[Columns.OBS], batch.get(Columns.ACTIONS))
+        critics = self.targets["critics"]
+        return self.combine(values_of(critics, batch[Columns.OBS], batch.get(Columns.ACTIONS)))
 
     def _forward(self, batch: Batch, **_: Any) -> Batch:
         return {Columns.ACTION_DIST_INPUTS: self.policy_head(self.encoder(batch[Columns.OBS]))}
@@ -338,33 +340,54 @@ class SoftActorCritic(DefaultModule, QNetAPI):
         return squashed_sample(logits, self.noise_like(logits[..., ::2]))
 
     def _forward_train(self, batch: Batch, **_: Any) -> Batch:
+        return self._train_discrete(batch) if self._discrete else self._train_continuous(batch)
+
+    def _train_discrete(self, batch: Batch) -> Batch:
         observation, following = batch[Columns.OBS], batch[Columns.NEXT_OBS]
         logits = self.policy_head(self.encoder(observation))
         with torch.no_grad():
             next_logits = self.policy_head(self.encoder(following))
-        features = [critic.encoder.features(observation) for critic in self.critics]
-        taken = None if self._discrete else batch[Columns.ACTIONS]
-        values = [critic(seen, taken) for critic, seen in zip(self.critics, features, strict=True)]
-        outputs = {"qf_preds": values[0], "qf_twin_preds": values[-1]}
-        if self._discrete:
-            log_p = mask_logits(logits, batch.get(MASK)).log_softmax(-1)
-            next_log_p = mask_logits(next_logits, batch.get(NEXT_MASK)).log_softmax(-1)
-            return outputs | {
-                "action_probs": log_p.exp(),
-                "action_log_probs": log_p,
-                "action_probs_next": next_log_p.exp(),
-                "action_log_probs_next": next_log_p,
-                "q_target_next": self.forward_target({Columns.OBS: following}),
-            }
-        (next_actions, next_log_p), (actions, log_p) = map(self.sample, (next_logits, logits))
-        return outputs | {
-            "q_curr": self.combine(self.judge(features, actions)),
-            "logp_resampled": log_p,
+        log_p = mask_logits(logits, batch.get(MASK)).log_softmax(-1)
+        next_log_p = mask_logits(next_logits, batch.get(NEXT_MASK)).log_softmax(-1)
+        values = values_of(self.critics, observation, None)
+        return {
+            "qf_preds": values[0],
+            "qf_twin_preds": values[-1],
+            "q_target_next": self.forward_target({Columns.OBS: following}),
+            "action_probs": log_p.exp(),
+            "action_log_probs": log_p,
+            "action_probs_next": next_log_p.exp(),
+            "action_log_probs_next": next_log_p,
+        }
+
+    def _train_continuous(self, batch: Batch) -> Batch:
+        observation, count = batch[Columns.OBS], len(batch[Columns.ACTIONS])
+        with torch.no_grad():
+            next_logits = self.policy_head(self.encoder(batch[Columns.NEXT_OBS]))
+            next_actions, next_log_p = self.sample(next_logits)
+        present: Any = observation, batch[Columns.ACTIONS]
+        following: Any = batch[Columns.NEXT_OBS], next_actions
+        if self.joins_pairs:
+            present = following = tree.map_structure(
+                lambda *own: torch.cat(own), present, following
+            )
+        features = [critic.encoder.features(present[0]) for critic in self.critics]
+        values = [c(seen, present[1]) for c, seen in zip(self.critics, features, strict=True)]
+        later = values_of(self.targets["critics"], *following) if self.uses_targets else values
+        # While the actor rests, the temperature goes by the next actions.
+        judged, log_p = [own.detach()[:count] for own in values], next_log_p
+        if self.moves:
+            actions, log_p = self.sample(self.policy_head(self.encoder(observation)))
+            judged = self.judge([seen[:count] for seen in features], actions)
+        return {
+            "qf_preds": values[0][:count],
+            "qf_twin_preds": values[-1][:count],
+            "q_target_next": self.combine(later).detach()[-count:],
             "logp_next_resampled": next_log_p,
-            "q_target_next": least_value(self.targets["critics"], following, next_actions),
+            "q_curr": self.combine(judged),
+            "logp_resampled": log_p,
         }
 
 
-def least_value(critics: Any, observation: Any, actions: torch.Tensor | None) -> torch.Tensor:
-    values = [critic(critic.encoder.features(observation), actions) for critic in critics]
-    return torch.minimum(values[0], values[-1])
+def values_of(critics: Any, observation: Any, actions: torch.Tensor | None) -> list[torch.Tensor]:
+    return [critic(critic.encoder.features(observation), actions) for critic in critics]
