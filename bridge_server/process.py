@@ -96,6 +96,8 @@ def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
             # Small networks run faster on one thread, and the simulators need cores too.
             threads = max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1
             _changes.make("threads", torch.set_num_threads, threads, torch.get_num_threads())
+            for blas in _blas_libraries():
+                _changes.make(blas.filepath, blas.set_num_threads, threads, blas.num_threads)
         if seeded:
             _be_deterministic(torch)
         if _changes.lasting:
@@ -145,6 +147,14 @@ def silence_search() -> None:
     for name in ("ray", "ray.tune", "ray.train"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "All-NaN")  # ASHA, before any episode has ended.
+
+
+@functools.cache
+def _blas_libraries() -> list[Any]:
+    """numpy's is among them, and would take every core for PPO's small products."""
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas").lib_controllers
 
 
 def _default_variable(name: str, value: str) -> None:

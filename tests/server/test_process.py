@@ -7,11 +7,13 @@ import sys
 import warnings
 
 import pytest
+from threadpoolctl import ThreadpoolController, threadpool_limits
 
 from tests.support.processes import run
 
 SIM = "bridge-client gym CartPole-v1 --action-deadline 5"
 SMALL = {"train_batch_size": 64, "minibatch_size": 64, "num_epochs": 1}
+TUNED = {"threshold", "switch interval", "threads", "blas", "deterministic"}
 IMPORTS = """
 import gc, os, sys, warnings
 import grpc, gymnasium
@@ -36,6 +38,7 @@ def state():
         "frozen": gc.get_freeze_count() > 0,
         "switch interval": sys.getswitchinterval(),
         "threads": torch.get_num_threads(),
+        "blas": ThreadpoolController().select(user_api="blas").info(),
         "deterministic": (
             torch.are_deterministic_algorithms_enabled(),
             torch.backends.cudnn.deterministic,
@@ -58,6 +61,7 @@ def train(folder):
 
     del os.environ["OMP_NUM_THREADS"]
     torch.set_num_threads(2)
+    threadpool_limits(2, "blas")
     before, during = state(), []
     config = preset_config("PPO", on_sample_end=lambda **_: during.append(state()))
     with Trainer(config, SMALL, listen="127.0.0.1:0", sim=SIM, seed=0) as trainer:
@@ -88,7 +92,7 @@ print(ray.util.get_node_ip_address(), os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUS
 def test_a_trainer_tunes_the_process_only_while_it_works(tmp_path):
     between, during, after = train(tmp_path)
     assert between == after == set()
-    assert during == {"threshold", "switch interval", "threads", "deterministic", "warnings", "log"}
+    assert during == TUNED | {"warnings", "log"}
 
 
 @pytest.mark.own_process
@@ -97,4 +101,4 @@ def test_a_process_that_asks_stays_tuned(tmp_path):
 
     tune_process()
     _, _, after = train(tmp_path)
-    assert after == {"threshold", "frozen", "switch interval", "threads", "deterministic"}
+    assert after == TUNED | {"frozen"}

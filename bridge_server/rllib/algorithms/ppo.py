@@ -5,11 +5,11 @@ present policy takes its place, and each advantage is weighted by how much likel
 now than it was (Hilton et al., "Batch size-invariance for policy optimization", 2021).
 """
 
-import functools
 import math
 from collections.abc import MutableMapping
 from typing import Any
 
+import numpy as np
 import torch
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
@@ -22,15 +22,17 @@ from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.advantages import set_advantages
 from bridge_server.rllib.learning.learners import KL_PENALTY, Batches, MaskingLearner, finite
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
-from bridge_server.rllib.models.backpropagation import Backpropagation
-from bridge_server.rllib.models.distributions import Weights, mask_logits, mask_output
+from bridge_server.rllib.models.densities import Densities, Weights
+from bridge_server.rllib.models.distributions import mask_logits, mask_output
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import ActorCritic
+from bridge_server.rllib.models.numpy_mlp import NumpyMlp
 
 MOST_WEIGHT = 2.0
 _LEAST_WEIGHT = 1e-6
 # The columns of the networks' inputs, where no parameter has a part in them.
 _FEATURES, _VALUE_FEATURES = "features", "value_features"
+_OF_EACH_ROW = Columns.LOSS_MASK, Columns.VALUE_TARGETS, Columns.ADVANTAGES, Columns.ACTION_LOGP
 ACTOR_CRITIC = {
     **NORMALIZED,
     "gamma": 0.993,
@@ -83,7 +85,7 @@ class PpoLearner(MaskingLearner):
             set_advantages(module, batch, self.config.gamma, self.config.lambda_)
         if off_policy:
             correct_lag(module, batch)
-        if self._networks:
+        if self.closed_forms:
             batch[_FEATURES] = module.encoder.features(batch[Columns.OBS])
             batch[_VALUE_FEATURES] = module.value_encoder.features(batch[Columns.OBS])
 
@@ -106,50 +108,44 @@ class PpoLearner(MaskingLearner):
     def backward(self, batch: Batches) -> dict[str, Any]:
         if not all(_FEATURES in own for own in batch.values()):
             return super().backward(batch)
-        for policy in self._networks.keys() - batch.keys():
-            self.module[policy].zero_grad()
+        self.clear_gradients(self.closed_forms.keys() - batch.keys())
         return finite({policy: self._by_hand(policy, own) for policy, own in batch.items()})
 
-    @functools.cached_property
-    def _networks(self) -> dict[str, tuple[Backpropagation, Backpropagation]]:
-        """Each policy's actor and critic, if all are plain and apart. Otherwise autograd runs."""
-        networks = {}
-        for policy, own in self.module.items():
-            plain = self.fast and isinstance(own, ActorCritic) and self.config.use_critic
-            if not plain or own.value_encoder is None:
-                return {}
-            networks[policy] = (
-                Backpropagation(own.encoder, own.policy_head),
-                Backpropagation(own.value_encoder, own.value_head),
-            )
-            if not all(network.suits for network in networks[policy]):
-                return {}
-        return networks
+    def closed_form(self, module: Any) -> tuple[NumpyMlp, NumpyMlp, Densities] | None:
+        """With the actor and the critic, if they are plain and apart."""
+        if not isinstance(module, ActorCritic) or module.value_encoder is None:
+            return None
+        actor = module.encoder, module.policy_head
+        critic = module.value_encoder, module.value_head
+        if not (self.config.use_critic and NumpyMlp.suits(*actor) and NumpyMlp.suits(*critic)):
+            return None
+        return NumpyMlp(*actor), NumpyMlp(*critic), Densities(module.actions)
 
     @torch.no_grad()
+    @np.errstate(all="ignore")  # `finite` reports what matters.
     def _by_hand(self, policy: str, batch: dict[str, Any]) -> torch.Tensor:
         """RLlib's loss with our limit on the KL, and its gradients in closed form."""
         module, config = self.module[policy], self.config.get_config_for_module(policy)
-        (actor, critic), head = self._networks[policy], module.policy_head
-        share = batch[Columns.LOSS_MASK] / batch[Columns.LOSS_MASK].sum()
+        (actor, critic, densities), head = self.closed_forms[policy], module.policy_head
+        real, targets, advantages, former_logp = (batch[name].numpy() for name in _OF_EACH_ROW)
+        share = real / np.float32(np.count_nonzero(real))
 
-        scale, targets = module.settings.value_scale, batch[Columns.VALUE_TARGETS]
-        values = critic.forward(batch[_VALUE_FEATURES])[:, 0] * scale
+        scale = module.settings.value_scale
+        values = critic.forward(batch[_VALUE_FEATURES].numpy())[:, 0] * scale
         errors = values - targets
-        capped = (squares := errors * errors).clamp(max=config.vf_clip_param)
-        slopes = errors * share * (capped == squares)
-        critic.backward(slopes[:, None] * (2 * scale * config.vf_loss_coeff))
+        capped = np.minimum(squares := errors * errors, config.vf_clip_param)
+        slopes = errors * share * (capped == squares) * (2 * scale * config.vf_loss_coeff)
+        critic.backward(slopes[:, None])
 
-        logits, actions = head.logits(actor.forward(batch[_FEATURES])), batch[Columns.ACTIONS]
-        present = module.action_dist_cls.from_logits(mask_logits(logits, batch.get(MASK)))
-        former = module.action_dist_cls.from_logits(batch[Columns.ACTION_DIST_INPUTS])
-        ratio = (present.logp(actions) - batch[Columns.ACTION_LOGP]).exp()
-        cost = -batch[Columns.ADVANTAGES]
-        clipped = cost * ratio.clamp(1 - config.clip_param, 1 + config.clip_param)
-        surrogate = torch.maximum(free := cost * ratio, clipped)
-        loss = share.dot(surrogate.add(capped, alpha=config.vf_loss_coeff))
+        logits = head.logits(torch.from_numpy(actor.forward(batch[_FEATURES].numpy())))
+        masked = mask_logits(logits, batch.get(MASK))
+        present = densities.of(masked, batch[Columns.ACTION_DIST_INPUTS], batch[Columns.ACTIONS])
+        ratio, cost = np.exp(present.logp - former_logp), -advantages
+        clipped = cost * ratio.clip(1 - config.clip_param, 1 + config.clip_param)
+        surrogate = np.maximum(free := cost * ratio, clipped)
+        loss = share.dot(surrogate) + config.vf_loss_coeff * share.dot(capped)
 
-        kl, by_kl = share.dot(former.kl(present)).item(), 0.0
+        kl, by_kl = share.dot(present.kl).item(), 0.0
         if config.use_kl_loss:
             by_kl = self.curr_kl_coeffs_per_module[policy].item()
             loss += by_kl * kl
@@ -159,21 +155,21 @@ class PpoLearner(MaskingLearner):
         if bonus := float(self.entropy_coeff_schedulers_per_module[policy].get_current_value()):
             loss -= bonus * share.dot(present.entropy())
         weights = Weights(
-            logp=share * free.masked_fill_(free < clipped, 0),
+            logp=share * np.where(free < clipped, 0, free),
             kl=share * by_kl if by_kl else None,
             entropy=share * -bonus if bonus else None,
         )
-        actor.backward(head.backward(logits, present.gradient(actions, former, weights)))
+        actor.backward(head.backward(logits, torch.from_numpy(present.gradient(weights))).numpy())
 
         if not self.muted:
             terms = {"policy_loss": surrogate, "entropy": present.entropy()}
             terms |= {"vf_loss": capped, "vf_loss_unclipped": squares}
-            figures: dict[str, Any] = {name: share.dot(own) for name, own in terms.items()}
+            figures: dict[str, Any] = {name: share.dot(own).item() for name, own in terms.items()}
             figures["mean_kl_loss"] = kl * config.use_kl_loss
-            figures["vf_explained_var"] = explained_variance(targets, values)
+            figures["vf_explained_var"] = explained_variance(*map(torch.tensor, (targets, values)))
             figures |= {} if config.max_kl is None else {"kl": kl}
             self.metrics.log_dict(figures, key=policy, window=1)
-        return loss
+        return torch.from_numpy(np.array(loss))
 
 
 SPECS = [

@@ -125,24 +125,18 @@ class SacLearner(SACTorchLearner, MaskingLearner):
         """In our module each loss reaches only its own parameters, so one pass does for all."""
         return self.fast and all(isinstance(own, SoftActorCritic) for own in self.module.values())
 
-    @functools.cached_property
-    def _by_hand(self) -> dict[str, SoftGradients]:
-        """For each policy, if all are plain. Otherwise autograd runs."""
-        modules = self.module.items() if self.fast and self.one_pass else ()
-        found = {name: SoftGradients(own) for name, own in modules}
-        return found if all(own.suits for own in found.values()) else {}
+    def closed_form(self, module: Any) -> SoftGradients | None:
+        return own if self.one_pass and (own := SoftGradients(module)).suits else None
 
     def backward(self, batch: Batches) -> dict[str, Any]:
-        if not self._by_hand:
+        if not self.closed_forms:
             return super().backward(batch)
-        for policy in self._by_hand:
-            for _, optimizer in self.get_optimizers_for_module(policy):
-                optimizer.zero_grad()
+        self.clear_gradients(self.closed_forms)
         outputs = {}
         for policy, own in batch.items():
             log_alpha = self.curr_log_alpha[policy]
             gamma, alpha = self.config.get_config_for_module(policy).gamma, log_alpha.exp().item()
-            outputs[policy] = self._by_hand[policy].backward(own, gamma, alpha)
+            outputs[policy] = self.closed_forms[policy].backward(own, gamma, alpha)
             entropy = -outputs[policy]["logp_resampled"].mean(0, keepdim=True)
             log_alpha.grad = entropy - self.target_entropy[policy]
         if self.muted:  # These sums hold every term of the loss, and cost less.

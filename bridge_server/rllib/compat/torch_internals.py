@@ -28,7 +28,7 @@ def adam(
     parameters: list[Any], states: list[dict[str, Any]], group: dict[str, Any], divisor: float
 ) -> None:
     steps, (beta1, beta2) = [state["step"] for state in states], group["betas"]
-    torch._foreach_add_(steps, [1.0] * len(steps))
+    torch._foreach_add_(steps, steps[0].new_ones(()), alpha=1)
     torch._fused_adam_(
         parameters,
         [parameter.grad for parameter in parameters],

@@ -7,7 +7,7 @@ outweighs a small network. It steps aside for any code of the user's own. Tests 
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -180,6 +180,21 @@ class FastLearner(TorchLearner):
                 rewards = np.multiply(episode.rewards.data, scale)
                 episode.rewards.data = rewards if episode.is_numpy else list(rewards)
         return super()._make_batch_if_necessary(training_data)
+
+    def closed_form(self, module: Any) -> Any:
+        """What gives this module's gradients without autograd, or None."""
+
+    @functools.cached_property
+    def closed_forms(self) -> dict[str, Any]:
+        """For each policy, if all have one. Otherwise autograd runs."""
+        modules = self.module.items() if self.fast else ()
+        found = {policy: self.closed_form(module) for policy, module in modules}
+        return found if all(found.values()) else {}
+
+    def clear_gradients(self, policies: Iterable[str]) -> None:
+        for policy in policies:
+            for _, optimizer in self.get_optimizers_for_module(policy):
+                optimizer.zero_grad()
 
     def backward(self, batch: Batches) -> dict[str, Any]:
         """Gives the parameters their gradients, and returns the losses."""

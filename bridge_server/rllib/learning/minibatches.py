@@ -1,6 +1,7 @@
 """Splits one policy's batch as RLlib's MiniBatchCyclicIterator does, from the same draws."""
 
 import math
+from collections import UserDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -29,7 +30,7 @@ class Minibatches:
     def count(self, epochs: int) -> int:
         return math.ceil(epochs * len(self._order) / self._size) if self._size else 1
 
-    def take(self) -> dict[str, Any]:
+    def take(self) -> Any:
         if not self._size:
             self.steps_taken += self._steps
             return dict(self._columns)
@@ -42,7 +43,19 @@ class Minibatches:
         rows = torch.from_numpy(np.concatenate([*parts, self._order[self._next : end]]))
         self._next = end
         self.steps_taken += len(rows) if self._lengths is None else int(self._lengths[rows].sum())
-        return {name: _take(column, rows) for name, column in self._columns.items()}
+        return _Rows(self._columns, rows)
+
+
+class _Rows(UserDict[str, Any]):
+    """A column's rows are picked when it is first read. A loss reads only half of the columns."""
+
+    def __init__(self, columns: Mapping[str, Any], rows: torch.Tensor) -> None:
+        self.data, self._columns, self._rows = dict.fromkeys(columns), columns, rows
+
+    def __getitem__(self, name: str) -> Any:
+        if self.data[name] is None:
+            self.data[name] = _take(self._columns[name], self._rows)
+        return self.data[name]
 
 
 def _take(column: Any, rows: torch.Tensor) -> Any:

@@ -1,4 +1,4 @@
-"""The gradients of a plain MLP, without autograd, whose graph costs more than a small network."""
+"""The gradients of an MLP with normalisation layers. Autograd's graph costs more than it does."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,8 +13,7 @@ from bridge_server.rllib.models.networks import Encoder
 _ATEN = torch.ops.aten
 # Each activation in place, and the gradient before it from the gradient and the values after it.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    # torch's sigmoid is three times as fast as its tanh.
-    "tanh": (lambda x: (y := x.add_(x).sigmoid_()).add_(y).sub_(1.0), _ATEN.tanh_backward.default),
+    "tanh": (torch.tanh_, _ATEN.tanh_backward.default),
     "relu": (torch.relu_, lambda g, y: _ATEN.threshold_backward.default(g, y, 0)),
     "elu": (functional.elu_, lambda g, y: _ATEN.elu_backward.default(g, 1, 1, 1, True, y)),
 }
@@ -69,10 +68,8 @@ class Backpropagation:
     def __init__(self, encoder: Encoder, head: Any) -> None:
         layers = [*encoder.mlp.sequence(), *head.sequence()]
         # Whether it can. Otherwise autograd must.
-        self.suits = (
-            all(own in _ACTIVATIONS for own in layers if isinstance(own, str))
-            and encoder.lstm is None
-            and all(leaf.cnn is None for leaf in encoder.leaves)
+        self.suits = encoder.is_mlp and all(
+            own in _ACTIVATIONS for own in layers if isinstance(own, str)
         )
         self._layers = [functools.partial(_KINDS[type(own)], own) for own in layers]
         self._parameters: list[Any] = [

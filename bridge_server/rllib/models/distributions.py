@@ -6,7 +6,7 @@ action is not squashed.
 
 import functools
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from ray.rllib.core.distribution.torch.torch_distribution import (
@@ -38,19 +38,11 @@ def mask_output(outputs: dict[str, Any], name: str, mask: torch.Tensor | None) -
         outputs[name] = mask_logits(outputs[name], mask)
 
 
-class Weights(NamedTuple):
-    """What each row's terms count for in a loss. None leaves a term out."""
-
-    logp: torch.Tensor
-    kl: torch.Tensor | None
-    entropy: torch.Tensor | None
-
-
 class _Choices:
     """Independent categorical choices, along the last axis of a value."""
 
     def __init__(self, logits: torch.Tensor, counts: list[int], scalar: bool) -> None:
-        self._scalar, self._counts = scalar, counts
+        self._scalar = scalar
         if len(set(counts)) == 1:
             table = logits.unflatten(-1, (len(counts), counts[0]))
         else:
@@ -76,19 +68,6 @@ class _Choices:
 
     def kl(self, other: "_Choices") -> torch.Tensor:
         return (self._log_p.exp() * (self._log_p - other._log_p)).sum((-2, -1))
-
-    def gradient(self, value: torch.Tensor, former: "_Choices", by: Weights) -> torch.Tensor:
-        p, index = self._log_p.exp(), value.long().reshape(*self._log_p.shape[:-1], 1)
-        by_logp = by.logp[:, None, None]
-        table = (p * -by_logp).scatter_add_(-1, index, by_logp.expand(index.shape))
-        if by.kl is not None:
-            table += by.kl[:, None, None] * (p - former._log_p.exp())
-        if by.entropy is not None:
-            terms = p * self._log_p
-            table += by.entropy[:, None, None] * (p * terms.sum(-1, keepdim=True) - terms)
-        if len(set(self._counts)) == 1:
-            return table.flatten(1)
-        return torch.cat([table[:, line, :count] for line, count in enumerate(self._counts)], -1)
 
     def _pick(self, scores: torch.Tensor) -> torch.Tensor:
         best = scores.argmax(-1)
@@ -117,19 +96,6 @@ class _Gaussian:
         shift = (self._mean - other._mean) / other._log_std.exp()
         return (((2 * log_ratio).exp() + shift**2 - 1) / 2 - log_ratio).sum(-1)
 
-    def gradient(self, value: torch.Tensor, former: "_Gaussian", by: Weights) -> torch.Tensor:
-        std, by_logp = self._log_std.exp(), by.logp[:, None]
-        deviation = (value - self._mean) / std
-        # The first is still to be divided by the standard deviation.
-        of_mean, of_log_std = by_logp * deviation, by_logp * (deviation.square() - 1)
-        if by.kl is not None:
-            shift, ratio = (self._mean - former._mean) / std, former._log_std.exp() / std
-            of_mean += by.kl[:, None] * shift
-            of_log_std += by.kl[:, None] * (1 - ratio.square() - shift.square())
-        if by.entropy is not None:
-            of_log_std += by.entropy[:, None]
-        return torch.cat([of_mean / std, of_log_std], -1)
-
 
 class Distribution:
     """Independent distributions for the leaves of an action space."""
@@ -149,12 +115,6 @@ class Distribution:
 
     def kl(self, other: "Distribution") -> Any:
         return _total([p.kl(q) for p, q in zip(self._parts, other._parts, strict=True)])
-
-    def gradient(self, value: Any, former: "Distribution", by: Weights) -> torch.Tensor:
-        """Of the logits, for a weighted sum of `logp(value)`, `former.kl(self)` and `entropy()`."""
-        triples = zip(self._parts, self._layout.split(value), former._parts, strict=True)
-        parts = [part.gradient(leaf, before, by) for part, leaf, before in triples]
-        return parts[0] if len(parts) == 1 else torch.cat(parts, -1)
 
     def to_deterministic(self) -> "Distribution":
         return Distribution(self._layout, self._parts, greedy=True)

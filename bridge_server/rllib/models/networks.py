@@ -244,6 +244,11 @@ class Encoder(nn.Module):
             self.lstm = nn.LSTM(self.size, settings.lstm_cell_size, batch_first=True)
             self.size = settings.lstm_cell_size
 
+    @property
+    def is_mlp(self) -> bool:
+        """Whether all of its parameters are the MLP's."""
+        return self.lstm is None and all(leaf.cnn is None for leaf in self.leaves)
+
     def fit(self, statistics: Mapping[int, tuple[np.ndarray, np.ndarray]]) -> None:
         """Takes means and spreads by the index of a leaf. The state's leaves come last."""
         for index, leaf in enumerate(self.leaves):

@@ -18,7 +18,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
 from bridge_server.rllib.learning.adam import FusedAdam
-from bridge_server.rllib.learning.columnar import as_tensors
+from bridge_server.rllib.learning.columnar import as_tensors, columns_of
 from bridge_server.rllib.learning.learners import FastLearner
 from tests.support.harness import SIMULATORS, TINY, bench, preset_config
 from tests.support.own_parts import Named, gearbox
@@ -95,8 +95,7 @@ def both_updates(run, **arguments):
         torch.manual_seed(0)
         for module in learner.module.values():
             module.generator.manual_seed(0)
-        for cached in ("_networks", "_by_hand"):
-            vars(learner).pop(cached, None)
+        vars(learner).pop("closed_forms", None)
         results = update(run, **arguments)
         found.append((run.weights(), figures(results)))
     return found
@@ -137,6 +136,31 @@ def test_the_fast_update_of_chunks_is_rllibs(algo, simulator, settings, options)
         assert_same_update(run, chunks=chunks, **options)
 
 
+@pytest.mark.parametrize(
+    ("simulator", "settings"),
+    [
+        (CARTPOLE, {"max_kl": 1e-9}),
+        (PENDULUM, {**EVERY_TERM, "model.fcnet_activation": "elu", "model.free_log_std": False}),
+        (MIXED, {**EVERY_TERM, **TWO_LAYERS, "model.head_fcnet_hiddens": [5], "clip_param": 0.01}),
+        (MASKED_DICT, {**EVERY_TERM, "model.fcnet_hiddens": []}),
+    ],
+)
+def test_ppos_gradients_in_closed_form_are_autograds(simulator, settings):
+    """Adam's step hides a gradient's size, so this compares the gradients themselves."""
+    with bench("PPO", {**settings, "lr": 0.01}) as run:
+        chunks, learner, found = sample(run, simulator), run.learner, []
+        update(run, chunks=chunks)  # So that the policy is no longer the one that sampled.
+        batch = as_tensors(columns_of(chunks))
+        learner.add_targets("default_policy", batch, off_policy=False)
+        module = learner.module["default_policy"]
+        assert learner.closed_forms
+        for backward in (type(learner).backward, FastLearner.backward):
+            losses = backward(learner, {"default_policy": batch})
+            found.append({name: own.grad.clone() for name, own in module.named_parameters()})
+            found[-1]["loss"] = losses["default_policy"].detach()
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
+
+
 def drawn_batch(run):
     """The next batch that the replay loop gives its learner."""
     run.train_until(lambda line: line["learner"])
@@ -169,7 +193,7 @@ def test_the_soft_gradients_in_closed_form_are_autograds(algo, settings):
         learner.before_gradient_based_update(timesteps={})
         module = learner.module["default_policy"]
         state = copy.deepcopy(module.state_dict())
-        assert learner._by_hand
+        assert learner.closed_forms
         for backward in (type(learner).backward, FastLearner.backward):
             module.load_state_dict(state)
             module.generator.manual_seed(0)
