@@ -35,7 +35,13 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     between two rollouts, so a seed gives the same run however fast either side is.
     """
 
+    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
+        # RLlib's validation holds `n_step` to a fragment's length. This buffer joins fragments.
+        self._fragment, config.rollout_fragment_length = config.rollout_fragment_length, "auto"
+        super().__init__(config, *args, **kwargs)
+
     def setup(self, config: Any) -> None:
+        internals.set_frozen(self.config, "rollout_fragment_length", self._fragment)
         super().setup(config)
         self.buffers: dict[str, ReplayBuffer] = {}
         self._updates_owed = 0.0

@@ -274,10 +274,10 @@ class ConfigBuilder:
         if self.value("self_play") and self.spec.self_play is None:
             able = ", ".join(name for name, spec in SPECS.items() if spec.self_play is not None)
             raise SettingError("self_play", f"{self.name} cannot. Use one of {able}.")
-        for name in REPLAY_SETTINGS if self.spec.loop is ReplayLoop else ():
-            kind = config.replay_buffer_config["type"]
-            if self.values.get(name) and introspection.is_own_buffer(kind):
-                raise SettingError(name, "it has no effect with a replay buffer class of your own.")
+        replays = self.spec.loop is ReplayLoop
+        own_buffer = replays and introspection.is_own_buffer(config.replay_buffer_config["type"])
+        if own_buffer and (name := next(filter(self.values.get, REPLAY_SETTINGS), None)):
+            raise SettingError(name, "it has no effect with a replay buffer class of your own.")
         learner_group.check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
         if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:
@@ -302,6 +302,8 @@ class ConfigBuilder:
             raise SettingError("minibatch_size", f"it must hold two sequences of {sequence} steps.")
         trial = config.copy(copy_frozen=False)
         trial.policies_to_train = None  # The policies are known only at the first hello.
+        if replays and not own_buffer:
+            trial.rollout_fragment_length = "auto"  # As ReplayLoop has it validated.
         try:
             trial.validate()
         except ValueError as error:

@@ -237,3 +237,16 @@ def test_a_buffer_of_ones_own_refuses_the_settings_that_it_would_ignore():
         assert isinstance(run.trainer.algorithm.local_replay_buffer, OwnBuffer)
         with pytest.raises(SettingError, match=refusal):
             run.trainer.reset_config({"replay_recency": 2})
+
+
+@pytest.mark.parametrize("algo", ["DQN", "SAC", "CrossQ"])
+def test_returns_may_span_rollouts_and_their_length_may_be_a_range(algo):
+    with bench(algo, {"n_step": [2, 3], "rollout_fragment_length": 1}) as run:
+        run.adapter(*SIMULATORS[algo])
+        run.train_until(lambda line: line["learner"])
+        algorithm = run.trainer.algorithm
+        assert algorithm.config.get_rollout_fragment_length() == 1
+        algorithm._judge = lambda _: None
+        assert {algorithm.draw()[POLICY]["n_step"].max() for _ in range(30)} == {2, 3}
+        run.trainer.reset_config({"n_step": 4})
+        assert algorithm.draw()[POLICY]["n_step"].max() == 4
