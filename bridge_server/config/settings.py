@@ -36,6 +36,12 @@ def _starts_at_zero(schedule: list[tuple[int, float]]) -> list[tuple[int, float]
     return schedule
 
 
+def _rises(bounds: tuple[int, int]) -> tuple[int, int]:
+    if bounds[0] > bounds[1]:
+        raise ValueError
+    return bounds
+
+
 def _lower(value: Any) -> Any:
     return "none" if value is None else value.lower() if isinstance(value, str) else value
 
@@ -117,7 +123,10 @@ KINDS: dict[str, Kind] = {
     "minibatch_size": Kind(PositiveInt | None, "a whole number from 1, or null"),
     "evaluation_interval": WHOLE_OR_NULL,
     "rollout_fragment_length": Kind(PositiveInt | Literal["auto"], "a whole number, or auto"),
-    "n_step": Kind(PositiveInt | tuple[PositiveInt, PositiveInt], "a whole number, or a range"),
+    "n_step": Kind(
+        PositiveInt | Annotated[tuple[PositiveInt, PositiveInt], AfterValidator(_rises)],
+        "a whole number, or a range from the least to the most",
+    ),
     **_each(
         SWITCH,
         "normalize_observations normalize_returns normalize_actions use_kl_loss use_critic "

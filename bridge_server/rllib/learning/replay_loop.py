@@ -28,6 +28,19 @@ _REPLAY_CHUNK = 32
 _MOST_WAIT = 10
 
 
+def allow_any_n_step(config: Any) -> None:
+    """RLlib holds it to a fragment's length, and fails on a range. ReplayLoop needs no limit."""
+    kind = type(config)
+
+    def validate(self: Any) -> None:
+        fragment = self.rollout_fragment_length
+        internals.set_frozen(self, "rollout_fragment_length", "auto")
+        kind.validate(self)
+        internals.set_frozen(self, "rollout_fragment_length", fragment)
+
+    config.__class__ = type(kind.__name__, (kind,), {"validate": validate})
+
+
 class ReplayLoop(DQN, BridgeAlgorithm):
     """Replays `training_intensity` steps for each one that arrives.
 
@@ -35,13 +48,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     between two rollouts, so a seed gives the same run however fast either side is.
     """
 
-    def __init__(self, config: Any, *args: Any, **kwargs: Any) -> None:
-        # RLlib's validation holds `n_step` to a fragment's length. This buffer joins fragments.
-        self._fragment, config.rollout_fragment_length = config.rollout_fragment_length, "auto"
-        super().__init__(config, *args, **kwargs)
-
     def setup(self, config: Any) -> None:
-        internals.set_frozen(self.config, "rollout_fragment_length", self._fragment)
         super().setup(config)
         self.buffers: dict[str, ReplayBuffer] = {}
         self._updates_owed = 0.0

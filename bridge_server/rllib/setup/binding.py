@@ -13,7 +13,7 @@ from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
-from bridge_server.rllib.learning.replay_loop import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop, allow_any_n_step
 from bridge_server.rllib.models.fast_paths import fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.rllib.setup.privileged_critic import critic_state_space
@@ -59,6 +59,8 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     loop = spec.loop
     if loop is ReplayLoop and introspection.is_own_buffer(config.replay_buffer_config["type"]):
         loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
+    if loop is ReplayLoop:
+        allow_any_n_step(config)
     config.algo_class = _with_base(config.algo_class, loop)
     config.learners(learner_class=_with_base(config.learner_class, spec.learner))
     return config

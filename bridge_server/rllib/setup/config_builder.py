@@ -18,7 +18,7 @@ from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
 from bridge_server.rllib.algorithms.dqn import REPLAY_SETTINGS
 from bridge_server.rllib.compat import internals, introspection
-from bridge_server.rllib.learning.replay_loop import ReplayLoop
+from bridge_server.rllib.learning.replay_loop import ReplayLoop, allow_any_n_step
 from bridge_server.rllib.setup import learner_group
 
 logger = logging.getLogger(__name__)
@@ -303,7 +303,7 @@ class ConfigBuilder:
         trial = config.copy(copy_frozen=False)
         trial.policies_to_train = None  # The policies are known only at the first hello.
         if replays and not own_buffer:
-            trial.rollout_fragment_length = "auto"  # As ReplayLoop has it validated.
+            allow_any_n_step(trial)
         try:
             trial.validate()
         except ValueError as error:

@@ -250,3 +250,8 @@ def test_returns_may_span_rollouts_and_their_length_may_be_a_range(algo):
         assert {algorithm.draw()[POLICY]["n_step"].max() for _ in range(30)} == {2, 3}
         run.trainer.reset_config({"n_step": 4})
         assert algorithm.draw()[POLICY]["n_step"].max() == 4
+
+
+def test_a_range_of_n_step_must_rise():
+    with pytest.raises(SettingError, match="n_step: expected a whole number, or a range from"):
+        Trainer("DQN", {"n_step": [3, 2]})
