@@ -169,7 +169,7 @@ class PpoLearner(MaskingLearner):
             figures["vf_explained_var"] = explained_variance(*map(torch.tensor, (targets, values)))
             figures |= {} if config.max_kl is None else {"kl": kl}
             self.metrics.log_dict(figures, key=policy, window=1)
-        return torch.from_numpy(np.array(loss))
+        return torch.tensor(float(loss))
 
 
 SPECS = [

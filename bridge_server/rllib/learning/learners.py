@@ -198,12 +198,16 @@ class FastLearner(TorchLearner):
 
     def backward(self, batch: Batches) -> dict[str, Any]:
         """Gives the parameters their gradients, and returns the losses."""
+        batch = {policy: dict(own) for policy, own in batch.items()}  # For a user's own Catalog.
         outputs = {policy: self.module[policy].forward_train(own) for policy, own in batch.items()}
         losses = self.compute_losses(fwd_out=outputs, batch=batch)
         self.compute_gradients(losses)
         return losses
 
     def _step(self, batch: Batches) -> None:
+        # A small minibatch may hold only rows to bootstrap from, whose mean loss is 0 / 0.
+        if not (batch := {policy: own for policy, own in batch.items() if _has_steps(own)}):
+            return
         losses = self.backward(batch)
         if not self._descend():
             self.apply_gradients(self.postprocess_gradients(internals.gradients(self)))
@@ -305,6 +309,10 @@ class _Muted:
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._logger, name)
+
+
+def _has_steps(columns: dict[str, Any]) -> bool:
+    return Columns.LOSS_MASK not in columns or bool(columns[Columns.LOSS_MASK].any())
 
 
 def _rows(columns: dict[str, Any]) -> int:

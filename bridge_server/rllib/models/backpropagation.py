@@ -1,4 +1,4 @@
-"""The gradients of an MLP with normalisation layers. Autograd's graph costs more than it does."""
+"""The gradients of SAC's MLPs, without autograd, whose graph costs more than a small network."""
 
 import functools
 from collections.abc import Callable, Sequence
@@ -13,7 +13,8 @@ from bridge_server.rllib.models.networks import Encoder
 _ATEN = torch.ops.aten
 # Each activation in place, and the gradient before it from the gradient and the values after it.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Any], Callable[..., Any]]] = {
-    "tanh": (torch.tanh_, _ATEN.tanh_backward.default),
+    # torch's sigmoid is three times as fast as its tanh.
+    "tanh": (lambda x: (y := x.add_(x).sigmoid_()).add_(y).sub_(1.0), _ATEN.tanh_backward.default),
     "relu": (torch.relu_, lambda g, y: _ATEN.threshold_backward.default(g, y, 0)),
     "elu": (functional.elu_, lambda g, y: _ATEN.elu_backward.default(g, 1, 1, 1, True, y)),
 }

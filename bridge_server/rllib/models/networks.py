@@ -180,7 +180,7 @@ class LeafFeatures(nn.Module):
         scale = np.divide(
             1, spread, out=self.scale.cpu().double().numpy().ravel(), where=spread > 0
         )
-        self.offset.copy_(torch.from_numpy(mean).view_as(self.offset))
+        self.offset.copy_(torch.tensor(mean).view_as(self.offset))
         self.scale.copy_(torch.from_numpy(scale).view_as(self.scale))
 
     def forward(self, values: torch.Tensor | Scaled) -> torch.Tensor:

@@ -57,6 +57,7 @@ class NumpyMlp:
 
     def backward(self, gradient: np.ndarray) -> None:
         """Takes the latest output's gradient, and sets the parameters'."""
+        gradient = gradient.astype(np.float32, copy=False)  # A setting may be numpy's float64.
         ones = np.ones(len(gradient), np.float32)  # BLAS sums rows sooner than numpy does.
         for weight, of_weight, _, of_bias in reversed(self._layers):
             inputs = self._inputs.pop()

@@ -226,6 +226,35 @@ def test_a_gradient_of_nan_is_handled_as_rllib_does():
         assert bias.isfinite().all()
 
 
+@pytest.mark.filterwarnings("ignore:var")  # RLlib's explained variance, of one row.
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_minibatch_with_no_real_step_is_passed_over(shared):
+    with bench("PPO", {"minibatch_size": 1, "model.vf_share_layers": shared}) as run:
+        run.adapter(*CARTPOLE)
+        before = run.weights()
+        assert not run.trainer.train().get("rollbacks")
+        assert any((value != before[name]).any() for name, value in run.weights().items())
+
+
+def test_settings_may_be_numpys_numbers():
+    config = preset_config("PPO").training(vf_loss_coeff=np.float64(0.5))
+    with bench(config) as run:
+        run.adapter(*CARTPOLE)
+        assert run.trainer.train()["learner"]["default_policy"]["vf_loss"] > 0
+        assert run.learner.closed_forms
+
+
+def test_a_module_gets_each_minibatch_as_a_dict():
+    with bench("PPO", {"model.vf_share_layers": True, "minibatch_size": 16}) as run:
+        run.adapter(*CARTPOLE)
+        run.trainer.train()
+        module, kinds = run.learner.module["default_policy"], set()
+        forward = module.forward_train
+        module.forward_train = lambda batch: kinds.add(type(batch)) or forward(batch)
+        run.trainer.train()
+    assert kinds == {dict}
+
+
 def test_the_fast_adam_takes_torchs_steps():
     found = []
     for make in (FusedAdam, lambda parameters: torch.optim.Adam(parameters, fused=True)):
