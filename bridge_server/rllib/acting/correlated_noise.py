@@ -35,18 +35,23 @@ class CorrelatedNoise:
         correlation = float(np.interp(env_steps, *self._schedule))
         return correlation, math.sqrt(1 - correlation**2)
 
-    def sample(
-        self, lanes: Sequence[Hashable], logits: torch.Tensor, kind: Any, env_steps: int
-    ) -> torch.Tensor:
-        """Takes a Gaussian's means and log standard deviations, and the class that reads them."""
-        mean, log_std = logits.chunk(2, -1)
-        former, noise = torch.randn(2, *mean.shape)
+    def draw(self, lanes: Sequence[Hashable], size: int, env_steps: int) -> torch.Tensor:
+        """The next noise of each lane."""
+        former, noise = torch.randn(2, len(lanes), size)
         for index, lane in enumerate(lanes):
             if lane in self._latest:
                 former[index] = self._latest[lane]
         kept, new = self.shares(env_steps)
         noise = kept * former + new * noise
         self._latest.update(zip(lanes, noise, strict=True))
+        return noise
+
+    def sample(
+        self, lanes: Sequence[Hashable], logits: torch.Tensor, kind: Any, env_steps: int
+    ) -> torch.Tensor:
+        """Takes a Gaussian's means and log standard deviations, and the class that reads them."""
+        mean, log_std = logits.chunk(2, -1)
+        noise = self.draw(lanes, mean.shape[-1], env_steps).view_as(mean)
         if is_squashed(kind):
             return squashed_sample(logits, noise)[0]
         return mean + log_std.exp() * noise

@@ -16,7 +16,7 @@ from bridge_server.policy.actions import MASK, ActionMap
 from bridge_server.rllib.acting.correlated_noise import CorrelatedNoise
 from bridge_server.rllib.acting.episodes import as_episode
 from bridge_server.rllib.models.distributions import mask_output
-from bridge_server.rllib.models.modules import CHOSEN_VALUE
+from bridge_server.rllib.models.modules import CHOSEN_VALUE, RANDOM_VALUES, QModule
 from bridge_server.sampling.actor import Rows
 from bridge_server.sampling.chunk import Chunk
 
@@ -48,7 +48,8 @@ class ModuleActor:
         # If set, evaluations explore too, as training did after this many steps.
         self.samples_at: int | None = None
         self._multi_policy = config.is_multi_agent
-        correlation = None if actions.takes_masks else getattr(config, "noise_correlation", None)
+        takes_noise = isinstance(module, QModule) or not actions.takes_masks
+        correlation = getattr(config, "noise_correlation", None) if takes_noise else None
         self.noise = CorrelatedNoise.of(correlation, sum(own.size for own in actions.layout.leaves))
 
     def explores(self, rows: Rows) -> bool:
@@ -67,6 +68,9 @@ class ModuleActor:
         if rows.mask is not None:
             timed = rows.mask if self.initial_state is None else rows.mask[:, None]
             mask = batch[MASK] = torch.from_numpy(timed)
+        noise = self.noise if rows.train and self.explore else None
+        if noise is not None and isinstance(self.module, QModule):
+            batch[RANDOM_VALUES] = noise.draw(rows.lanes, self.module.action_space.n, env_steps)
         with torch.no_grad():
             if self.explores(rows):
                 steps = env_steps if self.samples_at is None else self.samples_at
@@ -78,10 +82,10 @@ class ModuleActor:
             raise self.diverged()
         if rows.restricts():
             mask_output(outputs, Column.ACTION_DIST_INPUTS, mask)
-        if self.noise is not None and rows.train and self.explore and Column.ACTIONS not in outputs:
+        if noise is not None and Column.ACTIONS not in outputs:
             logits = outputs[Column.ACTION_DIST_INPUTS]
             kind = self.module.get_exploration_action_dist_cls()
-            outputs[Column.ACTIONS] = self.noise.sample(rows.lanes, logits, kind, env_steps)
+            outputs[Column.ACTIONS] = noise.sample(rows.lanes, logits, kind, env_steps)
         return outputs
 
     def forget(self, lane: Hashable) -> None:

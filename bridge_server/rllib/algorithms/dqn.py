@@ -5,6 +5,7 @@ from ray.rllib.algorithms.dqn import DQN
 from bridge_server.config.settings import LIMIT, WHOLE_OR_NULL
 from bridge_server.rllib.algorithms.spec import (
     DISCRETE,
+    NOISE_CORRELATION,
     NORMALIZED,
     RECORDING,
     AlgorithmSpec,
@@ -50,6 +51,7 @@ SPECS = [
             "training_intensity": 8.0,
             "target_network_update_freq": 250,
             "epsilon": [[0, 1.0], [20_000, 0.02]],
+            "noise_correlation": "auto",
         },
         QModule,
         ReplayLoop,
@@ -58,6 +60,6 @@ SPECS = [
         recurrent=False,
         self_play={},
         unused=REPLAY_UNUSED,
-        settings=REPLAY_SETTINGS,
+        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION},
     )
 ]

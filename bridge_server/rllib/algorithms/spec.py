@@ -69,7 +69,7 @@ class Setting:
 
 # For `AlgorithmSpec.settings`, where the learner is a MaskingLearner that sees sampled logits.
 MAX_KL = {"max_kl": Setting(LIMIT)}
-# Where continuous actions are a Gaussian's, and the learner takes steps of any policy.
+# Where actions are a Gaussian's or epsilon-greedy, and the learner takes steps of any policy.
 NOISE_CORRELATION = {"noise_correlation": Setting(CORRELATION, live=False)}
 # For the setting `input`.
 RECORDING = Setting(Kind(str | None, "the path of a recording"), live=False)

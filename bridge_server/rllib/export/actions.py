@@ -40,7 +40,7 @@ class ActionHead:
         ]
 
     def correlate(self, noise: CorrelatedNoise, memory: Memory) -> None:
-        """Has the normal noise go on from step to step, as the actor's does."""
+        """Has the noise go on from step to step, as the actor's does."""
         builder = self._builder
 
         def share(formula: Callable[[float, float], float]) -> str:
@@ -71,7 +71,8 @@ class ActionHead:
     def from_logits(self, logits: str, *, squashed: bool) -> None:
         builder, leaves = self._builder, self._actions.layout.leaves
         pairs = list(zip(leaves, self._widths, strict=True))
-        normal = iter(self._noise("normal", [leaf.size for leaf, _ in pairs if leaf.is_box]))
+        sizes = [leaf.size for leaf, _ in pairs if leaf.is_box]
+        normal = iter(self._noise("normal", sizes, lasts=True))
         gumbel = iter(self._noise("gumbel", [width for leaf, width in pairs if not leaf.is_box]))
         drawn = []
         parts = builder.split(logits, self._widths)
@@ -96,7 +97,8 @@ class ActionHead:
         values = builder("Where", mask, values, -math.inf)
         legal = builder("Greater", values, -math.inf)
         best = builder("ArgMax", values, axis=1)
-        (normal,), (gumbel,) = self._noise("normal", [1]), self._noise("gumbel", self._widths)
+        (normal,) = self._noise("normal", [1])
+        (gumbel,) = self._noise("gumbel", self._widths, lasts=True)
         tries = builder("Greater", builder("Abs", normal), weight(_two_sided_threshold))
         any_legal = builder("ArgMax", builder("Where", legal, gumbel, -math.inf), axis=1)
         choice = builder("Where", tries, any_legal, best)
@@ -107,13 +109,13 @@ class ActionHead:
         taint = builder("Mul", builder("GatherElements", values, choice, axis=1), 0.0)
         self._finish([choice], builder("Log", builder("Sum", by_chance, by_value, taint)))
 
-    def _noise(self, kind: str, sizes: list[int]) -> list[str]:
+    def _noise(self, kind: str, sizes: list[int], lasts: bool = False) -> list[str]:
         builder = self._builder
         if not (self._explores and sizes):
             return [builder.constant(np.zeros((1, size))) for size in sizes]
         self.sizes[f"{kind}_noise_size"] = sum(sizes)
         noise = builder.input(f"{builder.prefix}{kind}_noise", np.float32, [sum(sizes)], 0.0)
-        if kind == "normal":
+        if lasts:
             noise = self._correlated(noise, sum(sizes))
         return builder.split(noise, sizes)
 

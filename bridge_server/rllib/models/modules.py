@@ -35,6 +35,8 @@ from bridge_server.rllib.models.networks import Encoder, Head, PolicyHead, Value
 Batch = dict[str, Any]
 # The Q module adds the value of its choice, since an index cannot show a NaN.
 CHOSEN_VALUE = "chosen_value"
+# If its batch has these, it explores by the largest of them. Otherwise it draws its own.
+RANDOM_VALUES = "random_values"
 
 
 class DefaultModule(TorchRLModule, TargetNetworkAPI):
@@ -239,7 +241,8 @@ class QModule(DefaultModule, QNetAPI):
         values = outputs["qf_preds"]
         if epsilon:
             explores = torch.rand_like(values[..., :1]) < epsilon
-            values = torch.where(explores & values.isfinite(), torch.rand_like(values), values)
+            random = batch[RANDOM_VALUES] if RANDOM_VALUES in batch else torch.rand_like(values)
+            values = torch.where(explores & values.isfinite(), random, values)
         best, actions = values.max(-1)
         chosen = {Columns.ACTIONS: actions, CHOSEN_VALUE: best}
         if Columns.STATE_OUT in outputs:

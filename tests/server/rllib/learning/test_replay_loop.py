@@ -146,6 +146,26 @@ def test_noise_is_correlated_within_an_episode_and_keeps_its_spread(algo, correl
     np.testing.assert_allclose(np.corrcoef(noise).diagonal(1), expected, atol=0.15)
 
 
+@pytest.mark.parametrize("mode", ["remote", "local"])
+def test_dqns_random_choice_lasts_within_an_episode_and_stays_uniform_and_legal(mode):
+    def play(client):
+        played, masks = [], [[True, True, False, True]] * 600
+        for _ in range(2):
+            episodes = [client.start_episode() for _ in range(600)]
+            played += [client.act(episodes, [[0]] * 600, masks=masks) for _ in range(2)]
+            for episode in episodes:
+                episode.end([0], 0, terminated=True)
+        return np.array(played)
+
+    declared = PLAIN | {"action_space": spaces.Discrete(4), "inference_mode": mode}
+    with bench("DQN", {"epsilon": 1.0}) as run:
+        actions = run.serve_until(run.start(play, **declared))
+    for step in actions:
+        np.testing.assert_allclose(np.bincount(step), [200, 200, 0, 200], rtol=0.2)
+    kept = (actions[1:] == actions[:-1]).mean(axis=1)
+    np.testing.assert_allclose(kept, [0.7, 1 / 3, 0.7], atol=0.08)
+
+
 def test_by_default_only_an_action_of_one_or_two_numbers_has_correlated_noise():
     assert CorrelatedNoise.of("auto", 2).shares(0) == pytest.approx((0.8, 0.6))
     assert CorrelatedNoise.of("auto", 2).shares(6000) == (0, 1)
