@@ -85,8 +85,8 @@ def quiet() -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
-    """For sampling and learning."""
+def tuned(images: bool, seeded: bool = False, large: bool = False) -> Iterator[None]:
+    """For sampling and learning. `large` updates gain from more threads, as images do."""
     import torch
 
     with quiet():
@@ -94,7 +94,7 @@ def tuned(images: bool, seeded: bool = False) -> Iterator[None]:
         _changes.make("collector", gc.set_threshold, young and max(young, _YOUNG_OBJECTS), young)
         if "OMP_NUM_THREADS" not in os.environ:
             # Small networks run faster on one thread, and the simulators need cores too.
-            threads = max(len(os.sched_getaffinity(0)) // 2, 1) if images else 1
+            threads = max(len(os.sched_getaffinity(0)) // 2, 1) if images or large else 1
             _changes.make("threads", torch.set_num_threads, threads, torch.get_num_threads())
             for blas in _blas_libraries():
                 _changes.make(blas.filepath, blas.set_num_threads, threads, blas.num_threads)

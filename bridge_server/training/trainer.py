@@ -350,7 +350,8 @@ class Trainer:
     def _working(self) -> Iterator[None]:
         """Keeps other threads off the algorithm, and tunes the process for it meanwhile."""
         images = has_images(self._sampler.policy_map.declaration)
-        with self._busy, process.tuned(images, seeded=self._seed is not None):
+        seeded, large = self._seed is not None, self._builder.has_large_updates()
+        with self._busy, process.tuned(images, seeded, large):
             yield
 
     def _suggest_self_play(self) -> None:

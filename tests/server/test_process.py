@@ -102,3 +102,18 @@ def test_a_process_that_asks_stays_tuned(tmp_path):
     tune_process()
     _, _, after = train(tmp_path)
     assert after == TUNED | {"frozen"}
+
+
+@pytest.mark.own_process
+@pytest.mark.parametrize(("width", "threads"), [(256, 1), (512, 4)])
+def test_large_updates_get_half_of_the_cores(width, threads):
+    from bridge_server import Trainer
+    from tests.support.harness import preset_config
+
+    del os.environ["OMP_NUM_THREADS"]
+    os.sched_getaffinity, during = lambda _: set(range(8)), []
+    config = preset_config("PPO", on_sample_end=lambda **_: during.append(state()))
+    sizes = {"train_batch_size": 256, "minibatch_size": 256, "model.fcnet_hiddens": [width] * 2}
+    with Trainer(config, SMALL | sizes, listen="127.0.0.1:0", sim=SIM) as trainer:
+        trainer.train()
+    assert {during[0]["threads"], *(own["num_threads"] for own in during[0]["blas"])} == {threads}

@@ -1,6 +1,7 @@
 """An algorithm with its settings: all that it takes to make RLlib's config."""
 
 import copy
+import itertools
 import logging
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
@@ -71,6 +72,8 @@ _SWITCHED = [
     ),
 ]
 _IN_REWARD_UNITS = {"model.value_scale", "v_min", "v_max"}
+# From this many multiplications in the hidden layers, a second thread saves more than it costs.
+_LARGE_UPDATE = 2**26
 _ABSENT = object()
 
 
@@ -136,6 +139,11 @@ class ConfigBuilder:
         # RLlib's own modules know these, and ours do not.
         initializers = [v for k, v in self.base.model_config.items() if "_initializer" in k]
         return self.spec.module is not None and plain and not any(initializers)
+
+    def has_large_updates(self) -> bool:
+        widths = self.value("model.fcnet_hiddens") or ()
+        rows = self.config.minibatch_size or self.config.train_batch_size_per_learner
+        return rows * sum(a * b for a, b in itertools.pairwise(widths)) >= _LARGE_UPDATE
 
     def _change(self, settings: Mapping[str, Any] | None) -> None:
         flat, batch = schema.flatten(settings), self.values.get("train_batch_size_per_learner")
