@@ -105,15 +105,16 @@ def test_a_process_that_asks_stays_tuned(tmp_path):
 
 
 @pytest.mark.own_process
-@pytest.mark.parametrize(("width", "threads"), [(256, 1), (512, 4)])
-def test_large_updates_get_half_of_the_cores(width, threads):
+def test_large_updates_get_half_of_the_cores():
     from bridge_server import Trainer
     from tests.support.harness import preset_config
 
     del os.environ["OMP_NUM_THREADS"]
     os.sched_getaffinity, during = lambda _: set(range(8)), []
     config = preset_config("PPO", on_sample_end=lambda **_: during.append(state()))
-    sizes = {"train_batch_size": 256, "minibatch_size": 256, "model.fcnet_hiddens": [width] * 2}
-    with Trainer(config, SMALL | sizes, listen="127.0.0.1:0", sim=SIM) as trainer:
-        trainer.train()
-    assert {during[0]["threads"], *(own["num_threads"] for own in during[0]["blas"])} == {threads}
+    for width, threads in [(256, 1), (512, 4)]:
+        sizes = {"train_batch_size": 256, "minibatch_size": 256, "model.fcnet_hiddens": [width] * 2}
+        with Trainer(config, SMALL | sizes, listen="127.0.0.1:0", sim=SIM) as trainer:
+            trainer.train()
+        blas = {own["num_threads"] for own in during[-1]["blas"]}
+        assert {during[-1]["threads"]} == blas == {threads}
