@@ -5,7 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bridge_client.adapters.gazebo.simulation import bindings, heap
+from bridge_client.adapters.gazebo.simulation import affinity, bindings, heap
 from bridge_client.errors import TaskError
 
 NOT_LOADED = "Gazebo could not load the world. Its own message is above."
@@ -26,6 +26,7 @@ class Simulator:
         self.ecm: Any = None  # Gazebo's entity-component manager, known from the first tick on
         self._before_tick: BeforeTick = _idle
         self._ticks_left = 0
+        self._workers = affinity.Workers()
         self.seed(seed)
         handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
         self._fixture = self.gz.sim.TestFixture(str(world_file))
@@ -44,7 +45,11 @@ class Simulator:
         """Runs the first tick after a load, in which physics builds its models."""
 
         def build(fill_holes: Callable[[], None]) -> None:
+            former = affinity.thread_ids()
+
             def prepare(ticks_left: int) -> None:
+                # Gazebo has just started them. Its systems started their own threads at the load.
+                self._workers = affinity.Workers(affinity.thread_ids() - former)
                 before_tick(ticks_left)
                 fill_holes()
 
@@ -54,7 +59,8 @@ class Simulator:
 
     def advance(self, ticks: int, before_tick: BeforeTick = _idle) -> None:
         self._before_tick, self._ticks_left = before_tick, ticks
-        self._server.run(True, ticks, False)
+        with self._workers.on_this_core():
+            self._server.run(True, ticks, False)
         if self.ecm is None:
             raise TaskError(NOT_LOADED)
         if self._ticks_left:
