@@ -135,7 +135,7 @@ class Bench:
                 return original(batch=batch, **arguments)
             finally:
                 plain = {policy: dict(own) for policy, own in batch.items()}
-                batches.append(tree.map_structure(lambda tensor: tensor.numpy().copy(), plain))
+                batches.append(tree.map_structure(lambda own: np.asarray(own).copy(), plain))
 
         setattr(learner, name, spying)
         return batches

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import tree
 from ray.rllib.algorithms.ppo import PPO
 from ray.rllib.connectors.learner import GeneralAdvantageEstimation
 from ray.rllib.core.columns import Columns
@@ -105,8 +106,13 @@ class PpoLearner(MaskingLearner):
                     correct_lag(self.module[policy].unwrapped(), own)
         return batch
 
+    def fit(self, batches: Batches, *args: Any, **options: Any) -> Any:
+        if _has_features(batches):
+            batches = tree.map_structure(np.asarray, batches)
+        return super().fit(batches, *args, **options)
+
     def backward(self, batch: Batches) -> dict[str, Any]:
-        if not all(_FEATURES in own for own in batch.values()):
+        if not _has_features(batch):
             return super().backward(batch)
         self.clear_gradients(self.closed_forms.keys() - batch.keys())
         return finite({policy: self._by_hand(policy, own) for policy, own in batch.items()})
@@ -123,22 +129,24 @@ class PpoLearner(MaskingLearner):
 
     @torch.no_grad()
     @np.errstate(all="ignore")  # `finite` reports what matters.
-    def _by_hand(self, policy: str, batch: dict[str, Any]) -> torch.Tensor:
+    def _by_hand(self, policy: str, batch: dict[str, Any]) -> float:
         """RLlib's loss with our limit on the KL, and its gradients in closed form."""
         module, config = self.module[policy], self.config.get_config_for_module(policy)
         (actor, critic, densities), head = self.closed_forms[policy], module.policy_head
-        real, targets, advantages, former_logp = (batch[name].numpy() for name in _OF_EACH_ROW)
+        real, targets, advantages, former_logp = (batch[name] for name in _OF_EACH_ROW)
         share = real / np.float32(np.count_nonzero(real))
 
         scale = module.settings.value_scale
-        values = critic.forward(batch[_VALUE_FEATURES].numpy())[:, 0] * scale
+        values = critic.forward(batch[_VALUE_FEATURES])[:, 0] * scale
         errors = values - targets
         capped = np.minimum(squares := errors * errors, config.vf_clip_param)
         slopes = errors * share * (capped == squares) * (2 * scale * config.vf_loss_coeff)
         critic.backward(slopes[:, None])
 
-        logits = head.logits(torch.from_numpy(actor.forward(batch[_FEATURES].numpy())))
-        masked = mask_logits(logits, batch.get(MASK))
+        logits = head.logits(torch.from_numpy(actor.forward(batch[_FEATURES])))
+        masked = mask_logits(
+            logits, torch.as_tensor(batch[MASK]) if MASK in batch else None
+        ).numpy()
         present = densities.of(masked, batch[Columns.ACTION_DIST_INPUTS], batch[Columns.ACTIONS])
         ratio, cost = np.exp(present.logp - former_logp), -advantages
         clipped = cost * ratio.clip(1 - config.clip_param, 1 + config.clip_param)
@@ -169,7 +177,12 @@ class PpoLearner(MaskingLearner):
             figures["vf_explained_var"] = explained_variance(*map(torch.tensor, (targets, values)))
             figures |= {} if config.max_kl is None else {"kl": kl}
             self.metrics.log_dict(figures, key=policy, window=1)
-        return torch.tensor(float(loss))
+        return float(loss)
+
+
+def _has_features(batches: Batches) -> bool:
+    """Whether they are for the closed form."""
+    return all(_FEATURES in own for own in batches.values())
 
 
 SPECS = [

@@ -6,10 +6,13 @@ from collections.abc import Iterator, MutableMapping, Sequence
 from typing import Any
 
 import ray
+import torch
 import tree
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.connectors.env_to_module import MeanStdFilter
+from ray.rllib.core.columns import Columns
 from ray.rllib.env import env_runner_group
+from ray.rllib.utils.metrics import WEIGHTS_SEQ_NO
 from ray.rllib.utils.schedules.scheduler import Scheduler
 
 from bridge_server.rllib.compat import introspection
@@ -115,7 +118,10 @@ def advance_weights_version(learner: Any) -> int:
 
 
 def log_off_policyness(learner: Any, batch: Any) -> None:
-    learner._compute_off_policyness(batch)
+    read = WEIGHTS_SEQ_NO, Columns.LOSS_MASK
+    learner._compute_off_policyness(
+        {p: {n: torch.as_tensor(own[n]) for n in read if n in own} for p, own in batch.items()}
+    )
 
 
 def is_wanted(owner: Any, component: str, components: Any, not_components: Any) -> bool:

@@ -198,7 +198,6 @@ class FastLearner(TorchLearner):
 
     def backward(self, batch: Batches) -> dict[str, Any]:
         """Gives the parameters their gradients, and returns the losses."""
-        batch = {policy: dict(own) for policy, own in batch.items()}  # For a user's own Catalog.
         outputs = {policy: self.module[policy].forward_train(own) for policy, own in batch.items()}
         losses = self.compute_losses(fwd_out=outputs, batch=batch)
         self.compute_gradients(losses)
@@ -268,7 +267,7 @@ def masked_mean(values: torch.Tensor, real: torch.Tensor | None) -> torch.Tensor
 def finite(losses: dict[str, Any]) -> dict[str, Any]:
     """RLlib would zero the gradients of such a loss, and train on without learning."""
     for policy, loss in losses.items():
-        if isinstance(loss, torch.Tensor) and not math.isfinite(loss.detach().sum()):
+        if not math.isfinite(loss.detach().sum() if isinstance(loss, torch.Tensor) else loss):
             raise TrainingDiverged(f'The loss of "{policy}" is NaN or infinite.')
     return losses
 

@@ -1,7 +1,6 @@
 """Splits one policy's batch as RLlib's MiniBatchCyclicIterator does, from the same draws."""
 
 import math
-from collections import UserDict
 from collections.abc import Mapping
 from typing import Any
 
@@ -30,7 +29,7 @@ class Minibatches:
     def count(self, epochs: int) -> int:
         return math.ceil(epochs * len(self._order) / self._size) if self._size else 1
 
-    def take(self) -> Any:
+    def take(self) -> dict[str, Any]:
         if not self._size:
             self.steps_taken += self._steps
             return dict(self._columns)
@@ -40,25 +39,15 @@ class Minibatches:
             self._next, end = 0, end - len(self._order)
             if self._shuffle:
                 self._order = self._order[np.random.permutation(len(self._order))]
-        rows = torch.from_numpy(np.concatenate([*parts, self._order[self._next : end]]))
+        rows = np.concatenate([*parts, self._order[self._next : end]])
         self._next = end
         self.steps_taken += len(rows) if self._lengths is None else int(self._lengths[rows].sum())
-        return _Rows(self._columns, rows)
+        return {name: _take(column, rows) for name, column in self._columns.items()}
 
 
-class _Rows(UserDict[str, Any]):
-    """A column's rows are picked when it is first read. A loss reads only half of the columns."""
-
-    def __init__(self, columns: Mapping[str, Any], rows: torch.Tensor) -> None:
-        self.data, self._columns, self._rows = dict.fromkeys(columns), columns, rows
-
-    def __getitem__(self, name: str) -> Any:
-        if self.data[name] is None:
-            self.data[name] = _take(self._columns[name], self._rows)
-        return self.data[name]
-
-
-def _take(column: Any, rows: torch.Tensor) -> Any:
+def _take(column: Any, rows: np.ndarray) -> Any:
+    if isinstance(column, np.ndarray):
+        return column.take(rows, 0)
     if isinstance(column, torch.Tensor):
-        return column.index_select(0, rows if column.is_cpu else rows.to(column.device))
-    return tree.map_structure(lambda leaf: leaf[rows], column)
+        return column.index_select(0, torch.as_tensor(rows, device=column.device))
+    return tree.map_structure(lambda leaf: _take(leaf, rows), column)

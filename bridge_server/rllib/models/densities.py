@@ -29,8 +29,8 @@ class _Choices:
 
     def __init__(self, real: np.ndarray, logits: Any, former: Any, actions: Any) -> None:
         self._real = real
-        self._log_p, former_log_p = self._log_softmax(logits), self._log_softmax(former)
-        self._p, self._former_p = np.exp(self._log_p), np.exp(former_log_p)
+        self._log_p, former_log_p = both = self._log_softmax(logits, former)
+        self._p, self._former_p = np.exp(both)
         self._taken = np.arange(real.shape[1])[:, None] == actions[:, None]
         self.logp = (self._log_p * self._taken).sum((0, 1))
         self.kl = (self._former_p * (former_log_p - self._log_p)).sum((0, 1))
@@ -47,11 +47,11 @@ class _Choices:
             table += by.entropy * (self._p * terms.sum(1, keepdims=True) - terms)
         return table[self._real]
 
-    def _log_softmax(self, logits: np.ndarray) -> np.ndarray:
-        table = np.full((*self._real.shape, logits.shape[1]), ILLEGAL_LOGIT, np.float32)
-        table[self._real] = logits
-        table -= table.max(1, keepdims=True)
-        return table - np.log(np.exp(table).sum(1, keepdims=True))
+    def _log_softmax(self, logits: np.ndarray, former: np.ndarray) -> np.ndarray:
+        tables = np.full((2, *self._real.shape, logits.shape[1]), ILLEGAL_LOGIT, np.float32)
+        tables[0][self._real], tables[1][self._real] = logits, former
+        tables -= tables.max(2, keepdims=True)
+        return tables - np.log(np.exp(tables).sum(2, keepdims=True))
 
 
 class _Gaussian:
@@ -109,9 +109,8 @@ class Densities:
             for leaf in layout.leaves
         ]
 
-    def of(self, logits: Any, former: Any, actions: Any) -> Density:
-        """Takes a batch's tensors."""
-        logits, former = logits.numpy().T, former.numpy().T
-        taken = [own.numpy().reshape(len(own), -1).T for own in self._layout.split(actions)]
+    def of(self, logits: np.ndarray, former: np.ndarray, actions: Any) -> Density:
+        logits, former = logits.T, former.T
+        taken = [own.reshape(len(own), -1).T for own in self._layout.split(actions)]
         leaves = zip(self._kinds, self._spans, taken, strict=True)
         return Density([kind(logits[span], former[span], own) for kind, span, own in leaves])

@@ -154,10 +154,11 @@ def test_ppos_gradients_in_closed_form_are_autograds(simulator, settings):
         learner.add_targets("default_policy", batch, off_policy=False)
         module = learner.module["default_policy"]
         assert learner.closed_forms
-        for backward in (type(learner).backward, FastLearner.backward):
-            losses = backward(learner, {"default_policy": batch})
+        arrays = tree.map_structure(np.asarray, batch)
+        for backward, columns in ((type(learner).backward, arrays), (FastLearner.backward, batch)):
+            losses = backward(learner, {"default_policy": columns})
             found.append({name: own.grad.clone() for name, own in module.named_parameters()})
-            found[-1]["loss"] = losses["default_policy"].detach()
+            found[-1]["loss"] = torch.as_tensor(losses["default_policy"]).detach()
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-5)
 
 
