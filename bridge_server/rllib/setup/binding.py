@@ -11,8 +11,6 @@ from bridge_client.wire.spaces import sort_keys
 from bridge_server.config import settings as schema
 from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.policy.policy_map import PolicyMap
-from bridge_server.rllib.compat import introspection
-from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.replay_loop import ReplayLoop, allow_any_n_step
 from bridge_server.rllib.models.fast_paths import fast_paths
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
@@ -56,10 +54,7 @@ def bind(builder: ConfigBuilder, policy_map: PolicyMap, seed: int | None = None)
     spec.check_parts(config)
     if spec.bind is not None:
         spec.bind(config, policy_map)
-    loop = spec.loop
-    if loop is ReplayLoop and introspection.is_own_buffer(config.replay_buffer_config["type"]):
-        loop = BridgeAlgorithm  # A buffer of the user's own runs in RLlib's own loop.
-    if loop is ReplayLoop:
+    if (loop := builder.loop_for(config)) is ReplayLoop:
         allow_any_n_step(config)
     config.algo_class = _with_base(config.algo_class, loop)
     config.learners(learner_class=_with_base(config.learner_class, spec.learner))

@@ -19,6 +19,7 @@ from bridge_server.errors import ConfigError, SettingError, suggest
 from bridge_server.rllib.algorithms import SPECS, spec_of
 from bridge_server.rllib.algorithms.dqn import REPLAY_SETTINGS
 from bridge_server.rllib.compat import internals, introspection
+from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.replay_loop import ReplayLoop, allow_any_n_step
 from bridge_server.rllib.setup import learner_group
 
@@ -129,6 +130,14 @@ class ConfigBuilder:
             except SettingError:
                 continue  # A user's own config holds something that only it can supply.
         return values | self.values
+
+    def loop_for(self, config: AlgorithmConfig) -> type:
+        """A replay buffer of the user's own runs in RLlib's own loop."""
+        loop = self.spec.loop
+        own = loop is ReplayLoop and introspection.is_own_buffer(
+            config.replay_buffer_config["type"]
+        )
+        return BridgeAlgorithm if own else loop
 
     def uses_default_module(self) -> bool:
         spec = internals.own_parts(self.base)["module"]
@@ -282,10 +291,8 @@ class ConfigBuilder:
         if self.value("self_play") and self.spec.self_play is None:
             able = ", ".join(name for name, spec in SPECS.items() if spec.self_play is not None)
             raise SettingError("self_play", f"{self.name} cannot. Use one of {able}.")
-        replays = self.spec.loop is ReplayLoop
-        own_buffer = replays and introspection.is_own_buffer(config.replay_buffer_config["type"])
-        if own_buffer and (name := next(filter(self.values.get, REPLAY_SETTINGS), None)):
-            raise SettingError(name, "it has no effect with a replay buffer class of your own.")
+        if self.loop_for(config) is not self.spec.loop:
+            self._check_own_buffer(config)
         learner_group.check_learners(config, self.spec, self.values)
         spec = internals.own_parts(config)["module"]
         if isinstance(spec, MultiRLModuleSpec) and spec.multi_rl_module_class is not MultiRLModule:
@@ -310,13 +317,30 @@ class ConfigBuilder:
             raise SettingError("minibatch_size", f"it must hold two sequences of {sequence} steps.")
         trial = config.copy(copy_frozen=False)
         trial.policies_to_train = None  # The policies are known only at the first hello.
-        if replays and not own_buffer:
+        if self.loop_for(config) is ReplayLoop:
             allow_any_n_step(trial)
         try:
             trial.validate()
         except ValueError as error:
             reason = str(error).partition("\nTo suppress")[0]
             raise ConfigError(f"RLlib refuses these settings: {reason}") from None
+
+    def _check_own_buffer(self, config: Any) -> None:
+        if name := next(filter(self.values.get, REPLAY_SETTINGS), None):
+            raise SettingError(name, "it has no effect with a replay buffer class of your own.")
+        # RLlib fails on the next two with a TypeError that names neither.
+        if isinstance(kind := config.replay_buffer_config["type"], type):
+            raise SettingError(
+                "replay_buffer_config.type",
+                f'RLlib takes a class only by its path: "{kind.__module__}.{kind.__qualname__}".',
+            )
+        takes_range = isinstance(config.n_step, tuple) and config.rollout_fragment_length == "auto"
+        if not (isinstance(config.n_step, int) or takes_range):
+            raise SettingError(
+                "n_step",
+                "with a replay buffer of your own, a range must be a tuple in your config, and "
+                'rollout_fragment_length must be "auto".',
+            )
 
 
 def _resolve(algo: Any) -> tuple[AlgorithmConfig, bool]:

@@ -259,6 +259,23 @@ def test_a_buffer_of_ones_own_refuses_the_settings_that_it_would_ignore():
             run.trainer.reset_config({"replay_recency": 2})
 
 
+def test_what_rllib_cannot_do_with_a_buffer_of_ones_own_is_refused_with_the_cure():
+    path = f"{__name__}.OwnBuffer"
+    with pytest.raises(SettingError, match=f'only by its path: "{path}"'):
+        Trainer(DQNConfig().training(replay_buffer_config={"type": OwnBuffer}))
+    config = DQNConfig().training(
+        replay_buffer_config={"type": path}, num_steps_sampled_before_learning_starts=32
+    )
+    config.n_step = 1, 3
+    for settings in ({"n_step": [1, 3]}, {"rollout_fragment_length": 4}):
+        with pytest.raises(SettingError, match="a range must be a tuple in your config"):
+            Trainer(config, settings)
+    quick = {"min_time_s_per_iteration": None, "min_sample_timesteps_per_iteration": 40}
+    with bench(config, quick) as run:
+        run.adapter(*SIMULATORS["DQN"])
+        assert run.train_until(lambda line: line["learner"])
+
+
 @pytest.mark.parametrize("algo", ["DQN", "SAC", "CrossQ"])
 def test_returns_may_span_rollouts_and_their_length_may_be_a_range(algo):
     with bench(algo, {"n_step": [2, 3], "rollout_fragment_length": 1}) as run:
