@@ -107,12 +107,11 @@ class PpoLearner(MaskingLearner):
         return batch
 
     def fit(self, batches: Batches, *args: Any, **options: Any) -> Any:
-        if _has_features(batches):
-            batches = tree.map_structure(np.asarray, batches)
-        return super().fit(batches, *args, **options)
+        featured = {policy: own for policy, own in batches.items() if _FEATURES in own}
+        return super().fit(batches | tree.map_structure(np.asarray, featured), *args, **options)
 
     def backward(self, batch: Batches) -> dict[str, Any]:
-        if not _has_features(batch):
+        if not all(_FEATURES in own for own in batch.values()):
             return super().backward(batch)
         self.clear_gradients(self.closed_forms.keys() - batch.keys())
         return finite({policy: self._by_hand(policy, own) for policy, own in batch.items()})
@@ -178,11 +177,6 @@ class PpoLearner(MaskingLearner):
             figures |= {} if config.max_kl is None else {"kl": kl}
             self.metrics.log_dict(figures, key=policy, window=1)
         return float(loss)
-
-
-def _has_features(batches: Batches) -> bool:
-    """Whether they are for the closed form."""
-    return all(_FEATURES in own for own in batches.values())
 
 
 SPECS = [

@@ -26,19 +26,22 @@ class Workers:
     @contextlib.contextmanager
     def on_this_core(self) -> Iterator[None]:
         """The caller stays there for the block alone, so the system picks a core for each step."""
-        if not self._ids:
+        with contextlib.ExitStack() as undo:
+            with contextlib.suppress(OSError):  # A sandbox may forbid it.
+                if self._ids:
+                    allowed, cores = os.sched_getaffinity(0), {_libc.sched_getcpu()}
+                    if cores != self._cores:
+                        self._move(cores)
+                    undo.callback(os.sched_setaffinity, 0, allowed)
+                    os.sched_setaffinity(0, cores)
             yield
-            return
-        allowed, cores = os.sched_getaffinity(0), {_libc.sched_getcpu()}
+
+    def _move(self, cores: set[int]) -> None:
         try:
-            if cores != self._cores:
-                for worker in self._ids:
-                    os.sched_setaffinity(worker, cores)
-                self._cores = cores
-            os.sched_setaffinity(0, cores)
-        except OSError:  # Gazebo replaces its workers when a system is added or removed.
-            self._ids = ()
-        try:
-            yield
-        finally:
-            os.sched_setaffinity(0, allowed)
+            for worker in self._ids:
+                os.sched_setaffinity(worker, cores)
+        except ProcessLookupError:
+            # Gazebo replaces its workers when a system comes or goes. The new ones have our core.
+            self._ids = [own for own in thread_ids() if os.sched_getaffinity(own) == self._cores]
+        else:
+            self._cores = cores

@@ -237,6 +237,15 @@ def test_a_minibatch_with_no_real_step_is_passed_over(shared):
         assert any((value != before[name]).any() for name, value in run.weights().items())
 
 
+def test_episodes_may_hold_a_policy_that_is_not_trained():
+    with bench("PPO", {"policies_to_train": ["drone"]}) as run:
+        chunks, before = sample(run, CROWD), run.weights()
+        run.learner.update(episodes=run.trainer.algorithm.env_runner.episodes_of(chunks))
+        moved = [name for name, value in run.weights().items() if (value != before[name]).any()]
+        assert run.learner.closed_forms
+    assert {name.partition("/")[0] for name in moved} == {"drone"}
+
+
 def test_settings_may_be_numpys_numbers():
     config = preset_config("PPO").training(vf_loss_coeff=np.float64(0.5))
     with bench(config) as run:
