@@ -119,7 +119,7 @@ class Link:
         # As bytes: Ray would hand arrays over read-only, and keep them pinned in its object store.
         reported = self._actor.serve.remote(cloudpickle.dumps(orders))
         # The first orders of a built algorithm have it build its modules.
-        patience_s = _START_S if orders.declaration else SILENCE_S
+        patience_s = _START_S if orders.declaration else None
         return pickle.loads(self._await(reported, "its report", patience_s))
 
     def kill(self) -> None:
@@ -164,7 +164,7 @@ class Link:
         if not ray.is_initialized():  # Any call would start a new one.
             raise RunnerFailed("Ray was shut down under the runners.")
 
-    def _await(self, result: Any, what: str, patience_s: float) -> Any:
+    def _await(self, result: Any, what: str, patience_s: float | None) -> Any:
         # Polls are counted, not seconds: if this process was frozen, the runner is not to blame.
         for polls in itertools.count(1):
             self._check_open()
@@ -179,7 +179,7 @@ class Link:
                 raise
             except RayError as error:
                 raise Lost(_reason(error)) from None
-            if polls * _POLL_S >= patience_s:
+            if polls * _POLL_S >= (patience_s or SILENCE_S):
                 raise Lost(f"it has not answered for {polls * _POLL_S:.0f} s")
             if polls * _POLL_S % _REMINDER_S == 0:
                 logger.warning("Runner %d: still waiting for %s.", self.index, what)
