@@ -1,14 +1,18 @@
 """Every private name of Ray that the bridge reads or writes. Each has a test."""
 
 import contextlib
+import inspect
 import queue
+import traceback
 from collections.abc import Iterator, MutableMapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import ray
 import torch
 import tree
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
+from ray.rllib.connectors import connector_v2
 from ray.rllib.connectors.env_to_module import MeanStdFilter
 from ray.rllib.core.columns import Columns
 from ray.rllib.env import env_runner_group
@@ -37,6 +41,24 @@ def without_object_store() -> Iterator[None]:
         yield
     finally:
         env_runner_group.ray = ray
+
+
+@contextlib.contextmanager
+def without_source_lookups() -> Iterator[None]:
+    """Each connector asks `inspect.stack` for its caller's frame alone.
+
+    That searches all loaded modules for each frame's source, which takes most of a build.
+    """
+
+    def stack() -> list[SimpleNamespace]:
+        caller = inspect.currentframe().f_back  # type: ignore[union-attr]
+        return [SimpleNamespace(frame=frame) for frame, _ in traceback.walk_stack(caller)]
+
+    vars(connector_v2)["inspect"] = SimpleNamespace(**vars(inspect) | {"stack": stack})
+    try:
+        yield
+    finally:
+        vars(connector_v2)["inspect"] = inspect
 
 
 def own_parts(config: AlgorithmConfig) -> dict[str, Any]:

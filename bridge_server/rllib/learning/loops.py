@@ -49,7 +49,11 @@ class BridgeAlgorithm(Algorithm):
     def setup(self, config: Any) -> None:
         # For random choices that are the algorithm's own.
         self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed
-        with internals.without_object_store(), torch_internals.without_compiler():
+        with (
+            internals.without_object_store(),
+            internals.without_source_lookups(),
+            torch_internals.without_compiler(),
+        ):
             super().setup(config)
         # The group's own way also goes through the object store.
         self.env_runner_group.sync_weights = lambda *_, **__: self.send_weights()

@@ -1,6 +1,7 @@
 """The fast update is RLlib's, and PPO corrects for steps that it did not choose."""
 
 import copy
+import inspect
 import subprocess
 import sys
 
@@ -17,6 +18,7 @@ from ray.rllib.utils.metrics.metrics_logger import MetricsLogger
 
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms.ppo import MOST_WEIGHT
+from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.adam import FusedAdam
 from bridge_server.rllib.learning.columnar import as_tensors, columns_of
 from bridge_server.rllib.learning.learners import FastLearner
@@ -244,6 +246,14 @@ def test_episodes_may_hold_a_policy_that_is_not_trained():
         moved = [name for name, value in run.weights().items() if (value != before[name]).any()]
         assert run.learner.closed_forms
     assert {name.partition("/")[0] for name in moved} == {"drone"}
+
+
+def test_a_build_looks_for_no_source_and_its_connectors_know_their_arguments(monkeypatch):
+    monkeypatch.setattr(inspect, "getouterframes", None)
+    with bench("PPO", {"gamma": 0.9}) as run:
+        run.adapter(*CARTPOLE)
+        estimation = internals.learner_connectors(run.learner)[-1]
+    assert estimation.get_ctor_args_and_kwargs()[1]["gamma"] == 0.9
 
 
 def test_settings_may_be_numpys_numbers():
