@@ -9,6 +9,7 @@ import logging
 import operator
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -52,6 +53,8 @@ class Hub(Monitor):
         self.absent: dict[ConnectedClient, float] = {}
         self.departures = Departures()
         self.steps_received = 0  # Messages, by which the launcher knows that a simulator works.
+        # The gateway's block for Replies that are due together.
+        self.sending: Callable[[], AbstractContextManager[None]] = nullcontext
         self._consumer = Consumer()
         self._taps: list[Tap] = []
         self._early: dict[ConnectedClient, EarlyAnswer] = {}
@@ -279,15 +282,16 @@ class Hub(Monitor):
 
     def send(self) -> None:
         """Sends each Reply that is due."""
-        while self._answered:
-            client = self._answered.pop()
-            # A client that asks for nothing may run one Step ahead of the consumer, unless its
-            # Reply stands for "the server can act".
-            lead = 0 if client.local or client.real_time else 1
-            if (not client.unanswered and client.unread <= lead) or (
-                self._consumer.driven and client.partial and client.outbox.ListFields()
-            ):
-                self._reply(client)
+        with self.sending():
+            while self._answered:
+                client = self._answered.pop()
+                # A client that asks for nothing may run one Step ahead of the consumer, unless
+                # its Reply stands for "the server can act".
+                lead = 0 if client.local or client.real_time else 1
+                if (not client.unanswered and client.unread <= lead) or (
+                    self._consumer.driven and client.partial and client.outbox.ListFields()
+                ):
+                    self._reply(client)
 
     def send_policies(self) -> None:
         """Sends the Replies for which the consumer's policy was not ready."""

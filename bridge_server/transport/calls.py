@@ -27,6 +27,15 @@ class Status(NamedTuple):
     details: str
 
 
+class _Held(threading.local):
+    """The writes that this thread's `writing_together` has yet to start."""
+
+    writes: list[tuple["DirectCall", tuple[Any, ...]]] | None = None
+
+
+_held = _Held()
+
+
 class Call(abc.ABC):
     """Any thread may use it. Once it has ended, nothing more is sent or heard."""
 
@@ -132,9 +141,16 @@ class DirectCall(Call):
                 self._start((self._receive(0),), self._heard)
 
     def say(self, message: bytes) -> None:
+        operations = self._send(message, 0), self._receive(0)
+        if _held.writes is None:
+            self.write(operations)
+        else:
+            _held.writes.append((self, operations))
+
+    def write(self, operations: tuple[Any, ...]) -> None:
         with self._lock:
             if not self.ended:
-                self._start((self._send(message, 0), self._receive(0)), self._heard)
+                self._start(operations, self._heard)
 
     def say_last(self, message: bytes, status: Status) -> None:
         with self._lock:
@@ -157,6 +173,22 @@ class DirectCall(Call):
         if (hear := self._hear) is not None:
             self.run(hear, event.batch_operations[-1].message())
         return _GO_ON
+
+
+@contextlib.contextmanager
+def writing_together() -> Iterator[None]:
+    """What this thread says on direct calls goes out when the block ends.
+
+    Each write wakes threads that take turns on the writer's core, which slows the Python between.
+    """
+    outer, _held.writes = _held.writes, []
+    writes = _held.writes
+    try:
+        yield
+    finally:
+        _held.writes = outer
+        for call, operations in writes:
+            call.write(operations)
 
 
 def take_call(requests: Iterator[bytes], context: grpc.ServicerContext, respond: Respond) -> Call:

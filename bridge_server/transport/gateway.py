@@ -17,7 +17,7 @@ from bridge_server import process
 from bridge_server.errors import ListenError
 from bridge_server.hub.client import plain_text
 from bridge_server.hub.hub import Hub
-from bridge_server.transport.calls import Call, Respond, Status, take_call
+from bridge_server.transport.calls import Call, Respond, Status, take_call, writing_together
 from bridge_server.transport.client_stream import FINISHED, RECONNECT, ClientStream
 from bridge_server.transport.control import ControlService
 from bridge_server.transport.health import open_services
@@ -37,7 +37,7 @@ _WRONG_TOKEN = "The token is missing or wrong. Set BRIDGE_TOKEN to the server's 
 class Gateway:
     def __init__(self, hub: Hub, address: str, security: Security) -> None:
         self.control = ControlService()
-        self._hub = hub
+        self._hub, hub.sending = hub, writing_together
         self._security = security
         self._pump_due = False
         self._last_refusal = ""

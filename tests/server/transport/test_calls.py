@@ -30,6 +30,7 @@ from tests.support.wire import (
     in_thread,
     opening,
     play_counter,
+    raw_hello,
     raw_rows,
 )
 
@@ -128,6 +129,28 @@ def test_idle_calls_that_need_no_token_keep_nobody_out(way):
         for _ in idle:
             silence.put(None)
         assert {call.code() for call in idle} == {grpc.StatusCode.OK}
+
+
+def test_a_fault_in_one_reply_does_not_lose_those_made_before_it(server, monkeypatch):
+    made = []
+
+    def add_policy(connected, reply):
+        if len(made) == 2:
+            raise MemoryError
+        made.append(connected.id)
+
+    monkeypatch.setattr(server, "add_policy", add_policy)
+    server.pause()
+    with contextlib.ExitStack() as stack:
+        replies = {}
+        for _ in range(3):
+            client = stack.enter_context(RawClient(server.address))
+            client.greet(hello := raw_hello(local_inference=True))
+            replies[hello.client_id] = in_thread(client.step)
+        server.wait_for_messages(3)
+        with pytest.raises(MemoryError):
+            server.resume()
+        assert [replies[name].result(PATIENCE_S).sequence for name in made] == [1, 1]
 
 
 def test_health_is_told_as_its_protocol_has_it(server):
