@@ -283,15 +283,10 @@ class Hub(Monitor):
     def send(self) -> None:
         """Sends each Reply that is due."""
         with self.sending():
-            while self._answered:
-                client = self._answered.pop()
-                # A client that asks for nothing may run one Step ahead of the consumer, unless
-                # its Reply stands for "the server can act".
-                lead = 0 if client.local or client.real_time else 1
-                if (not client.unanswered and client.unread <= lead) or (
-                    self._consumer.driven and client.partial and client.outbox.ListFields()
-                ):
-                    self._reply(client)
+            for client in [client for client in self._answered if not client.local]:
+                self._reply_if_due(client)
+        while self._answered:  # These may need a policy's file, for which no action is to wait.
+            self._reply_if_due(self._answered.pop())
 
     def send_policies(self) -> None:
         """Sends the Replies for which the consumer's policy was not ready."""
@@ -409,6 +404,16 @@ class Hub(Monitor):
             for tap in self._taps:
                 tap.arrived(arrival)
         return arrivals
+
+    def _reply_if_due(self, client: ConnectedClient) -> None:
+        self._answered.discard(client)
+        # A client that asks for nothing may run one Step ahead of the consumer, unless its
+        # Reply stands for "the server can act".
+        lead = 0 if client.local or client.real_time else 1
+        if (not client.unanswered and client.unread <= lead) or (
+            self._consumer.driven and client.partial and client.outbox.ListFields()
+        ):
+            self._reply(client)
 
     def _reply(self, client: ConnectedClient) -> None:
         if (deliver := client.deliver) is None:

@@ -182,13 +182,19 @@ def writing_together() -> Iterator[None]:
     Each write wakes threads that take turns on the writer's core, which slows the Python between.
     """
     outer, _held.writes = _held.writes, []
-    writes = _held.writes
     try:
         yield
     finally:
-        _held.writes = outer
-        for call, operations in writes:
-            call.write(operations)
+        writes, _held.writes = iter(_held.writes), outer
+        try:
+            _write(writes)
+        finally:
+            _write(writes)  # The rest, after a Ctrl-C: their clients would wait for ever.
+
+
+def _write(writes: Iterator[tuple[DirectCall, tuple[Any, ...]]]) -> None:
+    for call, operations in writes:
+        call.write(operations)
 
 
 def take_call(requests: Iterator[bytes], context: grpc.ServicerContext, respond: Respond) -> Call:

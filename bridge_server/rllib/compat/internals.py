@@ -45,9 +45,9 @@ def without_object_store() -> Iterator[None]:
 
 @contextlib.contextmanager
 def without_source_lookups() -> Iterator[None]:
-    """Each connector asks `inspect.stack` for its caller's frame alone.
+    """Spares connectors the search of `inspect.stack` for each frame's source.
 
-    That searches all loaded modules for each frame's source, which takes most of a build.
+    It takes most of a build, and they need only their caller's frame.
     """
 
     def stack() -> list[SimpleNamespace]:

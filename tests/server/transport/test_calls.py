@@ -131,26 +131,46 @@ def test_idle_calls_that_need_no_token_keep_nobody_out(way):
         assert {call.code() for call in idle} == {grpc.StatusCode.OK}
 
 
-def test_a_fault_in_one_reply_does_not_lose_those_made_before_it(server, monkeypatch):
-    made = []
+def ask(server, stack, local=False):
+    """The coming Reply to a new client's first Step."""
+    client = stack.enter_context(RawClient(server.address))
+    client.greet(raw_hello(local_inference=local))
+    return in_thread(client.step, **({} if local else opening(1)))
 
+
+def test_no_action_waits_for_the_policy_of_another_client(server, monkeypatch):
     def add_policy(connected, reply):
-        if len(made) == 2:
-            raise MemoryError
-        made.append(connected.id)
+        assert all(own.result(PATIENCE_S).actions for own in remote)
 
     monkeypatch.setattr(server, "add_policy", add_policy)
     server.pause()
     with contextlib.ExitStack() as stack:
-        replies = {}
-        for _ in range(3):
-            client = stack.enter_context(RawClient(server.address))
-            client.greet(hello := raw_hello(local_inference=True))
-            replies[hello.client_id] = in_thread(client.step)
-        server.wait_for_messages(3)
-        with pytest.raises(MemoryError):
+        local = ask(server, stack, local=True)
+        remote = [ask(server, stack) for _ in range(8)]
+        server.wait_for_messages(9)
+        server.resume()
+        assert local.result(PATIENCE_S).sequence == 1
+
+
+@pytest.mark.parametrize("way", [DirectCall], indirect=True)
+def test_replies_are_all_made_before_a_write_and_outlive_an_interrupt(server, monkeypatch):
+    write, unmade = DirectCall.write, []
+
+    def interrupted(call, operations):
+        monkeypatch.setattr(DirectCall, "write", write)
+        unmade.extend(client for client in server.hub.clients.values() if client.deliver)
+        write(call, operations)
+        raise KeyboardInterrupt
+
+    server.pause()
+    with contextlib.ExitStack() as stack:
+        replies = [ask(server, stack) for _ in range(4)]
+        server.wait_for_messages(4)
+        monkeypatch.setattr(DirectCall, "write", interrupted)
+        with pytest.raises(KeyboardInterrupt):
             server.resume()
-        assert [replies[name].result(PATIENCE_S).sequence for name in made] == [1, 1]
+        assert not unmade
+        assert all(reply.result(PATIENCE_S).actions for reply in replies)
 
 
 def test_health_is_told_as_its_protocol_has_it(server):
