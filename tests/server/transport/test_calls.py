@@ -138,6 +138,27 @@ def ask(server, stack, local=False):
     return in_thread(client.step, **({} if local else opening(1)))
 
 
+def test_a_fault_in_one_reply_does_not_lose_those_made_before_it(server, monkeypatch):
+    reply, made = server.hub._reply, []
+
+    def third_fails(client):
+        if len(made) == 2:
+            raise MemoryError
+        made.append(client.id)
+        reply(client)
+
+    server.pause()
+    with contextlib.ExitStack() as stack:
+        replies = [ask(server, stack) for _ in range(3)]
+        server.wait_for_messages(3)
+        coming = dict(zip(server.hub.clients, replies, strict=True))
+        monkeypatch.setattr(server.hub, "_reply", third_fails)
+        with pytest.raises(MemoryError):
+            server.resume()
+        monkeypatch.setattr(server.hub, "_reply", reply)
+        assert [coming[name].result(PATIENCE_S).sequence for name in made] == [1, 1]
+
+
 def test_no_action_waits_for_the_policy_of_another_client(server, monkeypatch):
     def add_policy(connected, reply):
         assert all(own.result(PATIENCE_S).actions for own in remote)
