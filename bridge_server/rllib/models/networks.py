@@ -308,10 +308,13 @@ class PolicyHead(Head):
         ]
         free = sum(spreads) if settings.free_log_std else 0
         super().__init__(inputs, len(spreads) - free, settings)
-        with torch.no_grad():  # The first policy is then close to uniform, whatever it sees.
+        log_std = math.log(settings.initial_std)
+        with torch.no_grad():  # The first policy then hardly depends on what it sees.
             self.output.weight *= 0.01
             self.output.bias.zero_()
-        self.log_std = nn.Parameter(torch.zeros(free)) if free else None
+            if not free:
+                self.output.bias[torch.tensor(spreads)] = log_std
+        self.log_std = nn.Parameter(torch.full((free,), log_std)) if free else None
         self._continuous = any(spreads)
         self.order: torch.Tensor
         self.limit: torch.Tensor

@@ -112,6 +112,7 @@ def fitted_settings(builder: ConfigBuilder, saved: Checkpoint) -> dict[str, Any]
         name: value
         for name, value in fitted.items()
         if name.startswith(_SHAPING)
+        and name != "model.initial_std"  # It shapes only new weights.
         and name not in builder.settings
         and value != builder.value(name)
     }

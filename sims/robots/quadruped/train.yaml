@@ -20,3 +20,4 @@ settings:
   model:
     fcnet_hiddens: [128, 128]
     fcnet_activation: elu
+    initial_std: 1

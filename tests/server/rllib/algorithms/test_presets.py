@@ -182,3 +182,26 @@ def test_a_return_of_several_steps_ends_before_an_action_that_the_policy_would_n
         batch = algorithm.draw()[POLICY]
     returns = dict(zip(batch["obs"][:, 0].tolist(), batch["rewards"].tolist(), strict=True))
     assert returns == {0: 1, 1: 3, 2: 3, 3: 2, 4: 1}
+
+
+@pytest.mark.parametrize(
+    ("algo", "settings", "spread"),
+    [
+        ("PPO", {}, 0.5),
+        ("PPO", {"model.initial_std": 0.1, "model.free_log_std": False}, 0.1),
+        ("APPO", {}, 1.0),
+    ],
+)
+def test_a_new_policy_has_the_initial_spread_and_even_choices(algo, settings, spread):
+    def first_actions(client):
+        return client.act([client.start_episode() for _ in range(900)], [0] * 900)
+
+    actions = spaces.Tuple([spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3)])
+    declaration = {"observation_space": spaces.Discrete(1), "action_space": actions}
+    with bench(algo, settings) as run:
+        forces, choices = zip(
+            *run.serve_until(run.start(first_actions, **declaration)), strict=True
+        )
+    np.testing.assert_allclose(np.std(forces, 0), spread, rtol=0.1)
+    np.testing.assert_allclose(np.mean(forces, 0), 0, atol=0.15 * spread)
+    np.testing.assert_allclose(np.bincount(choices), 300, rtol=0.2)

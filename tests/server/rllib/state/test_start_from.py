@@ -28,7 +28,9 @@ def shared(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def apart(tmp_path_factory):
-    return trained(tmp_path_factory.mktemp("apart"), OTHER_NAMES)
+    # The one model setting on which two checkpoints need not agree.
+    settings = OTHER_NAMES | {"model.initial_std": 1}
+    return trained(tmp_path_factory.mktemp("apart"), settings)
 
 
 def state_of(checkpoint, policy):
