@@ -15,9 +15,15 @@ from torch.nn import functional
 
 from bridge_server.config.model_settings import ModelSettings
 from bridge_server.config.settings import COUNT
-from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.sac import RATES, SacLearner
-from bridge_server.rllib.algorithms.spec import BOUNDED, NOISE_CORRELATION, AlgorithmSpec, Setting
+from bridge_server.rllib.algorithms.spec import (
+    BOUNDED,
+    IMITATION_STEPS,
+    NOISE_CORRELATION,
+    AlgorithmSpec,
+    Setting,
+)
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
 from bridge_server.rllib.models.modules import Batch, Critic, SoftActorCritic
@@ -174,7 +180,14 @@ SPECS = [
         recurrent=False,
         own_module=False,
         unused=REPLAY_UNUSED,
+        # Wide noise would undo what the actor has just been shown.
+        with_input={**IMITATING, "initial_alpha": 5e-4, "model.initial_std": 0.3},
         shorthands={"lr": RATES},
-        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, "policy_delay": Setting(COUNT)},
+        settings={
+            **REPLAY_SETTINGS,
+            **NOISE_CORRELATION,
+            **IMITATION_STEPS,
+            "policy_delay": Setting(COUNT),
+        },
     )
 ]

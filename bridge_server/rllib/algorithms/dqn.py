@@ -27,6 +27,8 @@ REPLAY = {
     # The values of two actions differ by little, and each step of Adam must move them by less.
     "model.value_scale": 0.2,
 }
+# For `AlgorithmSpec.with_input`.
+IMITATING = {"imitation_steps": 50_000}
 REPLAY_SETTINGS = {
     "input": RECORDING,
     "learning_starts_episodes": Setting(WHOLE_OR_NULL, live=False),

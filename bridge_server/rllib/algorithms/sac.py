@@ -10,9 +10,10 @@ from ray.rllib.algorithms.sac.torch.sac_torch_learner import SACTorchLearner
 from ray.rllib.core.columns import Columns
 
 from bridge_server.policy.actions import MASK
-from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import (
     DISCRETE_OR_BOUNDED,
+    IMITATION_STEPS,
     NOISE_CORRELATION,
     AlgorithmSpec,
     is_discrete,
@@ -23,7 +24,7 @@ from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.backpropagation import Backpropagation
 from bridge_server.rllib.models.distributions import squashed_gradient, squashed_sample
 from bridge_server.rllib.models.fast_paths import FastPath
-from bridge_server.rllib.models.modules import SoftActorCritic
+from bridge_server.rllib.models.modules import IMITATION, SoftActorCritic
 
 # Of a uniform choice's entropy. RLlib's `auto` is -1 for a Discrete, and no entropy is below 0.
 _ENTROPY_SHARE = 0.3
@@ -71,7 +72,7 @@ class SoftGradients:
         # While the actor rests, the temperature goes by the next actions.
         judged, log_p = [own[:count] for own in values], next_log_p
         if module.moves:
-            judged, log_p = self._move_actor(seen[:count], shown[:count], alpha)
+            judged, log_p = self._move_actor(seen[:count], shown[:count], batch, alpha)
         return {
             "qf_preds": values[0][:count],
             "qf_twin_preds": values[-1][:count],
@@ -83,7 +84,7 @@ class SoftGradients:
         }
 
     def _move_actor(
-        self, seen: torch.Tensor, shown: torch.Tensor, alpha: float
+        self, seen: torch.Tensor, shown: torch.Tensor, batch: dict[str, Any], alpha: float
     ) -> tuple[list[torch.Tensor], torch.Tensor]:
         module, head, count = self._module, self._module.policy_head, len(seen)
         logits = head.logits(self._actor.forward(seen))
@@ -98,6 +99,11 @@ class SoftGradients:
         )
         of_actions = of_pairs[:, shown.shape[1] :]
         gradient = squashed_gradient(logits, noise, actions, of_actions, alpha / count)
+        if IMITATION in batch:
+            taken = batch[Columns.ACTIONS]
+            greedy, of_means = (own[:, : taken.shape[1]] for own in (logits.tanh(), gradient))
+            slopes = (greedy - taken) * (1 - greedy * greedy) * batch[IMITATION][:, None]
+            of_means.add_(slopes, alpha=2 / taken.numel())
         self._actor.backward(head.backward(logits, gradient))
         return judged, log_p
 
@@ -118,7 +124,11 @@ class SacLearner(SACTorchLearner, MaskingLearner):
             if is_discrete(space) and given in (None, "auto"):
                 legal = batch[policy].get(MASK, torch.ones(1, space.n)).sum(-1)
                 self.target_entropy[policy] = _ENTROPY_SHARE * legal.log().mean()
-        return super().masked_losses(outputs, batch)
+        losses = super().masked_losses(outputs, batch)
+        for policy in (policy for policy, own in outputs.items() if IMITATION in own):
+            losses[policy] = losses[policy] + outputs[policy][IMITATION]
+            internals.add_to_actor_loss(self, policy, outputs[policy][IMITATION])
+        return losses
 
     @functools.cached_property
     def one_pass(self) -> bool:
@@ -184,7 +194,8 @@ SPECS = [
         continuous=True,
         recurrent=False,
         unused=REPLAY_UNUSED,
+        with_input=IMITATING,
         shorthands={"lr": RATES},
-        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION},
+        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, **IMITATION_STEPS},
     )
 ]

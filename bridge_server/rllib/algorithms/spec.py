@@ -9,7 +9,7 @@ from gymnasium import spaces
 from bridge_client.wire.declaration import Declaration
 from bridge_client.wire.layout import Layout
 from bridge_client.wire.masks import choice_counts
-from bridge_server.config.settings import CORRELATION, LIMIT, Kind
+from bridge_server.config.settings import CORRELATION, LIMIT, WHOLE, Kind
 from bridge_server.errors import ConfigError
 from bridge_server.policy.actions import bounded
 from bridge_server.policy.policy_map import PolicyMap
@@ -71,6 +71,8 @@ class Setting:
 MAX_KL = {"max_kl": Setting(LIMIT)}
 # Where actions are a Gaussian's or epsilon-greedy, and the learner takes steps of any policy.
 NOISE_CORRELATION = {"noise_correlation": Setting(CORRELATION, live=False)}
+# Where the actor's loss takes the column IMITATION.
+IMITATION_STEPS = {"imitation_steps": Setting(WHOLE)}
 # For the setting `input`.
 RECORDING = Setting(Kind(str | None, "the path of a recording"), live=False)
 
@@ -100,6 +102,8 @@ class AlgorithmSpec:
     needs_team: bool = False
     # If it can play its past selves, what that changes in its preset.
     self_play: Mapping[str, Any] | None = None
+    # What a recording as `input` changes in its preset.
+    with_input: Mapping[str, Any] = field(default_factory=dict)
     # Settings that it has and does not use, each with what to do instead.
     unused: Mapping[str, str] = field(default_factory=dict)
     # Settings that stand for several others.

@@ -15,9 +15,10 @@ from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME, TD_ERROR_KEY
 from torch import nn
 
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
-from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
+from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import (
     BOUNDED,
+    IMITATION_STEPS,
     NOISE_CORRELATION,
     AlgorithmSpec,
     Setting,
@@ -27,7 +28,14 @@ from bridge_server.rllib.learning.learners import MaskingLearner
 from bridge_server.rllib.learning.loops import BridgeConfig
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
-from bridge_server.rllib.models.modules import Batch, Critic, DefaultModule, values_of
+from bridge_server.rllib.models.modules import (
+    IMITATION,
+    Batch,
+    Critic,
+    DefaultModule,
+    imitation_loss,
+    values_of,
+)
 from bridge_server.rllib.models.networks import Encoder, Head
 
 _ACTOR = ("encoder", "policy_head")
@@ -84,8 +92,11 @@ class TD3Module(NoisyActor):
         outputs = {"values": torch.stack(values)}
         if self.moves:
             first.requires_grad_(False)  # The actor's loss must not leave gradients there.
-            outputs["policy_value"] = first(features[0].detach(), self.scores(observation).tanh())
+            scores = self.scores(observation)
+            outputs["policy_loss"] = -first(features[0].detach(), scores.tanh()).mean()
             first.requires_grad_(True)
+            if IMITATION in batch:
+                outputs["policy_loss"] += imitation_loss(scores, batch)
         return outputs
 
 
@@ -161,7 +172,7 @@ class TD3Learner(DeterministicLearner):
         log((module_id, TD_ERROR_KEY), errors[0].detach().abs(), reduce="item_series")
         log((module_id, "qf_loss"), loss.detach(), window=1)
         log((module_id, "qf_mean"), fwd_out["values"].detach().mean(), window=1)
-        return loss - fwd_out["policy_value"].mean() if module.moves else loss
+        return loss + fwd_out["policy_loss"] if module.moves else loss
 
 
 class DeterministicConfig(BridgeConfig):
@@ -254,7 +265,7 @@ SETTINGS = {
 UNUSED = {
     **REPLAY_UNUSED,
     "normalize_actions": "The actor's -1 to 1 always spans the bounds.",
-    "model.free_log_std": "Set exploration_noise.",
+    **dict.fromkeys(("model.free_log_std", "model.initial_std"), "Set exploration_noise."),
 }
 SHORTHANDS = {"lr": ("actor_lr", "critic_lr")}
 
@@ -270,11 +281,13 @@ SPECS = [
         continuous=True,
         recurrent=False,
         unused=UNUSED,
+        with_input=IMITATING,
         shorthands=SHORTHANDS,
         own_module=False,
         settings={
             **SETTINGS,
             **REPLAY_SETTINGS,
+            **IMITATION_STEPS,
             **NOISE_CORRELATION,
             "target_noise": Setting(NOT_NEGATIVE),
             "target_noise_clip": Setting(NOT_NEGATIVE),

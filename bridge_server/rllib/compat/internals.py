@@ -124,6 +124,12 @@ def forget_separate_losses(learner: Any) -> None:
     learner._temp_losses.clear()
 
 
+def add_to_actor_loss(learner: Any, policy: str, term: Any) -> None:
+    """To the one that SAC's learner keeps for the actor's backward pass."""
+    key = policy, "policy_loss"
+    learner._temp_losses[key] = learner._temp_losses[key] + term
+
+
 def has_scalers_or_schedulers(learner: Any) -> bool:
     """Whether the config gave it torch's gradient scalers or learning rate schedulers."""
     return learner._grad_scalers is not None or bool(learner._lr_scheduler_classes)

@@ -46,6 +46,9 @@ class BridgeConfig(AlgorithmConfig):
 class BridgeAlgorithm(Algorithm):
     """What every algorithm gets."""
 
+    # Whether its weights came from a checkpoint.
+    is_restored = False
+
     def setup(self, config: Any) -> None:
         # For random choices that are the algorithm's own.
         self.own_seed = secrets.randbits(32) if self.config.seed is None else self.config.seed

@@ -11,6 +11,7 @@ from bridge_client.wire.layout import Columns, Layout
 from bridge_server.errors import SettingError
 from bridge_server.policy.actions import MASK, NEXT_MASK
 from bridge_server.policy.policy_map import PolicyMap
+from bridge_server.rllib.learning.transitions import CHOSEN
 from bridge_server.sampling.actor import Policy
 from bridge_server.sampling.chunk import Chunk
 from bridge_server.sampling.screening.recorded import plausible_episodes
@@ -73,11 +74,11 @@ def recorded_chunks(name: str, stretches: Sequence["Stretch"], policy: Policy) -
     observations, chunks, start = model_observations(stretches, policy), [], 0
     for number, stretch in enumerate(stretches):
         count = len(stretch.rewards) - (not stretch.terminated and not stretch.has_last)
-        outputs = {}
+        outputs = {CHOSEN: stretch.chosen[:count]}
         if policy.actions.takes_masks:
             masks = policy.actions.logit_mask(stretch.masks, len(stretch.rewards))
             masks = np.concatenate([masks, np.ones_like(masks[:1])])
-            outputs = {MASK: masks[:count], NEXT_MASK: masks[1 : count + 1]}
+            outputs |= {MASK: masks[:count], NEXT_MASK: masks[1 : count + 1]}
         actions = policy.actions.to_model(stretch.actions)
         chunk = Chunk(
             name,

@@ -1,5 +1,7 @@
 """One policy's chunks in a replay buffer, and the transitions that are drawn from them."""
 
+import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any
 
@@ -14,6 +16,8 @@ from bridge_server.rllib.learning.columnar import as_tensors
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.sampling.chunk import Chunk
 
+# A recorded chunk's output: false for an action that stood in for a late one.
+CHOSEN = "chosen"
 _MOST_OPEN_TAILS = 100_000
 # Half of a continuous action's range.
 _NEAR = 1.0
@@ -22,18 +26,24 @@ Judge = Callable[[dict[str, Any]], np.ndarray]
 
 
 class Transitions:
-    """`like` shows how observations and actions are nested."""
+    """`like` shows how observations and actions are nested.
 
-    def __init__(self, buffer: ReplayBuffer, like: Chunk) -> None:
+    `returns` has those of the lanes that were added whole, or of the latest `window` of them.
+    """
+
+    def __init__(self, buffer: ReplayBuffer, like: Chunk, window: int | None = None) -> None:
         self.buffer = buffer
+        self.returns: deque[float] = deque(maxlen=window)
         examples = {"observation": like.observations, "action": like.actions}
         self._nesting = tree.map_structure(lambda _: None, examples)
         self._columns = {name: list(_named(name, own)) for name, own in examples.items()}
-        # For each lane that goes on, by its id and step, the serial number of its latest row.
-        self._tails: dict[tuple[str, int], int] = {}
+        # For each lane that goes on, by its id and step, its latest row's serial and its return.
+        self._tails: dict[tuple[str, int], tuple[int, float]] = {}
 
     def add(self, chunk: Chunk) -> None:
-        buffer, tail = self.buffer, self._tails.pop((chunk.id, chunk.start), None)
+        buffer, unknown = self.buffer, (None, math.nan if chunk.start else 0.0)
+        tail, earned = self._tails.pop((chunk.id, chunk.start), unknown)
+        earned += float(chunk.rewards.sum())
         known = [] if tail is None or not buffer.holds(tail) else [tail]
         leaves = _named("observation", chunk.observations)
         rows = {name: leaf[len(known) :] for name, leaf in leaves.items()}
@@ -42,11 +52,13 @@ class Transitions:
         steps["reward"] = chunk.rewards.astype(np.float32)
         steps["terminated"] = np.zeros(len(chunk), bool)
         steps["terminated"][-1] = chunk.terminated
-        for name in {MASK, NEXT_MASK} & chunk.outputs.keys():
+        for name in {MASK, NEXT_MASK, CHOSEN} & chunk.outputs.keys():
             steps[name] = chunk.outputs[name]
         buffer.link(serials, steps)
         if not chunk.done:
-            self._tails[chunk.id, chunk.start + len(chunk)] = serials[-1]
+            self._tails[chunk.id, chunk.start + len(chunk)] = serials[-1], earned
+        elif not math.isnan(earned):
+            self.returns.append(earned)
         if len(self._tails) > _MOST_OPEN_TAILS:  # Lanes that vanished just after a cut.
             del self._tails[next(iter(self._tails))]
 

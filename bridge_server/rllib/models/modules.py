@@ -37,6 +37,8 @@ Batch = dict[str, Any]
 CHOSEN_VALUE = "chosen_value"
 # If its batch has these, it explores by the largest of them. Otherwise it draws its own.
 RANDOM_VALUES = "random_values"
+# In a train batch, how much each row's action is to be imitated. In the outputs, the loss for that.
+IMITATION = "imitation"
 
 
 class DefaultModule(TorchRLModule, TargetNetworkAPI):
@@ -378,11 +380,12 @@ class SoftActorCritic(DefaultModule, QNetAPI):
         values = [c(seen, present[1]) for c, seen in zip(self.critics, features, strict=True)]
         later = values_of(self.targets["critics"], *following) if self.uses_targets else values
         # While the actor rests, the temperature goes by the next actions.
-        judged, log_p = [own.detach()[:count] for own in values], next_log_p
+        judged, log_p, outputs = [own.detach()[:count] for own in values], next_log_p, {}
         if self.moves:
-            actions, log_p = self.sample(self.policy_head(self.encoder(observation)))
+            actions, log_p = self.sample(logits := self.policy_head(self.encoder(observation)))
+            outputs = {IMITATION: imitation_loss(logits, batch)} if IMITATION in batch else {}
             judged = self.judge([seen[:count] for seen in features], actions)
-        return {
+        return outputs | {
             "qf_preds": values[0][:count],
             "qf_twin_preds": values[-1][:count],
             "q_target_next": self.combine(later).detach()[-count:],
@@ -390,6 +393,12 @@ class SoftActorCritic(DefaultModule, QNetAPI):
             "q_curr": self.combine(judged),
             "logp_resampled": log_p,
         }
+
+
+def imitation_loss(logits: torch.Tensor, batch: Batch) -> torch.Tensor:
+    """The greedy actions' squared error. An actor's logits start with them, before their tanh."""
+    taken = batch[Columns.ACTIONS]
+    return ((logits[:, : taken.shape[1]].tanh() - taken).square().mean(1) * batch[IMITATION]).mean()
 
 
 def values_of(critics: Any, observation: Any, actions: torch.Tensor | None) -> list[torch.Tensor]:
