@@ -154,6 +154,7 @@ SPECS = [
         CrossQ,
         {
             **REPLAY,
+            **IMITATING,
             **dict.fromkeys(RATES, 1e-3),
             "actor_lr": 7e-4,
             "initial_alpha": 0.01,
@@ -181,7 +182,7 @@ SPECS = [
         own_module=False,
         unused=REPLAY_UNUSED,
         # Wide noise would undo what the actor has just been shown.
-        with_input={**IMITATING, "initial_alpha": 5e-4, "model.initial_std": 0.3},
+        imitating={"initial_alpha": 3e-5, "model.initial_std": 0.2},
         shorthands={"lr": RATES},
         settings={
             **REPLAY_SETTINGS,

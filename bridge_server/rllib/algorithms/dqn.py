@@ -5,6 +5,7 @@ from ray.rllib.algorithms.dqn import DQN
 from bridge_server.config.settings import LIMIT, WHOLE_OR_NULL
 from bridge_server.rllib.algorithms.spec import (
     DISCRETE,
+    NO_SPREAD,
     NOISE_CORRELATION,
     NORMALIZED,
     RECORDING,
@@ -27,7 +28,7 @@ REPLAY = {
     # The values of two actions differ by little, and each step of Adam must move them by less.
     "model.value_scale": 0.2,
 }
-# For `AlgorithmSpec.with_input`.
+# For the presets that have IMITATION_STEPS.
 IMITATING = {"imitation_steps": 50_000}
 REPLAY_SETTINGS = {
     "input": RECORDING,
@@ -61,7 +62,7 @@ SPECS = [
         actions=DISCRETE,
         recurrent=False,
         self_play={},
-        unused=REPLAY_UNUSED,
+        unused={**REPLAY_UNUSED, **NO_SPREAD},
         settings={**REPLAY_SETTINGS, **NOISE_CORRELATION},
     )
 ]

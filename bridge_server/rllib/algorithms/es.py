@@ -16,6 +16,7 @@ import torch
 from bridge_server.config.settings import COUNT, NOT_NEGATIVE, POSITIVE
 from bridge_server.rllib.algorithms.spec import (
     NO_CRITIC,
+    NO_SPREAD,
     ONE_STEP,
     VARIANTS,
     AlgorithmSpec,
@@ -172,6 +173,7 @@ SPECS = [
         recurrent=False,
         unused={
             **NO_CRITIC,
+            **NO_SPREAD,
             **VARIANTS,
             **ONE_STEP,
             "gamma": "Episodes are ranked by their whole return.",

@@ -175,6 +175,7 @@ SPECS = [
         SAC,
         {
             **REPLAY,
+            **IMITATING,
             **dict.fromkeys(RATES, 1e-3),
             "initial_alpha": 0.01,
             "gamma": 0.993,
@@ -194,7 +195,6 @@ SPECS = [
         continuous=True,
         recurrent=False,
         unused=REPLAY_UNUSED,
-        with_input=IMITATING,
         shorthands={"lr": RATES},
         settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, **IMITATION_STEPS},
     )

@@ -27,6 +27,7 @@ NORMALIZED = {"model.normalize_inputs": True, "normalize_returns": True}
 
 # For `AlgorithmSpec.unused`.
 NO_CRITIC = dict.fromkeys(("model.vf_share_layers", "model.value_scale"), "It has no critic.")
+NO_SPREAD = {"model.initial_std": "It samples no Gaussian."}
 # Of algorithms that play variants of their weights, and rank or standardise what those earn.
 VARIANTS = {
     "model.normalize_inputs": "Use normalize_observations.",
@@ -102,8 +103,8 @@ class AlgorithmSpec:
     needs_team: bool = False
     # If it can play its past selves, what that changes in its preset.
     self_play: Mapping[str, Any] | None = None
-    # What a recording as `input` changes in its preset.
-    with_input: Mapping[str, Any] = field(default_factory=dict)
+    # What imitating a recording changes in its preset.
+    imitating: Mapping[str, Any] = field(default_factory=dict)
     # Settings that it has and does not use, each with what to do instead.
     unused: Mapping[str, str] = field(default_factory=dict)
     # Settings that stand for several others.

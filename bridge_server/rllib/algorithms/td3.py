@@ -273,7 +273,7 @@ SPECS = [
     AlgorithmSpec(
         algorithm.__name__,
         algorithm,
-        {**PRESET, "gamma": 0.98},
+        {**PRESET, **IMITATING, "gamma": 0.98},
         TD3Module,
         ReplayLoop,
         replays=True,
@@ -281,7 +281,6 @@ SPECS = [
         continuous=True,
         recurrent=False,
         unused=UNUSED,
-        with_input=IMITATING,
         shorthands=SHORTHANDS,
         own_module=False,
         settings={

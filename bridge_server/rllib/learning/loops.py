@@ -46,8 +46,8 @@ class BridgeConfig(AlgorithmConfig):
 class BridgeAlgorithm(Algorithm):
     """What every algorithm gets."""
 
-    # Whether its weights came from a checkpoint.
-    is_restored = False
+    # The policies that began this run with the weights of another.
+    inherited: frozenset[str] = frozenset()
 
     def setup(self, config: Any) -> None:
         # For random choices that are the algorithm's own.

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import tree
-from gymnasium import spaces
 from ray.rllib.algorithms.dqn import DQN
 from ray.rllib.core.columns import Columns
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
@@ -15,12 +14,12 @@ from ray.rllib.utils.numpy import convert_to_numpy
 
 from bridge_server.errors import SettingError
 from bridge_server.rllib.compat import internals, introspection
-from bridge_server.rllib.learning import imitation
+from bridge_server.rllib.learning.imitation import Imitation, can_imitate, mean_return
 from bridge_server.rllib.learning.learners import Batches
 from bridge_server.rllib.learning.loops import BridgeAlgorithm
 from bridge_server.rllib.learning.recorded import read_recording, recorded_chunks
 from bridge_server.rllib.learning.replay import ReplayBuffer, Segment
-from bridge_server.rllib.learning.transitions import CHOSEN, Judge, Transitions, would_take
+from bridge_server.rllib.learning.transitions import Judge, Transitions, would_take
 from bridge_server.rllib.models.modules import IMITATION, DefaultModule
 from bridge_server.sampling.chunk import Chunk
 
@@ -58,7 +57,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
         self._played: dict[str, Transitions] = {}
         # Read at the first step, so that a restored trainer can act without it.
         self._recorded: dict[str, Transitions] | None = None
-        self._has_updated = False
+        self._imitations: dict[str, Imitation] = {}
         self._drawn: dict[str, np.ndarray] = {}
         self._random = np.random.default_rng(self.config.seed)
 
@@ -109,9 +108,9 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             self.send_weights()
 
     def replay(self, updates: int) -> None:
-        if updates and not (self._has_updated or self.is_restored):
-            self._has_updated = True
-            self._imitate_first()
+        for policy, imitation in self._imitations.items():
+            if updates and policy in self._played:
+                imitation.fit_if_new(self._played[policy].returns)
         for left in reversed(range(updates)):
             # Metrics cost as much as a small network's update, so only priorities get them all.
             self._update(report=not left or any(own.alpha for own in self.buffers.values()))
@@ -119,8 +118,7 @@ class ReplayLoop(DQN, BridgeAlgorithm):
     def store(self, chunks: list[Chunk]) -> None:
         for chunk in chunks:
             if chunk.policy not in self._played:
-                buffer = self.buffer(chunk.policy)
-                self._played[chunk.policy] = Transitions(buffer, chunk, imitation.RETURN_WINDOW)
+                self._played[chunk.policy] = Transitions(self.buffer(chunk.policy), chunk)
             self._played[chunk.policy].add(chunk)
 
     def draw(self) -> Batches:
@@ -139,9 +137,9 @@ class ReplayLoop(DQN, BridgeAlgorithm):
                 rows, weights = recorded.buffer.sample(lent, 0.0)
                 # Uncut, these returns show the worth of what the policy does not do yet.
                 more = recorded.take(rows, n_step, config.gamma, None) | {"weights": weights}
-                if weight := self._imitation_weight(policy):
+                if imitation := self._imitations.get(policy):
                     batch[IMITATION] = np.zeros_like(batch["weights"])
-                    more[IMITATION] = recorded.buffer.columns[CHOSEN][rows] * np.float32(weight)
+                    more[IMITATION] = imitation.weights(rows, played.returns)
                 batch = tree.map_structure(lambda *halves: np.concatenate(halves), batch, more)
             if not self._has_learner_connector:  # The learner scales those of episodes itself.
                 batch[Columns.REWARDS] *= self.normalization.reward_scale(policy)
@@ -171,31 +169,12 @@ class ReplayLoop(DQN, BridgeAlgorithm):
             if chunks:
                 buffer = ReplayBuffer(sum(len(own) + 1 for own in chunks), 0.0, self.config.seed)
                 recorded[name] = Transitions(buffer, chunks[0])
+                if name in self.layouts() and can_imitate(self.env_runner.policy_set.module[name]):
+                    goal = mean_return(chunks)
+                    self._imitations[name] = Imitation(self, name, recorded[name], goal)
             for chunk in chunks:
                 recorded[name].add(chunk)
         return recorded
-
-    def _imitation_weight(self, policy: str) -> float:
-        """Of a recorded row. They are half of a batch, so at 2 the loss is their mean error."""
-        module, recorded = self.env_runner.policy_set.module[policy], self._recorded or {}
-        limit = getattr(self.config, "imitation_steps", None)
-        if not (limit and policy in recorded and policy in self._played.keys() & self.layouts()):
-            return 0.0
-        if not (isinstance(module, DefaultModule) and isinstance(module.action_space, spaces.Box)):
-            return 0.0
-        returns = self._played[policy].returns, recorded[policy].returns
-        left = max(1 - self.timesteps()[names.NUM_ENV_STEPS_SAMPLED_LIFETIME] / limit, 0.0)
-        return 2 * left * imitation.is_behind(*returns, not self.is_restored)
-
-    def _imitate_first(self) -> None:
-        for policy, recorded in (self._recorded or {}).items():
-            for _ in range(imitation.FIRST_STEPS if self._imitation_weight(policy) else 0):
-                rows, _ = recorded.buffer.sample(self.config.total_train_batch_size, 0.0)
-                batch = recorded.take(rows, 1, 1.0, None)
-                batch[IMITATION] = recorded.buffer.columns[CHOSEN][rows]
-                step = functools.partial(imitation.imitate, policy=policy, batch=batch)
-                for result in self.learner_group.foreach_learner(step):
-                    result.get()
 
     def _judge(self, policy: str) -> Judge | None:
         """None where a user's own parts hide what the policy would do."""

@@ -19,6 +19,7 @@ from bridge_server.sampling.chunk import Chunk
 # A recorded chunk's output: false for an action that stood in for a late one.
 CHOSEN = "chosen"
 _MOST_OPEN_TAILS = 100_000
+_RETURN_WINDOW = 5
 # Half of a continuous action's range.
 _NEAR = 1.0
 # Takes observations, actions and masks, and says which of the actions the policy would take now.
@@ -26,14 +27,12 @@ Judge = Callable[[dict[str, Any]], np.ndarray]
 
 
 class Transitions:
-    """`like` shows how observations and actions are nested.
+    """`like` shows how observations and actions are nested."""
 
-    `returns` has those of the lanes that were added whole, or of the latest `window` of them.
-    """
-
-    def __init__(self, buffer: ReplayBuffer, like: Chunk, window: int | None = None) -> None:
+    def __init__(self, buffer: ReplayBuffer, like: Chunk) -> None:
         self.buffer = buffer
-        self.returns: deque[float] = deque(maxlen=window)
+        # Of the latest lanes that were added from their start to their end.
+        self.returns: deque[float] = deque(maxlen=_RETURN_WINDOW)
         examples = {"observation": like.observations, "action": like.actions}
         self._nesting = tree.map_structure(lambda _: None, examples)
         self._columns = {name: list(_named(name, own)) for name, own in examples.items()}

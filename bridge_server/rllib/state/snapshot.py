@@ -86,7 +86,8 @@ def restore(saved: Checkpoint, algorithm: Any) -> None:
     ):
         raise CheckpointError("normalize_returns must stay as it was in training.")
     on_each_learner(algorithm, functools.partial(_write_learner, saved))
-    algorithm.is_restored = True
+    if (new := saved.content.get(NEW_POLICIES)) is not None:
+        algorithm.inherited = frozenset(algorithm.layouts().keys() - new)
     algorithm.normalization.set_state(saved.tensors.get(STATISTICS, {}))
     algorithm.normalize_learners()
     algorithm.send_weights()

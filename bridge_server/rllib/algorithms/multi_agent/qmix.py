@@ -21,7 +21,7 @@ from bridge_server.config.settings import COUNT, choice
 from bridge_server.policy.policy_map import PolicyMap
 from bridge_server.rllib.algorithms.dqn import REPLAY, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.multi_agent.team import TEAM, TeamLoop, add_team
-from bridge_server.rllib.algorithms.spec import DISCRETE, AlgorithmSpec, Setting
+from bridge_server.rllib.algorithms.spec import DISCRETE, NO_SPREAD, AlgorithmSpec, Setting
 from bridge_server.rllib.learning.learners import finite
 from bridge_server.rllib.learning.replay_loop import ReplayLoop
 from bridge_server.rllib.models.fast_paths import FastPath
@@ -211,6 +211,7 @@ SPECS = [
         needs_team=True,
         unused={
             **REPLAY_UNUSED,
+            **NO_SPREAD,
             **dict.fromkeys(
                 ("n_step", "num_atoms", "v_min", "v_max", "policies_to_train"),
                 "The team is trained as a whole, on one-step targets.",

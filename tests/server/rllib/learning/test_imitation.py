@@ -8,11 +8,13 @@ from gymnasium import spaces
 from pyarrow import compute, parquet
 from ray.rllib.algorithms.sac import SACConfig
 
+from bridge_server.checkpoints import read_checkpoint
 from bridge_server.recording.directory import files_of
 from bridge_server.rllib.learning import imitation
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.rllib.learning.transitions import Transitions
 from bridge_server.rllib.models.modules import IMITATION
+from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.chunk import Chunk
 from tests.support.harness import TINY, UNSCALED, bench
 
@@ -56,7 +58,7 @@ def no_first_steps(monkeypatch):
 def weights(run):
     """Trains for an iteration. Returns those of the next batch's played and recorded rows."""
     run.trainer.train()
-    return np.split(run.trainer.algorithm.draw()[POLICY].get(IMITATION, np.zeros(32)), 2)
+    return np.split(run.trainer.algorithm.draw()[POLICY][IMITATION], 2)
 
 
 def error(run):
@@ -84,19 +86,55 @@ def test_updates_draw_the_policy_to_the_recorded_actions(recording, algo):
 
 
 @pytest.mark.parametrize("algo", ["CrossQ", "TD3"])
-def test_new_weights_are_fitted_at_once_and_restored_ones_are_not(
+def test_new_weights_are_fitted_at_once_and_those_of_another_run_are_not(
     recording, algo, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(imitation, "FIRST_STEPS", 200)
-    with bench(algo, {"input": recording, "actor_lr": 0.01}) as run:
+    settings = {"input": recording, "actor_lr": 0.01}
+    with bench(algo, settings) as run:
         run.start(play, lambda: 0, **SPACES)
         run.trainer.save(tmp_path / "untrained")
-        run.trainer.train()
-        assert error(run) < 1
-    with bench(restore=tmp_path / "untrained") as run:
+        for _ in range(2):
+            run.trainer.train()
+            assert error(run) < 1
+            run.trainer.load_state(read_checkpoint(tmp_path / "untrained"))
+            assert error(run) > 2
+    with bench(algo, settings | {"start_from": str(tmp_path / "untrained")}) as run:
         run.start(play, lambda: 0, **SPACES)
         assert weights(run)[1].all()
         assert error(run) > 2
+
+
+def test_before_any_episode_has_ended_a_new_policy_imitates_and_a_resumed_one_not(
+    recording, tmp_path
+):
+    def endless(client):
+        episode = client.start_episode()
+        while True:
+            episode.act({"side": [1]})
+
+    with bench("SAC", {"input": recording}) as run:
+        run.start(endless, **SPACES)
+        assert weights(run)[1].all()
+        run.trainer.save(tmp_path / "saved")
+    with bench(restore=tmp_path / "saved") as run:
+        run.start(endless, **SPACES)
+        assert not np.any(weights(run))
+
+
+def test_a_discrete_policy_takes_the_recording_without_imitation():
+    with bench("SAC", {"input": TINY["BC"]["input"]}) as run:
+        run.adapter("gym", "CartPole-v1")
+        run.trainer.train()
+        assert IMITATION not in run.trainer.algorithm.draw()[POLICY]
+
+
+def test_crossq_starts_with_less_noise_only_if_it_imitates():
+    spreads = [
+        ConfigBuilder("CrossQ", settings).value("model.initial_std")
+        for settings in ({}, {"input": "demos", "imitation_steps": 0}, {"input": "demos"})
+    ]
+    assert spreads[0] == spreads[1] > spreads[2]
 
 
 def test_it_imitates_only_while_it_returns_less_than_the_recording(recording):
@@ -130,17 +168,21 @@ def test_an_action_that_stood_in_for_a_late_one_is_not_imitated(recording, tmp_p
         assert 0 < np.count_nonzero(weights(run)[1]) < 16
 
 
-def chunk(start, rewards, done=False, name="a"):
-    steps = np.arange(start, start + len(rewards) + 1, dtype=np.float32)[:, None]
-    return Chunk(POLICY, name, start, steps, -steps[:-1], np.array(rewards), truncated=done)
+def chunk(name, start, rewards, **ending):
+    steps = np.zeros((len(rewards) + 1, 1), np.float32)
+    return Chunk(POLICY, name, start, steps, steps[1:], np.array(rewards), **ending)
 
 
-def test_returns_are_of_the_latest_episodes_that_were_seen_from_their_start():
-    played = Transitions(ReplayBuffer(100, 0, 0), chunk(0, [0]), window=2)
-    played.add(chunk(0, [100], True, "oldest"))
-    played.add(chunk(0, [1, 2]))
-    played.add(chunk(0, [7], True, "b"))
-    played.add(chunk(2, [3], True))
-    played.add(chunk(5, [50], name="joined late"))
-    played.add(chunk(6, [50], True, "joined late"))
+def test_played_returns_are_of_episodes_that_were_seen_from_their_start():
+    played = Transitions(ReplayBuffer(100, 0, 0), chunk("", 0, [0]))
+    played.add(chunk("a", 0, [1, 2]))
+    played.add(chunk("b", 0, [7], terminated=True))
+    played.add(chunk("a", 2, [3], truncated=True))
+    played.add(chunk("joined late", 5, [50]))
+    played.add(chunk("joined late", 6, [50], terminated=True))
     assert list(played.returns) == [7, 6]
+
+
+def test_recorded_episodes_that_broke_off_do_not_count_for_the_return():
+    failed, timed_out = chunk("", 0, [2], terminated=True), chunk("", 0, [2] * 5, truncated=True)
+    assert imitation.mean_return([failed, timed_out, chunk("", 0, [2] * 2, truncated=True)]) == 6

@@ -22,6 +22,7 @@ from bridge_server.rllib.compat import internals
 from bridge_server.rllib.learning.adam import FusedAdam
 from bridge_server.rllib.learning.columnar import as_tensors, columns_of
 from bridge_server.rllib.learning.learners import FastLearner
+from bridge_server.rllib.models.modules import IMITATION
 from tests.support.harness import SIMULATORS, TINY, bench, preset_config
 from tests.support.own_parts import Named, gearbox
 from tests.support.processes import ROOT
@@ -197,7 +198,7 @@ def test_the_soft_gradients_in_closed_form_are_autograds(algo, settings):
         learner.before_gradient_based_update(timesteps={})
         module = learner.module["default_policy"]
         if "imitation_steps" in settings:
-            batch["default_policy"]["imitation"] = torch.linspace(0, 2, 32)
+            batch["default_policy"][IMITATION] = torch.linspace(0, 2, 32)
         state = copy.deepcopy(module.state_dict())
         assert learner.closed_forms
         for backward in (type(learner).backward, FastLearner.backward):
