@@ -37,7 +37,7 @@ class ModelSettings(BaseModel):
     head_fcnet_use_layernorm: bool = False
     free_log_std: bool = False
     # Of a new policy's Gaussians, where -1 to 1 spans an action's bounds.
-    initial_std: Annotated[PositiveFloat, AllowInfNan(False)] = 1.0
+    initial_std: Annotated[PositiveFloat, AllowInfNan(False)] | Literal["auto"] = 1.0
     log_std_clip_param: PositiveFloat = 20.0
     vf_share_layers: bool = False
     # Whether critics get the simulator's state too. With "auto" they do where they can.

@@ -189,8 +189,7 @@ SPECS = [
             "max_kl": 0.03,
             "lambda_": 0.95,
             "clip_param": 0.2,
-            # At 1, a third of the first actions are clipped, and HalfCheetah stays slow.
-            "model.initial_std": 0.5,
+            "model.initial_std": "auto",
             "train_batch_size_per_learner": 2048,
             "minibatch_size": 256,
             "num_epochs": 8,

@@ -297,6 +297,13 @@ class ValueHead(Head):
         nn.init.zeros_(self.output.bias)
 
 
+def _initial_std(settings: ModelSettings, numbers: int) -> float:
+    """Few motors need wide noise to find a gait. On many at once, it hides the better ones."""
+    if settings.initial_std != "auto":
+        return settings.initial_std
+    return min(max(3 / (numbers or 1), 0.5), 1.0)
+
+
 class PolicyHead(Head):
     """Gives the logits of an action space. See bridge_server.policy.actions for their order."""
 
@@ -308,7 +315,7 @@ class PolicyHead(Head):
         ]
         free = sum(spreads) if settings.free_log_std else 0
         super().__init__(inputs, len(spreads) - free, settings)
-        log_std = math.log(settings.initial_std)
+        log_std = math.log(_initial_std(settings, sum(spreads)))
         with torch.no_grad():  # The first policy then hardly depends on what it sees.
             self.output.weight *= 0.01
             self.output.bias.zero_()

@@ -185,18 +185,20 @@ def test_a_return_of_several_steps_ends_before_an_action_that_the_policy_would_n
 
 
 @pytest.mark.parametrize(
-    ("algo", "settings", "spread"),
+    ("algo", "settings", "numbers", "spread"),
     [
-        ("PPO", {}, 0.5),
-        ("PPO", {"model.initial_std": 0.1, "model.free_log_std": False}, 0.1),
-        ("APPO", {}, 1.0),
+        ("PPO", {}, 2, 1.0),
+        ("PPO", {}, 4, 0.75),
+        ("PPO", {}, 9, 0.5),
+        ("PPO", {"model.initial_std": 0.1, "model.free_log_std": False}, 2, 0.1),
+        ("APPO", {}, 9, 1.0),
     ],
 )
-def test_a_new_policy_has_the_initial_spread_and_even_choices(algo, settings, spread):
+def test_a_new_policy_has_the_initial_spread_and_even_choices(algo, settings, numbers, spread):
     def first_actions(client):
         return client.act([client.start_episode() for _ in range(900)], [0] * 900)
 
-    actions = spaces.Tuple([spaces.Box(-np.inf, np.inf, (2,)), spaces.Discrete(3)])
+    actions = spaces.Tuple([spaces.Box(-np.inf, np.inf, (numbers,)), spaces.Discrete(3)])
     declaration = {"observation_space": spaces.Discrete(1), "action_space": actions}
     with bench(algo, settings) as run:
         forces, choices = zip(
