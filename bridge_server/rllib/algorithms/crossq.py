@@ -181,8 +181,6 @@ SPECS = [
         recurrent=False,
         own_module=False,
         unused=REPLAY_UNUSED,
-        # Wide noise would undo what the actor has just been shown.
-        imitating={"initial_alpha": 3e-5, "model.initial_std": 0.2},
         shorthands={"lr": RATES},
         settings={
             **REPLAY_SETTINGS,

@@ -103,8 +103,6 @@ class AlgorithmSpec:
     needs_team: bool = False
     # If it can play its past selves, what that changes in its preset.
     self_play: Mapping[str, Any] | None = None
-    # What imitating a recording changes in its preset.
-    imitating: Mapping[str, Any] = field(default_factory=dict)
     # Settings that it has and does not use, each with what to do instead.
     unused: Mapping[str, str] = field(default_factory=dict)
     # Settings that stand for several others.

@@ -5,6 +5,7 @@ Through the critics alone, a recording reaches the actor only after thousands of
 
 import functools
 import logging
+import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
@@ -14,6 +15,7 @@ from gymnasium import spaces
 from ray.rllib.core.columns import Columns
 from ray.rllib.utils.metrics import NUM_ENV_STEPS_SAMPLED_LIFETIME
 
+from bridge_server.rllib.compat import introspection
 from bridge_server.rllib.learning.columnar import as_tensors
 from bridge_server.rllib.learning.transitions import CHOSEN, Transitions
 from bridge_server.rllib.models.modules import IMITATION, DefaultModule, imitation_loss
@@ -23,6 +25,8 @@ logger = logging.getLogger(__name__)
 
 # A new actor takes this many steps of imitation alone, before its first update.
 FIRST_STEPS = 2000
+# The least share of its variance and its temperature that a soft actor keeps after them.
+_LEAST_NOISE = 0.04
 
 
 def can_imitate(module: Any) -> bool:
@@ -59,11 +63,13 @@ class Imitation:
         if not self._share(returns):
             return
         logger.info('"%s" imitates the recording, which returns %g.', self._policy, self._goal)
+        error = 1.0
         for _ in range(FIRST_STEPS):
             rows, _ = recorded.buffer.sample(algorithm.config.total_train_batch_size, 0.0)
             batch = recorded.take(rows, 1, 1.0, None)
             batch[IMITATION] = recorded.buffer.columns[CHOSEN][rows]
-            self._on_learners(_imitate, batch=as_tensors(batch))
+            error = fmean(self._on_learners(_imitate, batch=as_tensors(batch)))
+        self._on_learners(_reduce_noise, share=min(max(error, _LEAST_NOISE), 1.0))
 
     def _share(self, returns: Sequence[float]) -> float:
         limit = getattr(self._algorithm.config, "imitation_steps", None)
@@ -82,9 +88,18 @@ def _is_untrained(learner: Any, policy: str) -> bool:
     return optimizer is not None and not any(optimizer.state.values())
 
 
-def _imitate(learner: Any, policy: str, batch: dict[str, Any]) -> None:
+def _imitate(learner: Any, policy: str, batch: dict[str, Any]) -> float:
     module, optimizer = learner.module[policy].unwrapped(), learner.get_optimizer(policy, "policy")
     batch = as_tensors(batch, learner.device)
     optimizer.zero_grad()
-    imitation_loss(module.policy_head(module.encoder(batch[Columns.OBS])), batch).backward()
+    error = imitation_loss(module.policy_head(module.encoder(batch[Columns.OBS])), batch)
+    error.backward()
     optimizer.step()
+    return error.item()
+
+
+def _reduce_noise(learner: Any, policy: str, share: float) -> None:
+    """Noise wider than the fit's error would undo it. The variance follows the temperature."""
+    if (log_alpha := introspection.log_alphas(learner).get(policy)) is not None:
+        log_alpha.data += math.log(share)
+        learner.module[policy].unwrapped().policy_head.scale_std(math.sqrt(share))

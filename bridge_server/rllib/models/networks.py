@@ -315,20 +315,26 @@ class PolicyHead(Head):
         ]
         free = sum(spreads) if settings.free_log_std else 0
         super().__init__(inputs, len(spreads) - free, settings)
-        log_std = math.log(_initial_std(settings, sum(spreads)))
         with torch.no_grad():  # The first policy then hardly depends on what it sees.
             self.output.weight *= 0.01
             self.output.bias.zero_()
-            if not free:
-                self.output.bias[torch.tensor(spreads)] = log_std
-        self.log_std = nn.Parameter(torch.full((free,), log_std)) if free else None
-        self._continuous = any(spreads)
+        self.log_std = nn.Parameter(torch.zeros(free)) if free else None
+        self._spreads, self._continuous = spreads, any(spreads)
         self.order: torch.Tensor
         self.limit: torch.Tensor
         order = np.argsort(np.argsort(spreads, kind="stable"))
         limit = np.where(spreads, settings.log_std_clip_param, np.inf)
         self.register_buffer("order", torch.tensor(order), persistent=False)
         self.register_buffer("limit", torch.tensor(limit, dtype=torch.float32), persistent=False)
+        self.scale_std(_initial_std(settings, sum(spreads)))
+
+    @torch.no_grad()
+    def scale_std(self, factor: float) -> None:
+        """It stays inside its limit, beyond which it would get no gradient."""
+        spreads = torch.tensor(self._spreads)
+        own, where = (self.output.bias, spreads) if self.log_std is None else (self.log_std, ...)
+        limit = 0.99 * self.limit[spreads]
+        own[where] = (own[where] + math.log(factor)).clamp(-limit, limit)
 
     def forward(self, encoded: torch.Tensor) -> torch.Tensor:
         return self.logits(super().forward(encoded))

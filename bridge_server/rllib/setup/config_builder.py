@@ -183,9 +183,6 @@ class ConfigBuilder:
             preset[PRIVILEGED_CRITIC] = "auto"
         if "self_play" in given and schema.convert("self_play", given["self_play"][1]):
             preset |= self.spec.self_play or {}
-        asked = preset | {setting: value for setting, (_, value) in given.items()}
-        if asked.get("input") and asked.get("imitation_steps"):
-            preset |= self.spec.imitating
         unwanted = name in given and not schema.convert(name, given[name][1])
         if unwanted or internals.own_parts(self.base)["env_to_module_connector"]:
             preset.pop("model.normalize_inputs", None)

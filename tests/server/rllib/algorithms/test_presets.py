@@ -9,9 +9,12 @@ import pytest
 import torch
 from gymnasium import spaces
 
+from bridge_client.wire.layout import Layout
 from bridge_server import ConfigError, Trainer
+from bridge_server.config.model_settings import ModelSettings
 from bridge_server.policy.actions import NEVER
 from bridge_server.rllib.algorithms import SPECS
+from bridge_server.rllib.models.networks import PolicyHead
 from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from tests.server.rllib.algorithms import tasks
 from tests.support.harness import LOCAL, UNSCALED, bench, play_env, spaces_of
@@ -207,3 +210,11 @@ def test_a_new_policy_has_the_initial_spread_and_even_choices(algo, settings, nu
     np.testing.assert_allclose(np.std(forces, 0), spread, rtol=0.1)
     np.testing.assert_allclose(np.mean(forces, 0), 0, atol=0.15 * spread)
     np.testing.assert_allclose(np.bincount(choices), 300, rtol=0.2)
+
+
+@pytest.mark.parametrize("limit", [1, np.inf])
+def test_a_first_spread_can_be_learned_whatever_its_limit(limit):
+    settings = ModelSettings(initial_std=0.1, log_std_clip_param=limit, free_log_std=True)
+    head = PolicyHead(4, Layout(spaces.Box(-1, 1, (2,)), "action"), settings)
+    head(torch.zeros(1, 4)).sum().backward()
+    assert head.log_std.grad.all()

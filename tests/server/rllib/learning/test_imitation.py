@@ -14,7 +14,6 @@ from bridge_server.rllib.learning import imitation
 from bridge_server.rllib.learning.replay import ReplayBuffer
 from bridge_server.rllib.learning.transitions import Transitions
 from bridge_server.rllib.models.modules import IMITATION
-from bridge_server.rllib.setup.config_builder import ConfigBuilder
 from bridge_server.sampling.chunk import Chunk
 from tests.support.harness import TINY, UNSCALED, bench
 
@@ -129,12 +128,41 @@ def test_a_discrete_policy_takes_the_recording_without_imitation():
         assert IMITATION not in run.trainer.algorithm.draw()[POLICY]
 
 
-def test_crossq_starts_with_less_noise_only_if_it_imitates():
-    spreads = [
-        ConfigBuilder("CrossQ", settings).value("model.initial_std")
-        for settings in ({}, {"input": "demos", "imitation_steps": 0}, {"input": "demos"})
-    ]
-    assert spreads[0] == spreads[1] > spreads[2]
+@pytest.mark.parametrize(
+    ("shown", "pay", "least", "most"),
+    [
+        pytest.param(lambda _: 8.0, 0, 0.15, 0.25, id="steady"),
+        pytest.param(lambda turn: 10.0 * (turn % 2), 0, 0.85, 1.1, id="random"),
+        pytest.param(lambda _: 8.0, RECORDED_PAY, 0.9, 1.1, id="no better"),
+    ],
+)
+@pytest.mark.parametrize("free", [False, True])
+def test_noise_falls_only_as_far_as_a_better_recording_is_fitted(
+    shown, pay, least, most, free, tmp_path, monkeypatch
+):
+    def demonstrate(client):
+        with client.start_episode() as episode:
+            for turn in range(8):
+                episode.log_action({"side": [1]}, [shown(turn)] * 2)
+            episode.end({"side": [0]}, RECORDED_PAY, terminated=True)
+
+    def noise(run):
+        learner = run.trainer.algorithm.local_learner
+        head = learner.module[POLICY].policy_head
+        log_std = head.log_std if free else head.output.bias[2:]
+        return np.array(
+            [*log_std.exp().tolist(), learner.curr_log_alpha[POLICY].exp().item() ** 0.5]
+        )
+
+    with bench("SAC", record=tmp_path) as run:
+        run.serve_until(run.start(demonstrate, **SPACES))
+    monkeypatch.setattr(imitation, "FIRST_STEPS", 200)
+    settings = {"input": str(tmp_path), "actor_lr": 0.005, "model.free_log_std": free}
+    with bench("CrossQ", settings | {"initial_alpha": 1}) as run:
+        run.start(play, lambda: pay, **SPACES)
+        np.testing.assert_array_equal(noise(run), 1)
+        run.trainer.train()
+        assert least < min(noise(run)) <= max(noise(run)) < most
 
 
 def test_it_imitates_only_while_it_returns_less_than_the_recording(recording):
