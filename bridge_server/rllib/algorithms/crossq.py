@@ -19,7 +19,7 @@ from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTING
 from bridge_server.rllib.algorithms.sac import RATES, SacLearner
 from bridge_server.rllib.algorithms.spec import (
     BOUNDED,
-    IMITATION_STEPS,
+    IMITATION_HALF_LIFE,
     NOISE_CORRELATION,
     AlgorithmSpec,
     Setting,
@@ -185,7 +185,7 @@ SPECS = [
         settings={
             **REPLAY_SETTINGS,
             **NOISE_CORRELATION,
-            **IMITATION_STEPS,
+            **IMITATION_HALF_LIFE,
             "policy_delay": Setting(COUNT),
         },
     )

@@ -28,8 +28,8 @@ REPLAY = {
     # The values of two actions differ by little, and each step of Adam must move them by less.
     "model.value_scale": 0.2,
 }
-# For the presets that have IMITATION_STEPS.
-IMITATING = {"imitation_steps": 50_000}
+# For the presets that have IMITATION_HALF_LIFE.
+IMITATING = {"imitation_half_life": 25_000}
 REPLAY_SETTINGS = {
     "input": RECORDING,
     "learning_starts_episodes": Setting(WHOLE_OR_NULL, live=False),

@@ -13,7 +13,7 @@ from bridge_server.policy.actions import MASK
 from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import (
     DISCRETE_OR_BOUNDED,
-    IMITATION_STEPS,
+    IMITATION_HALF_LIFE,
     NOISE_CORRELATION,
     AlgorithmSpec,
     is_discrete,
@@ -196,6 +196,6 @@ SPECS = [
         recurrent=False,
         unused=REPLAY_UNUSED,
         shorthands={"lr": RATES},
-        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, **IMITATION_STEPS},
+        settings={**REPLAY_SETTINGS, **NOISE_CORRELATION, **IMITATION_HALF_LIFE},
     )
 ]

@@ -73,7 +73,7 @@ MAX_KL = {"max_kl": Setting(LIMIT)}
 # Where actions are a Gaussian's or epsilon-greedy, and the learner takes steps of any policy.
 NOISE_CORRELATION = {"noise_correlation": Setting(CORRELATION, live=False)}
 # Where the actor's loss takes the column IMITATION.
-IMITATION_STEPS = {"imitation_steps": Setting(WHOLE)}
+IMITATION_HALF_LIFE = {"imitation_half_life": Setting(WHOLE)}
 # For the setting `input`.
 RECORDING = Setting(Kind(str | None, "the path of a recording"), live=False)
 

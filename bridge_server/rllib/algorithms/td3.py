@@ -18,7 +18,7 @@ from bridge_server.config.settings import COUNT, NOT_NEGATIVE, SCHEDULE
 from bridge_server.rllib.algorithms.dqn import IMITATING, REPLAY, REPLAY_SETTINGS, REPLAY_UNUSED
 from bridge_server.rllib.algorithms.spec import (
     BOUNDED,
-    IMITATION_STEPS,
+    IMITATION_HALF_LIFE,
     NOISE_CORRELATION,
     AlgorithmSpec,
     Setting,
@@ -286,7 +286,7 @@ SPECS = [
         settings={
             **SETTINGS,
             **REPLAY_SETTINGS,
-            **IMITATION_STEPS,
+            **IMITATION_HALF_LIFE,
             **NOISE_CORRELATION,
             "target_noise": Setting(NOT_NEGATIVE),
             "target_noise_clip": Setting(NOT_NEGATIVE),

@@ -72,10 +72,10 @@ class Imitation:
         self._on_learners(_reduce_noise, share=min(max(error, _LEAST_NOISE), 1.0))
 
     def _share(self, returns: Sequence[float]) -> float:
-        limit = getattr(self._algorithm.config, "imitation_steps", None)
-        if not limit or not (fmean(returns) < self._goal if returns else self._began_new):
+        half_life = getattr(self._algorithm.config, "imitation_half_life", None)
+        if not half_life or not (fmean(returns) < self._goal if returns else self._began_new):
             return 0.0
-        return max(1 - self._algorithm.timesteps()[NUM_ENV_STEPS_SAMPLED_LIFETIME] / limit, 0.0)
+        return 0.5 ** (self._algorithm.timesteps()[NUM_ENV_STEPS_SAMPLED_LIFETIME] / half_life)
 
     def _on_learners(self, function: Any, **arguments: Any) -> list[Any]:
         call = functools.partial(function, policy=self._policy, **arguments)

@@ -75,7 +75,7 @@ def error(run):
 
 @pytest.mark.parametrize("algo", ["SAC", "CrossQ", "TD3", OWN_LEARNER])
 def test_updates_draw_the_policy_to_the_recorded_actions(recording, algo):
-    settings = {**TINY["SAC"], "input": recording, "imitation_steps": 10**6}
+    settings = {**TINY["SAC"], "input": recording, "imitation_half_life": 10**6}
     settings |= {"actor_lr": 0.02, "critic_lr": 0, "training_intensity": 32}
     settings |= {} if algo == "TD3" else {"initial_alpha": 1e-4, "model.value_scale": 0.01}
     with bench(algo, settings) as run:
@@ -176,13 +176,15 @@ def test_it_imitates_only_while_it_returns_less_than_the_recording(recording):
         assert not np.any(weights(run))
 
 
-def test_it_fades_until_imitation_steps_which_is_live(recording):
-    with bench("SAC", {"input": recording, "imitation_steps": 128}) as run:
+def test_it_fades_by_its_half_life_which_is_live(recording):
+    with bench("SAC", {"input": recording, "imitation_half_life": 64}) as run:
         run.start(play, lambda: 0, **SPACES)
         np.testing.assert_array_equal(weights(run), [[0] * 16, [1] * 16])
+        np.testing.assert_array_equal(weights(run), [[0] * 16, [0.5] * 16])
+        run.trainer.reset_config({"imitation_half_life": 192})
+        np.testing.assert_array_equal(weights(run), [[0] * 16, [1] * 16])
+        run.trainer.reset_config({"imitation_half_life": 0})
         assert not np.any(weights(run))
-        run.trainer.reset_config({"imitation_steps": 768})
-        np.testing.assert_array_equal(weights(run), [[0] * 16, [1.5] * 16])
 
 
 def test_an_action_that_stood_in_for_a_late_one_is_not_imitated(recording, tmp_path):

@@ -187,7 +187,7 @@ def test_the_fast_update_of_a_replayed_batch_is_rllibs(algo):
         ("CrossQ", {**DEEPER, "initial_alpha": 0.5, "policy_delay": 1, "target_entropy": 9}),
         ("CrossQ", {"tau": 1, "twin_q": False, "policy_delay": 1}),
         ("CrossQ", {"policy_delay": 1000}),
-        ("CrossQ", {"imitation_steps": 1}),
+        ("CrossQ", {"imitation_half_life": 1}),
     ],
 )
 def test_the_soft_gradients_in_closed_form_are_autograds(algo, settings):
@@ -197,7 +197,7 @@ def test_the_soft_gradients_in_closed_form_are_autograds(algo, settings):
         batch, learner, found = as_tensors(drawn_batch(run)), run.learner, []
         learner.before_gradient_based_update(timesteps={})
         module = learner.module["default_policy"]
-        if "imitation_steps" in settings:
+        if "imitation_half_life" in settings:
             batch["default_policy"][IMITATION] = torch.linspace(0, 2, 32)
         state = copy.deepcopy(module.state_dict())
         assert learner.closed_forms
