@@ -70,6 +70,8 @@ CHANGES = {
 OTHERS = {"curriculum", "evaluation_interval", "evaluation_duration", "min_time_s_per_iteration"}
 # It matters only where clients act by themselves, and is tested with them.
 OTHERS |= {"max_policy_lag"}
+# It matters only with a recording, and is tested with imitation.
+OTHERS |= {"imitation_half_life"}
 # Under these, each of the settings above comes into play.
 BASE = {
     "use_kl_loss": True,
