@@ -309,9 +309,10 @@ class Sampler(Consumer):
         if self._evaluation is not None:
             self.serve()  # Those held back may be needed now, with no new arrival to say so.
         if (now := time.monotonic()) > self._swept_at + 1:
-            self._swept_at = now
+            # Lanes that were held back through a long update have had no chance to speak yet.
+            listened, self._swept_at = now - self._swept_at < _SILENCE_S - 2, now
             self._clock(self._waits_for)
-            if self.collector.cuts_silent:
+            if listened and self.collector.cuts_silent:
                 self.collector.cut_silent(now - _SILENCE_S)
         return self._enough is None or self._enough()
 
